@@ -1,0 +1,1 @@
+"""Gradient-boosted trees for NVIDIA GPUs, under XGBoost's API."""

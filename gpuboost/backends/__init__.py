@@ -1,0 +1,1 @@
+"""Where arithmetic runs: CUDA kernels, or their NumPy twins."""

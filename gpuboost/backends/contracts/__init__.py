@@ -1,0 +1,1 @@
+"""What each stage computes. Both backends give the same bits for the same contract."""

@@ -1,0 +1,1 @@
+"""NumPy twins of the kernels: `kernels/X.cu` pairs with `X.py` here."""

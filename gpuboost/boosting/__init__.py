@@ -1,0 +1,1 @@
+"""Objectives, metrics, the grower and the round loop."""

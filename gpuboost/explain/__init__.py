@@ -1,0 +1,1 @@
+"""SHAP values, importance, dumps and plots."""
