@@ -1,1 +1,76 @@
 """Gradient-boosted trees for NVIDIA GPUs, under XGBoost's API."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpuboost import callback
+    from gpuboost.booster import Booster
+    from gpuboost.data.matrix import DataIter, DMatrix, QuantileDMatrix
+    from gpuboost.explain.plots import (
+        plot_importance,
+        plot_learning_curve,
+        plot_tree,
+        to_graphviz,
+    )
+    from gpuboost.sklearn import (
+        GPUBoostClassifier,
+        GPUBoostModel,
+        GPUBoostRanker,
+        GPUBoostRegressor,
+        XGBClassifier,
+        XGBModel,
+        XGBRanker,
+        XGBRegressor,
+    )
+    from gpuboost.training import cv, train
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Booster",
+    "DMatrix",
+    "DataIter",
+    "GPUBoostClassifier",
+    "GPUBoostModel",
+    "GPUBoostRanker",
+    "GPUBoostRegressor",
+    "QuantileDMatrix",
+    "XGBClassifier",
+    "XGBModel",
+    "XGBRanker",
+    "XGBRegressor",
+    "callback",
+    "cv",
+    "plot_importance",
+    "plot_learning_curve",
+    "plot_tree",
+    "to_graphviz",
+    "train",
+]
+
+# Each name loads on first use, so that serving a model never imports scikit-learn or matplotlib.
+_SUBMODULES = ("callback", "dask", "sklearn")
+_MODULE_OF = {
+    "Booster": "booster",
+    **dict.fromkeys(("DMatrix", "DataIter", "QuantileDMatrix"), "data.matrix"),
+    **dict.fromkeys(("cv", "train"), "training"),
+    **{name: "explain.plots" for name in __all__ if name.startswith(("plot_", "to_"))},
+    **{name: "sklearn" for name in __all__ if name.startswith(("GPUBoost", "XGB"))},
+}
+_LACKING = ("XGBRFClassifier", "XGBRFRegressor")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"gpuboost.{name}")
+    if name in _LACKING:
+        raise AttributeError(f"gpuboost does not implement {name}: it grows no random forests.")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'gpuboost' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"gpuboost.{_MODULE_OF[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
