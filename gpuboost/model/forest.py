@@ -1,9 +1,11 @@
 """Trees as flat host arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 LEAF = -1
 NO_TABLE = -1
@@ -50,3 +52,113 @@ class Forest:
     trees: NDArray[np.void]  # TREE [trees]
     nodes: NDArray[np.void]  # NODE [nodes of all trees], each tree's root first
     level_tables: tuple[NDArray[np.uint8], ...] = ()
+
+    @classmethod
+    def empty(cls) -> "Forest":
+        return cls(np.zeros(0, TREE), np.zeros(0, NODE))
+
+    @classmethod
+    def concatenate(cls, forests: Sequence["Forest"]) -> "Forest":
+        """The trees of all `forests` in order. A table object that several hold is kept once."""
+        if not forests:
+            return cls.empty()
+        nodes = _join([forest.nodes for forest in forests], NODE)
+        tables = {id(table): table for forest in forests for table in forest.level_tables}
+        position = {identity: index for index, identity in enumerate(tables)}
+        start = 0
+        for forest in forests:
+            if forest.level_tables:
+                renumbered = [position[id(table)] for table in forest.level_tables] + [NO_TABLE]
+                own = nodes["level_table"][start : start + len(forest.nodes)]
+                own[:] = np.array(renumbered)[own]
+            start += len(forest.nodes)
+        trees = _join([forest.trees for forest in forests], TREE)
+        return cls(trees, nodes, tuple(tables.values()))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Forest, (self.trees, self.nodes, self.level_tables)  # without the cached arrays
+
+    @property
+    def tree_count(self) -> int:
+        return len(self.trees)
+
+    @cached_property
+    def tree_starts(self) -> NDArray[np.int64]:
+        """[trees + 1]: tree t is nodes[tree_starts[t] : tree_starts[t + 1]]."""
+        return np.concatenate([[0], np.cumsum(self.trees["node_count"], dtype=np.int64)])
+
+    @cached_property
+    def tree_of_node(self) -> NDArray[np.int64]:
+        return np.repeat(np.arange(self.tree_count), self.trees["node_count"])
+
+    @cached_property
+    def is_leaf(self) -> NDArray[np.bool_]:
+        return np.asarray(self.nodes["left"] == LEAF)
+
+    @cached_property
+    def left_children(self) -> NDArray[np.int64]:
+        """[nodes]: the left child as an index into `nodes`; a leaf gives its own index."""
+        left = self.nodes["left"] + self.tree_starts[self.tree_of_node]
+        return np.where(self.is_leaf, np.arange(len(left)), left)
+
+    @cached_property
+    def nodes_by_depth(self) -> list[NDArray[np.int64]]:
+        """For each depth from 0, the indices into `nodes` of all trees' nodes at that depth."""
+        layers = []
+        layer = self.tree_starts[:-1]
+        while len(layer):
+            layers.append(layer)
+            left = self.left_children[layer[~self.is_leaf[layer]]]
+            layer = np.stack([left, left + 1], axis=1).ravel()
+        return layers
+
+    @cached_property
+    def node_depths(self) -> NDArray[np.int32]:
+        depths = np.zeros(len(self.nodes), np.int32)
+        for depth, layer in enumerate(self.nodes_by_depth):
+            depths[layer] = depth
+        return depths
+
+    @cached_property
+    def tree_depths(self) -> NDArray[np.int32]:
+        return np.maximum.reduceat(self.node_depths, self.tree_starts[:-1])
+
+    @cached_property
+    def parents(self) -> NDArray[np.int64]:
+        """[nodes]: the parent as an index into `nodes`; -1 for a root."""
+        parents = np.full(len(self.nodes), -1, np.int64)
+        splits = np.flatnonzero(~self.is_leaf)
+        left = self.left_children[splits]
+        parents[left] = parents[left + 1] = splits
+        return parents
+
+    def tree_nodes(self, tree: int) -> NDArray[np.void]:
+        """A view of one tree's nodes."""
+        return self.nodes[self.tree_starts[tree] : self.tree_starts[tree + 1]]
+
+    def select(self, tree_indices: ArrayLike) -> "Forest":
+        """These trees, in this order, with only the level tables that they use."""
+        indices = np.asarray(tree_indices, np.int64)
+        trees = self.trees.take(indices)
+        counts = trees["node_count"]
+        shifts = self.tree_starts[:-1][indices] - (np.cumsum(counts) - counts)
+        nodes = self.nodes.take(np.repeat(shifts, counts) + np.arange(counts.sum()))
+        return Forest(trees, nodes, _keep_used_tables(nodes, self.level_tables))
+
+
+def _join(parts: Sequence[NDArray[np.void]], dtype: np.dtype[np.void]) -> NDArray[np.void]:
+    """Concatenate records as bytes, which is several times faster than field by field."""
+    raw = [np.ascontiguousarray(part, dtype).view(np.uint8) for part in parts]
+    return np.concatenate(raw).view(dtype)
+
+
+def _keep_used_tables(
+    nodes: NDArray[np.void], tables: tuple[NDArray[np.uint8], ...]
+) -> tuple[NDArray[np.uint8], ...]:
+    """The tables that `nodes` use, which are renumbered in place to match."""
+    if not tables:
+        return ()
+    uses_table = nodes["level_table"] != NO_TABLE
+    used, renumbered = np.unique(nodes["level_table"][uses_table], return_inverse=True)
+    nodes["level_table"][uses_table] = renumbered
+    return tuple(tables[index] for index in used)

@@ -1,0 +1,80 @@
+"""Everything that a fit produces, as plain host data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gpuboost.model.forest import Forest
+from gpuboost.model.schema import Schema
+from gpuboost.params import Params
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A margin is ((base margin + intercept) + tree 0) + tree 1 ..., in float64, in that order.
+
+    Every round holds one tree per output.
+    """
+
+    forest: Forest
+    intercepts: NDArray[np.float64]  # [outputs], on the scale of margins
+    params: Params
+    schema: Schema
+    classes: NDArray[Any] | None = None  # a classifier's labels, as they were given
+    best_iteration: int | None = None
+    best_score: float | None = None
+    needs_base_margin: bool = False
+    attributes: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def output_count(self) -> int:
+        return len(self.intercepts)
+
+    @property
+    def round_count(self) -> int:
+        return self.forest.tree_count // self.output_count
+
+    def intercepts_for(self, has_base_margin: bool) -> NDArray[np.float64]:
+        """What is added to the base margin, or stands in for it.
+
+        An intercept fitted on top of a base margin is meaningless alone. One fitted without a
+        base margin is replaced by it, as in XGBoost.
+        """
+        if has_base_margin and not self.needs_base_margin:
+            return np.zeros_like(self.intercepts)
+        if self.needs_base_margin and not has_base_margin:
+            raise ValueError(
+                "this model was trained with a base_margin, so predicting needs one too: "
+                "pass base_margin (zeros, if that is what you mean)"
+            )
+        return self.intercepts
+
+    def rounds_in(self, iteration_range: tuple[int, int] | None = None) -> range:
+        """The rounds that predict: by default up to the best one, else up to the last.
+
+        As in XGBoost, an end of 0 stands for the default end.
+        """
+        begin, end = (0, 0) if iteration_range is None else iteration_range
+        if end == 0:
+            end = self.round_count if self.best_iteration is None else self.best_iteration + 1
+        if not 0 <= begin <= end <= self.round_count:
+            raise ValueError(
+                f"iteration_range={iteration_range} does not lie within the model's "
+                f"{self.round_count} rounds"
+            )
+        return range(begin, end)
+
+    def select_rounds(self, rounds: ArrayLike) -> "Model":
+        """A model of these rounds alone. It has no best round."""
+        outputs = self.output_count
+        trees = np.asarray(rounds, np.int64)[:, None] * outputs + np.arange(outputs)
+        forest = self.forest.select(trees.ravel())
+        return replace(self, forest=forest, best_iteration=None, best_score=None)
+
+    def within(self, iteration_range: tuple[int, int] | None = None) -> "Model":
+        """The model cut to `rounds_in(iteration_range)`; itself if that is every round."""
+        rounds = self.rounds_in(iteration_range)
+        return self if len(rounds) == self.round_count else self.select_rounds(rounds)
