@@ -1,0 +1,98 @@
+"""The columns that a model was trained on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+NUMBER = "float"  # booleans and integers too, so that the container cannot change the model
+CATEGORY = "c"
+DATE = "date"  # seconds since 1970-01-01 UTC
+DURATION = "duration"  # seconds
+FEATURE_TYPES = (NUMBER, CATEGORY, DATE, DURATION)
+
+Level: TypeAlias = str | int | float
+Levels: TypeAlias = tuple[Level, ...]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """A category's code is its position in `levels[feature]`, which is None for other types.
+
+    It is None too for an imported category known only by its codes, which users pass as numbers.
+    """
+
+    feature_names: tuple[str, ...] | None  # None for a table without column names
+    feature_types: tuple[str, ...]
+    levels: tuple[Levels | None, ...]
+    absent_is_missing: bool = False  # XGBoost's reading of sparse matrices, for imported models
+
+    @classmethod
+    def of_numbers(cls, feature_count: int, names: tuple[str, ...] | None = None) -> "Schema":
+        return cls(names, (NUMBER,) * feature_count, (None,) * feature_count)
+
+    @property
+    def feature_count(self) -> int:
+        return len(self.feature_types)
+
+    @cached_property
+    def display_names(self) -> tuple[str, ...]:
+        """The feature names, or f0, f1, ... where there are none."""
+        return self.feature_names or tuple(f"f{index}" for index in range(self.feature_count))
+
+    @cached_property
+    def category_features(self) -> tuple[int, ...]:
+        """The features that have levels."""
+        return tuple(index for index, levels in enumerate(self.levels) if levels is not None)
+
+    @cached_property
+    def level_codes(self) -> dict[int, dict[Level, int]]:
+        """The code of each level, by feature."""
+        return {
+            feature: {level: code for code, level in enumerate(levels)}
+            for feature, levels in enumerate(self.levels)
+            if levels is not None
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "feature_names": None if self.feature_names is None else list(self.feature_names),
+            "feature_types": list(self.feature_types),
+            "levels": [None if levels is None else list(levels) for levels in self.levels],
+            "absent_is_missing": self.absent_is_missing,
+        }
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> "Schema":
+        """The inverse of `to_dict`. Raises ValueError for anything that it could not have made."""
+        names, types, levels = (
+            fields.get(key) for key in ("feature_names", "feature_types", "levels")
+        )
+        if not isinstance(types, list) or any(kind not in FEATURE_TYPES for kind in types):
+            raise ValueError(f"feature_types must be a list drawn from {FEATURE_TYPES}")
+        if names is not None and not (_are_distinct(names, (str,)) and len(names) == len(types)):
+            raise ValueError("feature_names must hold one distinct text for each feature")
+        if not isinstance(levels, list) or len(levels) != len(types):
+            raise ValueError("levels must hold one entry for each feature")
+        for kind, values in zip(types, levels, strict=True):
+            if values is not None and not (
+                kind == CATEGORY and _are_distinct(values, (str, int, float))
+            ):
+                raise ValueError("levels must be distinct texts or numbers, on categories only")
+        absent_is_missing = fields.get("absent_is_missing", False)
+        if not isinstance(absent_is_missing, bool):
+            raise ValueError("absent_is_missing must be true or false")
+        return cls(
+            None if names is None else tuple(names),
+            tuple(types),
+            tuple(None if values is None else tuple(values) for values in levels),
+            absent_is_missing,
+        )
+
+
+def _are_distinct(values: object, types: tuple[type, ...]) -> bool:
+    return (
+        isinstance(values, list)
+        and all(isinstance(value, types) for value in values)
+        and len(set(values)) == len(values)
+    )
