@@ -19,13 +19,14 @@ Levels: TypeAlias = tuple[Level, ...]
 class Schema:
     """A category's code is its position in `levels[feature]`, which is None for other types.
 
-    It is None too for an imported category known only by its codes, which users pass as numbers.
+    An imported model has `xgboost_rules`: an absent sparse entry is missing, a number given for
+    a category is its code, and an unknown level has the code after the last.
     """
 
     feature_names: tuple[str, ...] | None  # None for a table without column names
     feature_types: tuple[str, ...]
     levels: tuple[Levels | None, ...]
-    absent_is_missing: bool = False  # XGBoost's reading of sparse matrices, for imported models
+    xgboost_rules: bool = False
 
     @classmethod
     def of_numbers(cls, feature_count: int, names: tuple[str, ...] | None = None) -> "Schema":
@@ -46,6 +47,11 @@ class Schema:
         return tuple(index for index, levels in enumerate(self.levels) if levels is not None)
 
     @cached_property
+    def number_features(self) -> tuple[int, ...]:
+        """All other features: dates and durations are numbers too."""
+        return tuple(index for index, levels in enumerate(self.levels) if levels is None)
+
+    @cached_property
     def level_codes(self) -> dict[int, dict[Level, int]]:
         """The code of each level, by feature."""
         return {
@@ -59,7 +65,7 @@ class Schema:
             "feature_names": None if self.feature_names is None else list(self.feature_names),
             "feature_types": list(self.feature_types),
             "levels": [None if levels is None else list(levels) for levels in self.levels],
-            "absent_is_missing": self.absent_is_missing,
+            "xgboost_rules": self.xgboost_rules,
         }
 
     @classmethod
@@ -75,18 +81,19 @@ class Schema:
         if not isinstance(levels, list) or len(levels) != len(types):
             raise ValueError("levels must hold one entry for each feature")
         for kind, values in zip(types, levels, strict=True):
-            if values is not None and not (
-                kind == CATEGORY and _are_distinct(values, (str, int, float))
-            ):
+            if not (_are_distinct(values, (str, int, float)) if kind == CATEGORY else not values):
                 raise ValueError("levels must be distinct texts or numbers, on categories only")
-        absent_is_missing = fields.get("absent_is_missing", False)
-        if not isinstance(absent_is_missing, bool):
-            raise ValueError("absent_is_missing must be true or false")
+        xgboost_rules = fields.get("xgboost_rules", False)
+        if not isinstance(xgboost_rules, bool):
+            raise ValueError("xgboost_rules must be true or false")
         return cls(
             None if names is None else tuple(names),
             tuple(types),
-            tuple(None if values is None else tuple(values) for values in levels),
-            absent_is_missing,
+            tuple(
+                tuple(values) if kind == CATEGORY else None
+                for kind, values in zip(types, levels, strict=True)
+            ),
+            xgboost_rules,
         )
 
 
