@@ -1,0 +1,49 @@
+"""The sums behind evaluation metrics."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Protocol
+
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.contracts.objectives import Link
+from gpuboost.backends.contracts.targets import Targets
+
+
+class ErrorKind(IntEnum):
+    SQUARED_ERROR = 0
+    SQUARED_LOG_ERROR = 1
+    ABSOLUTE_ERROR = 2
+    RELATIVE_ERROR = 3
+    PSEUDO_HUBER_ERROR = 4
+    PINBALL_ERROR = 5
+    LOG_LOSS = 6
+    WRONG_SIDE = 7
+    POISSON_LOG_LOSS = 8
+    GAMMA_LOG_LOSS = 9
+    GAMMA_DEVIANCE = 10
+    TWEEDIE_LOG_LOSS = 11
+    CLASS_LOG_LOSS = 12
+    WRONG_CLASS = 13
+
+
+# These take one value per row from all of its margins, whatever the link.
+CLASS_ERRORS = (ErrorKind.CLASS_LOG_LOSS, ErrorKind.WRONG_CLASS)
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorFormula:
+    """An error of one prediction against one label."""
+
+    kind: ErrorKind
+    link: Link
+    parameters: Array  # float64 [outputs]: the one number that the error may depend on
+
+
+class Metrics(Protocol):
+    def sum_errors(
+        self, formula: ErrorFormula, targets: Targets, margins: Array, sums: Array
+    ) -> None:
+        """Add to the exact `sums` [folds, 2] the weighted errors and weights of all outputs.
+
+        Margins are float64 [models, rows]. It only enqueues work.
+        """

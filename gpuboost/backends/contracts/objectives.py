@@ -1,0 +1,93 @@
+"""Gradients, the sums that intercepts are fitted from, and predictions from margins.
+
+Margins are float64 [models, rows] and gradients float32 [models, rows, 2], unweighted, with no
+subnormals. Output `o` reads row `o % targets` of the labels. A method that takes `sums` adds exact
+weighted sums (contracts/sums.py) of each fold's rows to them. Every method only enqueues work.
+"""
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.contracts.targets import Targets
+
+
+class LossKind(IntEnum):
+    SQUARED = 0
+    SQUARED_LOG = 1
+    PSEUDO_HUBER = 2
+    PINBALL = 3
+    ABSOLUTE = 4
+    LOGISTIC = 5
+    POISSON = 6
+    GAMMA = 7
+    TWEEDIE = 8
+
+
+class Link(IntEnum):
+    IDENTITY = 0
+    SIGMOID = 1
+    EXP = 2
+    SORTED = 3  # each row's outputs in rising order
+    SOFTMAX = 4
+    ARGMAX = 5  # one column: the first output with the largest margin
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A loss of one margin and one label."""
+
+    kind: LossKind
+    parameters: Array  # float64 [outputs]: the one number that the loss may depend on
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The labels from `low` to `high`, both included."""
+
+    wording: str
+    low: float = -math.inf
+    high: float = math.inf
+    whole: bool = False
+
+    def excludes(self, labels: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Which of these host labels are outside."""
+        inside = (labels >= self.low) & (labels <= self.high)
+        if self.whole:
+            inside &= np.floor(labels) == labels
+        return ~inside
+
+
+class Objectives(Protocol):
+    def count_outside(self, labels: Array, domain: Domain, count: Array) -> None:
+        """Add the number of labels outside the domain to `count`, int64 [1]."""
+
+    def scale_positives(self, targets: Targets, factor: float, weights: Array) -> None:
+        """Write the row weights, times `factor` where the label is 1."""
+
+    def sum_labels(self, targets: Targets, as_classes: bool, sums: Array) -> None:
+        """`sums` [folds, outputs, 2]: label and weight. As classes, a label is 1 for its output."""
+
+    def sum_losses(self, formula: Formula, targets: Targets, shifts: Array, sums: Array) -> None:
+        """`sums` [models, 4]: loss, gradient, hessian and weight at base margin + shifts[model]."""
+
+    def sum_chances(self, targets: Targets, shifts: Array, sums: Array) -> None:
+        """`sums` [folds, classes, 2]: softmax of base margin + shifts[fold], and weight."""
+
+    def write_gradients(
+        self, formula: Formula, labels: Array, margins: Array, gradients: Array
+    ) -> None:
+        """The derivatives of `formula` for every model and row."""
+
+    def write_softmax_gradients(
+        self, class_count: int, labels: Array, margins: Array, gradients: Array
+    ) -> None:
+        """As in XGBoost, the hessian is twice the diagonal of the true one."""
+
+    def transform(self, link: Link, margins: Array, predictions: Array) -> None:
+        """From margins [outputs, rows] to float64 predictions [rows, outputs]."""

@@ -1,0 +1,32 @@
+"""From margins to predictions. Twin: kernels/links.cuh."""
+
+import numpy as np
+
+from gpuboost.backends.contracts.objectives import Link
+from gpuboost.backends.cpu.elementary import Floats, portable_exp, sigmoid
+
+
+def predict(link: Link, margins: Floats) -> Floats:
+    """Predictions [outputs, rows] of margins [outputs, rows]; [1, rows] under ARGMAX."""
+    match link:
+        case Link.SIGMOID:
+            return sigmoid(margins)
+        case Link.EXP:
+            return portable_exp(margins)
+        case Link.SORTED if len(margins) > 1:
+            return np.sort(margins, axis=0, kind="stable")
+        case Link.SOFTMAX:
+            return softmax(margins)
+        case Link.ARGMAX:
+            classes: Floats = margins.argmax(axis=0, keepdims=True).astype(np.float64)
+            return classes
+    return margins
+
+
+def softmax(margins: Floats) -> Floats:
+    terms = portable_exp(margins - margins.max(axis=0))
+    total = terms[0].copy()
+    for term in terms[1:]:  # NumPy's own sum does not promise an order
+        total += term
+    terms *= 1.0 / total
+    return terms

@@ -1,0 +1,139 @@
+"""Losses of one margin and one label, with their derivatives. Twin: kernels/losses.cuh."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from gpuboost.backends.contracts.objectives import LossKind
+from gpuboost.backends.cpu.elementary import Floats, portable_exp, portable_log, sigmoid
+
+PROBABILITY_HESSIAN_FLOOR = 1e-16
+LOWEST_LOG_MARGIN = -1.0 + 1e-6
+
+Derivatives: TypeAlias = tuple[Floats, Floats | float]  # gradient, hessian
+
+
+@dataclass(frozen=True)
+class CellLoss:
+    parameter: float
+
+    def loss(self, margin: Floats, label: Floats) -> Floats:
+        raise NotImplementedError
+
+    def derivatives(self, margin: Floats, label: Floats) -> Derivatives:
+        raise NotImplementedError
+
+
+class Squared(CellLoss):
+    def loss(self, margin: Floats, label: Floats) -> Floats:
+        return (margin - label) * (margin - label) * 0.5
+
+    def derivatives(self, margin: Floats, label: Floats) -> Derivatives:
+        return margin - label, 1.0
+
+
+class SquaredLog(CellLoss):
+    """The parameter is a floor for the hessian."""
+
+    def loss(self, margin: Floats, label: Floats) -> Floats:
+        error = portable_log((np.maximum(margin, LOWEST_LOG_MARGIN) + 1.0) / (label + 1.0))
+        return error * error * 0.5
+
+    def derivatives(self, margin: Floats, label: Floats) -> Derivatives:
+        raised = np.maximum(margin, LOWEST_LOG_MARGIN) + 1.0
+        error = portable_log(raised / (label + 1.0))
+        return error / raised, np.maximum((1.0 - error) / (raised * raised), self.parameter)
+
+
+class PseudoHuber(CellLoss):
+    """The parameter is the slope."""
+
+    def stretch(self, error: Floats) -> Floats:
+        return np.sqrt(error * error / (self.parameter * self.parameter) + 1.0)
+
+    def loss(self, margin: Floats, label: Floats) -> Floats:
+        error = margin - label
+        return error * error / (self.stretch(error) + 1.0)
+
+    def derivatives(self, margin: Floats, label: Floats) -> Derivatives:
+        error = margin - label
+        shrink = 1.0 / self.stretch(error)
+        return error * shrink, shrink * shrink * shrink
+
+
+class Pinball(CellLoss):
+    """The parameter is alpha. The hessian of 1 only shapes the tree: leaves are refitted."""
+
+    def loss(self, margin: Floats, label: Floats) -> Floats:
+        return (margin - label) * self.derivatives(margin, label)[0]
+
+    def derivatives(self, margin: Floats, label: Floats) -> Derivatives:
+        return (margin > label) * (1.0 - self.parameter) - (margin < label) * self.parameter, 1.0
+
+
+class Absolute(CellLoss):
+    def loss(self, margin: Floats, label: Floats) -> Floats:
+        return np.abs(margin - label)
+
+    def derivatives(self, margin: Floats, label: Floats) -> Derivatives:
+        return np.subtract(margin > label, margin < label, dtype=np.float64), 1.0
+
+
+class Logistic(CellLoss):
+    def loss(self, margin: Floats, label: Floats) -> Floats:
+        tail = portable_log(portable_exp(-np.abs(margin)) + 1.0)
+        return (np.maximum(margin, 0.0) - margin * label) + tail
+
+    def derivatives(self, margin: Floats, label: Floats) -> Derivatives:
+        chance = sigmoid(margin)
+        return chance - label, np.maximum((1.0 - chance) * chance, PROBABILITY_HESSIAN_FLOOR)
+
+
+class Poisson(CellLoss):
+    """The parameter multiplies the hessian; above 1, it damps the steps."""
+
+    def loss(self, margin: Floats, label: Floats) -> Floats:
+        return portable_exp(margin) - label * margin
+
+    def derivatives(self, margin: Floats, label: Floats) -> Derivatives:
+        mean = portable_exp(margin)
+        return mean - label, mean * self.parameter
+
+
+class Gamma(CellLoss):
+    def loss(self, margin: Floats, label: Floats) -> Floats:
+        return portable_exp(-margin) * label + margin
+
+    def derivatives(self, margin: Floats, label: Floats) -> Derivatives:
+        ratio = portable_exp(-margin) * label
+        return 1.0 - ratio, ratio
+
+
+class Tweedie(CellLoss):
+    """The parameter is the variance power."""
+
+    def loss(self, margin: Floats, label: Floats) -> Floats:
+        power = self.parameter
+        rising = portable_exp(margin * (2.0 - power))
+        falling = portable_exp(margin * (1.0 - power)) * label
+        return rising / (2.0 - power) - falling / (1.0 - power)
+
+    def derivatives(self, margin: Floats, label: Floats) -> Derivatives:
+        power = self.parameter
+        rising = portable_exp(margin * (2.0 - power))
+        falling = portable_exp(margin * (1.0 - power)) * label
+        return rising - falling, rising * (2.0 - power) - falling * (1.0 - power)
+
+
+LOSSES: dict[LossKind, type[CellLoss]] = {
+    LossKind.SQUARED: Squared,
+    LossKind.SQUARED_LOG: SquaredLog,
+    LossKind.PSEUDO_HUBER: PseudoHuber,
+    LossKind.PINBALL: Pinball,
+    LossKind.ABSOLUTE: Absolute,
+    LossKind.LOGISTIC: Logistic,
+    LossKind.POISSON: Poisson,
+    LossKind.GAMMA: Gamma,
+    LossKind.TWEEDIE: Tweedie,
+}

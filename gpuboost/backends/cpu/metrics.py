@@ -1,0 +1,88 @@
+"""The sums behind evaluation metrics. Twin: kernels/metrics.cu."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.contracts.metrics import ErrorFormula, ErrorKind
+from gpuboost.backends.contracts.objectives import Link
+from gpuboost.backends.contracts.targets import Targets
+from gpuboost.backends.cpu.elementary import Floats, log_gamma, portable_log
+from gpuboost.backends.cpu.links import predict, softmax
+from gpuboost.backends.cpu.losses import Absolute, Pinball, PseudoHuber, SquaredLog, Tweedie
+from gpuboost.backends.cpu.sums import Words, fold_sums, map_chunks
+from gpuboost.backends.cpu.threads import Threads
+
+SMALLEST_CHANCE = 1e-16  # XGBoost's
+SMALLEST_LABEL = 2.220446049250313e-16  # scikit-learn's
+
+
+class CpuMetrics:
+    def __init__(self, threads: Threads) -> None:
+        self._threads = threads
+
+    def sum_errors(
+        self, formula: ErrorFormula, targets: Targets, margins: Array, sums: Array
+    ) -> None:
+        outputs = len(formula.parameters)
+
+        def sum_chunk(rows: slice) -> Words:
+            chunk_sums = np.zeros_like(sums)
+            for fold in range(targets.fold_count):
+                own = margins[fold * outputs : (fold + 1) * outputs, rows]
+                for errors in output_errors(formula, own, targets.labels[:, rows]):
+                    chunk_sums[fold] += fold_sums([errors], targets, fold, rows)
+            return chunk_sums
+
+        sums += sum(map_chunks(self._threads, sum_chunk, targets.row_count, min(outputs, 4)))
+
+
+def output_errors(formula: ErrorFormula, margins: Floats, labels: Floats) -> Iterator[Floats]:
+    if formula.kind == ErrorKind.CLASS_LOG_LOSS:
+        yield surprise(np.take_along_axis(softmax(margins), labels.astype(np.intp), axis=0)[0])
+    elif formula.kind == ErrorKind.WRONG_CLASS:
+        yield (predict(Link.ARGMAX, margins) != labels)[0].astype(np.float64)
+    else:
+        for output, prediction in enumerate(predict(formula.link, margins)):
+            label = labels[output % len(labels)]
+            yield cell_error(formula.kind, prediction, label, formula.parameters[output])
+
+
+def surprise(chance: Floats) -> Floats:
+    return -portable_log(np.maximum(chance, SMALLEST_CHANCE))
+
+
+def log_loss(chance: Floats, label: Floats) -> Floats:
+    other = 1.0 - label
+    if ((label == 0.0) | (other == 0.0)).all():
+        return surprise(label * chance + other * (1.0 - chance))
+    return label * surprise(chance) + other * surprise(1.0 - chance)
+
+
+def cell_error(kind: ErrorKind, prediction: Floats, label: Floats, parameter: float) -> Floats:
+    match kind:
+        case ErrorKind.SQUARED_ERROR:
+            return np.square(prediction - label)
+        case ErrorKind.SQUARED_LOG_ERROR:
+            return SquaredLog(parameter).loss(prediction, label) * 2.0
+        case ErrorKind.ABSOLUTE_ERROR:
+            return Absolute(parameter).loss(prediction, label)
+        case ErrorKind.RELATIVE_ERROR:
+            return np.abs(prediction - label) / np.maximum(np.abs(label), SMALLEST_LABEL)
+        case ErrorKind.PSEUDO_HUBER_ERROR:
+            return PseudoHuber(parameter).loss(prediction, label)
+        case ErrorKind.PINBALL_ERROR:
+            return Pinball(parameter).loss(prediction, label)
+        case ErrorKind.LOG_LOSS:
+            return log_loss(prediction, label)
+        case ErrorKind.WRONG_SIDE:
+            return np.where(prediction > parameter, 1.0 - label, label)
+        case ErrorKind.POISSON_LOG_LOSS:
+            return log_gamma(label + 1.0) + prediction + label * surprise(prediction)
+        case ErrorKind.GAMMA_LOG_LOSS:
+            return label / prediction + portable_log(prediction)
+        case ErrorKind.GAMMA_DEVIANCE:
+            return (label / prediction - portable_log(label / prediction) - 1.0) * 2.0
+        case _:
+            return Tweedie(parameter).loss(portable_log(prediction), label)

@@ -1,0 +1,68 @@
+"""Launches kernels/objectives.cu."""
+
+import math
+
+import numpy as np
+
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.contracts.objectives import Domain, Formula, Link
+from gpuboost.backends.contracts.targets import Targets
+from gpuboost.backends.cuda.device import Device, Kernel
+from gpuboost.backends.cuda.rows import BLOCK, labelled_rows, row_blocks, sum_grid
+
+
+class CudaObjectives:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+
+    def count_outside(self, labels: Array, domain: Domain, count: Array) -> None:
+        size = math.prod(labels.shape)
+        bounds = domain.low, domain.high, int(domain.whole)
+        self._launch("count_outside", row_blocks(self._device, size), labels, size, *bounds, count)
+
+    def scale_positives(self, targets: Targets, factor: float, weights: Array) -> None:
+        grid = row_blocks(self._device, targets.row_count)
+        rows = targets.labels, targets.weights, targets.row_count
+        self._launch("scale_positives", grid, *rows, factor, weights)
+
+    def sum_labels(self, targets: Targets, as_classes: bool, sums: Array) -> None:
+        grid = sum_grid(self._device, targets.row_count, sums.shape[1], targets.fold_count)
+        self._launch("sum_labels", grid, *labelled_rows(targets), int(as_classes), sums)
+
+    def sum_losses(self, formula: Formula, targets: Targets, shifts: Array, sums: Array) -> None:
+        outputs = formula.parameters.shape[0]
+        grid = sum_grid(self._device, targets.row_count, outputs, targets.fold_count)
+        loss = int(formula.kind), formula.parameters
+        margins = targets.base_margin, shifts
+        self._launch("sum_losses", grid, *labelled_rows(targets), *loss, *margins, sums)
+
+    def sum_chances(self, targets: Targets, shifts: Array, sums: Array) -> None:
+        grid = sum_grid(self._device, targets.row_count, sums.shape[1], targets.fold_count)
+        rows = targets.weights, targets.membership, targets.row_count
+        self._launch("sum_chances", grid, *rows, targets.base_margin, shifts, sums)
+
+    def write_gradients(
+        self, formula: Formula, labels: Array, margins: Array, gradients: Array
+    ) -> None:
+        models, row_count = margins.shape
+        outputs = formula.parameters.shape[0]
+        grid = -(-row_count // (2 * BLOCK)), outputs, models // outputs
+        loss = int(formula.kind), formula.parameters
+        rows = labels, labels.shape[0], margins, row_count
+        self._launch("write_gradients", grid, *loss, *rows, gradients)
+
+    def write_softmax_gradients(
+        self, class_count: int, labels: Array, margins: Array, gradients: Array
+    ) -> None:
+        models, row_count = margins.shape
+        grid = -(-row_count // BLOCK), models // class_count
+        rows = labels, margins, row_count
+        self._launch("write_softmax_gradients", grid, class_count, *rows, gradients.view(np.uint64))
+
+    def transform(self, link: Link, margins: Array, predictions: Array) -> None:
+        outputs, row_count = margins.shape
+        grid = -(-row_count // BLOCK)
+        self._launch("transform", grid, int(link), margins, outputs, row_count, predictions)
+
+    def _launch(self, name: str, grid: int | tuple[int, ...], *arguments: Array) -> None:
+        self._device.launch(Kernel("objectives", name), grid, BLOCK, *arguments)

@@ -1,0 +1,64 @@
+"""Every built-in objective, under XGBoost's name."""
+
+from functools import partial
+
+import numpy as np
+
+from gpuboost.backends.contracts.objectives import Domain, Link, LossKind
+from gpuboost.backends.cpu.elementary import portable_exp
+from gpuboost.boosting import labels
+from gpuboost.boosting.objectives.base import Objective
+from gpuboost.boosting.objectives.pointwise import PointwiseLoss
+from gpuboost.boosting.objectives.softmax import SoftmaxLoss
+from gpuboost.params import Params
+
+SQUARED_LOG_HESSIAN_FLOOR = 1e-6  # XGBoost's
+
+
+def make_objective(params: Params, target_count: int = 1) -> Objective:
+    """`target_count` is the number of label columns; an objective that takes only one ignores it.
+
+    That lets a trained model ask with its number of outputs. `bind` checks the real labels.
+    """
+
+    def pointwise(
+        kind: LossKind,
+        metric: str,
+        link: Link = Link.IDENTITY,
+        domain: Domain = labels.ANY_NUMBER,
+        **settings: float,
+    ) -> Objective:
+        loss = partial(PointwiseLoss, kind=kind, **settings)
+        bounded = kind == LossKind.LOGISTIC
+        return Objective(params, loss, target_count, link, domain, metric, bounded, target_count)
+
+    match params.objective:
+        case "reg:squarederror":
+            return pointwise(LossKind.SQUARED, "rmse")
+        case "reg:squaredlogerror":
+            floors = {"parameter": SQUARED_LOG_HESSIAN_FLOOR, "undamped": 0.0}
+            domain = labels.ABOVE_MINUS_ONE
+            return pointwise(LossKind.SQUARED_LOG, "rmsle", Link.IDENTITY, domain, **floors)
+        case "reg:pseudohubererror":
+            return pointwise(LossKind.PSEUDO_HUBER, "mphe", parameter=params.huber_slope)
+        case "reg:logistic":
+            return pointwise(LossKind.LOGISTIC, "rmse", Link.SIGMOID, labels.ZERO_TO_ONE)
+        case "binary:logistic":
+            return pointwise(LossKind.LOGISTIC, "logloss", Link.SIGMOID, labels.ZERO_TO_ONE)
+        case "binary:logitraw":
+            return pointwise(LossKind.LOGISTIC, "logloss", Link.IDENTITY, labels.ZERO_TO_ONE)
+        case "count:poisson":
+            damping = float(portable_exp(np.array([params.max_delta_step]))[0])
+            form = LossKind.POISSON, "poisson-nloglik", Link.EXP, labels.NOT_NEGATIVE
+            return pointwise(*form, parameter=damping, undamped=1.0)
+        case "reg:gamma":
+            return pointwise(LossKind.GAMMA, "gamma-deviance", Link.EXP, labels.POSITIVE)
+        case "reg:tweedie":
+            power = params.tweedie_variance_power
+            form = LossKind.TWEEDIE, f"tweedie-nloglik@{power:g}", Link.EXP, labels.NOT_NEGATIVE
+            return pointwise(*form, parameter=power)
+        case "multi:softmax" | "multi:softprob":
+            link = Link.ARGMAX if params.objective == "multi:softmax" else Link.SOFTMAX
+            classes = labels.classes_below(params.num_class)
+            return Objective(params, SoftmaxLoss, params.num_class, link, classes, "mlogloss", True)
+    raise ValueError(f"gpuboost does not implement the objective {params.objective!r}.")

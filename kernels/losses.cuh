@@ -1,0 +1,132 @@
+// Losses of one margin and one label, with their derivatives. Twin: backends/cpu/losses.py.
+#pragma once
+#include "elementary.cuh"
+
+enum LossKind { SQUARED, SQUARED_LOG, PSEUDO_HUBER, PINBALL, ABSOLUTE, LOGISTIC, POISSON, GAMMA, TWEEDIE };
+
+constexpr double PROBABILITY_HESSIAN_FLOOR = 1e-16;
+constexpr double LOWEST_LOG_MARGIN = -1.0 + 1e-6;
+
+struct Derivatives {
+  double gradient, hessian;
+};
+
+struct Squared {
+  __device__ double loss(double margin, double label) const {
+    return (margin - label) * (margin - label) * 0.5;
+  }
+  __device__ Derivatives derivatives(double margin, double label) const {
+    return {margin - label, 1.0};
+  }
+};
+
+struct SquaredLog {
+  double hessian_floor;
+  __device__ double loss(double margin, double label) const {
+    const double error = portable_log((at_least(margin, LOWEST_LOG_MARGIN) + 1.0) / (label + 1.0));
+    return error * error * 0.5;
+  }
+  __device__ Derivatives derivatives(double margin, double label) const {
+    const double raised = at_least(margin, LOWEST_LOG_MARGIN) + 1.0;
+    const double error = portable_log(raised / (label + 1.0));
+    return {error / raised, at_least((1.0 - error) / (raised * raised), hessian_floor)};
+  }
+};
+
+struct PseudoHuber {
+  double slope;
+  __device__ double stretch(double error) const {
+    return sqrt(error * error / (slope * slope) + 1.0);
+  }
+  __device__ double loss(double margin, double label) const {
+    const double error = margin - label;
+    return error * error / (stretch(error) + 1.0);
+  }
+  __device__ Derivatives derivatives(double margin, double label) const {
+    const double shrink = 1.0 / stretch(margin - label);
+    return {(margin - label) * shrink, shrink * shrink * shrink};
+  }
+};
+
+// Its hessian of 1 only shapes the tree: leaves are refitted to quantiles.
+struct Pinball {
+  double alpha;
+  __device__ double loss(double margin, double label) const {
+    return (margin - label) * derivatives(margin, label).gradient;
+  }
+  __device__ Derivatives derivatives(double margin, double label) const {
+    return {margin > label ? 1.0 - alpha : margin < label ? -alpha : 0.0, 1.0};
+  }
+};
+
+struct Absolute {
+  __device__ double loss(double margin, double label) const { return fabs(margin - label); }
+  __device__ Derivatives derivatives(double margin, double label) const {
+    return {margin > label ? 1.0 : margin < label ? -1.0 : 0.0, 1.0};
+  }
+};
+
+struct Logistic {
+  __device__ double loss(double margin, double label) const {
+    const double tail = portable_log(portable_exp(-fabs(margin)) + 1.0);
+    return (at_least(margin, 0.0) - margin * label) + tail;
+  }
+  __device__ Derivatives derivatives(double margin, double label) const {
+    const double chance = sigmoid(margin);
+    return {chance - label, at_least((1.0 - chance) * chance, PROBABILITY_HESSIAN_FLOOR)};
+  }
+};
+
+struct Poisson {
+  double hessian_factor;  // above 1, it damps the steps
+  __device__ double loss(double margin, double label) const {
+    return portable_exp(margin) - label * margin;
+  }
+  __device__ Derivatives derivatives(double margin, double label) const {
+    const double mean = portable_exp(margin);
+    return {mean - label, mean * hessian_factor};
+  }
+};
+
+struct Gamma {
+  __device__ double loss(double margin, double label) const {
+    return portable_exp(-margin) * label + margin;
+  }
+  __device__ Derivatives derivatives(double margin, double label) const {
+    const double ratio = portable_exp(-margin) * label;
+    return {1.0 - ratio, ratio};
+  }
+};
+
+struct Tweedie {
+  double power;
+  __device__ double loss(double margin, double label) const {
+    return portable_exp(margin * (2.0 - power)) / (2.0 - power) -
+           portable_exp(margin * (1.0 - power)) * label / (1.0 - power);
+  }
+  __device__ Derivatives derivatives(double margin, double label) const {
+    const double rising = portable_exp(margin * (2.0 - power));
+    const double falling = portable_exp(margin * (1.0 - power)) * label;
+    return {rising - falling, rising * (2.0 - power) - falling * (1.0 - power)};
+  }
+};
+
+// All threads take the same branch, so one kernel serves every loss at no cost.
+template <class Use>
+__device__ __forceinline__ void with_loss(int kind, double parameter, Use use) {
+  switch (kind) {
+    case SQUARED: return use(Squared{});
+    case SQUARED_LOG: return use(SquaredLog{parameter});
+    case PSEUDO_HUBER: return use(PseudoHuber{parameter});
+    case PINBALL: return use(Pinball{parameter});
+    case ABSOLUTE: return use(Absolute{});
+    case LOGISTIC: return use(Logistic{});
+    case POISSON: return use(Poisson{parameter});
+    case GAMMA: return use(Gamma{});
+    case TWEEDIE: return use(Tweedie{parameter});
+  }
+}
+
+__device__ __forceinline__ float2 gradient_pair(Derivatives derivatives) {
+  return make_float2(narrowed(derivatives.gradient), narrowed(derivatives.hessian));
+}

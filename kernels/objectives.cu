@@ -1,0 +1,156 @@
+// Gradients, the sums behind intercepts, and predictions. Twin: backends/cpu/objectives.py.
+#include "links.cuh"
+#include "losses.cuh"
+#include "sums.cuh"
+
+extern "C" __global__ void count_outside(const double* __restrict__ labels, int64 label_count,
+                                         double low, double high, int whole, int64* count) {
+  int64 found = 0;
+  for (int64 index = first_index(); index < label_count; index += grid_stride()) {
+    const double label = labels[index];
+    found += !(label >= low && label <= high) || (whole && floor(label) != label);
+  }
+  if (found) atomic_add(count, found);
+}
+
+extern "C" __global__ void scale_positives(const double* __restrict__ labels,
+                                           const double* __restrict__ weights, int64 row_count,
+                                           double factor, double* __restrict__ scaled) {
+  for (int64 row = first_index(); row < row_count; row += grid_stride()) {
+    scaled[row] = (labels[row] == 1.0 ? factor : 1.0) * (weights ? weights[row] : 1.0);
+  }
+}
+
+// From here on, a grid is (row blocks, outputs, folds) unless it says otherwise.
+__device__ __forceinline__ int64 block_model() {
+  return (int64)blockIdx.z * gridDim.y + blockIdx.y;
+}
+
+extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
+    sum_labels(const double* __restrict__ labels, int target_count,
+               const double* __restrict__ weights, const uint8* __restrict__ membership,
+               int64 row_count, int as_classes, int64* sums) {
+  labels += blockIdx.y % target_count * row_count;
+  const FoldRows rows = {weights, membership, row_count, (int)blockIdx.z};
+  weighted_sums<1>(rows, sums + block_model() * 2 * SUM_WORDS, [&](int64 row, double* values) {
+    values[0] = as_classes ? (double)(labels[row] == (double)blockIdx.y) : labels[row];
+  });
+}
+
+extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
+    sum_losses(const double* __restrict__ labels, int target_count,
+               const double* __restrict__ weights, const uint8* __restrict__ membership,
+               int64 row_count, int kind, const double* parameters,
+               const double* __restrict__ base_margin, const double* shifts, int64* sums) {
+  labels += blockIdx.y % target_count * row_count;
+  const double parameter = parameters[blockIdx.y], shift = shifts[block_model()];
+  const FoldRows rows = {weights, membership, row_count, (int)blockIdx.z};
+  weighted_sums<3>(rows, sums + block_model() * 4 * SUM_WORDS, [&](int64 row, double* values) {
+    const double margin = (base_margin ? base_margin[blockIdx.y * row_count + row] : 0.0) + shift;
+    with_loss(kind, parameter, [&](auto formula) {
+      const Derivatives derivatives = formula.derivatives(margin, labels[row]);
+      values[0] = formula.loss(margin, labels[row]);
+      values[1] = derivatives.gradient;
+      values[2] = derivatives.hessian;
+    });
+  });
+}
+
+struct ShiftedMargins {
+  RowMargins base;
+  const double* shifts;
+  int count;
+
+  __device__ double operator[](int output) const { return base[output] + shifts[output]; }
+};
+
+extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
+    sum_chances(const double* __restrict__ weights, const uint8* __restrict__ membership,
+                int64 row_count, const double* __restrict__ base_margin, const double* shifts,
+                int64* sums) {
+  const int class_count = gridDim.y;
+  shifts += (int64)blockIdx.z * class_count;
+  const FoldRows rows = {weights, membership, row_count, (int)blockIdx.z};
+  weighted_sums<1>(rows, sums + block_model() * 2 * SUM_WORDS, [&](int64 row, double* values) {
+    const RowMargins base = {base_margin + row, row_count, class_count};
+    values[0] = softmax_chance(ShiftedMargins{base, shifts, class_count}, blockIdx.y);
+  });
+}
+
+// Each thread loads two rows before it computes either, to keep enough bytes in flight.
+extern "C" __global__ void write_gradients(int kind, const double* parameters,
+                                           const double* __restrict__ labels, int target_count,
+                                           const double* __restrict__ margins, int64 row_count,
+                                           float2* __restrict__ gradients) {
+  labels += blockIdx.y % target_count * row_count;
+  margins += block_model() * row_count;
+  gradients += block_model() * row_count;
+  with_loss(kind, parameters[blockIdx.y], [&](auto formula) {
+    for (int64 row = first_index(); row < row_count; row += 2 * grid_stride()) {
+      const int64 next = row + grid_stride();
+      const bool has_next = next < row_count;
+      const double margin = margins[row], label = labels[row];
+      const double next_margin = has_next ? margins[next] : 0.0;
+      const double next_label = has_next ? labels[next] : 0.0;
+      gradients[row] = gradient_pair(formula.derivatives(margin, label));
+      if (has_next) gradients[next] = gradient_pair(formula.derivatives(next_margin, next_label));
+    }
+  });
+}
+
+// Grid: (row blocks, folds). Each exponential waits in its gradient's eight bytes for the total.
+extern "C" __global__ void write_softmax_gradients(int class_count,
+                                                   const double* __restrict__ labels,
+                                                   const double* __restrict__ margins,
+                                                   int64 row_count, uint64* __restrict__ gradients) {
+  margins += (int64)blockIdx.y * class_count * row_count;
+  gradients += (int64)blockIdx.y * class_count * row_count;
+  for (int64 row = first_index(); row < row_count; row += grid_stride()) {
+    const RowMargins own = {margins + row, row_count, class_count};
+    const int label = (int)labels[row];
+    double largest, total = 0.0;
+    largest_output(own, largest);
+    for (int output = 0; output < class_count; output++) {
+      const double term = portable_exp(own[output] - largest);
+      gradients[output * row_count + row] = (uint64)__double_as_longlong(term);
+      total += term;
+    }
+    const double scale = 1.0 / total;
+    for (int output = 0; output < class_count; output++) {
+      uint64* cell = gradients + output * row_count + row;
+      const double chance = __longlong_as_double((int64)*cell) * scale;
+      const double hessian = at_least((1.0 - chance) * chance * 2.0, PROBABILITY_HESSIAN_FLOOR);
+      const float2 pair = gradient_pair({chance - (output == label), hessian});
+      *cell = (uint64)__float_as_uint(pair.y) << 32 | __float_as_uint(pair.x);
+    }
+  }
+}
+
+__device__ __forceinline__ void write_softmax(RowMargins margins, double* chances) {
+  double largest, total = 0.0;
+  largest_output(margins, largest);
+  for (int output = 0; output < margins.count; output++) {
+    total += chances[output] = portable_exp(margins[output] - largest);
+  }
+  const double scale = 1.0 / total;
+  for (int output = 0; output < margins.count; output++) chances[output] *= scale;
+}
+
+// Grid: row blocks.
+extern "C" __global__ void transform(int link, const double* __restrict__ margins, int output_count,
+                                     int64 row_count, double* __restrict__ predictions) {
+  for (int64 row = first_index(); row < row_count; row += grid_stride()) {
+    const RowMargins own = {margins + row, row_count, output_count};
+    if (link == ARGMAX) {
+      double largest;
+      predictions[row] = largest_output(own, largest);
+    } else if (link == SOFTMAX) {
+      write_softmax(own, predictions + row * output_count);
+    } else {
+      for (int output = 0; output < output_count; output++) {
+        const int column = link == SORTED ? sorted_position(own, output) : output;
+        predictions[row * output_count + column] = predict_cell(link, own[output]);
+      }
+    }
+  }
+}
