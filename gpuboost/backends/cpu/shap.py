@@ -1,8 +1,206 @@
-"""TreeSHAP. Twin: kernels/shap.cu."""
+"""Exact TreeSHAP. The formulas are in contracts/shap.py. Twin: kernels/shap.cu.
 
+Where the kernel walks a tree depth first, this takes all splits of one depth at once, for a group
+of trees and a block of rows that together stay in the cache. Arrays are [splits, POINTS, rows].
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.features import FeatureChunk
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.contracts.shap import POINTS, Paths
+from gpuboost.backends.cpu.shap_groups import Floats, Group, GroupedPaths, Indices, Layer
 from gpuboost.backends.cpu.threads import Threads
+
+_BLOCK_ROWS = 256
+_MAX_TREE_CELLS = 1 << 19  # splits times rows: a tree is never divided, so a large one takes fewer
+
+# The way a row takes at a split is its side, or this once it has failed one on the same feature.
+_BLIND = 2
 
 
 class CpuShap:
     def __init__(self, threads: Threads) -> None:
         self._threads = threads
+
+    def prepare(self, paths: Paths) -> GroupedPaths:
+        return GroupedPaths(paths)
+
+    def write_values(
+        self,
+        paths: GroupedPaths,
+        chunk: FeatureChunk,
+        start: int,
+        bias: Array,
+        base_margin: Array | None,
+        values: Array,
+    ) -> None:
+        rows, outputs = values.shape[:2]
+        largest_tree = int(paths.tree_sizes.max(initial=1))
+        block_rows = max(1, min(rows, _BLOCK_ROWS, _MAX_TREE_CELLS // largest_tree))
+        groups = paths.groups(block_rows)
+
+        def write_block(first: int) -> None:
+            block = values[first : first + block_rows]
+            features = chunk.values[start + first : start + first + len(block)]
+            columns = np.ascontiguousarray(features.T, np.float64)
+            sums = _Sums(outputs, *columns.shape, interactions=values.ndim == 4)
+            for group in groups:
+                _walk(paths.paths, group, columns, sums)
+            sums.write(paths.paths.units, block)
+
+        self._threads.map(write_block, range(0, rows, block_rows))
+        if base_margin is not None:
+            bias = bias + base_margin[:, chunk.first_row + start :][:, :rows].T
+        values.reshape(rows, outputs, -1)[:, :, -1] = bias
+
+
+class _Sums:
+    """int64 [outputs, features, rows], or [outputs, lower feature, upper feature, rows]."""
+
+    def __init__(self, outputs: int, features: int, rows: int, interactions: bool) -> None:
+        self.interactions = interactions
+        self._features = features
+        self._rows = np.arange(rows)
+        self._sums = np.zeros((outputs, *[features] * (1 + interactions), rows), np.int64)
+
+    def add(self, outputs: Indices, features: Indices, partners: Indices, terms: Floats) -> None:
+        cells = outputs * self._features + features
+        if self.interactions:
+            cells = cells * self._features + partners
+        total = terms[:, 0] + terms[:, 1]
+        for point in range(2, POINTS):
+            total += terms[:, point]
+        at = (cells * len(self._rows))[:, None] + self._rows
+        np.add.at(self._sums.ravel(), at.ravel(), total.astype(np.int64).ravel())
+
+    def write(self, units: Floats, values: Floats) -> None:
+        if not self.interactions:
+            np.multiply(np.moveaxis(self._sums, -1, 0), units[:, None], out=values[..., :-1])
+            return
+        each = np.arange(self._features)
+        pairs = self._sums + self._sums.swapaxes(1, 2)
+        # What no pair explains stays on the diagonal, which the sum over partners holds twice.
+        pairs[:, each, each] = 3 * self._sums[:, each, each] - pairs.sum(axis=2)
+        np.multiply(np.moveaxis(pairs, -1, 0), units[:, None, None], out=values[..., :-1, :-1])
+        values[..., -1] = values[..., -1, :] = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class _Step:
+    """What the rows do at one layer's splits, in one pass."""
+
+    layer: Layer
+    pull: Floats
+    blindness_squared: Floats
+    chance_left: Floats
+    reach: Floats
+    leverage: Floats | None  # of the parent, on the way here
+
+
+def _walk(paths: Paths, group: Group, columns: Floats, sums: _Sums) -> None:
+    base, pull = _base_and_pull(group.splits, _ways(group, columns, paths.level_entries))
+    for number, constants in enumerate(paths.passes):
+        steps: list[_Step] = []
+        reach, leverage = constants["root_reach"][None, :, None], None
+        factors = constants["leverage"][:, None] if sums.interactions else None
+        for layer in group.layers:
+            if steps:
+                reach, leverage = _descend(steps[-1], layer, factors)
+            blindness = layer.blindness[number]
+            chance_left = pull[layer.span] * blindness
+            np.subtract(base[layer.span], chance_left, out=chance_left)
+            squared = blindness * blindness
+            steps.append(_Step(layer, pull[layer.span], squared, chance_left, reach, leverage))
+        below = None
+        while steps:
+            below = _settle(steps, below, sums)
+
+
+def _ways(group: Group, columns: Floats, level_entries: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """[splits, rows]: 0 for left, 1 for right, or _BLIND."""
+    splits = group.splits
+    values = columns[splits["feature"]]
+    tabled = np.flatnonzero(splits["table_start"] >= 0)
+    if len(tabled):
+        codes = values[tabled]
+        listed = (codes >= 0) & (codes < splits["table_length"][tabled, None])
+        at = splits["table_start"][tabled, None] + np.where(listed, codes, 0).astype(np.int64)
+        entries = level_entries[at] * listed
+        values[tabled] = np.where(entries == 0, np.nan, entries)
+    left = values < splits["threshold"][:, None]
+    left |= np.isnan(values) & splits["missing_left"][:, None]
+    ways: NDArray[np.uint8] = (~left).view(np.uint8)
+    for layer in group.layers:
+        if len(layer.repeats):
+            own = ways[layer.span]
+            failed = ways[layer.previous] != layer.splits["previous_side"][layer.repeats, None]
+            own[layer.repeats] = np.maximum(own[layer.repeats], failed * np.uint8(_BLIND))
+    return ways
+
+
+def _base_and_pull(splits: NDArray[np.void], ways: NDArray[np.uint8]) -> tuple[Floats, Floats]:
+    """Each [splits, 1, rows]."""
+    bases, pulls = np.zeros((2, len(splits), 3))
+    bases[:, 0], bases[:, _BLIND] = 1.0, splits["left_share"]
+    pulls[:, 0], pulls[:, 1] = splits["blind_chance"][:, 1], -splits["blind_chance"][:, 0]
+    at = np.arange(0, bases.size, 3)[:, None, None] + ways[:, None]
+    return bases.take(at), pulls.take(at)
+
+
+def _descend(above: _Step, layer: Layer, factors: Floats | None) -> tuple[Floats, Floats | None]:
+    """The reach of `layer`, and with `factors` the leverage of its parents."""
+    parents, sides = layer.branch >> 1, (layer.branch & 1)[:, None, None].astype(np.float64)
+    signs = 1.0 - 2.0 * sides
+    chance = above.chance_left[parents]
+    chance *= signs
+    chance += sides
+    leverage = None
+    if factors is not None:
+        leverage = above.pull[parents] * (signs * above.blindness_squared[parents])
+        leverage *= factors
+        leverage /= np.where(chance > 0, chance, np.inf)
+    chance *= above.reach if len(above.reach) == 1 else above.reach[parents]
+    return chance, leverage
+
+
+def _settle(
+    steps: list[_Step], below: tuple[Layer, Floats] | None, sums: _Sums
+) -> tuple[Layer, Floats]:
+    """Credit the deepest of `steps` and drop it. `below` and the result hold expected values."""
+    step = steps[-1]
+    layer = step.layer
+    children = layer.splits["leaf"].reshape(-1, 1, 1)
+    if below is not None:
+        leaves, children = children, np.empty((len(children), *step.chance_left.shape[1:]))
+        if len(below[0].branch) < len(children):
+            children[:] = leaves
+        children[below[0].branch] = below[1]
+    right = children[1::2]
+    gap = children[::2] - right
+    expected = np.multiply(step.chance_left, gap, out=step.chance_left)
+    expected += right
+    effect = np.multiply(step.reach, gap, out=np.empty_like(expected))
+    effect *= step.blindness_squared
+    effect *= step.pull
+    sums.add(layer.outputs, layer.features, layer.features, effect)
+    if sums.interactions:
+        _add_interactions(steps, effect, sums)
+    steps.pop()
+    return layer, expected
+
+
+def _add_interactions(steps: list[_Step], effect: Floats, sums: _Sums) -> None:
+    layer = steps[-1].layer
+    at = np.arange(len(effect))
+    for step, above in zip(steps[:0:-1], steps[-2::-1], strict=True):
+        assert step.leverage is not None
+        terms = step.leverage[at]
+        terms *= effect
+        at = step.layer.branch[at] >> 1
+        partners = above.layer.features[at]
+        terms[partners == layer.features] = 0.0
+        sums.add(layer.outputs, layer.features, partners, terms)
