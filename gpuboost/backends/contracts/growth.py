@@ -1,0 +1,221 @@
+"""The steps of growing one tree per model, and the records they work on.
+
+The structured dtypes mirror the structs of kernels/tree.cuh. Gradient sums are fixed-point:
+a row adds rint(g * weight * 2**gradient_shift), and likewise for h but at least 1.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from gpuboost.backends.contracts.bins import BinLayout, BinPage
+from gpuboost.backends.contracts.memory import Array
+
+SETTINGS = np.dtype(
+    [
+        ("learning_rate", np.float64),
+        ("gamma", np.float64),
+        ("reg_lambda", np.float64),
+        ("reg_alpha", np.float64),
+        ("min_child_weight", np.float64),
+        ("max_delta_step", np.float64),  # 0: no limit
+        ("seed", np.uint64),
+        ("sample_below", np.uint64),  # a row is sampled when 32 random bits are below this
+        ("feature_count", np.int32),
+        ("tree_features", np.int32),  # drawn from all features
+        ("level_features", np.int32),  # drawn from the tree's
+        ("node_features", np.int32),  # drawn from the level's
+        ("output_count", np.int32),
+        ("bounded_gradients", np.int32),
+        ("bounds_weights", np.int32),
+        ("group_words", np.int32),  # 0: no interaction constraints
+    ],
+    align=True,
+)
+
+COLUMN = np.dtype(
+    [
+        ("feature", np.int32),
+        ("bin_count", np.int32),
+        ("tie_rank", np.int32),  # place in the order of (feature, column)
+        ("monotone", np.int32),  # -1, 0 or 1
+        ("unordered", np.int32),
+    ],
+    align=True,
+)
+
+TREE_STATE = np.dtype(
+    [
+        ("row_count", np.int64),  # rows that count in this tree, on all workers
+        ("round", np.int32),
+        ("node_count", np.int32),
+        ("first_fresh", np.int32),  # nodes from here on were made by the latest step
+        ("gradient_shift", np.int32),
+        ("hessian_shift", np.int32),
+        ("non_finite", np.int32),  # whether a gradient or hessian was NaN or infinite
+    ],
+    align=True,
+)
+
+SPLIT = np.dtype(
+    [
+        ("gain", np.float64),  # 0: no split is allowed, and the other fields mean nothing
+        ("left_gradient", np.int64),
+        ("left_hessian", np.int64),
+        ("tie_order", np.uint32),  # tie_rank << 9 | bin << 1 | missing_left; the lowest wins
+        ("test", np.uint32),  # column << 10 | unordered << 9 | missing_left << 8 | bin
+        ("left_bins", np.uint32, (8,)),  # if unordered: bit b, MISSING_BIN's too, sends b left
+    ],
+    align=True,
+)
+MISSING_LEFT_BIT = 1 << 8
+UNORDERED_BIT = 1 << 9
+COLUMN_SHIFT = 10
+BIN_MASK = 0xFF
+TIE_RANK_SHIFT = 9
+
+GROWING_NODE = np.dtype(
+    [
+        ("gradient", np.int64),
+        ("hessian", np.int64),
+        ("weight", np.float64),
+        ("lower", np.float64),  # bounds on the weight, from monotone constraints
+        ("upper", np.float64),
+        ("path_key", np.uint64),  # random, and set by the way from the root, not by the numbering
+        ("left", np.int32),  # 0 while a leaf; the right child is left + 1
+        ("parent", np.int32),  # -1 at the root
+        ("depth", np.int32),
+        ("slot", np.int32),  # of its histogram, in the level that made the node
+        ("split", SPLIT),  # the best one found, taken or not
+    ],
+    align=True,
+)
+
+# What a row needs of a node, packed so that a whole level stays in cache.
+ROUTE = np.dtype(
+    [
+        ("left", np.int32),
+        ("test", np.uint32),
+        ("value", np.float64),  # learning_rate * weight
+    ],
+    align=True,
+)
+
+# Magnitudes are counted by binary exponent, from 2**-256 up; the last count is of non-finite ones.
+EXPONENT_COUNT = 512
+EXPONENT_OFFSET = 256
+MAGNITUDE_KINDS = 3  # gradient, hessian, weight
+
+# A step's children must fit the counters that routing keeps in shared memory.
+MAX_PAIRS = 2048
+
+
+def resting_bit(node_ids: np.dtype[np.unsignedinteger]) -> int:
+    """The top bit of a node id marks a row that is routed but adds to no histogram."""
+    return 1 << (8 * node_ids.itemsize - 1)
+
+
+@dataclass(eq=False)
+class GrowthState:
+    """The arrays of one fit. Between steps `nodes` and `routes` may be replaced by longer ones."""
+
+    layout: BinLayout
+    first_row: int  # of this worker, among all workers' rows
+    pair_capacity: int  # the most nodes per model that one step splits
+    # Build the child with fewer rows. Pages and workers cannot agree on that without another
+    # pass, so otherwise it is the one with the smaller hessian.
+    builds_by_rows: bool
+    bounds_weights: bool  # max_delta_step or a monotone constraint may clip a weight
+    settings: Array  # SETTINGS [1]
+    round_counter: Array  # int32 [1]: the round whose gradients are written next
+    columns: Array  # COLUMN [columns]
+    feature_groups: Array | None  # uint32 [features, group_words]: a bit per interaction group
+    weights: Array | None  # float64 [rows]
+    membership: Array | None  # uint8 [folds, rows]
+    gradients: Array  # float32 [models, rows, 2], unweighted
+    magnitude_counts: Array  # int64 [models, MAGNITUDE_KINDS, EXPONENT_COUNT]
+    trees: Array  # TREE_STATE [models]
+    nodes: Array  # GROWING_NODE [models, node capacity]
+    routes: Array  # ROUTE [models, node capacity]
+    node_of_row: Array  # uint8, uint16 or uint32 [models, rows]; see `resting_bit`
+    fresh_gains: Array  # float64 [models * 2 * pair_capacity], used as [models, level.children]
+
+    @property
+    def model_count(self) -> int:
+        return int(self.node_of_row.shape[0])
+
+    @property
+    def row_count(self) -> int:
+        return int(self.node_of_row.shape[1])
+
+    @property
+    def node_capacity(self) -> int:
+        return int(self.nodes.shape[1])
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """Room for the histograms of the fresh nodes.
+
+    The first `models * built` slots are summed from rows. With `parents`, only one child of each
+    pair is; its sibling is the parent less that child, kept `models * built` slots further on
+    if `histograms` has room for it.
+    """
+
+    children: int  # the most fresh nodes in any model; 1 for the roots
+    histograms: Array  # int64 [slots, cells]
+    parents: Array | None  # the histograms of the level before
+    all_rows: bool = False  # roots that hold every row, which need no partition
+
+    @property
+    def built(self) -> int:
+        return self.children if self.parents is None else self.children // 2
+
+    def keeps_siblings(self, model_count: int) -> bool:
+        return bool(self.histograms.shape[0] > model_count * self.built)
+
+
+class GrowthSteps(Protocol):
+    """The steps of one fit, in the order of their use. On a GPU each only enqueues work."""
+
+    def start_trees(self) -> None:
+        """Put every row in its root, resting if it does not count, and count the magnitudes."""
+
+    def plant_roots(self) -> None:
+        """Choose the fixed-point shifts, make each root the only fresh node, and count the round."""
+
+    def clear_histograms(self, level: Level) -> None:
+        """Zero the slots that are summed from rows."""
+
+    def partition_rows(self, level: Level, page: BinPage) -> None:
+        """Move rows to the fresh nodes, give those slots, and list the rows of the built ones."""
+
+    def build_histograms(self, level: Level, page: BinPage) -> None:
+        """Add the listed rows to their nodes' histograms."""
+
+    def scan_splits(self, level: Level) -> None:
+        """Find each fresh node's best split, and note its gain in `fresh_gains`."""
+
+    def expand_nodes(self, chosen: Array | None) -> None:
+        """Give nodes their children, which become the fresh nodes.
+
+        `chosen` is int32 [models, pairs], padded with -1; None takes each fresh node with a split.
+        """
+
+    def settle_rows(self, page: BinPage) -> None:
+        """Move rows all the way down to their leaves."""
+
+    def add_leaves(self, page: BinPage, margins: Array, from_root: bool) -> None:
+        """Add each row's leaf value to float64 [models, rows] margins.
+
+        Training rows go on from the nodes that they are in, and other rows start `from_root`.
+        """
+
+
+class Growth(Protocol):
+    def histogram_cells(self, layout: BinLayout) -> int:
+        """The int64 cells of one node's histogram, whose order is the backend's own."""
+
+    def prepare(self, state: GrowthState) -> GrowthSteps:
+        """Allocate what the steps need besides `state`."""

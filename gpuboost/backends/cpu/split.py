@@ -1,0 +1,162 @@
+"""Leaf weights, the gain of a split, and which splits are allowed. Twin: kernels/split.cuh."""
+
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.growth import COLUMN_SHIFT, GrowthState
+from gpuboost.backends.cpu.random import Purpose, random_bits, shuffled_position, stream_key
+
+Floats: TypeAlias = NDArray[np.float64]
+Fixed: TypeAlias = NDArray[np.int64]
+Indices: TypeAlias = NDArray[np.integer[Any]]
+
+# A gain this small beside the children's score is rounding noise, at any scale of the targets.
+GAIN_NOISE = 2.0**-48
+
+
+@dataclass(frozen=True)
+class Pricing:
+    """All that prices the splits of some nodes of one tree."""
+
+    gradient_unit: float
+    hessian_unit: float
+    reg_lambda: float
+    reg_alpha: float
+    gamma: float
+    min_child_weight: float
+    bounds: tuple[Floats, Floats] | None  # lower and upper, per node, if weights may be clipped
+
+    def repeated(self, counts: Indices) -> "Pricing":
+        """The same with each node's bounds repeated, once per candidate."""
+        if self.bounds is None:
+            return self
+        return replace(self, bounds=(self.bounds[0].repeat(counts), self.bounds[1].repeat(counts)))
+
+
+def node_pricing(state: GrowthState, model: int, nodes: Indices) -> Pricing:
+    settings, tree, table = state.settings[0], state.trees[model], state.nodes[model]
+    return Pricing(
+        2.0 ** -int(tree["gradient_shift"]),
+        2.0 ** -int(tree["hessian_shift"]),
+        settings["reg_lambda"],
+        settings["reg_alpha"],
+        settings["gamma"],
+        settings["min_child_weight"],
+        (table["lower"][nodes], table["upper"][nodes]) if state.bounds_weights else None,
+    )
+
+
+def leaf_of(gradient: Fixed, hessian: Fixed, pricing: Pricing) -> tuple[Floats, Floats]:
+    """(pull, curvature): the loss at weight w is pull * w + curvature * w**2 / 2."""
+    pull = gradient * pricing.gradient_unit
+    if pricing.reg_alpha:
+        pull -= np.clip(pull, -pricing.reg_alpha, pricing.reg_alpha)
+    curvature = hessian * pricing.hessian_unit
+    curvature += pricing.reg_lambda
+    return pull, curvature
+
+
+def leaf_weight(gradient: Fixed, hessian: Fixed, pricing: Pricing) -> Floats:
+    pull, curvature = leaf_of(gradient, hessian, pricing)
+    weight = np.divide(-pull, curvature, out=np.zeros_like(pull), where=hessian != 0)
+    if pricing.bounds is not None:
+        weight = np.clip(weight, *pricing.bounds)
+    return weight + 0.0  # turns -0 into 0
+
+
+def score_at(gradient: Fixed, hessian: Fixed, weight: Floats, pricing: Pricing) -> Floats:
+    """Twice the fall in penalised loss that a leaf of this weight brings."""
+    slope = gradient * pricing.gradient_unit * weight + pricing.reg_alpha * np.abs(weight)
+    return -(2 * slope + leaf_of(gradient, hessian, pricing)[1] * (weight * weight))
+
+
+def node_score(gradient: Fixed, hessian: Fixed, pricing: Pricing) -> Floats:
+    if pricing.bounds is not None:
+        return score_at(gradient, hessian, leaf_weight(gradient, hessian, pricing), pricing)
+    pull, curvature = leaf_of(gradient, hessian, pricing)
+    return pull * pull / curvature
+
+
+def children_score(
+    left: tuple[Fixed, Fixed], right: tuple[Fixed, Fixed], monotone: Indices | int, pricing: Pricing
+) -> Floats:
+    if pricing.bounds is not None:
+        left_weight, right_weight = leaf_weight(*left, pricing), leaf_weight(*right, pricing)
+        score = score_at(*left, left_weight, pricing) + score_at(*right, right_weight, pricing)
+        score[monotone * (right_weight - left_weight) < 0] = -np.inf
+        return score
+    left_pull, left_curvature = leaf_of(*left, pricing)
+    right_pull, right_curvature = leaf_of(*right, pricing)
+    score = left_pull * left_pull * right_curvature + right_pull * right_pull * left_curvature
+    return score / (left_curvature * right_curvature)
+
+
+def split_gain(
+    left: tuple[Fixed, Fixed],
+    total: tuple[Fixed, Fixed],
+    parent_score: Floats,
+    monotone: Indices | int,
+    pricing: Pricing,
+) -> Floats:
+    """The gain of sending `left` (gradient, hessian) of `total` left, or 0 if not allowed."""
+    right = (total[0] - left[0], total[1] - left[1])
+    lighter = np.minimum(left[1], right[1])
+    with np.errstate(divide="ignore", invalid="ignore"):  # of an empty child, refused below
+        score = children_score(left, right, monotone, pricing)
+        gain = score - parent_score
+    allowed = (lighter > 0) & (lighter * pricing.hessian_unit >= pricing.min_child_weight)
+    allowed &= (gain > np.abs(score) * GAIN_NOISE) & (gain >= pricing.gamma)
+    return np.where(allowed, gain, 0.0)
+
+
+def sampled_features(state: GrowthState, model: int, nodes: Indices | None) -> NDArray[np.bool_]:
+    """Which features each node has drawn; shape [nodes, features], or the tree's for None."""
+    settings, table = state.settings[0], state.nodes[model]
+    stream = (state.trees[model]["round"], model % settings["output_count"])
+    draws = [(stream_key(settings["seed"], Purpose.TREE_COLUMNS, *stream), "tree_features")]
+    if nodes is not None:
+        level_key = stream_key(settings["seed"], Purpose.LEVEL_COLUMNS, *stream)
+        draws.append((random_bits(level_key, table["depth"][nodes]), "level_features"))
+        draws.append((table["path_key"][nodes], "node_features"))
+    size = int(settings["feature_count"])
+    position = np.arange(size, dtype=np.uint64)[None]
+    sampled = np.ones((1 if nodes is None else len(nodes), size), bool)
+    for keys, kept in draws:
+        if settings[kept] < size:
+            position = shuffled_position(keys[:, None], position, size)
+            size = int(settings[kept])
+            sampled &= position < size
+    return sampled
+
+
+def interacting_features(state: GrowthState, model: int, nodes: Indices) -> NDArray[np.bool_]:
+    """Features on each node's path, or in a group with all that are; shape [nodes, features]."""
+    assert state.feature_groups is not None
+    table, groups = state.nodes[model], state.feature_groups
+    shared_groups = np.full((len(nodes), groups.shape[1]), ~np.uint32(0))
+    allowed = np.zeros((len(nodes), len(groups)), bool)
+    allowed[nodes == 0] = True
+    above = table["parent"][nodes]
+    while len(climbing := np.flatnonzero(above >= 0)):
+        used = state.layout.feature[table["split"]["test"][above[climbing]] >> COLUMN_SHIFT]
+        allowed[climbing, used] = True
+        shared_groups[climbing] &= groups[used]
+        above[climbing] = table["parent"][above[climbing]]
+    for word in range(groups.shape[1]):
+        allowed |= (shared_groups[:, word, None] & groups[:, word]) != 0
+    return allowed
+
+
+def allowed_features(state: GrowthState, model: int, nodes: Indices) -> NDArray[np.bool_] | None:
+    """Which features each node may split on; shape [nodes, features], or None for all."""
+    settings = state.settings[0]
+    allowed = None
+    if settings["node_features"] < settings["feature_count"]:
+        allowed = sampled_features(state, model, nodes)
+    if state.feature_groups is not None:
+        interacting = interacting_features(state, model, nodes)
+        allowed = interacting if allowed is None else allowed & interacting
+    return allowed

@@ -1,0 +1,195 @@
+// Sums fixed-point gradients into per-node histograms. Twin: backends/cpu/histogram.py.
+//
+// Only 32-bit adds are native in shared memory, so a block sums one tile of one node there and
+// sends whatever does not fit to the 64-bit histogram in global memory. The sums are exact.
+#include "tree.cuh"
+
+#ifndef GUARDED
+#define GUARDED 1
+#endif
+
+constexpr int LANE_COLUMNS = 16;  // two lanes share a row's 32 bytes
+constexpr int WORD_COLUMNS = 4;
+
+// Shared cells hold their sum plus BIAS. While the top bit is clear, adding up to BIAS either
+// way cannot wrap, so the usual add needs no check but an OR of the value that it returns.
+constexpr uint32 BIAS = GUARDED ? 1u << 30 : 0;
+constexpr int64 HEAVY = 1ll << 30;
+
+// The global side of the rare add that found its cell outside the safe range.
+__device__ __forceinline__ void drain_if_full(uint32* cell, uint32 before, int32 amount, int64* total) {
+#if GUARDED
+  if ((int32)before >= 0) return;
+  const int64 exact = (int64)(int32)(before - BIAS) + amount;
+  const int64 wrapped_away = exact - (int32)exact;
+  atomic_add(total, wrapped_away + (int32)(atomicExch(cell, BIAS) - BIAS));
+#else
+  const uint32 after = before + amount;
+  if ((int32)((before ^ after) & (amount ^ after)) < 0) atomic_add(total, amount < 0 ? -(1ll << 32) : 1ll << 32);
+#endif
+}
+
+__device__ __forceinline__ uint32 alarm_bits(uint32 before, int32 amount) {
+#if GUARDED
+  return before;
+#else
+  const uint32 after = before + amount;
+  return (before ^ after) & (amount ^ after);
+#endif
+}
+
+// Reorders a lane's 16 bins so that byte j is that of column j ^ twist.
+__device__ __forceinline__ uint4 twist_bins(uint4 bins, uint32 twist) {
+  if (twist & 8) bins = make_uint4(bins.z, bins.w, bins.x, bins.y);
+  if (twist & 4) bins = make_uint4(bins.y, bins.x, bins.w, bins.z);
+  const uint32 order = 0x3210 ^ (twist & 3) * 0x1111;
+  return make_uint4(__byte_perm(bins.x, 0, order), __byte_perm(bins.y, 0, order),
+                    __byte_perm(bins.z, 0, order), __byte_perm(bins.w, 0, order));
+}
+
+// At each step the 32 lanes of a warp are at 32 different columns, and a column is a bank.
+__device__ __forceinline__ void add_row(uint32* cells, int64* totals, uint4 bins, int32 gradient, int32 hessian) {
+  const uint32 twist = threadIdx.x / 2 % LANE_COLUMNS;
+  const uint32 first_offset = (threadIdx.x % 2 * LANE_COLUMNS + twist) * sizeof(uint32);
+  bins = twist_bins(bins, twist);
+  const uint32 words[4] = {bins.x, bins.y, bins.z, bins.w};
+#pragma unroll
+  for (int word = 0; word < 4; word++) {
+    uint32 offset[WORD_COLUMNS], gradient_before[WORD_COLUMNS], hessian_before[WORD_COLUMNS], alarm = 0;
+#pragma unroll
+    for (int byte = 0; byte < WORD_COLUMNS; byte++) {
+      // A bin's cells take 256 bytes, so one permute puts the bin above the column's offset.
+      const uint32 column_offset = first_offset ^ (word * WORD_COLUMNS + byte) * sizeof(uint32);
+      offset[byte] = __byte_perm(words[word], column_offset, 0x5504 | byte << 4);
+      uint32* cell = (uint32*)((char*)cells + offset[byte]);
+      gradient_before[byte] = atomicAdd(cell, (uint32)gradient);
+      hessian_before[byte] = atomicAdd(cell + TILE_COLUMNS, (uint32)hessian);
+      alarm |= alarm_bits(gradient_before[byte], gradient) | alarm_bits(hessian_before[byte], hessian);
+    }
+    if (__builtin_expect((int32)alarm < 0, 0)) {
+#pragma unroll
+      for (int byte = 0; byte < WORD_COLUMNS; byte++) {
+        const uint32 cell = offset[byte] / sizeof(uint32);
+        drain_if_full(cells + cell, gradient_before[byte], gradient, totals + cell);
+        drain_if_full(cells + cell + TILE_COLUMNS, hessian_before[byte], hessian, totals + cell + TILE_COLUMNS);
+      }
+    }
+  }
+}
+
+// A row too large for a shared cell goes straight to global memory.
+__device__ __forceinline__ void add_heavy_row(int64* totals, uint4 bins, FixedSums sums) {
+  uint64 low = (uint64)bins.y << 32 | bins.x, high = (uint64)bins.w << 32 | bins.z;
+  totals += threadIdx.x % 2 * LANE_COLUMNS;
+#pragma unroll 1
+  for (int column = 0; column < LANE_COLUMNS; column++) {
+    int64* cell = totals + (low & 0xff) * BIN_CELLS + column;
+    atomic_add(cell, sums.gradient);
+    atomic_add(cell + TILE_COLUMNS, sums.hessian);
+    low = low >> 8 | high << 56;
+    high >>= 8;
+  }
+}
+
+struct RowData {
+  uint4 bins;
+  float2 gradients;
+  double weight;
+};
+
+// One tile of the rows of one node.
+struct RowSource {
+  const uint32* listed_rows;  // null: every row of the page, in order
+  const uint4* bins;          // at this lane's half of row 0
+  const float2* gradients;
+  const double* weights;
+  uint32 end;
+
+  // Positions past the end repeat the last row, so that loading ahead needs no branch.
+  __device__ __forceinline__ uint32 row_at(uint32 position) const {
+    position = min(position, end - 1);
+    return listed_rows ? listed_rows[position] : position;
+  }
+
+  __device__ __forceinline__ RowData load(uint32 row) const {
+    return {bins[2 * (uint64)row], gradients[row], weights ? weights[row] : 1.0};
+  }
+};
+
+__device__ __forceinline__ void add_rows(uint32* cells, int64* totals, const RowSource& source,
+                                         uint32 begin, const TreeState& tree) {
+  const double gradient_scale = power_of_two(tree.gradient_shift);
+  const double hessian_scale = power_of_two(tree.hessian_shift);
+  const uint32 stride = blockDim.x / 2;
+  uint32 position = begin + threadIdx.x / 2;
+  // The row's number is loaded two turns ahead, and its data one.
+  RowData next = source.load(source.row_at(position));
+  uint32 row_after = source.row_at(position + stride);
+  for (; position < source.end; position += stride) {
+    const RowData row = next;
+    next = source.load(row_after);
+    row_after = source.row_at(position + 2 * stride);
+    if (row.weight == 0) continue;
+    const FixedSums sums = {__double2ll_rn(row.gradients.x * row.weight * gradient_scale),
+                            max(__double2ll_rn(row.gradients.y * row.weight * hessian_scale), 1ll)};
+    if (__builtin_expect((uint64)sums.gradient + HEAVY > 2 * HEAVY || sums.hessian > HEAVY, 0)) {
+      add_heavy_row(totals, row.bins, sums);
+    } else {
+      add_row(cells, totals, row.bins, (int32)sums.gradient, (int32)sums.hessian);
+    }
+  }
+}
+
+__device__ __forceinline__ void flush(uint32* cells, int64* totals, int cell_count) {
+  __syncthreads();
+  for (int cell = threadIdx.x; cell < cell_count; cell += blockDim.x) {
+    const int32 sum = cells[cell] - BIAS;
+    if (sum == 0) continue;
+    atomic_add(totals + cell, sum);
+    cells[cell] = BIAS;
+  }
+  __syncthreads();
+}
+
+// The level's work lies on one line, task by task and tile by tile, where each tile of a task
+// takes its rows plus `flush_work`. Every block takes an equal stretch of that line.
+extern "C" __global__ void __launch_bounds__(1024, 1)
+build_histograms(const uint8* __restrict__ tiles, int64 row_count, int32 tile_count,
+                 const int64* __restrict__ tile_starts, const float* __restrict__ gradients,
+                 int64 row_stride, const double* __restrict__ weights,
+                 const TreeState* __restrict__ trees, const uint32* __restrict__ listed_rows,
+                 const Task* __restrict__ tasks, const TaskTotals* __restrict__ task_totals,
+                 int64 flush_work, int64 least_work, int64* histograms) {
+  extern __shared__ uint32 cells[];
+  const int64 work = task_totals->work * tile_count;
+  const int64 share = max((work + gridDim.x - 1) / gridDim.x, least_work);
+  int64 done = blockIdx.x * share;
+  const int64 stop = min(done + share, work);
+  if (done >= stop) return;
+
+  // The first tile is the tallest.
+  for (int cell = threadIdx.x; cell < tile_starts[1]; cell += blockDim.x) cells[cell] = BIAS;
+  int task_index = -1;
+  for (int first = 0; first < task_totals->task_count; first += blockDim.x) {
+    const int other = first + threadIdx.x;
+    task_index += __syncthreads_count(other < task_totals->task_count && tasks[other].first_work * tile_count <= done);
+  }
+
+  while (done < stop) {
+    const Task task = tasks[task_index];
+    const int64 tile_work = task.row_count + flush_work, into_task = done - task.first_work * tile_count;
+    const int64 tile = into_task / tile_work, begin = into_task - tile * tile_work;
+    const int64 end = min(begin + stop - done, tile_work);
+    done += end - begin;
+    task_index += tile == tile_count - 1;
+    if (begin >= task.row_count) continue;
+
+    int64* totals = histograms + task.slot * tile_starts[tile_count] + tile_starts[tile];
+    const RowSource source = {listed_rows ? listed_rows + task.first_listed : nullptr,
+                              (const uint4*)tiles + 2 * tile * row_count + threadIdx.x % 2,
+                              (const float2*)gradients + task.model * row_stride, weights,
+                              (uint32)min(end, (int64)task.row_count)};
+    add_rows(cells, totals, source, begin, trees[task.model]);
+    flush(cells, totals, tile_starts[tile + 1] - tile_starts[tile]);
+  }
+}

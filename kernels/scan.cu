@@ -1,0 +1,137 @@
+// Finds the best threshold of every fresh node. Twin: backends/cpu/scan.py.
+#include "prefix.cuh"
+#include "split.cuh"
+
+#ifndef BOUNDED_WEIGHTS
+#define BOUNDED_WEIGHTS false
+#endif
+
+// A lane is a column and a warp a run of bins, so that loads are coalesced.
+constexpr int SCAN_THREADS = 1024;
+constexpr int RUN_COUNT = SCAN_THREADS / WARP_LANES;
+constexpr int RUN_BINS = COLUMN_BINS / RUN_COUNT;
+
+// Turns each run's sums into those of all runs up to it, for which warp w takes column w.
+__device__ __forceinline__ void accumulate_runs(int64 (*runs)[TILE_COLUMNS + 1]) {
+  int64& cell = runs[threadIdx.x % WARP_LANES][threadIdx.x / WARP_LANES];
+  cell = warp_inclusive_sum(cell);
+}
+
+// Writes each tile's best split to candidates[model][child][tile].
+// Grid: (children * tiles, models). `siblings` is `histograms` if they are to be kept, else null.
+extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 1)
+scan_splits(const Settings* __restrict__ settings, const TreeState* __restrict__ trees,
+            const Column* __restrict__ columns, int32 column_count, const uint32* feature_groups,
+            const int64* __restrict__ tile_starts, int32 tile_count, const int64* histograms,
+            const int64* parents, int32 built_slots, int64* siblings, GrowingNode* nodes,
+            Route* routes, int64 node_capacity, int32 candidate_count, Split* candidates) {
+  // The extra cell per row keeps the transposed reads in different banks.
+  __shared__ int64 run_gradients[RUN_COUNT][TILE_COLUMNS + 1], run_hessians[RUN_COUNT][TILE_COLUMNS + 1];
+  __shared__ bool allowed[TILE_COLUMNS];
+  const int model = blockIdx.y, child = blockIdx.x / tile_count, tile = blockIdx.x % tile_count;
+  const TreeState tree = trees[model];
+  const int node = tree.first_fresh + child;
+  if (node >= tree.node_count) return;
+  nodes += model * node_capacity;
+
+  const int lane = threadIdx.x % WARP_LANES, run = threadIdx.x / WARP_LANES;
+  const int column_index = tile * TILE_COLUMNS + lane;
+  const Column column = columns[min(column_index, column_count - 1)];
+  const int64 cells = tile_starts[tile_count], first_cell = tile_starts[tile] + lane;
+  const int bin_count = (tile_starts[tile + 1] - tile_starts[tile]) / BIN_CELLS;
+  const NodeHistogram histogram = node_histogram(nodes, node, histograms, parents, built_slots, cells);
+
+  const FixedSums missing = histogram.at(first_cell + MISSING_BIN * BIN_CELLS);
+  FixedSums in_bin[RUN_BINS], in_run = {0, 0};
+#pragma unroll
+  for (int step = 0; step < RUN_BINS; step++) {
+    const int bin = run * RUN_BINS + step;
+    in_bin[step] = bin < bin_count ? histogram.at(first_cell + bin * BIN_CELLS) : FixedSums{0, 0};
+    in_run = in_run + in_bin[step];
+  }
+  if (histogram.parent && siblings) {
+    int64* kept = siblings + nodes[node].slot * cells + first_cell + run * RUN_BINS * BIN_CELLS;
+#pragma unroll
+    for (int step = 0; step < RUN_BINS; step++) {
+      if (run * RUN_BINS + step >= bin_count) break;
+      kept[step * BIN_CELLS] = in_bin[step].gradient;
+      kept[step * BIN_CELLS + TILE_COLUMNS] = in_bin[step].hessian;
+    }
+  }
+  run_gradients[run][lane] = in_run.gradient;
+  run_hessians[run][lane] = in_run.hessian;
+  if (run == RUN_COUNT - 1) {
+    allowed[lane] = column_index < column_count && !column.unordered &&
+                    feature_is_allowed(column.feature, *settings, tree, model, nodes, node, columns, feature_groups);
+  }
+  __syncthreads();
+  accumulate_runs(run_gradients);
+  accumulate_runs(run_hessians);
+  __syncthreads();
+
+  const FixedSums total = {run_gradients[RUN_COUNT - 1][lane], run_hessians[RUN_COUNT - 1][lane]};
+  const Pricing pricing = node_pricing(*settings, tree, nodes[node].lower, nodes[node].upper);
+  if (node == 0 && tile == 0 && threadIdx.x == 0) {
+    nodes[0].gradient = total.gradient;
+    nodes[0].hessian = total.hessian;
+    nodes[0].weight = leaf_weight(total, pricing);
+    routes[model * node_capacity].value = settings->learning_rate * nodes[0].weight;
+  }
+
+  Rank best = {0, 0};
+  FixedSums best_left = {0, 0};
+  if (allowed[lane] && in_run.hessian > 0) {
+    const double parent_score = node_score(total, pricing);
+    FixedSums through = FixedSums{run_gradients[run][lane], run_hessians[run][lane]} - in_run;
+#pragma unroll
+    for (int step = 0; step < RUN_BINS; step++) {
+      const int bin = run * RUN_BINS + step;
+      through = through + in_bin[step];
+      // An empty bin repeats the split before it, and the last full one that of MISSING_BIN.
+      if (in_bin[step].hessian == 0 || through.hessian == total.hessian) continue;
+#pragma unroll 1
+      for (int missing_left = 0; missing_left <= (missing.hessian > 0); missing_left++) {
+        const FixedSums left = missing_left ? through : through - missing;
+        const int monotone = bin == MISSING_BIN ? 0 : column.monotone;
+        const double gain = split_gain<BOUNDED_WEIGHTS>(left, total, parent_score, monotone, pricing);
+        if (gain > best.gain) {
+          best = {gain, (uint32)column.tie_rank << TIE_RANK_SHIFT | bin << 1 | missing_left};
+          best_left = left;
+        }
+      }
+    }
+  }
+
+  const Rank winner = block_best(best);
+  Split& candidate = candidates[((int64)model * (gridDim.x / tile_count) + child) * candidate_count + tile];
+  if (winner.gain == 0) {
+    if (threadIdx.x == 0) candidate = {};
+  } else if (best.gain == winner.gain && best.tie_order == winner.tie_order) {
+    // Where no row was missing, a later one that is joins the heavier child.
+    const bool missing_left = missing.hessian > 0 ? best.tie_order & 1 : 2 * best_left.hessian > total.hessian;
+    const uint32 test = (uint32)column_index << COLUMN_SHIFT | missing_left * MISSING_LEFT_BIT | (best.tie_order >> 1 & BIN_MASK);
+    candidate = {best.gain, best_left.gradient, best_left.hessian, best.tie_order, test, {}};
+  }
+}
+
+// Keeps each fresh node's best candidate. Grid: (children, models), a warp per block.
+extern "C" __global__ void choose_splits(const TreeState* trees, const Split* candidates,
+                                         int32 candidate_count, int64 node_capacity,
+                                         GrowingNode* nodes, double* fresh_gains) {
+  const int64 model = blockIdx.y, child = model * gridDim.x + blockIdx.x;
+  const int node = trees[model].first_fresh + blockIdx.x;
+  Rank best = {0, 0};
+  const Split* best_split = nullptr;
+  if (node < trees[model].node_count) {
+    for (int index = threadIdx.x; index < candidate_count; index += WARP_LANES) {
+      const Split* split = candidates + child * candidate_count + index;
+      const Rank rank = {split->gain, split->tie_order};
+      if (!outranks(rank, best)) continue;
+      best = rank;
+      best_split = split;
+    }
+  }
+  const Rank winner = warp_best(best);
+  if (best_split && !outranks(winner, best)) nodes[model * node_capacity + node].split = *best_split;
+  if (threadIdx.x == 0) fresh_gains[child] = winner.gain;
+}

@@ -1,0 +1,170 @@
+// The structure score: leaf weights, the gain of a split, and which splits are allowed.
+// Twin: backends/cpu/split.py.
+#pragma once
+#include "random.cuh"
+#include "tree.cuh"
+
+// A gain this small beside the children's score is rounding noise, at any scale of the targets.
+constexpr double GAIN_NOISE = 1.0 / (1ll << 48);
+
+// All that prices the splits of one node.
+struct Pricing {
+  double gradient_unit, hessian_unit;
+  double reg_lambda, reg_alpha, gamma, min_child_weight;
+  double lower, upper;
+  bool bounded;  // weights may be clipped, so the closed form of the score does not hold
+};
+
+__device__ __forceinline__ Pricing node_pricing(const Settings& settings, const TreeState& tree,
+                                                double lower, double upper) {
+  return {power_of_two(-tree.gradient_shift), power_of_two(-tree.hessian_shift),
+          settings.reg_lambda, settings.reg_alpha, settings.gamma, settings.min_child_weight,
+          lower, upper, settings.bounds_weights != 0};
+}
+
+// A leaf's loss at weight w is pull * w + curvature * w^2 / 2, for w of the sign that pays.
+struct Leaf {
+  double pull, curvature;
+};
+
+__device__ __forceinline__ Leaf leaf_of(FixedSums sums, const Pricing& pricing) {
+  const double gradient = sums.gradient * pricing.gradient_unit;
+  return {gradient - fmin(fmax(gradient, -pricing.reg_alpha), pricing.reg_alpha),
+          sums.hessian * pricing.hessian_unit + pricing.reg_lambda};
+}
+
+__device__ __forceinline__ double leaf_weight(FixedSums sums, const Pricing& pricing) {
+  if (sums.hessian == 0) return 0;
+  const Leaf leaf = leaf_of(sums, pricing);
+  // Adding zero turns -0 into 0, which min and max would treat differently from NumPy's.
+  return fmin(fmax(-leaf.pull / leaf.curvature, pricing.lower), pricing.upper) + 0.0;
+}
+
+// Twice the fall in penalised loss that a leaf of this weight brings.
+__device__ __forceinline__ double score_at(FixedSums sums, double weight, const Pricing& pricing) {
+  const double slope = sums.gradient * pricing.gradient_unit * weight + pricing.reg_alpha * fabs(weight);
+  return -(2 * slope + leaf_of(sums, pricing).curvature * (weight * weight));
+}
+
+__device__ __forceinline__ double node_score(FixedSums sums, const Pricing& pricing) {
+  if (pricing.bounded) return score_at(sums, leaf_weight(sums, pricing), pricing);
+  const Leaf leaf = leaf_of(sums, pricing);
+  return leaf.pull * leaf.pull / leaf.curvature;
+}
+
+template <bool BOUNDED>
+__device__ __forceinline__ double children_score(FixedSums left, FixedSums right, int monotone,
+                                                 const Pricing& pricing) {
+  if (BOUNDED) {
+    const double left_weight = leaf_weight(left, pricing), right_weight = leaf_weight(right, pricing);
+    if (monotone * (right_weight - left_weight) < 0) return -infinity();
+    return score_at(left, left_weight, pricing) + score_at(right, right_weight, pricing);
+  }
+  const Leaf a = leaf_of(left, pricing), b = leaf_of(right, pricing);
+  return (a.pull * a.pull * b.curvature + b.pull * b.pull * a.curvature) / (a.curvature * b.curvature);
+}
+
+// The gain of sending `left` of a node's sums left, or 0 if that split is not allowed.
+template <bool BOUNDED>
+__device__ __forceinline__ double split_gain(FixedSums left, FixedSums total, double parent_score,
+                                             int monotone, const Pricing& pricing) {
+  const FixedSums right = total - left;
+  if (left.hessian <= 0 || right.hessian <= 0) return 0;
+  if (left.hessian * pricing.hessian_unit < pricing.min_child_weight) return 0;
+  if (right.hessian * pricing.hessian_unit < pricing.min_child_weight) return 0;
+  const double score = children_score<BOUNDED>(left, right, monotone, pricing);
+  const double gain = score - parent_score;
+  return gain > fabs(score) * GAIN_NOISE && gain >= pricing.gamma ? gain : 0;
+}
+
+// Each draw shuffles the positions that the one before it kept.
+__device__ inline bool feature_is_sampled(uint32 feature, const Settings& settings, int round,
+                                          int output, const GrowingNode& node) {
+  const uint64 keys[3] = {stream_key(settings.seed, TREE_COLUMNS, round, output),
+                          random_bits(stream_key(settings.seed, LEVEL_COLUMNS, round, output), node.depth),
+                          node.path_key};
+  const int sizes[4] = {settings.feature_count, settings.tree_features, settings.level_features,
+                        settings.node_features};
+#pragma unroll
+  for (int draw = 0; draw < 3; draw++) {
+    if (sizes[draw + 1] == sizes[draw]) continue;
+    feature = shuffled_position(keys[draw], feature, sizes[draw]);
+    if (feature >= (uint32)sizes[draw + 1]) return false;
+  }
+  return true;
+}
+
+// Whether the feature is on the path to `node` already, or shares a group with all that are.
+__device__ inline bool feature_may_interact(int feature, const GrowingNode* nodes, int node,
+                                            const Column* columns, const uint32* feature_groups,
+                                            int group_words) {
+  if (group_words == 0 || node == 0) return true;
+  for (int word = 0; word < group_words; word++) {
+    uint32 shared_groups = feature_groups[(int64)feature * group_words + word];
+    for (int above = nodes[node].parent; above >= 0; above = nodes[above].parent) {
+      const int used = columns[nodes[above].split.test >> COLUMN_SHIFT].feature;
+      if (used == feature) return true;
+      shared_groups &= feature_groups[(int64)used * group_words + word];
+    }
+    if (shared_groups) return true;
+  }
+  return false;
+}
+
+// `nodes` are those of the tree, and `node` an index into them.
+__device__ inline bool feature_is_allowed(int feature, const Settings& settings, const TreeState& tree,
+                                          int model, const GrowingNode* nodes, int node,
+                                          const Column* columns, const uint32* feature_groups) {
+  return (settings.node_features == settings.feature_count ||
+          feature_is_sampled(feature, settings, tree.round, model % settings.output_count, nodes[node])) &&
+         feature_may_interact(feature, nodes, node, columns, feature_groups, settings.group_words);
+}
+
+// Candidates are ranked by gain, and equal gains by the lower tie order.
+struct Rank {
+  double gain;
+  uint32 tie_order;
+};
+
+__device__ __forceinline__ bool outranks(Rank a, Rank b) {
+  return a.gain > b.gain || (a.gain == b.gain && a.tie_order < b.tie_order);
+}
+
+__device__ __forceinline__ Rank warp_best(Rank rank) {
+#pragma unroll
+  for (int distance = WARP_LANES / 2; distance > 0; distance /= 2) {
+    const Rank other = {__shfl_xor_sync(ALL_LANES, rank.gain, distance),
+                        __shfl_xor_sync(ALL_LANES, rank.tie_order, distance)};
+    if (outranks(other, rank)) rank = other;
+  }
+  return rank;
+}
+
+// The best rank of any thread in the block. Call it once per kernel.
+__device__ __forceinline__ Rank block_best(Rank rank) {
+  __shared__ Rank warp_ranks[WARP_LANES];
+  const int lane = threadIdx.x % WARP_LANES;
+  rank = warp_best(rank);
+  if (lane == 0) warp_ranks[threadIdx.x / WARP_LANES] = rank;
+  __syncthreads();
+  return warp_best(lane < blockDim.x / WARP_LANES ? warp_ranks[lane] : Rank{0, 0});
+}
+
+// A fresh node's histogram: summed from its rows, or its parent's less its sibling's.
+struct NodeHistogram {
+  const int64 *built, *parent;
+
+  // `cell` is the gradient's; the hessian's lies TILE_COLUMNS further.
+  __device__ __forceinline__ FixedSums at(int64 cell) const {
+    const FixedSums sums = {built[cell], built[cell + TILE_COLUMNS]};
+    return parent ? FixedSums{parent[cell], parent[cell + TILE_COLUMNS]} - sums : sums;
+  }
+};
+
+__device__ __forceinline__ NodeHistogram node_histogram(const GrowingNode* nodes, int node,
+                                                        const int64* histograms, const int64* parents,
+                                                        int built_slots, int64 cells) {
+  const int slot = nodes[node].slot;
+  if (slot < built_slots) return {histograms + slot * cells, nullptr};
+  return {histograms + (slot - built_slots) * cells, parents + nodes[nodes[node].parent].slot * cells};
+}

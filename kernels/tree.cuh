@@ -1,0 +1,80 @@
+// The records of a growing tree. Their fields are explained in backends/contracts/growth.py.
+#pragma once
+#include "common.cuh"
+
+#ifndef NODE_ID
+#define NODE_ID uint8
+#endif
+typedef NODE_ID NodeId;
+constexpr uint32 RESTING_BIT = 1u << (8 * sizeof(NodeId) - 1);
+
+struct Settings {
+  double learning_rate, gamma, reg_lambda, reg_alpha, min_child_weight, max_delta_step;
+  uint64 seed, sample_below;
+  int32 feature_count, tree_features, level_features, node_features;
+  int32 output_count, bounded_gradients, bounds_weights, group_words;
+};
+
+struct Column {
+  int32 feature, bin_count, tie_rank, monotone, unordered;
+};
+
+struct TreeState {
+  int64 row_count;
+  int32 round, node_count, first_fresh, gradient_shift, hessian_shift, non_finite;
+};
+
+struct Split {
+  double gain;
+  int64 left_gradient, left_hessian;
+  uint32 tie_order, test;
+  uint32 left_bins[8];
+};
+constexpr uint32 MISSING_LEFT_BIT = 1 << 8;
+constexpr uint32 UNORDERED_BIT = 1 << 9;
+constexpr int COLUMN_SHIFT = 10;
+constexpr uint32 BIN_MASK = 0xff;
+constexpr int TIE_RANK_SHIFT = 9;
+
+struct GrowingNode {
+  int64 gradient, hessian;
+  double weight, lower, upper;
+  uint64 path_key;
+  int32 left, parent, depth, slot;
+  Split split;
+};
+
+struct __align__(16) Route {
+  int32 left;
+  uint32 test;
+  double value;
+};
+
+// The rows of one built node: a run in the row list, and a stretch of the level's total work.
+struct Task {
+  int64 first_work, first_listed;
+  int32 row_count, model, slot, unused;
+};
+
+struct TaskTotals {
+  int64 work, task_count;
+};
+
+// A histogram is [tile][bin][gradient | hessian][column], in shared and in global memory.
+constexpr int BIN_CELLS = 2 * TILE_COLUMNS;
+
+struct FixedSums {
+  int64 gradient, hessian;
+};
+
+__device__ __forceinline__ FixedSums operator+(FixedSums a, FixedSums b) {
+  return {a.gradient + b.gradient, a.hessian + b.hessian};
+}
+
+__device__ __forceinline__ FixedSums operator-(FixedSums a, FixedSums b) {
+  return {a.gradient - b.gradient, a.hessian - b.hessian};
+}
+
+__device__ __forceinline__ double power_of_two(int exponent) {
+  return __longlong_as_double((int64)(exponent + 1023) << 52);
+}
