@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 LEAF = -1
 NO_TABLE = -1
+KEPT_SPANS = 4
 
 NODE = np.dtype(
     [
@@ -135,6 +136,24 @@ class Forest:
     def tree_nodes(self, tree: int) -> NDArray[np.void]:
         """A view of one tree's nodes."""
         return self.nodes[self.tree_starts[tree] : self.tree_starts[tree + 1]]
+
+    def span(self, begin: int, end: int) -> "Forest":
+        """A view of consecutive trees. The last few are kept, with all that was cached on them."""
+        if end - begin == self.tree_count:
+            return self
+        spans = self._spans
+        span = spans.pop((begin, end), None)
+        if span is None:
+            nodes = self.nodes[self.tree_starts[begin] : self.tree_starts[end]]
+            span = Forest(self.trees[begin:end], nodes, self.level_tables)
+        spans[begin, end] = span
+        for oldest in list(spans)[:-KEPT_SPANS]:
+            spans.pop(oldest, None)
+        return span
+
+    @cached_property
+    def _spans(self) -> dict[tuple[int, int], "Forest"]:
+        return {}
 
     def select(self, tree_indices: ArrayLike) -> "Forest":
         """These trees, in this order, with only the level tables that they use."""

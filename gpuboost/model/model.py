@@ -76,5 +76,16 @@ class Model:
 
     def within(self, iteration_range: tuple[int, int] | None = None) -> "Model":
         """The model cut to `rounds_in(iteration_range)`; itself if that is every round."""
-        rounds = self.rounds_in(iteration_range)
-        return self if len(rounds) == self.round_count else self.select_rounds(rounds)
+        return self.of_rounds(self.rounds_in(iteration_range))
+
+    def of_rounds(self, rounds: range) -> "Model":
+        """The model cut to consecutive rounds, sharing its trees and what is cached on them."""
+        if len(rounds) == self.round_count:
+            return self
+        return replace(self, forest=self.forest_of(rounds), best_iteration=None, best_score=None)
+
+    def forest_of(self, rounds: range | None) -> Forest:
+        """The trees of consecutive rounds; all trees for None."""
+        if rounds is None:
+            return self.forest
+        return self.forest.span(rounds.start * self.output_count, rounds.stop * self.output_count)

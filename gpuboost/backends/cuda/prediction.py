@@ -23,7 +23,9 @@ WIDE_NODE = np.dtype([("limit", np.uint64), ("test", np.uint32), ("jump", np.uin
 
 class CudaForest:
     def __init__(self, device: Device, forest: Forest, output_count: int) -> None:
-        self._device, self._forest = device, forest
+        self._device = device
+        # Not the forest itself, which is the weak key under which this object is cached.
+        self._host_nodes, self._left_children = forest.nodes, forest.left_children
         self.tree_count, self.output_count = forest.tree_count, output_count
         self.depth = len(forest.nodes_by_depth) - 1
         is_used = np.bincount(forest.nodes["feature"][~forest.is_leaf], minlength=1) > 0
@@ -42,9 +44,29 @@ class CudaForest:
     def nodes(self, key_bytes: int) -> Array:
         """The nodes for features of this size, built on first use."""
         if key_bytes not in self._nodes:
-            nodes = _encode_nodes(self._forest, self._slot_of_feature, key_bytes)
+            nodes = self._encode(key_bytes)
             self._nodes[key_bytes] = self._device.upload(nodes)
         return self._nodes[key_bytes]
+
+    def _encode(self, key_bytes: int) -> NDArray[np.void]:
+        nodes = self._host_nodes
+        jumps = self._left_children - np.arange(len(nodes))
+        is_leaf, uses_table = jumps == 0, nodes["level_table"] != NO_TABLE
+        thresholds = np.where(is_leaf, 0.0, nodes["threshold"])
+        limits = _keys(thresholds if key_bytes == 8 else float32_ceiling(thresholds))
+        least_right_entry = np.ceil(thresholds[uses_table].clip(1, 256)).astype(np.uint64)
+        tables = nodes["level_table"][uses_table].astype(np.uint64)
+        limits[uses_table] = tables << np.uint64(32) | least_right_entry
+        limits -= ~nodes["missing_left"]
+        limits[is_leaf] = np.iinfo(np.uint64).max
+        slots = self._slot_of_feature[nodes["feature"]]
+        tests = np.where(is_leaf, 0, slots << 2 | uses_table << 1 | nodes["missing_left"])
+
+        fits = max(tests.max(initial=0), jumps.max(initial=0)) <= np.iinfo(np.uint16).max
+        is_compact = fits and key_bytes == 4 and not uses_table.any()
+        encoded = np.empty(len(nodes), COMPACT_NODE if is_compact else WIDE_NODE)
+        encoded["limit"], encoded["test"], encoded["jump"] = limits, tests, jumps
+        return encoded
 
 
 @dataclass(frozen=True)
@@ -135,27 +157,3 @@ def _keys(numbers: NDArray[np.floating[Any]]) -> NDArray[np.uint64]:
     magnitudes = np.abs(numbers).view(f"u{numbers.itemsize}").astype(np.uint64)
     zero = np.uint64(1 << (8 * numbers.itemsize - 1))
     return np.where(np.signbit(numbers), zero - magnitudes, zero + magnitudes)
-
-
-def _encode_nodes(
-    forest: Forest, slot_of_feature: NDArray[np.int64], key_bytes: int
-) -> NDArray[np.void]:
-    nodes, is_leaf = forest.nodes, forest.is_leaf
-    thresholds = np.where(is_leaf, 0.0, nodes["threshold"])
-    limits = _keys(thresholds if key_bytes == 8 else float32_ceiling(thresholds))
-    uses_table = nodes["level_table"] != NO_TABLE
-    if forest.level_tables:
-        least_right_entry = np.ceil(thresholds[uses_table].clip(1, 256)).astype(np.uint64)
-        tables = nodes["level_table"][uses_table].astype(np.uint64)
-        limits[uses_table] = tables << np.uint64(32) | least_right_entry
-    limits -= ~nodes["missing_left"]
-    limits[is_leaf] = np.iinfo(np.uint64).max
-    tests = slot_of_feature[nodes["feature"]] << 2 | uses_table << 1 | nodes["missing_left"]
-    tests[is_leaf] = 0
-    jumps = forest.left_children - np.arange(len(nodes))
-
-    fits = max(tests.max(initial=0), jumps.max(initial=0)) <= np.iinfo(np.uint16).max
-    is_compact = fits and key_bytes == 4 and not forest.level_tables
-    encoded = np.empty(len(nodes), COMPACT_NODE if is_compact else WIDE_NODE)
-    encoded["limit"], encoded["test"], encoded["jump"] = limits, tests, jumps
-    return encoded

@@ -1,0 +1,331 @@
+"""The trained model as users hold it, with the methods of XGBoost's Booster."""
+
+import json
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpuboost import evaluation
+from gpuboost.booster_explain import ExplainsModel
+from gpuboost.boosting.trainer import Trainer
+from gpuboost.data.matrix import DMatrix
+from gpuboost.model.atomic import FilePath, write_atomically
+from gpuboost.model.document import MACHINE_SETTINGS, from_document, to_document
+from gpuboost.model.file import model_bytes, read_model
+from gpuboost.model.model import Model
+from gpuboost.model.schema import Levels, Schema
+from gpuboost.model.structure import prune
+from gpuboost.model.validation import check_outputs
+from gpuboost.model.xgboost_export import xgboost_bytes
+from gpuboost.params import Params
+from gpuboost.predictor import Predictor
+
+ModelSource = FilePath | bytes | bytearray | memoryview
+
+
+class Booster(ExplainsModel):
+    """Boosted trees from `train` or a file. It holds no GPU state, so it pickles anywhere.
+
+    Everything it knows is in `model`, which is immutable: a change replaces it.
+    """
+
+    _model: Model | None = None
+    _params = Params()  # until there is a model
+    _first_matrix: DMatrix | None = None
+
+    def __init__(
+        self,
+        params: Any = None,
+        cache: Sequence[DMatrix] | None = None,
+        model_file: "Booster | ModelSource | None" = None,
+    ) -> None:
+        if isinstance(model_file, Booster):
+            self.model = model_file.model
+        elif model_file is not None:
+            self.load_model(model_file)
+        elif cache:
+            self._first_matrix = cache[0]
+        if params:
+            self.set_param(params)
+
+    @staticmethod
+    def from_model(model: Model) -> "Booster":
+        booster = Booster()
+        booster.model = model
+        return booster
+
+    @property
+    def model(self) -> Model:
+        if self._model is None:
+            if self._first_matrix is None:
+                raise ValueError("this Booster holds no model yet: use train, or load_model")
+            with Trainer(self._params, self._first_matrix) as trainer:
+                self._model, self._first_matrix = trainer.model(), None
+        return self._model
+
+    @model.setter
+    def model(self, model: Model) -> None:
+        self._model, self._first_matrix = model, None
+
+    def _is_blank(self) -> bool:
+        return self._model is None and type(self).model is Booster.model
+
+    @property
+    def params(self) -> Params:
+        return self._params if self._is_blank() else self.model.params
+
+    def predict(
+        self,
+        data: Any,
+        *,
+        output_margin: bool = False,
+        pred_leaf: bool = False,
+        pred_contribs: bool = False,
+        approx_contribs: bool = False,
+        pred_interactions: bool = False,
+        validate_features: bool = True,
+        training: bool = False,
+        iteration_range: tuple[int, int] = (0, 0),
+        strict_shape: bool = False,
+    ) -> Any:
+        """Predict for a DMatrix or any table, by default with the rounds up to the best one.
+
+        SHAP values are exact even with `approx_contribs`, and `training` changes nothing.
+        """
+        if pred_leaf + pred_contribs + pred_interactions > 1:
+            raise ValueError("choose one of pred_leaf, pred_contribs and pred_interactions")
+        predictor = Predictor(self.model, data, iteration_range, strict_shape, validate_features)
+        if pred_leaf:
+            return predictor.leaves()
+        if pred_contribs or pred_interactions:
+            return predictor.shap_values(pred_interactions)
+        return predictor.values(output_margin)
+
+    def inplace_predict(
+        self,
+        data: Any,
+        *,
+        iteration_range: tuple[int, int] = (0, 0),
+        predict_type: str = "value",
+        missing: float = np.nan,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        strict_shape: bool = False,
+    ) -> Any:
+        """Predict for a table where it lies: a device array gets a device array back."""
+        if predict_type not in ("value", "margin"):
+            raise ValueError(f"predict_type must be 'value' or 'margin', not {predict_type!r}")
+        return Predictor(
+            self.model, data, iteration_range, strict_shape, validate_features, missing, base_margin
+        ).values(output_margin=predict_type == "margin")
+
+    def eval(self, data: DMatrix, name: str = "eval", iteration: int = 0) -> str:
+        """The model's metrics on `data`, as a line such as `[0]\\teval-rmse:0.25`."""
+        return self.eval_set([(data, name)], iteration)
+
+    def eval_set(
+        self,
+        evals: Sequence[tuple[DMatrix, str]],
+        iteration: int = 0,
+        feval: evaluation.CustomMetric | None = None,
+        output_margin: bool = True,
+    ) -> str:
+        return evaluation.score_line(self.model, evals, iteration, feval, output_margin)
+
+    def update(
+        self, dtrain: DMatrix, iteration: int = 0, fobj: Callable[..., Any] | None = None
+    ) -> None:
+        """Grow one more round. Each call first predicts `dtrain`, so `train` is much faster."""
+        start = None if self._is_blank() else self.model
+        with Trainer(self.params, dtrain, start=start, objective=fobj) as trainer:
+            trainer.advance(1)
+            self.model = replace(trainer.model(), best_iteration=None, best_score=None)
+
+    def boost(
+        self,
+        dtrain: DMatrix,
+        iteration: int = 0,
+        grad: Any = None,
+        hess: Any = None,
+        fobj: Callable[..., Any] | None = None,
+    ) -> None:
+        """Grow one more round from these gradients and hessians, or from those of `fobj`."""
+        if (grad is None or hess is None) == (fobj is None):
+            raise ValueError("boost needs either grad and hess, or fobj")
+        self.update(dtrain, iteration, fobj or (lambda *_: (grad, hess)))
+
+    def prune(self, gamma: float) -> "Booster":
+        """A new booster without the splits that gain less than `gamma`, removed bottom-up."""
+        return Booster.from_model(prune(self.model, gamma))
+
+    def pruning_path(
+        self, data: DMatrix | None = None, gammas: Sequence[float] | None = None
+    ) -> Any:
+        """A DataFrame of the leaves left at each gamma, and the model's metrics on `data`."""
+        import pandas as pd  # optional, and slow to load
+
+        return pd.DataFrame(evaluation.pruning_path(self.model, data, gammas))
+
+    def save_model(self, fname: FilePath) -> None:
+        """Write gpuboost's JSON, whatever the extension. A failure leaves an old file whole."""
+        write_atomically(fname, model_bytes(self.model))
+
+    def save_raw(self, raw_format: str = "json") -> bytearray:
+        """The content of `save_model`'s file, whatever `raw_format` says."""
+        return bytearray(model_bytes(self.model))
+
+    def load_model(self, fname: ModelSource) -> None:
+        """Read a gpuboost model, or XGBoost's JSON or UBJSON, from a path or from bytes."""
+        model = read_model(fname)
+        kept = {name: getattr(self.params, name) for name in MACHINE_SETTINGS}
+        self.model = replace(model, params=replace(model.params, **kept))
+
+    def export_xgboost(
+        self, path: FilePath, *, category_names: bool = True, allow_rounding: bool = False
+    ) -> None:
+        """Write the rounds that predict as an XGBoost JSON model.
+
+        Treelite needs `category_names=False`, and then codes for input. `allow_rounding` exports
+        a model whose predictions XGBoost's float32 would change.
+        """
+        if str(path).lower().endswith(".ubj"):
+            raise ValueError(f"the export is JSON, which XGBoost would not read from {path}")
+        write_atomically(path, xgboost_bytes(self.model, category_names, allow_rounding))
+
+    def set_param(self, params: Any, value: Any = None) -> None:
+        """Change parameters, given as a dict, a list of pairs, or a name and its value."""
+        updated = self.params.updated({params: value} if isinstance(params, str) else params)
+        if self._is_blank():
+            self._params = updated
+        else:
+            check_outputs(updated, self.model.output_count)
+            self.model = replace(self.model, params=updated)
+
+    def save_config(self) -> str:
+        """Every parameter, as JSON for `load_config`."""
+        return json.dumps(self.params.to_dict())
+
+    def load_config(self, config: str) -> None:
+        self.set_param(Params.parse(json.loads(config)))
+
+    def attributes(self) -> dict[str, str]:
+        best = {name: getattr(self.model, name) for name in _BEST}
+        found = {name: str(value) for name, value in best.items() if value is not None}
+        return {**self.model.attributes, **found}
+
+    def attr(self, key: str) -> str | None:
+        return self.attributes().get(key)
+
+    def set_attr(self, **kwargs: Any) -> None:
+        """Store values as text, to be saved with the model. None deletes one."""
+        model = self.model
+        best: dict[str, Any] = {
+            name: None if kwargs[name] is None else read(kwargs[name])
+            for name, read in _BEST.items()
+            if name in kwargs
+        }
+        iteration = best.get("best_iteration")
+        if iteration is not None and not 0 <= iteration < model.round_count:
+            raise ValueError(f"best_iteration must be one of the {model.round_count} rounds")
+        merged = {**model.attributes, **kwargs}
+        kept = [key for key in merged if merged[key] is not None and key not in _BEST]
+        self.model = replace(model, attributes={key: str(merged[key]) for key in kept}, **best)
+
+    @property
+    def best_iteration(self) -> int:
+        return int(self._best("best_iteration"))
+
+    @best_iteration.setter
+    def best_iteration(self, iteration: int | None) -> None:
+        self.set_attr(best_iteration=iteration)
+
+    @property
+    def best_score(self) -> float:
+        return self._best("best_score")
+
+    @best_score.setter
+    def best_score(self, score: float | None) -> None:
+        self.set_attr(best_score=score)
+
+    def _best(self, name: str) -> float:
+        value: float | None = None if self._is_blank() else getattr(self.model, name)
+        if value is None:
+            raise AttributeError(f"{name} is only defined when early stopping is used")
+        return value
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        names = None if self._is_blank() else self.model.schema.feature_names
+        return None if names is None else list(names)
+
+    @feature_names.setter
+    def feature_names(self, names: Sequence[str] | None) -> None:
+        fields = self.model.schema.to_dict()
+        fields["feature_names"] = None if names is None else list(names)
+        self.model = replace(self.model, schema=Schema.from_dict(fields))
+
+    @property
+    def feature_types(self) -> list[str] | None:
+        return None if self._is_blank() else list(self.model.schema.feature_types)
+
+    def get_categories(self) -> dict[str, Levels]:
+        """The levels of each categorical feature, by its name."""
+        schema = self.model.schema
+        pairs = zip(schema.display_names, schema.levels, strict=True)
+        return {name: levels for name, levels in pairs if levels is not None}
+
+    def num_features(self) -> int:
+        return self.model.schema.feature_count
+
+    def num_boosted_rounds(self) -> int:
+        return 0 if self._is_blank() else self.model.round_count
+
+    def __getitem__(self, rounds: int | slice) -> "Booster":
+        """A booster of one round, or of a slice of them. It has no best round."""
+        count = self.num_boosted_rounds()
+        if isinstance(rounds, slice):
+            if rounds.stop is not None and rounds.stop > count:
+                raise IndexError(f"the slice ends at {rounds.stop}, past the {count} rounds")
+            chosen = range(count)[rounds]
+        elif -count <= operator.index(rounds) < count:
+            chosen = range(rounds % count, rounds % count + 1)
+        else:
+            raise IndexError(f"there is no round {rounds}: the model has {count} rounds")
+        return Booster.from_model(self.model.select_rounds(chosen))
+
+    def __iter__(self) -> Iterator["Booster"]:
+        return (self[index] for index in range(self.num_boosted_rounds()))
+
+    def reset(self) -> "Booster":
+        """XGBoost drops its training caches here. A gpuboost booster keeps none."""
+        return self
+
+    def copy(self) -> "Booster":
+        return Booster(self._params) if self._is_blank() else Booster.from_model(self.model)
+
+    def __copy__(self) -> "Booster":
+        return self.copy()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Booster":
+        return self.copy()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The versioned document, so that later releases open a pickle as they do a file."""
+        settings = self.params.to_dict()
+        if settings["device"] != "cpu":
+            settings["device"] = "auto"  # the pickle may be opened where there is no GPU
+        return {"params": settings, "model": None if self._is_blank() else to_document(self.model)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["model"] is not None:
+            self.model = from_document(state["model"])
+        self.set_param(Params.parse(state["params"]))
+
+    def __repr__(self) -> str:
+        return f"<Booster: {self.params.objective}, {self.num_boosted_rounds()} rounds>"
+
+
+_BEST: dict[str, Callable[[Any], float]] = {"best_iteration": int, "best_score": float}

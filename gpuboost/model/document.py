@@ -1,0 +1,91 @@
+"""A model as a versioned dict of plain values and arrays: what files and pickles hold."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.model.forest import NODE, TREE, Forest
+from gpuboost.model.model import Model
+from gpuboost.model.schema import Schema
+from gpuboost.model.validation import check_model, read_array, require
+from gpuboost.params import Params
+
+FORMAT = "gpuboost"
+VERSION = 1
+
+# They say where a model runs, not what it is: without them every device writes the same file.
+MACHINE_SETTINGS = ("device", "nthread", "verbosity")
+
+
+class NewerModelError(ValueError):
+    """The model was saved by a later release."""
+
+
+def to_document(model: Model) -> dict[str, Any]:
+    settings = model.params.to_dict()
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "params": {name: settings[name] for name in settings if name not in MACHINE_SETTINGS},
+        "schema": model.schema.to_dict(),
+        "classes": model.classes,
+        "best_iteration": None if model.best_iteration is None else int(model.best_iteration),
+        "best_score": None if model.best_score is None else repr(float(model.best_score)),
+        "needs_base_margin": bool(model.needs_base_margin),
+        "attributes": dict(model.attributes),
+        "intercepts": model.intercepts,
+        "trees": _by_field(model.forest.trees),
+        "nodes": _by_field(model.forest.nodes),
+        "level_tables": list(model.forest.level_tables),
+    }
+
+
+def check_version(document: Mapping[str, Any]) -> None:
+    version = document["version"]
+    require(type(version) is int and version >= 1, "its version is not a whole number")
+    if version > VERSION:
+        raise NewerModelError(
+            f"the model is in format version {version}, newer than this release reads "
+            f"(up to {VERSION}): upgrade gpuboost"
+        )
+
+
+def from_document(document: Mapping[str, Any]) -> Model:
+    """The validated model. Lists may stand for arrays."""
+    check_version(document)
+    attributes, best_score = document["attributes"], document["best_score"]
+    require(all(isinstance(text, str) for text in attributes.values()), "an attribute is not text")
+    forest = Forest(
+        _records(document["trees"], TREE),
+        _records(document["nodes"], NODE),
+        tuple(read_array(table, np.uint8, "a level table") for table in document["level_tables"]),
+    )
+    model = Model(
+        forest=forest,
+        intercepts=read_array(document["intercepts"], np.float64, "intercepts"),
+        params=Params.parse(document["params"]),
+        schema=Schema.from_dict(document["schema"]),
+        classes=document["classes"],
+        best_iteration=document["best_iteration"],
+        best_score=None if best_score is None else float(best_score),
+        needs_base_margin=bool(document["needs_base_margin"]),
+        attributes=dict(attributes),
+    )
+    check_model(model)
+    return model
+
+
+def _by_field(records: NDArray[np.void]) -> dict[str, NDArray[Any]]:
+    return {name: np.ascontiguousarray(records[name]) for name in records.dtype.names or ()}
+
+
+def _records(fields: Mapping[str, Any], dtype: np.dtype[np.void]) -> NDArray[np.void]:
+    columns = {name: read_array(fields[name], dtype[name], name) for name in dtype.names or ()}
+    lengths = {len(column) for column in columns.values()}
+    require(len(lengths) == 1, f"the lists {', '.join(columns)} differ in length")
+    records = np.zeros(lengths.pop(), dtype)
+    for name, column in columns.items():
+        records[name] = column
+    return records

@@ -1,0 +1,92 @@
+"""The checks that a model from outside passes before any of its indices reaches a kernel."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from gpuboost.model.forest import NO_TABLE, Forest
+from gpuboost.model.model import Model
+from gpuboost.params import Params
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def read_array(values: ArrayLike, dtype: DTypeLike, name: str) -> NDArray[Any]:
+    """A 1-D array of `dtype`. Whole numbers must fit it as they are."""
+    if np.dtype(dtype).kind == "f":
+        array = np.asarray(values, dtype)
+    else:
+        given = np.asarray(values)
+        require(given.dtype.kind in "biu" or given.size == 0, f"{name} must hold whole numbers")
+        array = given.astype(dtype)
+        require(np.array_equal(array, given), f"{name} holds a number out of range")
+    require(array.ndim == 1, f"{name} must be a flat list")
+    return array
+
+
+def check_model(model: Model) -> None:
+    """Raise ValueError, naming the flaw, unless the model is whole and consistent."""
+    forest, outputs = model.forest, model.output_count
+    require(outputs > 0 and np.isfinite(model.intercepts).all(), "an intercept is not finite")
+    check_outputs(model.params, outputs)
+    require(
+        forest.tree_count % outputs == 0
+        and np.array_equal(forest.trees["output"], np.arange(forest.tree_count) % outputs),
+        "a round does not hold one tree per output",
+    )
+    best = model.best_iteration
+    require(
+        best is None or (type(best) is int and 0 <= best < model.round_count),
+        "the best round is not one of the model's rounds",
+    )
+    check_shape(forest)
+    _check_contents(forest, model.schema.feature_count)
+
+
+def check_outputs(params: Params, output_count: int) -> None:
+    if params.objective.startswith("multi:"):
+        needed = params.num_class
+    elif params.objective == "reg:quantileerror":
+        needed = len(params.quantile_alpha)
+    else:
+        needed = 1 if params.objective.startswith("rank:") else output_count
+    require(
+        needed == output_count,
+        f"{params.objective} has {needed} outputs here, but the model has {output_count}",
+    )
+
+
+def check_shape(forest: Forest) -> None:
+    """Every tree is a tree: each node but the root has one parent, which comes before it."""
+    counts = forest.trees["node_count"]
+    require(
+        (counts > 0).all() and counts.sum(dtype=np.int64) == len(forest.nodes),
+        "the trees' sizes do not add up to the number of nodes",
+    )
+    splits = np.flatnonzero(~forest.is_leaf)
+    left = forest.left_children[splits]
+    ends = forest.tree_starts[forest.tree_of_node[splits] + 1]
+    require(((left > splits) & (left + 1 < ends)).all(), "a child lies outside its tree")
+    arrivals = np.concatenate([forest.tree_starts[:-1], left, left + 1])
+    require(
+        (np.bincount(arrivals, minlength=len(forest.nodes)) == 1).all(),
+        "a node has no parent, or several",
+    )
+
+
+def _check_contents(forest: Forest, feature_count: int) -> None:
+    nodes, is_leaf = forest.nodes, forest.is_leaf
+    features, tables = nodes["feature"], nodes["level_table"]
+    require(
+        np.where(is_leaf, features == -1, (features >= 0) & (features < feature_count)).all(),
+        "a node names a feature that the model does not have",
+    )
+    is_listed = ~is_leaf & (tables >= 0) & (tables < len(forest.level_tables))
+    require(((tables == NO_TABLE) | is_listed).all(), "a node names a missing level table")
+    require((is_leaf | ~np.isnan(nodes["threshold"])).all(), "a threshold is not a number")
+    require(np.isfinite(nodes["value"]).all(), "a leaf value is not finite")
+    require((nodes["hessian"] >= 0).all(), "a sum of hessians is negative or not a number")

@@ -1,0 +1,101 @@
+"""What reading and writing XGBoost's JSON share: objectives, base scores and category levels."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.model.schema import Levels
+from gpuboost.model.validation import read_array, require
+
+MAX_CODE = 1 << 20  # of a category; each split holds a byte for every code below the largest
+
+_SCALE = ("reg_loss_param", ("scale_pos_weight",))
+_CLASSES = ("softmax_multiclass_param", ("num_class",))
+_RANKING = (
+    "lambdarank_param",
+    (
+        "lambdarank_pair_method",
+        "lambdarank_num_pair_per_sample",
+        "lambdarank_normalization",
+        "lambdarank_score_normalization",
+        "ndcg_exp_gain",
+    ),
+)
+# The section of the file that holds each objective's settings, and their names.
+OBJECTIVE_SETTINGS: dict[str, tuple[str, tuple[str, ...]] | None] = {
+    "reg:squarederror": _SCALE,
+    "reg:squaredlogerror": _SCALE,
+    "reg:logistic": _SCALE,
+    "reg:gamma": _SCALE,
+    "binary:logistic": _SCALE,
+    "binary:logitraw": _SCALE,
+    "reg:absoluteerror": None,
+    "reg:pseudohubererror": ("pseudo_huber_param", ("huber_slope",)),
+    "reg:quantileerror": ("quantile_loss_param", ("quantile_alpha",)),
+    "reg:tweedie": ("tweedie_regression_param", ("tweedie_variance_power",)),
+    "count:poisson": ("poisson_regression_param", ("max_delta_step",)),
+    "multi:softmax": _CLASSES,
+    "multi:softprob": _CLASSES,
+    "rank:ndcg": _RANKING,
+    "rank:pairwise": _RANKING,
+}
+
+_PROBABILITY_SCORES = ("reg:logistic", "binary:logistic")
+_MEAN_SCORES = ("count:poisson", "reg:gamma", "reg:tweedie")
+_LEAST_PROBABILITY = np.float32(1e-6)  # XGBoost clips a base score to this distance from 0 and 1
+_INT64_LEVELS = 15  # in XGBoost's numbering of array types
+
+
+def margins_of_scores(objective: str, scores: NDArray[np.float32]) -> NDArray[np.float64]:
+    """The intercepts that XGBoost derives from `base_score`, with its float32 rounding."""
+    with np.errstate(all="ignore"):
+        if objective in _PROBABILITY_SCORES:
+            scores = scores.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+            return _rounded(-np.log((1 / scores - 1).astype(np.float64)))
+        exact = scores.astype(np.float64)
+        return _rounded(np.log(exact)) if objective in _MEAN_SCORES else exact
+
+
+def score_of_margin(objective: str, margin: float) -> np.float32:
+    with np.errstate(all="ignore"):
+        if objective in _PROBABILITY_SCORES:
+            return np.float32(1 / (1 + np.exp(-margin)))
+        return np.float32(np.exp(margin) if objective in _MEAN_SCORES else margin)
+
+
+def _rounded(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+    """To float32's precision, which also hides the last bits, where logarithms differ."""
+    return numbers.astype(np.float32).astype(np.float64)
+
+
+def read_levels(encoding: Mapping[str, Any]) -> Levels | None:
+    """One feature's levels from XGBoost's category re-coder."""
+    if len(encoding["values"]) == 0:
+        return None
+    if "offsets" not in encoding:
+        return tuple(np.asarray(encoding["values"]).tolist())
+    text = read_array(encoding["values"], np.int16, "a level").astype(np.uint8).tobytes()
+    offsets = read_array(encoding["offsets"], np.int64, "offsets").tolist()
+    require(offsets[-1] == len(text), "the levels of a category are cut in the wrong places")
+    return tuple(text[start:end].decode() for start, end in itertools.pairwise(offsets))
+
+
+def write_levels(levels: Levels) -> tuple[dict[str, Any], list[int]] | None:
+    """The re-coder's entry and sort order for one feature; None if it cannot hold such levels."""
+    texts = [level.encode() for level in levels if isinstance(level, str)]
+    if len(texts) == len(levels):
+        signed = [np.frombuffer(text, np.int8).tolist() for text in texts]
+        offsets = [0, *itertools.accumulate(map(len, texts))] if texts else []
+        encoding = {"offsets": offsets, "values": list(itertools.chain(*signed))}
+        return encoding, sorted(range(len(levels)), key=signed.__getitem__)
+    whole = [int(level) for level in levels if _is_int64(level)]
+    if len(whole) < len(levels):
+        return None
+    return {"type": _INT64_LEVELS, "values": whole}, np.argsort(whole).tolist()
+
+
+def _is_int64(level: str | float) -> bool:
+    return not isinstance(level, str) and abs(level) < 2**63 and level == int(level)

@@ -1,0 +1,133 @@
+"""From a user's table to predictions: where they are computed, and the shapes they come back in."""
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends import select
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.contracts.objectives import Link
+from gpuboost.backends.protocol import Backend
+from gpuboost.boosting.inference import check_base_margin, predict_leaves, predict_margins
+from gpuboost.boosting.objectives import make_objective
+from gpuboost.data.features import open_table
+from gpuboost.data.fields import row_values
+from gpuboost.data.matrix import DMatrix
+from gpuboost.explain import shap
+from gpuboost.model.model import Model
+from gpuboost.params import Params
+
+# Work is counted in walks of one row down one tree, some 5 ns each on a CPU core. Both backends
+# give the same bits, so host rows go to a GPU only when that repays the trip, or its start-up.
+WALKS_WORTH_A_TRANSFER = 20_000
+WALKS_WORTH_STARTING_CUDA = 100_000_000
+WALKS_PER_SHAP_LEAF = 4
+
+objective_of = lru_cache(maxsize=32)(make_objective)
+
+
+def backend_for(params: Params, data_device: str | None, walks: int) -> Backend:
+    if data_device is not None:
+        return select.select_backend(data_device, params.nthread)
+    may_skip_gpu = params.device == "auto" and not select.gpus.opened
+    if walks < (WALKS_WORTH_STARTING_CUDA if may_skip_gpu else WALKS_WORTH_A_TRANSFER):
+        return select.select_backend("cpu", params.nthread)
+    return select.select_backend(params.device, params.nthread)
+
+
+class Predictor:
+    """One model and one table. Device arrays get device arrays back; all else gets NumPy's."""
+
+    def __init__(
+        self,
+        model: Model,
+        data: Any,
+        iteration_range: tuple[int, int] | None = None,
+        strict_shape: bool = False,
+        validate_features: bool = True,
+        missing: float = np.nan,
+        base_margin: Any = None,
+    ) -> None:
+        self._model = model
+        self._rounds = model.rounds_in(iteration_range)
+        self._strict_shape = strict_shape
+        self._data = data
+        self._given_margin = base_margin
+        try:
+            self._table = open_table(data, model.schema, missing)
+        except ValueError:
+            if validate_features:
+                raise
+            # The names do not match, and the user asks for columns to be taken by position.
+            self._table = open_table(data, replace(model.schema, feature_names=None), missing)
+        self._row_count = self._table.row_count
+        self._stays_on_device = self._table.device is not None and not isinstance(data, DMatrix)
+
+    def values(self, output_margin: bool) -> Any:
+        """[rows, outputs] of predictions, or of margins."""
+        model = self._model
+        backend = self._backend(len(self._rounds) * model.output_count)
+        chunks, base_margin = self._table.chunks(backend), self._base_margin(backend)
+        margins = predict_margins(
+            backend, model, chunks, self._row_count, base_margin, self._rounds
+        )
+        if not output_margin:
+            values = objective_of(model.params, model.output_count).transform(backend, margins)
+        else:
+            values = margins_by_row(backend, margins)
+        return self._deliver(backend, values, self._shape(values.shape))
+
+    def leaves(self) -> Any:
+        """[rows, trees] of node numbers; strictly, [rows, rounds, outputs, 1]."""
+        model, rounds = self._model, self._rounds
+        backend = self._backend(len(rounds) * model.output_count)
+        chunks = self._table.chunks(backend)
+        leaves = predict_leaves(backend, model, chunks, self._row_count, rounds)
+        strict = (self._row_count, len(rounds), model.output_count, 1)
+        shape = strict if self._strict_shape else self._shape(leaves.shape)
+        return self._deliver(backend, leaves, shape)
+
+    def shap_values(self, interactions: bool) -> Any:
+        """[rows, outputs, features + 1], with one more such axis for interactions."""
+        model = self._model.of_rounds(self._rounds)
+        backend = self._backend(len(model.forest.nodes) * WALKS_PER_SHAP_LEAF // 2)
+        explain = shap.interactions if interactions else shap.contributions
+        chunks, base_margin = self._table.chunks(backend), self._base_margin(backend)
+        check_base_margin(model, base_margin)
+        values = explain(
+            backend, model, chunks, self._row_count, base_margin, self._stays_on_device
+        )
+        shape = self._shape(values.shape)
+        if self._stays_on_device:
+            return self._deliver(backend, values, shape)
+        return values.reshape(shape)
+
+    def _backend(self, walks_per_row: int) -> Backend:
+        return backend_for(self._model.params, self._table.device, self._row_count * walks_per_row)
+
+    def _base_margin(self, backend: Backend) -> Array | None:
+        if self._given_margin is not None:
+            return row_values(self._given_margin, "base_margin", self._row_count, backend)
+        return self._data.base_margin(backend) if isinstance(self._data, DMatrix) else None
+
+    def _shape(self, strict: tuple[int, ...]) -> tuple[int, ...]:
+        if self._strict_shape or strict[1] != 1:
+            return strict
+        return strict[:1] + strict[2:]
+
+    def _deliver(self, backend: Backend, array: Array, shape: tuple[int, ...]) -> Any:
+        if self._stays_on_device:
+            return backend.export_array(array.reshape(shape), self._data)
+        return (backend.download(array) if backend.on_gpu else array).reshape(shape)
+
+
+def margins_by_row(backend: Backend, margins: Array) -> Array:
+    """[rows, outputs] from [outputs, rows]."""
+    outputs, row_count = margins.shape
+    if outputs == 1:
+        return margins.reshape((row_count, 1))
+    by_row = backend.empty((row_count, outputs), np.float64)
+    backend.objectives.transform(Link.IDENTITY, margins, by_row)
+    return by_row
