@@ -12,14 +12,13 @@ from gpuboost.params.names import suggestion
 from gpuboost.params.values import items_of, whole_between
 
 Feature: TypeAlias = int | str
-# A sign for every feature in order, or (feature, sign) pairs for some.
-Monotone: TypeAlias = tuple[int | tuple[Feature, int], ...]
-Interactions: TypeAlias = tuple[tuple[Feature, ...], ...]
+Sign: TypeAlias = int | tuple[Feature, int]  # of the next feature in order, or of a named one
+Group: TypeAlias = tuple[Feature, ...]
 
 _read_sign = whole_between(-1, 1)
 
 
-def read_monotone(name: str, value: Any) -> Monotone:
+def read_monotone(name: str, value: Any) -> tuple[Sign, ...]:
     if isinstance(value, str) and value.lstrip().startswith("{"):
         value = _from_json(name, value)
     entries = list(value.items()) if isinstance(value, Mapping) else items_of(value)
@@ -28,7 +27,7 @@ def read_monotone(name: str, value: Any) -> Monotone:
     return tuple(_read_sign(name, sign) for sign in entries)
 
 
-def read_interactions(name: str, value: Any) -> Interactions:
+def read_groups(name: str, value: Any) -> tuple[Group, ...]:
     if isinstance(value, str):
         value = _from_json(name, value or "[]")
     groups = list(value) if _is_collection(value) else [value]
@@ -38,7 +37,7 @@ def read_interactions(name: str, value: Any) -> Interactions:
 
 
 def monotone_signs(
-    constraints: Monotone, feature_names: Sequence[str] | None, feature_count: int
+    constraints: Sequence[Sign], feature_names: Sequence[str] | None, feature_count: int
 ) -> NDArray[np.int8] | None:
     name = "monotone_constraints"
     if not constraints:
@@ -61,7 +60,7 @@ def monotone_signs(
 
 
 def interaction_groups(
-    constraints: Interactions, feature_names: Sequence[str] | None, feature_count: int
+    constraints: Sequence[Group], feature_names: Sequence[str] | None, feature_count: int
 ) -> list[list[int]] | None:
     groups = [
         sorted(set(_positions("interaction_constraints", group, feature_names, feature_count)))

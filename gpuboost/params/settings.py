@@ -49,8 +49,8 @@ class Params:
     reg_alpha: float = _setting(0.0, read_non_negative)
     min_child_weight: float = _setting(1.0, read_non_negative)
     max_delta_step: float = _setting(0.0, read_non_negative)  # 0 is no limit
-    monotone_constraints: constraints.Monotone = _setting((), constraints.read_monotone)
-    interaction_constraints: constraints.Interactions = _setting((), constraints.read_interactions)
+    monotone_constraints: tuple[constraints.Sign, ...] = _setting((), constraints.read_monotone)
+    interaction_constraints: tuple[constraints.Group, ...] = _setting((), constraints.read_groups)
     max_cat_to_onehot: int = _setting(4, whole_between(1))
     max_cat_threshold: int = _setting(64, whole_between(1))
 
@@ -86,6 +86,8 @@ class Params:
         if isinstance(settings, Params):
             return settings
         changes = _read_settings(() if settings is None else settings)
+        if changes.get("num_class", 0) > 1 and self.objective == Params.objective:
+            changes.setdefault("objective", "multi:softmax")  # as XGBoost does
         params = dataclasses.replace(self, **changes)
         old_defaults = self._dependent_defaults()
         following = {

@@ -1,0 +1,296 @@
+"""Callbacks for `train`, `cv` and the estimators, with XGBoost's protocol."""
+
+import math
+import os
+import pickle
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from gpuboost.model.atomic import write_atomically
+from gpuboost.params import suggestion
+from gpuboost.params.values import read_non_negative, whole_between
+
+# Set name -> metric name -> a score per round. In `cv` a score is (mean, standard deviation).
+EvalsLog: TypeAlias = dict[str, dict[str, list[Any]]]
+Schedule: TypeAlias = Callable[[int], float] | Sequence[float]
+
+UNLIMITED = sys.maxsize
+
+
+class TrainingCallback:
+    """Override any of these methods. Returning True from a per-round one stops training.
+
+    `model` is the Booster so far; in `cv` it stands for all folds, and has `cvfolds`. `epoch`
+    counts this call's rounds from 0, also when training continues an earlier model.
+    """
+
+    EvalsLog = EvalsLog
+
+    def before_training(self, model: Any) -> Any:
+        return model
+
+    def after_training(self, model: Any) -> Any:
+        return model
+
+    def before_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        return False
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        return False
+
+    def rounds_ahead(self) -> int:
+        """How many rounds may be grown before this callback hears of the first of them.
+
+        Above 1 a GPU need not wait for Python, but the callback may not change parameters. It
+        still hears of every round, with the model as it was then. A subclass does not inherit
+        this promise: it holds only for the class that defines the method.
+        """
+        return 1
+
+
+class EarlyStopping(TrainingCallback):
+    """Stop when a metric has not improved by more than `min_delta` for `rounds` rounds.
+
+    It watches the last metric on the last evaluation set, unless told otherwise. The model
+    predicts with its best round; `save_best` also drops the later trees.
+    """
+
+    def __init__(
+        self,
+        *,
+        rounds: int,
+        metric_name: str | None = None,
+        data_name: str | None = None,
+        maximize: bool | None = None,
+        save_best: bool = False,
+        min_delta: float = 0.0,
+    ) -> None:
+        self.rounds: int = whole_between(1)("early_stopping_rounds", rounds)
+        self.metric_name = metric_name
+        self.data_name = data_name
+        self.maximize = maximize
+        self.save_best = save_best
+        self.min_delta = read_non_negative("min_delta", min_delta)
+
+    def before_training(self, model: Any) -> Any:
+        if self.save_best and model.has_folds:
+            raise ValueError("save_best does not apply to cv, whose models use the best round.")
+        self.current_rounds = 0  # since the best one
+        self._first_round: int = model.num_boosted_rounds()
+        self._scores: list[Any] | None = None
+        return model
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        if self._scores is None:
+            metric, self._scores = _watched(evals_log, self.data_name, self.metric_name)
+            maximize = model.maximizes(metric) if self.maximize is None else self.maximize
+            self._sign = -1 if maximize else 1
+            self._least_loss = math.inf
+        score = _mean(self._scores[-1])
+        loss = self._sign * score
+        if loss < self._least_loss - self.min_delta:
+            self._least_loss = loss
+            self.current_rounds = 0
+            model.best_iteration = self._first_round + epoch
+            model.best_score = score
+        else:
+            self.current_rounds += 1
+        if self.current_rounds >= self.rounds and self._least_loss == math.inf:
+            raise ValueError(f"Early stopping has no best round: its metric is always {score}.")
+        return self.current_rounds >= self.rounds
+
+    def after_training(self, model: Any) -> Any:
+        if not self.save_best or self._scores is None or self._least_loss == math.inf:
+            return model
+        best = model[: model.best_iteration + 1]
+        best.best_iteration, best.best_score = model.best_iteration, model.best_score
+        return best
+
+    def rounds_ahead(self) -> int:
+        """No stop can come sooner than this, so no round is grown in vain."""
+        return self.rounds - self.current_rounds
+
+
+class EvaluationMonitor(TrainingCallback):
+    """Print the scores of every `period`-th round and of the last, on worker `rank`."""
+
+    def __init__(
+        self,
+        rank: int = 0,
+        period: int = 1,
+        show_stdv: bool = False,
+        logger: Callable[[str], object] | None = None,
+    ) -> None:
+        self.rank = rank
+        self.period: int = whole_between(1)("period", period)
+        self.show_stdv = show_stdv
+        self.logger = logger
+
+    def before_training(self, model: Any) -> Any:
+        self._unprinted: tuple[int, EvalsLog] | None = None
+        return model
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        if evals_log and model.rank == self.rank:
+            self._unprinted = epoch, evals_log
+            if epoch % self.period == 0:
+                self._flush()
+        return False
+
+    def after_training(self, model: Any) -> Any:
+        self._flush()
+        return model
+
+    def rounds_ahead(self) -> int:
+        return UNLIMITED
+
+    def _flush(self) -> None:
+        if self._unprinted is None:
+            return
+        (epoch, evals_log), self._unprinted = self._unprinted, None
+        line = f"[{epoch}]"
+        for data_name, metrics in evals_log.items():
+            for metric_name, scores in metrics.items():
+                line += f"\t{data_name}-{metric_name}:{_mean(scores[-1]):.5f}"
+                if self.show_stdv and isinstance(scores[-1], tuple):
+                    line += f"+{scores[-1][1]:.5f}"
+        (self.logger or sys.stdout.write)(line + "\n")
+
+
+class TrainingCheckPoint(TrainingCallback):
+    """Save `directory/name_N.json` (or `.pkl`) after round N = interval, 2 * interval, ...
+
+    Rounds count from 0 as in XGBoost, so that file holds N + 1 of them.
+    """
+
+    default_format = "json"
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        name: str = "model",
+        as_pickle: bool = False,
+        interval: int = 100,
+    ) -> None:
+        self.directory = Path(directory)
+        self.name = name
+        self.as_pickle = as_pickle
+        self.interval: int = whole_between(1)("interval", interval)
+
+    def before_training(self, model: Any) -> Any:
+        if model.has_folds:
+            raise ValueError("Checkpoints do not apply to cv; ask it for the fold models instead.")
+        if model.rank == 0:
+            self.directory.mkdir(parents=True, exist_ok=True)
+        return model
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        last_round = model.num_boosted_rounds() - 1
+        if last_round == 0 or last_round % self.interval or model.rank != 0:
+            return False
+        stem = f"{self.name}_{last_round}"
+        if self.as_pickle:
+            write_atomically(self.directory / f"{stem}.pkl", pickle.dumps(model))
+        else:
+            model.save_model(self.directory / f"{stem}.{self.default_format}")
+        return False
+
+    def rounds_ahead(self) -> int:
+        return UNLIMITED
+
+
+class _Scheduler(TrainingCallback):
+    """Round `epoch` is grown with the schedule's value for `epoch`."""
+
+    def __init__(self, parameter: str, schedule: Schedule) -> None:
+        if not callable(schedule) and not hasattr(schedule, "__len__"):
+            raise TypeError(f"A schedule for {parameter} is a function of the round or a list.")
+        self.parameter = parameter
+        self.schedule = schedule
+
+    def before_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        if callable(self.schedule):
+            value = self.schedule(epoch)
+        elif epoch < len(self.schedule):
+            value = self.schedule[epoch]
+        else:
+            raise ValueError(
+                f"The schedule for {self.parameter} has only {len(self.schedule)} values; "
+                "give one for every round."
+            )
+        model.set_param(self.parameter, read_non_negative(self.parameter, value))
+        return False
+
+
+class LearningRateScheduler(_Scheduler):
+    """Set each round's learning rate from a list, or from a function of the round."""
+
+    def __init__(self, learning_rates: Schedule) -> None:
+        super().__init__("learning_rate", learning_rates)
+
+
+class GammaScheduler(_Scheduler):
+    """Set each round's `gamma` from a list, or from a function of the round."""
+
+    def __init__(self, gammas: Schedule) -> None:
+        super().__init__("gamma", gammas)
+
+
+class LambdaScheduler(_Scheduler):
+    """Set each round's `reg_lambda` from a list, or from a function of the round."""
+
+    def __init__(self, lambdas: Schedule) -> None:
+        super().__init__("reg_lambda", lambdas)
+
+
+class OptunaPruning(TrainingCallback):
+    """Report each round's score to an Optuna trial, and raise `TrialPruned` when it says so.
+
+    `observation_key` is "set-metric", as printed; by default the last metric on the last set.
+    """
+
+    def __init__(self, trial: Any, observation_key: str | None = None) -> None:
+        self.trial = trial
+        self.observation_key = observation_key
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        if self.observation_key is None:
+            scores = _watched(evals_log, None, None)[1]
+        else:
+            by_key = {
+                f"{data_name}-{metric_name}": scores
+                for data_name, metrics in evals_log.items()
+                for metric_name, scores in metrics.items()
+            }
+            scores = by_key[_chosen("score", self.observation_key, list(by_key))]
+        self.trial.report(_mean(scores[-1]), step=epoch)
+        if self.trial.should_prune():
+            import optuna
+
+            raise optuna.TrialPruned(f"Pruned at round {epoch}.")
+        return False
+
+
+def _mean(score: float | tuple[float, float]) -> float:
+    return score[0] if isinstance(score, tuple) else score
+
+
+def _watched(
+    evals_log: EvalsLog, data_name: str | None, metric_name: str | None
+) -> tuple[str, list[Any]]:
+    """The name and the growing list of scores of the chosen metric."""
+    metrics = evals_log[_chosen("evaluation set", data_name, list(evals_log))]
+    metric_name = _chosen("metric", metric_name, list(metrics))
+    return metric_name, metrics[metric_name]
+
+
+def _chosen(kind: str, name: str | None, known: list[str]) -> str:
+    if not known:
+        raise ValueError("Stopping early needs an evaluation set and a metric: pass evals.")
+    if name is not None and name not in known:
+        raise ValueError(
+            f"There is no {kind} named {name!r}, only {known}.{suggestion(name, known)}"
+        )
+    return known[-1] if name is None else name

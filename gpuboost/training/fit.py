@@ -1,0 +1,139 @@
+"""`train`: grow one model, or continue one."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+from gpuboost.backends.contracts.workers import ALONE, Workers
+from gpuboost.booster import Booster
+from gpuboost.boosting.trainer import Trainer
+from gpuboost.callback import EarlyStopping, EvalsLog, TrainingCallback
+from gpuboost.data.matrix import DMatrix
+from gpuboost.model.model import Model
+from gpuboost.params import Params, Settings
+from gpuboost.training.custom_metric import CustomMetrics, MetricFunction, ScoredSet
+from gpuboost.training.live import LiveBooster, Run
+from gpuboost.training.loop import Rounds
+
+ObjectiveFunction: TypeAlias = Callable[[Any, DMatrix], tuple[Any, Any]]
+ModelSource: TypeAlias = Booster | str | os.PathLike[str] | bytes | bytearray
+
+
+def train(
+    params: Settings | None,
+    dtrain: DMatrix,
+    num_boost_round: int = 10,
+    evals: Sequence[tuple[DMatrix, str]] | None = None,
+    *,
+    obj: ObjectiveFunction | None = None,
+    maximize: bool | None = None,
+    early_stopping_rounds: int | None = None,
+    evals_result: EvalsLog | None = None,
+    verbose_eval: bool | int | None = True,
+    xgb_model: ModelSource | None = None,
+    callbacks: Sequence[TrainingCallback] | None = None,
+    custom_metric: MetricFunction | None = None,
+) -> Booster:
+    """Grow `num_boost_round` rounds of trees on `dtrain`.
+
+    Args:
+        evals: (matrix, name) pairs to score after every round.
+        obj: `obj(margins, dtrain)` returns gradients and hessians, in place of the objective's.
+        maximize: whether early stopping wants a high score; by default the metric decides.
+        early_stopping_rounds: stop when the last metric on the last of `evals` has not improved
+            for this many rounds. The model then predicts with its best round.
+        evals_result: a dict to fill with every score, by set and metric.
+        verbose_eval: print the scores of every round (True) or of every n-th.
+        xgb_model: a model, its file or its estimator, to add rounds to. `params` then changes
+            that model's parameters, and the model itself is left as it is.
+        custom_metric: `custom_metric(predictions, matrix)` returns (name, value), or a list of them.
+    """
+    start = starting_model(xgb_model)
+    rounds = Rounds.plan(num_boost_round, callbacks, early_stopping_rounds, maximize, verbose_eval)
+    settings = (start.params if start else Params()).updated(params)
+    fit = Fit(settings, rounds, start, obj, custom_metric)
+    return fit.run(dtrain, evals or (), evals_result)
+
+
+def starting_model(source: Any) -> Model | None:
+    """The model to continue: all its rounds, with no best one."""
+    if source is None:
+        return None
+    if hasattr(source, "get_booster"):
+        source = source.get_booster()
+    if not isinstance(source, Booster):
+        if hasattr(source, "save_raw"):  # XGBoost's own
+            source = source.save_raw()
+        if not isinstance(source, str | os.PathLike | bytes | bytearray):
+            raise TypeError(f"xgb_model must be a Booster or a path, not {type(source).__name__}.")
+        source = Booster(model_file=source)
+    model: Model = source.model
+    return replace(model, best_iteration=None, best_score=None)
+
+
+def check_matrix(name: str, matrix: object) -> None:
+    if not isinstance(matrix, DMatrix):
+        raise TypeError(
+            f"{name} must be a gpuboost DMatrix, not {type(matrix).__module__}."
+            f"{type(matrix).__name__}. Build one with gpuboost.DMatrix(X, label=y)."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """All of a fit but its data: what `train`, the estimators and each Dask worker run."""
+
+    params: Params
+    rounds: Rounds
+    start: Model | None = None
+    objective: ObjectiveFunction | None = None
+    metric: MetricFunction | None = None
+    notes: Mapping[str, Any] = field(default_factory=dict)  # the Model's classes or attributes
+
+    def run(
+        self,
+        dtrain: DMatrix,
+        evals: Sequence[tuple[DMatrix, str]],
+        evals_result: EvalsLog | None = None,
+        workers: Workers = ALONE,
+    ) -> Booster:
+        evals = list(evals)
+        self._check(dtrain, evals)
+        history = {} if evals_result is None else evals_result
+        history.clear()
+        start = self.start
+        kept = {"classes": start.classes, "attributes": start.attributes} if start else {}
+        with Trainer(
+            self.params, dtrain, evals=evals, start=start, objective=self.objective, workers=workers
+        ) as trainer:
+            run = Run(
+                trainer,
+                self.params,
+                first_round=start.round_count if start else 0,
+                rank=workers.rank,
+                is_evaluated=bool(evals),
+                history=history,
+                notes={**kept, **self.notes},
+            )
+            custom = None
+            if self.metric is not None and evals:
+                sets = [ScoredSet(name, matrix) for matrix, name in evals]
+                raw = self.objective is not None
+                custom = CustomMetrics(self.metric, trainer, sets, raw, workers)
+            self.rounds.grow(run, LiveBooster(run), custom)
+            (booster,) = run.finish()
+        finished: Booster = self.rounds.finish(booster)
+        return finished
+
+    def _check(self, dtrain: DMatrix, evals: Sequence[tuple[DMatrix, str]]) -> None:
+        check_matrix("dtrain", dtrain)
+        for entry in evals:
+            if not (isinstance(entry, tuple | list) and len(entry) == 2):
+                raise TypeError('evals must be a list of pairs, such as [(dvalid, "valid")].')
+            check_matrix("The first item of each pair in evals", entry[0])
+        names = [name for _, name in evals]
+        if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+            raise ValueError(f"The sets in evals need different names, as text; got {names}.")
+        if not evals and self.rounds.has(EarlyStopping):
+            raise ValueError("Early stopping needs a set to score: pass evals.")
