@@ -1,0 +1,130 @@
+"""One tree as labelled boxes, which dot, Mermaid and matplotlib each draw in their own way."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuboost.explain.rules import Rule, depth_first, tree_rules
+from gpuboost.explain.wording import amount_text, level_question, number_question
+from gpuboost.model.model import Model
+from gpuboost.model.structure import node_scores
+
+YES_COLOR = "#1f6fb4"
+NO_COLOR = "#c8451f"
+DIRECTIONS = ("TB", "LR", "BT", "RL")
+
+
+@dataclass(frozen=True)
+class Box:
+    node: int
+    depth: int
+    lines: list[str]
+    statistics: list[str]
+    leaf_value: float | None
+    parent: int | None  # a node, as is `node`
+    is_yes: bool
+    answer: str  # on the edge from the parent
+
+
+def tree_boxes(
+    model: Model, tree: int, names: Sequence[str], with_stats: bool, max_depth: int | None = None
+) -> list[Box]:
+    """Parents before their children. A split at `max_depth` is drawn without its children."""
+    count = model.forest.tree_count
+    if not isinstance(tree, int | np.integer) or not 0 <= tree < count:
+        raise ValueError(f"there is no tree {tree!r}: the model has {count}, numbered from 0")
+    if max_depth is not None and max_depth < 0:
+        raise ValueError(f"max_depth must be 0 or more, not {max_depth}")
+    nodes, scores = model.forest.tree_nodes(tree), node_scores(model.forest.select([tree]))
+    rules = [rule and rule.with_fewer_levels() for rule in tree_rules(model, tree)]
+    edges: dict[int, tuple[int | None, bool, str]] = {0: (None, False, "")}
+    boxes = []
+    for node, depth in depth_first(rules):
+        if max_depth is not None and depth > max_depth:
+            continue
+        rule, value = rules[node], float(nodes["value"][node])
+        amounts = {"cover": nodes["hessian"][node], "score": scores[node]}
+        if rule is None:
+            lines = [f"leaf={amount_text(value)}"]
+        else:
+            lines = _question(model, rule, names[rule.feature]) + ["…"] * (depth == max_depth)
+            amounts = {"gain": nodes["gain"][node], **amounts}
+            yes = rule.missing if rule.levels == () else rule.yes
+            for child in (rule.yes, rule.no):
+                answer = ("yes" if child == yes else "no") + ", missing" * (child == rule.missing)
+                edges[child] = (node, child == yes, answer)
+        statistics = [f"{key}={amount_text(amount)}" for key, amount in amounts.items()]
+        leaf_value = value if rule is None else None
+        boxes.append(Box(node, depth, lines, statistics * with_stats, leaf_value, *edges[node]))
+    return boxes
+
+
+def _question(model: Model, rule: Rule, name: str) -> list[str]:
+    if rule.levels is None:
+        return number_question(name, rule.threshold, model.schema.feature_types[rule.feature])
+    return level_question(name, rule.levels, len(rule.levels) + len(rule.other_levels))
+
+
+def checked_direction(rankdir: str | None) -> str:
+    if rankdir is not None and rankdir not in DIRECTIONS:
+        raise ValueError(f"rankdir must be one of {', '.join(DIRECTIONS)}, not {rankdir!r}")
+    return rankdir or "TB"
+
+
+def yes_first(boxes: list[Box]) -> list[Box]:
+    return sorted(boxes, key=lambda box: (box.depth, box.parent, not box.is_yes))
+
+
+def dot_text(
+    boxes: list[Box],
+    graph_attributes: Mapping[str, object] | None = None,
+    yes_color: str | None = None,
+    no_color: str | None = None,
+    condition_attributes: Mapping[str, object] | None = None,
+    leaf_attributes: Mapping[str, object] | None = None,
+) -> str:
+    lines = [
+        "digraph {",
+        f"    graph [{_attributes({'ordering': 'out', **(graph_attributes or {})})}]",
+        '    node [shape="box" fontname="Helvetica" fontsize="12"]',
+        '    edge [fontname="Helvetica" fontsize="10"]',
+    ]
+    for box in yes_first(boxes):
+        style: Mapping[str, object] = leaf_attributes or {}
+        if box.leaf_value is None:
+            style = {"style": "rounded", **(condition_attributes or {})}
+        label = "\n".join(box.lines + box.statistics)
+        lines.append(f"    {box.node} [{_attributes({'label': label, **style})}]")
+        if box.parent is not None:
+            color = (yes_color or YES_COLOR) if box.is_yes else (no_color or NO_COLOR)
+            edge = _attributes({"label": box.answer, "color": color})
+            lines.append(f"    {box.parent} -> {box.node} [{edge}]")
+    return "\n".join([*lines, "}", ""])
+
+
+# Graphviz reads HTML entities and backslash codes even within quotes.
+_DOT_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;", "\n": "\\n"})
+
+
+def _attributes(values: Mapping[str, object]) -> str:
+    return " ".join(f'{key}="{str(text).translate(_DOT_ESCAPES)}"' for key, text in values.items())
+
+
+# Mermaid reads a label as HTML, Markdown and TeX. Letters and digits are safe, and so are the
+# signs that join them within a word or a number.
+_MERMAID_UNSAFE = re.compile(r"[^\w ,=.+…-]|[.+-](?![^\W_])|_(?![^\W_])|(?<![^\W_])_")
+
+
+def mermaid_text(boxes: list[Box], direction: str = "TB") -> str:
+    lines = [f"flowchart {direction}"]
+    for box in yes_first(boxes):
+        label = "<br/>".join(
+            _MERMAID_UNSAFE.sub(lambda sign: f"#{ord(sign[0])};", line)
+            for line in box.lines + box.statistics
+        )
+        shape = f'("{label}")' if box.leaf_value is None else f'["{label}"]'
+        edge = "" if box.parent is None else f'n{box.parent} -->|"{box.answer}"| '
+        lines.append(f"    {edge}n{box.node}{shape}")
+    return "\n".join([*lines, ""])

@@ -1,0 +1,89 @@
+"""Splits as questions with a yes and a no, in the user's names and levels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.model.forest import LEAF, NO_TABLE
+from gpuboost.model.model import Model
+from gpuboost.model.schema import Levels, Schema
+from gpuboost.model.thresholds import absorb_float32_cast, float32_ceiling
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Is the number below `threshold`, or is the level among `levels`? Children are node ids."""
+
+    feature: int
+    threshold: float
+    levels: Levels | None
+    other_levels: Levels
+    yes: int
+    no: int
+    missing: int
+
+    def with_fewer_levels(self) -> "Rule":
+        """The same split, asked about whichever side has fewer known levels."""
+        if self.levels is None or len(self.levels) <= len(self.other_levels):
+            return self
+        return replace(
+            self, levels=self.other_levels, other_levels=self.levels, yes=self.no, no=self.yes
+        )
+
+
+def tree_rules(model: Model, tree: int) -> list[Rule | None]:
+    """One for each node, and None for a leaf. An unknown level always answers no."""
+    nodes = model.forest.tree_nodes(tree)
+    thresholds = shown_thresholds(model.schema, nodes["threshold"]).tolist()
+    fields = nodes[["left", "feature", "level_table", "missing_left"]].tolist()
+    rules: list[Rule | None] = []
+    for node, (left, feature, table, missing_left) in enumerate(fields):
+        if left == LEAF:
+            rules.append(None)
+        elif table == NO_TABLE:
+            missing = left + (not missing_left)
+            rules.append(Rule(feature, thresholds[node], None, (), left, left + 1, missing))
+        else:
+            rules.append(level_rule(model, nodes[node]))
+    return rules
+
+
+def level_rule(model: Model, node: np.void) -> Rule:
+    feature, left, missing_left = int(node["feature"]), int(node["left"]), node["missing_left"]
+    levels = model.schema.levels[feature] or ()
+    table = model.forest.level_tables[node["level_table"]]
+    goes_left = levels_going_left(table, len(levels) + 1, node["threshold"], missing_left)
+    unknown_left = bool(goes_left[-1] if model.schema.xgboost_rules else missing_left)
+    named, is_listed = np.array(levels, object), goes_left[:-1] != unknown_left
+    yes, no = (left + 1, left) if unknown_left else (left, left + 1)
+    listed, others = tuple(named[is_listed]), tuple(named[~is_listed])
+    return Rule(feature, np.nan, listed, others, yes, no, left + (not missing_left))
+
+
+def levels_going_left(
+    table: NDArray[np.uint8], level_count: int, threshold: float, missing_left: bool
+) -> NDArray[np.bool_]:
+    entries = np.zeros(level_count, np.uint8)
+    entries[: len(table)] = table[:level_count]
+    return np.where(entries == 0, missing_left, entries < threshold)
+
+
+def shown_thresholds(schema: Schema, thresholds: NDArray[np.float64]) -> NDArray[np.float64]:
+    """An imported threshold as XGBoost has it, without the float32 cast that was folded in."""
+    if not schema.xgboost_rules:
+        return thresholds
+    narrow = float32_ceiling(thresholds)
+    is_imported = absorb_float32_cast(narrow) == thresholds
+    return np.where(is_imported, narrow.astype(str).astype(np.float64), thresholds)
+
+
+def depth_first(rules: list[Rule | None]) -> Iterator[tuple[int, int]]:
+    """Each node and its depth, a parent before its children and left before right."""
+    pending = [(0, 0)]
+    while pending:
+        node, depth = pending.pop()
+        yield node, depth
+        if rule := rules[node]:
+            pending += [(child, depth + 1) for child in sorted((rule.yes, rule.no), reverse=True)]

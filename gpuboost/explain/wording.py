@@ -1,0 +1,96 @@
+"""Numbers, names and questions, short enough for a picture."""
+
+import math
+import textwrap
+from datetime import datetime, timedelta
+
+import numpy as np
+
+from gpuboost.model.schema import DATE, DURATION, Levels
+
+LINE_WIDTH = 22  # characters: eight boxes of this width fit across a page
+_NAME_LINES = 4
+_LEVEL_LINES = 3
+
+
+def printable(text: object) -> str:
+    """One line, with every control character spelt out as Python would."""
+    return "".join(
+        letter if letter.isprintable() or letter == "\xa0" else repr(letter)[1:-1]
+        for letter in str(text)
+    )
+
+
+def shortened(text: object, length: int) -> str:
+    """Cut in the middle, since long names tend to differ at their ends."""
+    line = printable(text)
+    if len(line) <= length:
+        return line
+    return line[: length // 2] + "…" + line[len(line) - (length - 1) // 2 :]
+
+
+class _NameWrapper(textwrap.TextWrapper):
+    """Also breaks after the underscores and dots that join the words of a column name."""
+
+    def _split(self, text: str) -> list[str]:
+        marked = text.replace("_", "_\0").replace(".", ".\0")
+        return [piece for word in marked.split("\0") for piece in super()._split(word)]
+
+
+def name_lines(name: str, width: int = LINE_WIDTH, lines: int = _NAME_LINES) -> list[str]:
+    return _NameWrapper(width).wrap(shortened(name, width * lines)) or [""]
+
+
+def threshold_text(threshold: float, feature_type: str) -> str:
+    try:
+        if feature_type == DATE:
+            moment = datetime(1970, 1, 1) + timedelta(seconds=threshold)
+            return str(moment).removesuffix(" 00:00:00")
+        if feature_type == DURATION:
+            return "-" * (threshold < 0) + str(timedelta(seconds=abs(threshold)))
+    except OverflowError:
+        pass  # past the calendar, so shown as seconds
+    whole_digits = len(f"{abs(threshold):.0f}")
+    short = f"{threshold:.{whole_digits if 6 < whole_digits <= 16 else 6}g}"
+    # "x < 1" for 1.000001 would tell the reader the opposite about x = 1.
+    looks_exact = float(short) == float(f"{threshold:.3g}") or whole_digits >= 6
+    if looks_exact and not math.isclose(float(short), threshold, rel_tol=2.0**-24 / whole_digits):
+        return f"{threshold:.12g}"
+    return short
+
+
+def number_question(name: str, threshold: float, feature_type: str) -> list[str]:
+    if threshold == -np.inf:
+        return _joined(name_lines(name), ["is missing"])
+    return _joined(name_lines(name), [f"< {threshold_text(threshold, feature_type)}"])
+
+
+def level_question(name: str, levels: Levels, level_count: int) -> list[str]:
+    """As many of the levels as fit in a few lines, and how many there are if that is not all."""
+    if not levels:
+        return _joined(name_lines(name), ["is missing"])
+    lines = ["in {"]
+    for position, level in enumerate(levels):
+        word = shortened(level, LINE_WIDTH - 4) + ("," if position + 1 < len(levels) else "}")
+        if position == 0:
+            lines[0] += word
+        elif len(lines[-1]) + 1 + len(word) <= LINE_WIDTH:
+            lines[-1] += " " + word
+        elif len(lines) < _LEVEL_LINES:
+            lines.append(word)
+        else:
+            lines[-1] += " …}"
+            lines.append(f"{len(levels):,} of {level_count:,} levels")
+            break
+    return _joined(name_lines(name), lines)
+
+
+def _joined(name: list[str], question: list[str]) -> list[str]:
+    if len(name) == len(question) == 1 and len(name[0]) + 1 + len(question[0]) <= LINE_WIDTH:
+        return [f"{name[0]} {question[0]}"]
+    return name + question
+
+
+def amount_text(amount: float) -> str:
+    """Four digits, and all whole ones up to a trillion."""
+    return f"{amount:,.0f}" if 1000 <= abs(amount) < 1e12 else f"{amount:.4g}"
