@@ -6,12 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gpuboost import callback
     from gpuboost.booster import Booster
+    from gpuboost.boosting.callables import on_device
     from gpuboost.data.matrix import DataIter, DMatrix, QuantileDMatrix
+    from gpuboost.explain.candidates import split_candidates
+    from gpuboost.explain.explanation import shap_explanation
     from gpuboost.explain.plots import (
         plot_importance,
         plot_learning_curve,
+        plot_split_candidates,
         plot_tree,
         to_graphviz,
+        to_mermaid,
     )
     from gpuboost.sklearn import (
         GPUBoostClassifier,
@@ -42,10 +47,15 @@ __all__ = [
     "XGBRegressor",
     "callback",
     "cv",
+    "on_device",
     "plot_importance",
     "plot_learning_curve",
+    "plot_split_candidates",
     "plot_tree",
+    "shap_explanation",
+    "split_candidates",
     "to_graphviz",
+    "to_mermaid",
     "train",
 ]
 
@@ -53,6 +63,9 @@ __all__ = [
 _SUBMODULES = ("callback", "dask", "sklearn")
 _MODULE_OF = {
     "Booster": "booster",
+    "on_device": "boosting.callables",
+    "shap_explanation": "explain.explanation",
+    "split_candidates": "explain.candidates",
     **dict.fromkeys(("DMatrix", "DataIter", "QuantileDMatrix"), "data.matrix"),
     **dict.fromkeys(("cv", "train"), "training"),
     **{name: "explain.plots" for name in __all__ if name.startswith(("plot_", "to_"))},

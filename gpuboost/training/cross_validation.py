@@ -62,7 +62,7 @@ class _FoldsRun(Run):
 
     @cached_property
     def sides(self) -> list[ScoredSet]:
-        """Each fold's training rows, then its test rows. Only Python functions need these copies."""
+        """Each fold's training rows, then its test rows. Only users' functions need the copies."""
         sides = []
         for fold in range(len(self.folds.test)):
             for name, masks in (("train", self.folds.train), ("test", self.folds.test)):

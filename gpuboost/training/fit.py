@@ -47,7 +47,7 @@ def train(
         verbose_eval: print the scores of every round (True) or of every n-th.
         xgb_model: a model, its file or its estimator, to add rounds to. `params` then changes
             that model's parameters, and the model itself is left as it is.
-        custom_metric: `custom_metric(predictions, matrix)` returns (name, value), or a list of them.
+        custom_metric: `custom_metric(predictions, matrix)` returns (name, value) or a list of them.
     """
     start = starting_model(xgb_model)
     rounds = Rounds.plan(num_boost_round, callbacks, early_stopping_rounds, maximize, verbose_eval)

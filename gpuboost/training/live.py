@@ -80,7 +80,6 @@ class LiveBooster(Booster):
     """The Booster of one fold of a run. Copies and pickles of it are ordinary Boosters."""
 
     def __init__(self, run: Run, fold: int = 0) -> None:
-        super().__init__()
         self._run = run
         self._fold = fold
         self.rank = run.rank
@@ -97,6 +96,10 @@ class LiveBooster(Booster):
             raise ValueError("A callback cannot replace the trees of a model that is in training.")
         self._run.use(model.params)
         self._run.notes["attributes"] = model.attributes
+        if model.best_iteration is not None:
+            self._run.best_iteration = model.best_iteration
+        if model.best_score is not None:
+            self._run.best_score = model.best_score
 
     @property
     def best_iteration(self) -> int:

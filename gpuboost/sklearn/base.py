@@ -1,0 +1,251 @@
+"""What the three estimators share: the fit, the fitted attributes, and model files."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.exceptions import NotFittedError
+
+from gpuboost.booster import Booster, ModelSource
+from gpuboost.callback import EarlyStopping, EvalsLog
+from gpuboost.data.fields import host_vector
+from gpuboost.data.matrix import DMatrix, borrowed_matrix
+from gpuboost.explain.importance import importance_values
+from gpuboost.model.atomic import FilePath
+from gpuboost.model.document import MACHINE_SETTINGS
+from gpuboost.model.model import Model
+from gpuboost.params import Params
+from gpuboost.params.values import read_proper_fraction
+from gpuboost.predictor import Predictor
+from gpuboost.sklearn.functions import as_metric, as_objective
+from gpuboost.sklearn.parameters import BoosterParameters
+from gpuboost.sklearn.rows import Rows, evaluation_rows
+from gpuboost.training.fit import Fit, starting_model
+from gpuboost.training.folds import held_out_rows
+from gpuboost.training.loop import Rounds
+
+DEFAULT_VALIDATION_FRACTION = 0.1
+
+
+class GPUBoostModel(BoosterParameters):
+    """The base of the estimators."""
+
+    _booster: Booster
+    _history: EvalsLog
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        base_margin: Any = None,
+        eval_set: Sequence[tuple[Any, Any]] | None = None,
+        sample_weight_eval_set: Sequence[Any] | None = None,
+        base_margin_eval_set: Sequence[Any] | None = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        base_margin_val: Any = None,
+        verbose: bool | int | None = None,
+        xgb_model: Any = None,
+        feature_weights: None = None,
+    ) -> Self:
+        """Grow `n_estimators` rounds, or add them to `xgb_model`.
+
+        Early stopping watches `X_val`, else the last of `eval_set`, else a held-out
+        `validation_fraction` of the rows. `verbose` prints scores every round (True) or every
+        n-th; by default only when there is an `eval_set`.
+        """
+        evaluated = evaluation_rows(
+            eval_set,
+            Rows(X_val, y_val, sample_weight_val, base_margin_val),
+            sample_weight_eval_set=sample_weight_eval_set,
+            base_margin_eval_set=base_margin_eval_set,
+        )
+        verbose = bool(eval_set) if verbose is None else verbose
+        sets = [Rows(X, y, sample_weight, base_margin), *evaluated]
+        return self._fit(sets, verbose, xgb_model, feature_weights)
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: tuple[int, int] | None = None,
+    ) -> Any:
+        """Predictions of the rounds up to the best one. A device array gets one back."""
+        model = self.get_booster().model
+        return Predictor(
+            model, X, iteration_range, False, validate_features, self.missing, base_margin
+        ).values(output_margin)
+
+    def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Any:
+        """The leaf that each row reaches in each tree; [rows, trees]."""
+        model = self.get_booster().model
+        return Predictor(model, X, iteration_range, missing=self.missing).leaves()
+
+    def get_booster(self) -> Booster:
+        try:
+            return self._booster
+        except AttributeError:
+            raise NotFittedError(
+                f"This {type(self).__name__} is not fitted yet: call fit or load_model first."
+            ) from None
+
+    def evals_result(self) -> EvalsLog:
+        """Every round's scores, for the sets `validation_0`, `validation_1`, ..."""
+        self.get_booster()
+        return self._history
+
+    def set_params(self, **params: Any) -> Self:
+        """`device` and `n_jobs` also apply at once to a fitted model's predictions."""
+        if self.__sklearn_is_fitted__():
+            self._booster.set_param({name: params.get(name) for name in ("device", "n_jobs")})
+        return super().set_params(**params)
+
+    def save_model(self, fname: FilePath) -> None:
+        self.get_booster().save_model(fname)
+
+    def load_model(self, fname: ModelSource) -> None:
+        """Take the model in a gpuboost or XGBoost file, and the parameters that it was grown with."""
+        booster = Booster({"device": self.device, "n_jobs": self.n_jobs}, model_file=fname)
+        settings = self._settings_of(booster.model)
+        self._booster, self._history = booster, {}
+        kept = ("device", "n_jobs", "verbosity", "missing", "importance_type")
+        self._kwargs = {}
+        self.set_params(**{name: None for name in self.get_xgb_params() if name not in kept})
+        self.set_params(**settings, n_estimators=booster.num_boosted_rounds())
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.get_booster().num_features()
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        names = self.get_booster().feature_names
+        if names is None:
+            raise AttributeError("feature_names_in_ is defined only when X has column names.")
+        return np.array(names, object)
+
+    @property
+    def feature_importances_(self) -> NDArray[np.float64]:
+        """Each feature's share of `importance_type`, which is "gain" by default."""
+        values = importance_values(self.get_booster().model, self.importance_type or "gain")
+        return values / (float(values.sum()) or 1.0)
+
+    @property
+    def intercept_(self) -> NDArray[np.float64]:
+        """The starting margin of each output."""
+        return self.get_booster().model.intercepts.copy()
+
+    @property
+    def best_iteration(self) -> int:
+        return self.get_booster().best_iteration
+
+    @property
+    def best_score(self) -> float:
+        return self.get_booster().best_score
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_booster" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
+        tags.target_tags.required = True
+        return tags
+
+    def _fit(
+        self, sets: list[Rows], verbose: bool | int, source: Any, feature_weights: Any
+    ) -> Self:
+        """Fit on the first of `sets`, and score the others."""
+        if sets[0].y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        start = starting_model(source)
+        settings = {**self.get_xgb_params(), "feature_weights": feature_weights}
+        rounds = Rounds.plan(
+            self.get_num_boosting_rounds(),
+            self.callbacks,
+            self.early_stopping_rounds,
+            None,
+            verbose,
+        )
+        encoded, settings, classes = self._encode(sets, settings, start)
+        params = (start.params if start else Params()).updated(settings)
+        self._check_objective(params.objective)
+        training = self._matrix(encoded[0])
+        scored = [
+            training if _same(given, sets[0]) else self._matrix(rows)
+            for given, rows in zip(sets[1:], encoded[1:], strict=True)
+        ]
+        if not scored and (self.validation_fraction is not None or rounds.has(EarlyStopping)):
+            training, *scored = self._hold_out(training, params.seed, classes is not None)
+        fit = Fit(
+            params,
+            rounds,
+            start,
+            as_objective(self.objective) if callable(self.objective) else None,
+            as_metric([metric for metric in self._metrics() if callable(metric)]),
+            notes={"classes": classes},
+        )
+        history: EvalsLog = {}
+        evals = [(matrix, f"validation_{index}") for index, matrix in enumerate(scored)]
+        self._booster, self._history = fit.run(training, evals, history), history
+        return self
+
+    def _encode(
+        self, sets: list[Rows], settings: Mapping[str, Any], start: Model | None
+    ) -> tuple[list[Rows], Mapping[str, Any], NDArray[Any] | None]:
+        """The rows and settings as the booster needs them, and the classes if there are any."""
+        return sets, settings, None
+
+    def _check_objective(self, objective: str) -> None:
+        """Raise ValueError if this kind of estimator cannot predict with `objective`."""
+
+    def _matrix(self, rows: Rows) -> DMatrix:
+        return borrowed_matrix(
+            rows.X,
+            label=rows.y,
+            weight=rows.weight,
+            base_margin=rows.base_margin,
+            group=rows.group,
+            qid=rows.qid,
+            missing=self.missing,
+            feature_types=self.feature_types,
+        )
+
+    def _hold_out(self, matrix: DMatrix, seed: int, has_classes: bool) -> tuple[DMatrix, DMatrix]:
+        fraction = DEFAULT_VALIDATION_FRACTION
+        if self.validation_fraction is not None:
+            fraction = read_proper_fraction("validation_fraction", self.validation_fraction)
+        labels = matrix.get_label() if has_classes else None
+        strata = labels.astype(np.intp) if labels is not None and labels.ndim == 1 else None
+        held = held_out_rows(matrix.num_row(), fraction, seed, strata, matrix.query_of_row)
+        return matrix.slice(np.flatnonzero(~held)), matrix.slice(np.flatnonzero(held))
+
+    def _settings_of(self, model: Model) -> dict[str, Any]:
+        """The parameters of an estimator that would grow `model`; ValueError if none would."""
+        self._check_objective(model.params.objective)
+        defaults = Params().to_dict()
+        return {
+            "random_state" if name == "seed" else name: value
+            for name, value in model.params.to_dict().items()
+            if value != defaults[name] and name not in MACHINE_SETTINGS
+        }
+
+
+def on_host(values: Any) -> Any:
+    """For scikit-learn's metrics, which cannot read a device array."""
+    return None if values is None else host_vector(values)
+
+
+def _same(first: Rows, second: Rows) -> bool:
+    """Scoring the training rows needs no second copy of them."""
+    return all(value is getattr(second, name) for name, value in vars(first).items())

@@ -1,0 +1,217 @@
+"""The estimator for classes, and for several yes-or-no labels at once."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils.class_weight import compute_class_weight
+
+from gpuboost.backends.select import is_device_array
+from gpuboost.model.model import Model
+from gpuboost.params.values import read_non_negative
+from gpuboost.predictor import Predictor
+from gpuboost.sklearn.base import GPUBoostModel, on_host
+from gpuboost.sklearn.labels import codes_among, find_classes, read_labels
+from gpuboost.sklearn.rows import Rows, beside
+
+# Each objective that a classifier can have, and the one that predicts its probabilities.
+_PROBABILITY_OBJECTIVE = {
+    "binary:logistic": "binary:logistic",
+    "binary:logitraw": "binary:logistic",
+    "reg:logistic": "reg:logistic",
+    "multi:softmax": "multi:softprob",
+    "multi:softprob": "multi:softprob",
+}
+
+
+class GPUBoostClassifier(ClassifierMixin, GPUBoostModel):  # type: ignore[misc]
+    """Boosted trees for labels of any type, with the parameters of `XGBClassifier`.
+
+    `class_weight`, a dict or "balanced", multiplies the weights of training and validation rows.
+    """
+
+    _default_objective = "binary:logistic"
+
+    def __init__(
+        self,
+        *,
+        objective: str | Callable[..., Any] | None = "binary:logistic",
+        class_weight: Mapping[Any, float] | str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(objective=objective, **kwargs)
+        self.class_weight = class_weight
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        return classes_of(self.get_booster().model)
+
+    @property
+    def n_classes_(self) -> int:
+        return len(self.classes_)
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: tuple[int, int] | None = None,
+    ) -> Any:
+        """The likeliest label of each row. A device array gets one back if labels are numbers."""
+        model = self.get_booster().model
+        margins = Predictor(
+            model, X, iteration_range, False, validate_features, self.missing, base_margin
+        ).values(output_margin=True)
+        if output_margin:
+            return margins
+        host = on_host(margins)
+        codes = host.argmax(axis=1) if _is_multiclass(model) else (host > 0).view(np.uint8)
+        return beside(classes_of(model).take(codes), margins)
+
+    def predict_proba(
+        self,
+        X: Any,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: tuple[int, int] | None = None,
+    ) -> Any:
+        """[rows, classes] in the order of `classes_`; with several labels, [rows, labels]."""
+        model = self.get_booster().model
+        objective = _PROBABILITY_OBJECTIVE[model.params.objective]
+        if objective != model.params.objective:
+            model = replace(model, params=replace(model.params, objective=objective))
+        probabilities = Predictor(
+            model, X, iteration_range, False, validate_features, self.missing, base_margin
+        ).values(output_margin=False)
+        return probabilities if model.output_count > 1 else _with_complement(probabilities)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose label is predicted."""
+        predictions = on_host(self.predict(X))
+        labels = read_labels(y)
+        if predictions.dtype.kind != "O":  # nullable and categorical containers give objects
+            labels = np.array(labels.tolist()) if labels.dtype.kind == "O" else labels
+        return float(accuracy_score(labels, predictions, sample_weight=on_host(sample_weight)))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _encode(
+        self, sets: list[Rows], settings: Mapping[str, Any], start: Model | None
+    ) -> tuple[list[Rows], Mapping[str, Any], NDArray[Any] | None]:
+        labels = [read_labels(rows.y) for rows in sets]
+        if start is None:
+            classes, first = find_classes(labels[0])
+        else:
+            classes = classes_of(start)
+            first = codes_among(labels[0], classes, "y")
+        _check_classes(classes, first)
+        codes = [first, *(codes_among(other, classes, "A validation set") for other in labels[1:])]
+        factors = self._class_factors(classes, first, sets[0].weight)
+        encoded = [
+            replace(
+                rows,
+                # Labels that are their own codes need not go back up to the GPU.
+                y=rows.y if coded is given and is_device_array(rows.y) else coded,
+                weight=rows.weight if factors is None else _weighted(factors, coded, rows.weight),
+            )
+            for rows, given, coded in zip(sets, labels, codes, strict=True)
+        ]
+        return encoded, _with_class_count(settings, len(classes), start), classes
+
+    def _class_factors(
+        self, classes: NDArray[Any], codes: NDArray[Any], weights: Any
+    ) -> NDArray[np.float64] | None:
+        if self.class_weight is None:
+            return None
+        if codes.ndim > 1:
+            raise ValueError("class_weight needs one label per row; use sample_weight instead.")
+        if isinstance(self.class_weight, Mapping):
+            factors = compute_class_weight(dict(self.class_weight), classes=classes, y=classes)
+            return np.array([read_non_negative("class_weight", factor) for factor in factors])
+        if not isinstance(self.class_weight, str) or self.class_weight != "balanced":
+            raise ValueError(
+                f'class_weight must be a dict or "balanced", not {self.class_weight!r}.'
+            )
+        by_row = _weighted(np.ones(len(classes)), codes, weights)
+        totals = np.bincount(codes.astype(np.intp), by_row, len(classes))
+        share = totals.sum() / max(np.count_nonzero(totals), 1)
+        return np.array(share / np.where(totals > 0, totals, np.inf))
+
+    def _check_objective(self, objective: str) -> None:
+        if objective not in _PROBABILITY_OBJECTIVE:
+            raise ValueError(
+                f"A classifier's objective is one of {', '.join(_PROBABILITY_OBJECTIVE)}; "
+                f"{objective} needs a regressor or a ranker."
+            )
+
+    def _settings_of(self, model: Model) -> dict[str, Any]:
+        settings = super()._settings_of(model)
+        settings.pop("num_class", None)  # a refit finds its own classes
+        return settings
+
+
+def classes_of(model: Model) -> NDArray[Any]:
+    """A model from `train` or from XGBoost has the classes 0, 1, ..."""
+    if model.classes is not None:
+        return model.classes
+    return np.arange(model.output_count if _is_multiclass(model) else 2)
+
+
+def _is_multiclass(model: Model) -> bool:
+    return model.params.objective.startswith("multi:")
+
+
+def _check_classes(classes: NDArray[Any], codes: NDArray[Any]) -> None:
+    if len(classes) == 0:
+        raise ValueError("There are no rows to train on: y is empty.")
+    if len(classes) == 1:
+        raise ValueError(f"y holds only one class, {classes.tolist()[0]!r}; a fit needs two.")
+    if codes.ndim > 1 and len(classes) > 2:
+        raise ValueError(
+            "With several columns, y may hold only two values, such as 0 and 1. "
+            "Use scikit-learn's MultiOutputClassifier for more."
+        )
+
+
+def _with_class_count(
+    settings: Mapping[str, Any], count: int, start: Model | None
+) -> Mapping[str, Any]:
+    objective = settings["objective"]
+    if settings.get("num_class", count) not in (count, 0, *([1] if count == 2 else [])):
+        raise ValueError(f"num_class is {settings['num_class']}, but y holds {count} classes.")
+    needs_softmax = count > 2 or (start is not None and _is_multiclass(start))
+    if needs_softmax and _PROBABILITY_OBJECTIVE.get(objective, "").endswith(":logistic"):
+        objective = "multi:softprob"
+    is_multiclass = str(objective).startswith("multi:")
+    return {**settings, "objective": objective, "num_class": count if is_multiclass else 0}
+
+
+def _weighted(factors: NDArray[np.float64], codes: NDArray[Any], weights: Any) -> NDArray[Any]:
+    by_row: NDArray[np.float64] = factors[codes.astype(np.intp)]
+    if weights is None:
+        return by_row
+    weights = on_host(weights).astype(np.float64)
+    if weights.shape != by_row.shape:
+        raise ValueError(f"sample_weight has shape {weights.shape} for {len(by_row)} rows.")
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError("sample_weight must be finite and not negative.")
+    return np.array(by_row * weights)
+
+
+def _with_complement(positive: Any) -> Any:
+    """[rows, 2] of 1 - p and p."""
+    host = on_host(positive)
+    both = np.empty((len(host), 2))
+    np.subtract(1, host, out=both[:, 0])
+    both[:, 1] = host
+    return beside(both, positive)

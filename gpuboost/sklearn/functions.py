@@ -1,0 +1,55 @@
+"""Objectives and metrics written as `function(y_true, y_pred)`, in the form that `train` calls."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
+
+from gpuboost.data.matrix import DMatrix
+from gpuboost.sklearn.rows import beside
+
+Function = Callable[..., Any]
+
+
+def as_objective(function: Function) -> Function:
+    """`function` gets `sample_weight` too when there are weights, as in XGBoost."""
+    arguments: dict[int, tuple[Any, dict[str, Any]]] = {}  # by matrix, which outlives the fit
+
+    @wraps(function)  # keeps the mark of `on_device`
+    def call(predictions: Any, matrix: DMatrix) -> Any:
+        if id(matrix) not in arguments:
+            weights = matrix.get_weight()
+            if weights.size:
+                _check_takes_weights(function)
+            options = {"sample_weight": beside(weights, predictions)} if weights.size else {}
+            arguments[id(matrix)] = beside(matrix.get_label(), predictions), options
+        labels, options = arguments[id(matrix)]
+        return function(labels, predictions, **options)
+
+    return call
+
+
+def as_metric(functions: Sequence[Function]) -> Function | None:
+    if not functions:
+        return None
+    calls = {_name_of(function): as_objective(function) for function in functions}
+    if len(calls) < len(functions):
+        raise ValueError("The functions in eval_metric need different names.")
+
+    def score(predictions: Any, matrix: DMatrix) -> list[tuple[str, Any]]:
+        return [(name, call(predictions, matrix)) for name, call in calls.items()]
+
+    return wraps(functions[0])(score) if len(functions) == 1 else score
+
+
+def _name_of(function: Function) -> str:
+    named = getattr(function, "func", function)  # a functools.partial has no name of its own
+    return str(getattr(named, "__name__", type(named).__name__))
+
+
+def _check_takes_weights(function: Function) -> None:
+    parameters = inspect.signature(function).parameters.values()
+    if not any(one.name == "sample_weight" or one.kind is one.VAR_KEYWORD for one in parameters):
+        raise TypeError(
+            f"The rows have weights, so {_name_of(function)} needs a sample_weight argument."
+        )

@@ -1,0 +1,79 @@
+"""Class labels of any type, to and from the codes 0, 1, ... that trees are grown on."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import issparse
+
+from gpuboost.data.fields import host_vector
+from gpuboost.params import MAX_CLASSES
+
+SHOWN_CLASSES = 10
+
+
+def read_labels(y: Any) -> NDArray[Any]:
+    """[rows], or [rows, labels] when each row has several yes-or-no labels."""
+    labels = y.toarray() if issparse(y) else host_vector(y)
+    if labels.dtype.kind == "c":
+        raise ValueError("Complex data not supported: y holds complex numbers.")
+    if labels.ndim not in (1, 2):
+        raise ValueError(f"y should be a 1d array, or 2d for several labels; got {labels.shape}.")
+    return labels[:, 0] if labels.shape[1:] == (1,) else labels
+
+
+def find_classes(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The sorted classes, and each label's position among them. 0 and 1 are their own codes."""
+    if labels.dtype.kind in "biuf":
+        ones = np.count_nonzero(labels == 1)
+        if 0 < ones < labels.size and ones + np.count_nonzero(labels == 0) == labels.size:
+            return np.array([0, 1], labels.dtype), labels
+    import pandas
+
+    flat = labels.ravel().astype(labels.dtype.newbyteorder("="), copy=False)
+    codes, distinct = pandas.factorize(flat)  # hashing is far faster than sorting texts
+    if (codes < 0).any():
+        raise ValueError(f"y holds a missing label (NaN) in row {_first_row(codes < 0, labels)}.")
+    if distinct.dtype.kind == "O" and not any(isinstance(label, str) for label in distinct):
+        distinct = np.array(distinct.tolist())
+    elif labels.dtype.kind != "O":
+        distinct = distinct.astype(flat.dtype)
+    _check_discrete(distinct)
+    try:
+        order = np.argsort(distinct)
+    except TypeError:
+        raise ValueError("Unknown label type: y mixes texts with other values.") from None
+    return distinct[order], np.argsort(order).astype(np.int32)[codes].reshape(labels.shape)
+
+
+def codes_among(labels: NDArray[Any], classes: NDArray[Any], name: str) -> NDArray[Any]:
+    """Each label's position in `classes`, which must hold them all."""
+    own, codes = find_classes(labels)
+    position = {label: code for code, label in enumerate(classes.tolist())}
+    positions = [position.get(label, -1) for label in own.tolist()]
+    if -1 in positions:
+        raise ValueError(
+            f"{name} holds the label {own.tolist()[positions.index(-1)]!r}, which is not among "
+            f"the model's classes {classes[:SHOWN_CLASSES].tolist()}."
+        )
+    if positions == list(range(len(positions))):
+        return codes
+    return np.array(positions, np.int32)[codes.astype(np.intp)]
+
+
+def _check_discrete(distinct: NDArray[Any]) -> None:
+    if distinct.dtype.kind == "f" and not np.isfinite(distinct).all():
+        raise ValueError("y holds an infinite label.")
+    if distinct.dtype.kind == "f" and (distinct != np.round(distinct)).any():
+        raise ValueError(
+            "Unknown label type: continuous. y holds fractions, so it needs a regressor."
+        )
+    if len(distinct) > MAX_CLASSES:
+        raise ValueError(
+            f"y holds {len(distinct):,} classes, past the limit of {MAX_CLASSES:,}. "
+            "If it is a quantity, use a regressor."
+        )
+
+
+def _first_row(flags: NDArray[np.bool_], labels: NDArray[Any]) -> int:
+    return int(np.argwhere(flags.reshape(labels.shape))[0, 0])

@@ -1,0 +1,122 @@
+"""The estimator that orders the rows of each query."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+from numpy.typing import NDArray
+
+from gpuboost import evaluation
+from gpuboost.model.model import Model
+from gpuboost.sklearn.base import GPUBoostModel
+from gpuboost.sklearn.rows import Rows, evaluation_rows
+
+QUERY_COLUMN = "qid"
+
+
+class GPUBoostRanker(GPUBoostModel):
+    """Boosted trees for ranking, with the parameters of `XGBRanker`.
+
+    Queries come from `qid` (an id per row, in any order), from `group` (the size of each run of
+    rows), or from a frame's column named "qid", which is then no feature.
+    """
+
+    _default_objective = "rank:ndcg"
+
+    def __init__(
+        self, *, objective: str | Callable[..., Any] | None = "rank:ndcg", **kwargs: Any
+    ) -> None:
+        super().__init__(objective=objective, **kwargs)
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        group: Any = None,
+        qid: Any = None,
+        base_margin: Any = None,
+        eval_set: Sequence[tuple[Any, Any]] | None = None,
+        eval_group: Sequence[Any] | None = None,
+        eval_qid: Sequence[Any] | None = None,
+        sample_weight_eval_set: Sequence[Any] | None = None,
+        base_margin_eval_set: Sequence[Any] | None = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        qid_val: Any = None,
+        sample_weight_val: Any = None,
+        base_margin_val: Any = None,
+        verbose: bool | int | None = None,
+        xgb_model: Any = None,
+        feature_weights: None = None,
+    ) -> Self:
+        """As `GPUBoostModel.fit`. Weights are per query, and whole queries are held out."""
+        evaluated = evaluation_rows(
+            eval_set,
+            Rows(X_val, y_val, sample_weight_val, base_margin_val, qid=qid_val),
+            sample_weight_eval_set=sample_weight_eval_set,
+            base_margin_eval_set=base_margin_eval_set,
+            eval_group=eval_group,
+            eval_qid=eval_qid,
+        )
+        verbose = bool(eval_set) if verbose is None else verbose
+        sets = [Rows(X, y, sample_weight, base_margin, group, qid), *evaluated]
+        return self._fit(sets, verbose, xgb_model, feature_weights)
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: tuple[int, int] | None = None,
+    ) -> Any:
+        """A score for each row: within a query, higher ranks first."""
+        return super().predict(
+            _split_queries(X)[0],
+            output_margin=output_margin,
+            validate_features=validate_features,
+            base_margin=base_margin,
+            iteration_range=iteration_range,
+        )
+
+    def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Any:
+        return super().apply(_split_queries(X)[0], iteration_range)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None) -> float:
+        """The last built-in metric of `eval_metric`; by default NDCG."""
+        model = self.get_booster().model
+        matrix = self._matrix(_with_queries(Rows(X, y, sample_weight, qid=qid)))
+        return list(evaluation.scores(model, matrix, model.rounds_in()).values())[-1]
+
+    def _encode(
+        self, sets: list[Rows], settings: Mapping[str, Any], start: Model | None
+    ) -> tuple[list[Rows], Mapping[str, Any], NDArray[Any] | None]:
+        return [_with_queries(rows) for rows in sets], settings, None
+
+    def _check_objective(self, objective: str) -> None:
+        if not objective.startswith("rank:"):
+            raise ValueError(
+                f"A ranker's objective is rank:ndcg or rank:pairwise, not {objective}."
+            )
+
+
+def _split_queries(X: Any) -> tuple[Any, Any]:
+    """The features, and the query column if there is one."""
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    if not isinstance(frame, nw.DataFrame) or QUERY_COLUMN not in frame.columns:
+        return X, None
+    return frame.drop(QUERY_COLUMN).to_native(), frame[QUERY_COLUMN].to_native()
+
+
+def _with_queries(rows: Rows) -> Rows:
+    X, column = _split_queries(rows.X)
+    if sum(source is not None for source in (rows.group, rows.qid, column)) != 1:
+        raise ValueError(
+            'Each set of rows needs its queries from exactly one of qid, group or a column "qid" '
+            "(eval_qid or eval_group for eval_set, and qid_val for X_val)."
+        )
+    return rows if column is None else replace(rows, X=X, qid=column)

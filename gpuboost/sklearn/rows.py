@@ -1,0 +1,50 @@
+"""The arguments of `fit` that describe one set of rows, gathered."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from gpuboost.backends.select import is_device_array, select_backend
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Containers as the user gave them."""
+
+    X: Any
+    y: Any
+    weight: Any = None
+    base_margin: Any = None
+    group: Any = None
+    qid: Any = None
+
+
+def evaluation_rows(
+    eval_set: Sequence[tuple[Any, Any]] | None, validation: Rows, **lists: Sequence[Any] | None
+) -> list[Rows]:
+    """Those of `eval_set`, then `X_val`'s. `lists` follow `Rows`, from `weight` on."""
+    pairs = list(eval_set or ())
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise TypeError("eval_set must be a list of pairs, such as [(X_val, y_val)].")
+    for name, values in lists.items():
+        if values is not None and len(values) != len(pairs):
+            raise ValueError(f"{name} needs one entry for each of the {len(pairs)} in eval_set.")
+    sets = [
+        Rows(*pair, *(None if values is None else values[index] for values in lists.values()))
+        for index, pair in enumerate(pairs)
+    ]
+    if any(value is not None for value in vars(validation).values()):
+        if validation.X is None or validation.y is None:
+            raise ValueError("A validation set needs both X_val and y_val.")
+        sets.append(validation)
+    return sets
+
+
+def beside(values: NDArray[Any], like: Any) -> Any:
+    """`values` on the GPU and in the library of `like`, if that is a device array."""
+    if not is_device_array(like) or values.dtype.kind not in "biuf":
+        return values
+    backend = select_backend(f"cuda:{int(like.__dlpack_device__()[1])}", 0)
+    return backend.export_array(backend.upload(values), like)
