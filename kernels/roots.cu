@@ -19,6 +19,16 @@ constexpr int FEW_ROWS_TOTAL_BITS = 52;
 constexpr int FRACTION_BITS = 20;
 constexpr int ROWS_IN_FLIGHT = 4;
 
+// Grid: (blocks, models).
+extern "C" __global__ void start_margins(const double* intercepts, const double* base_margin,
+                                         int32 output_count, int64 row_count, double* margins) {
+  const int64 model = blockIdx.y;
+  for (int64 row = first_index(); row < row_count; row += grid_stride()) {
+    margins[model * row_count + row] =
+        base_margin ? base_margin[model % output_count * row_count + row] + intercepts[model] : intercepts[model];
+  }
+}
+
 __device__ __forceinline__ void count_magnitude(uint32* counts, Magnitude kind, double value) {
   if (value == 0) return;
   const int exponent = (int)((__double_as_longlong(value) >> 52) & 0x7ff) - 1023;

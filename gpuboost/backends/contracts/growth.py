@@ -217,5 +217,8 @@ class Growth(Protocol):
     def histogram_cells(self, layout: BinLayout) -> int:
         """The int64 cells of one node's histogram, whose order is the backend's own."""
 
+    def start_margins(self, intercepts: Array, base_margin: Array | None, margins: Array) -> None:
+        """Write base_margin [outputs, rows] + intercepts [models] to margins [models, rows]."""
+
     def prepare(self, state: GrowthState) -> GrowthSteps:
         """Allocate what the steps need besides `state`."""

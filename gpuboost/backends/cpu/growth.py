@@ -21,6 +21,9 @@ class CpuGrowth:
     def histogram_cells(self, layout: BinLayout) -> int:
         return 2 * int(layout.bin_count.sum())
 
+    def start_margins(self, intercepts: Array, base_margin: Array | None, margins: Array) -> None:
+        roots.start_margins(intercepts, base_margin, margins)
+
     def prepare(self, state: GrowthState) -> "CpuGrowthSteps":
         return CpuGrowthSteps(self.threads, state)
 
@@ -41,7 +44,9 @@ class CpuGrowthSteps:
             roots.plant_root(self.state, model)
 
     def clear_histograms(self, level: Level) -> None:
-        level.histograms[: self.state.model_count * level.built] = 0
+        trees, family = self.state.trees, level.children // level.built
+        for model, fresh_count in enumerate(trees["node_count"] - trees["first_fresh"]):
+            level.histograms[model * level.built :][: fresh_count // family] = 0
 
     def partition_rows(self, level: Level, page: BinPage) -> None:
         trees = self.state.trees

@@ -12,6 +12,7 @@ from gpuboost.backends.contracts.growth import (
     resting_bit,
 )
 from gpuboost.backends.cpu.random import Purpose, random_bits, stream_key
+from gpuboost.backends.cpu.split import Floats
 
 GRADIENT, HESSIAN, WEIGHT = range(3)
 NON_FINITE = EXPONENT_COUNT - 1
@@ -33,6 +34,14 @@ FEW_ROWS_TOTAL_BITS = 52
 FRACTION_BITS = 20
 
 CHUNK_ROWS = 1 << 15  # temporaries stay in cache
+
+
+def start_margins(intercepts: Floats, base_margin: Floats | None, margins: Floats) -> None:
+    for model, intercept in enumerate(intercepts):
+        if base_margin is None:
+            margins[model] = intercept
+        else:
+            np.add(base_margin[model % len(base_margin)], intercept, out=margins[model])
 
 
 def count_magnitudes(counts: NDArray[np.int64], values: NDArray[np.float64]) -> None:

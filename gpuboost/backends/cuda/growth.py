@@ -52,6 +52,16 @@ class CudaGrowth:
     def histogram_cells(self, layout: BinLayout) -> int:
         return int(tile_starts(layout)[-1])
 
+    def start_margins(self, intercepts: Array, base_margin: Array | None, margins: Array) -> None:
+        models, row_count = margins.shape
+        self.device.launch(
+            Kernel("roots", "start_margins", (("NODE_ID", "uint8"),)),
+            (-(-row_count // (self.tuning.row_threads * ROWS_IN_FLIGHT)), models),
+            self.tuning.row_threads,
+            *(intercepts, base_margin, 1 if base_margin is None else base_margin.shape[0]),
+            *(row_count, margins),
+        )
+
     def prepare(self, state: GrowthState) -> "CudaGrowthSteps":
         return CudaGrowthSteps(self.device, state, self.tuning)
 

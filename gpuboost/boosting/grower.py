@@ -1,0 +1,126 @@
+"""Grows a tree for each model, level by level, on either backend."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuboost.backends.contracts.bins import Bins
+from gpuboost.backends.contracts.growth import (
+    EXPONENT_COUNT,
+    GROWING_NODE,
+    MAGNITUDE_KINDS,
+    ROUTE,
+    TREE_STATE,
+    GrowthState,
+)
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.protocol import Backend
+from gpuboost.boosting import settings
+from gpuboost.boosting.levels import FixedLevels, Levels, SteeredLevels, plan_room
+from gpuboost.boosting.objectives import Loss
+from gpuboost.model.schema import Schema
+from gpuboost.params import Params
+
+# Past this much for histograms, nodes go in batches and lose the subtraction.
+HOST_HISTOGRAM_BYTES = 256 << 20
+DEVICE_HISTOGRAM_SHARE = 0.25  # of the free memory
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingRows:
+    """One worker's rows, and the loss on them."""
+
+    bins: Bins
+    schema: Schema
+    loss: Loss
+
+
+def histogram_budget(backend: Backend) -> int:
+    if backend.on_gpu:
+        return int(backend.free_bytes() * DEVICE_HISTOGRAM_SHARE)
+    return HOST_HISTOGRAM_BYTES
+
+
+class Grower:
+    """Write `state.gradients`, call `grow`, and the trees are in `state.trees` and `state.nodes`."""
+
+    def __init__(self, rows: TrainingRows, params: Params, first_round: int) -> None:
+        loss, layout, schema = rows.loss, rows.bins.layout, rows.schema
+        backend, targets, outputs = loss.backend, loss.targets, loss.objective.output_count
+        self.backend, self.bins, self.workers = backend, rows.bins, loss.workers
+
+        features = (schema.feature_names, schema.feature_count)
+        columns = settings.column_records(layout, params.monotone_signs(*features))
+        groups = settings.group_bits(params.interaction_groups(*features), schema.feature_count)
+        self._settings = settings.settings_record(
+            params, columns, groups, schema.feature_count, outputs, loss.objective.bounded_gradients
+        )
+
+        models, row_count = targets.fold_count * outputs, targets.row_count
+        row_counts, budgets = zip(
+            *self.workers.gather((row_count, histogram_budget(backend))), strict=True
+        )
+        cells = backend.growth.histogram_cells(layout)
+        room = plan_room(params, sum(row_counts), models, cells, min(budgets))
+        trees = np.zeros(models, TREE_STATE)
+        trees["round"] = first_round - 1
+        self.state = state = GrowthState(
+            layout=layout,
+            first_row=targets.first_row,
+            pair_capacity=room.pair_capacity,
+            builds_by_rows=rows.bins.resident and self.workers.count == 1,
+            bounds_weights=bool(self._settings["bounds_weights"][0]),
+            settings=backend.upload(self._settings),
+            round_counter=backend.upload(np.array([first_round], np.int32)),
+            columns=backend.upload(columns),
+            feature_groups=None if groups is None else backend.upload(groups),
+            weights=loss.weights,
+            membership=targets.membership,
+            gradients=backend.empty((models, row_count, 2), np.float32),
+            magnitude_counts=backend.empty((models, MAGNITUDE_KINDS, EXPONENT_COUNT), np.int64),
+            trees=backend.upload(trees),
+            nodes=backend.empty((models, room.first_node_capacity), GROWING_NODE),
+            routes=backend.empty((models, room.first_node_capacity), ROUTE),
+            node_of_row=backend.empty((models, row_count), room.node_ids),
+            fresh_gains=backend.empty(models * 2 * room.pair_capacity, np.float64),
+        )
+        backend.zero(state.magnitude_counts)
+        self.steps = backend.growth.prepare(state)
+
+        all_rows = params.subsample == 1 and targets.membership is None
+        self.steered = not room.fixed_children
+        self._levels: Levels = (
+            SteeredLevels(backend, self.steps, room, all_rows, state, params)
+            if self.steered
+            else FixedLevels(backend, self.steps, room, all_rows)
+        )
+
+    @property
+    def capturable(self) -> bool:
+        return not self.steered and self.state.builds_by_rows
+
+    def reschedule(self, params: Params) -> None:
+        self.backend.upload(settings.scheduled(self._settings, params), self.state.settings)
+
+    def grow(self) -> None:
+        steps, state = self.steps, self.state
+        steps.start_trees()
+        self.workers.all_reduce(state.magnitude_counts)
+        steps.plant_roots()
+        for level in self._levels:
+            steps.clear_histograms(level)
+            for page in self.bins.pages():
+                steps.partition_rows(level, page)
+                steps.build_histograms(level, page)
+            self.workers.all_reduce(level.histograms[: state.model_count * level.built])
+            steps.scan_splits(level)
+            del level  # so that its histograms can be freed before the next are allocated
+
+    def settle_rows(self) -> None:
+        for page in self.bins.pages():
+            self.steps.settle_rows(page)
+
+    def add_leaves(self, bins: Bins, margins: Array) -> None:
+        """Add the trees to the margins [models, rows] of the training rows, or of any others."""
+        for page in bins.pages():
+            self.steps.add_leaves(page, margins, from_root=bins is not self.bins)

@@ -1,0 +1,107 @@
+"""Turns the node tables of grown trees into a forest."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.bins import MISSING_BIN, BinLayout
+from gpuboost.backends.contracts.growth import (
+    BIN_MASK,
+    COLUMN_SHIFT,
+    MISSING_LEFT_BIT,
+    UNORDERED_BIT,
+)
+from gpuboost.model.forest import LEAF, NO_TABLE, NODE, TREE, Forest
+from gpuboost.params import Params
+
+LEFT_LEVEL, RIGHT_LEVEL = 1, 2  # entries in the level table of a split into two sets
+
+
+@dataclass(frozen=True, eq=False)
+class GrownRounds:
+    """Host copies of the grower's state after each of some rounds."""
+
+    trees: NDArray[np.void]  # TREE_STATE [rounds, models]
+    nodes: NDArray[np.void]  # GROWING_NODE [rounds, models, node capacity]
+    routes: NDArray[np.void] | None  # ROUTE, like `nodes`, if leaf values were refitted
+    params: Params
+
+    def first(self, count: int) -> "GrownRounds":
+        routes = None if self.routes is None else self.routes[:count]
+        return GrownRounds(self.trees[:count], self.nodes[:count], routes, self.params)
+
+
+def to_forest(grown: GrownRounds, layout: BinLayout, output_count: int) -> Forest:
+    """The trees round by round and model by model."""
+    states, params = grown.trees.reshape(-1), grown.params
+    table, capacity = grown.nodes.reshape(-1), grown.nodes.shape[-1]
+    if params.max_leaves:
+        places = _reachable(table["left"], len(states), capacity)
+    else:
+        places = np.flatnonzero(np.arange(capacity) < states["node_count"][:, None])
+    source = table if len(places) == len(table) else table.take(places)
+    tree_of_node = places // capacity
+
+    trees = np.zeros(len(states), TREE)
+    trees["node_count"] = counts = np.bincount(tree_of_node)
+    trees["output"] = np.arange(len(states)) % output_count
+    for name in ("learning_rate", "gamma", "reg_lambda", "reg_alpha"):
+        trees[name] = getattr(params, name)
+
+    nodes = np.zeros(len(source), NODE)
+    for kind in ("gradient", "hessian"):
+        nodes[kind] = source[kind] * np.ldexp(1.0, -states[f"{kind}_shift"]).repeat(counts)
+    nodes["weight"] = weights = source["weight"].copy()
+    if grown.routes is None:
+        nodes["value"] = params.learning_rate * weights
+    else:
+        nodes["value"] = grown.routes.reshape(-1)["value"][places]
+    nodes["left"] = nodes["feature"] = LEAF
+    nodes["level_table"] = NO_TABLE
+
+    # Nodes are in level order, so a tree's k-th split has the children 2k + 1 and 2k + 2.
+    splits = np.flatnonzero(source["left"])
+    splits_before = (np.cumsum(counts // 2) - counts // 2).repeat(counts // 2)
+    nodes["left"][splits] = 2 * (np.arange(len(splits)) - splits_before) + 1
+    nodes["gain"][splits] = source["split"]["gain"][splits]
+    level_tables = _describe_tests(nodes, splits, source["split"], layout)
+    return Forest(trees, nodes, level_tables)
+
+
+def _reachable(left: NDArray[np.int32], tree_count: int, capacity: int) -> NDArray[np.intp]:
+    """The nodes that are left after surplus splits were undone, tree by tree in level order."""
+    layers = [np.arange(tree_count) * capacity]
+    while len(inner := layers[-1][left[layers[-1]] != 0]):
+        layers.append(((inner // capacity * capacity + left[inner])[:, None] + [0, 1]).reshape(-1))
+    places = np.concatenate(layers)
+    return places[np.argsort(places // capacity, kind="stable")]
+
+
+def _describe_tests(
+    nodes: NDArray[np.void], splits: NDArray[np.intp], found: NDArray[np.void], layout: BinLayout
+) -> tuple[NDArray[np.uint8], ...]:
+    """Restate tests on bins as tests on features; returns the level tables that those need."""
+    test = found["test"][splits]
+    column, last_left = test >> COLUMN_SHIFT, test & BIN_MASK
+    nodes["feature"][splits] = layout.feature[column]
+    nodes["missing_left"][splits] = test & MISSING_LEFT_BIT != 0
+    nodes["level_table"][splits] = level_table = layout.level_table[column]
+    by_level = (level_table != NO_TABLE) & (last_left != MISSING_BIN)
+    nodes["threshold"][splits] = np.where(
+        by_level, last_left + 1, layout.thresholds[column, last_left]
+    )
+
+    tables = list(layout.level_tables)
+    unordered = test & UNORDERED_BIT != 0
+    for table_index in np.unique(level_table[unordered]):
+        users = splits[unordered & (level_table == table_index)]
+        bin_of_level = layout.level_tables[table_index]
+        set_bytes = found["left_bins"][users].astype("<u4").view(np.uint8)
+        goes_left = np.unpackbits(set_bytes, axis=1, bitorder="little")
+        sides = (RIGHT_LEVEL - goes_left[:, bin_of_level]) * (bin_of_level != MISSING_BIN)
+        nodes["missing_left"][users] = goes_left[:, MISSING_BIN]
+        nodes["threshold"][users] = RIGHT_LEVEL
+        nodes["level_table"][users] = len(tables) + np.arange(len(users))
+        tables.extend(np.ascontiguousarray(sides))
+    return tuple(tables)

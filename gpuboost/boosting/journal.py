@@ -1,0 +1,33 @@
+"""Keeps what each round leaves on the backend, so that the host can fetch many rounds at once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.protocol import Backend
+
+JOURNAL_BYTES = 16 << 20
+MOST_ROUNDS = 256
+
+
+class Journal:
+    """Room for `capacity` copies of arrays shaped like the given ones."""
+
+    def __init__(self, backend: Backend, arrays: Sequence[Array]) -> None:
+        self.backend = backend
+        round_bytes = sum(array.nbytes for array in arrays)
+        self.capacity = min(max(JOURNAL_BYTES // round_bytes, 1), MOST_ROUNDS)
+        self._shelves = [backend.empty((self.capacity, *a.shape), a.dtype) for a in arrays]
+        self._count = 0
+
+    def keep(self, arrays: Sequence[Array]) -> None:
+        for array, shelf in zip(arrays, self._shelves, strict=True):
+            self.backend.copy(array, shelf[self._count])
+        self._count += 1
+
+    def fetch(self) -> list[NDArray[Any]]:
+        """Each array's copies since the last fetch, along a new leading axis."""
+        count, self._count = self._count, 0
+        return [self.backend.download(shelf[:count]) for shelf in self._shelves]

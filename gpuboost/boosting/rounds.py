@@ -1,0 +1,115 @@
+"""One boosting round from gradients to metrics, and many of them with no wait in between."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.bins import Bins
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.boosting.grower import Grower, TrainingRows
+from gpuboost.boosting.harvest import GrownRounds
+from gpuboost.boosting.journal import Journal
+from gpuboost.boosting.metrics import Meter
+from gpuboost.params import Params
+
+Work = Callable[[], None]
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredSet:
+    """Rows whose metrics are measured after every round."""
+
+    name: str
+    bins: Bins | None  # None for the training rows
+    margins: Array  # float64 [models, rows]
+    meters: dict[str, Meter]
+
+
+def _run_all(parts: Sequence[Work]) -> None:
+    for part in parts:
+        part()
+
+
+class RoundRunner:
+    """Runs its first round eagerly, which loads the kernels, and then replays it as a graph."""
+
+    def __init__(
+        self,
+        rows: TrainingRows,
+        margins: Array,
+        scored: Sequence[ScoredSet],
+        params: Params,
+        first_round: int,
+    ) -> None:
+        self.loss, self.backend, self.params = rows.loss, rows.loss.backend, params
+        self.margins, self.scored = margins, scored
+        self.grower = Grower(rows, params, first_round)
+        self._meters = [meter for each in scored for meter in each.meters.values()]
+        # A steered tree's arrays change their length, and it makes the host wait anyway.
+        self._journal = None if self.grower.steered else Journal(self.backend, self._results())
+        self._rounds_run = 0
+        self._replays: list[Work] | None = None
+
+    @property
+    def capacity(self) -> int:
+        """The most rounds between two fetches."""
+        return 1 if self._journal is None else self._journal.capacity
+
+    def reschedule(self, params: Params) -> None:
+        self.params = params
+        self.grower.reschedule(params)
+
+    def enqueue(self) -> None:
+        if self._rounds_run == 1:
+            self._replays = self._capture()
+        _run_all(self._replays or [work for work, _ in self._parts()])
+        self._rounds_run += 1
+        if self._journal is not None:
+            self._journal.keep(self._results())
+
+    def fetch(self) -> tuple[GrownRounds, list[NDArray[np.int64]]]:
+        """The rounds since the last fetch, and each meter's sums in them."""
+        if self._journal is None:
+            results: list[Any] = [self.backend.download(array)[None] for array in self._results()]
+        else:
+            results = self._journal.fetch()
+        trees, nodes, *sums = results
+        routes = sums.pop() if self.loss.refits_leaves else None
+        return GrownRounds(trees, nodes, routes, self.params), sums
+
+    def _results(self) -> list[Array]:
+        state = self.grower.state
+        refitted = [state.routes] if self.loss.refits_leaves else []
+        return [state.trees, state.nodes, *(meter.sums for meter in self._meters), *refitted]
+
+    def _parts(self) -> list[tuple[Work, bool]]:
+        """The round's work in order, and whether each part can be captured."""
+        grower, loss, state = self.grower, self.loss, self.grower.state
+        gradients = partial(
+            loss.write_gradients, self.margins, state.round_counter, state.gradients
+        )
+        parts: list[tuple[Work, bool]] = [(gradients, loss.capturable), (grower.grow, True)]
+        if loss.refits_leaves:
+            parts.append((grower.settle_rows, True))
+            parts.append((partial(loss.refit_leaves, state, self.margins), loss.capturable))
+        parts.append((partial(grower.add_leaves, grower.bins, self.margins), True))
+        for each in self.scored:
+            if each.bins is not None:
+                parts.append(
+                    (partial(grower.add_leaves, each.bins, each.margins), each.bins.resident)
+                )
+            for meter in each.meters.values():
+                parts.append((partial(meter.measure, each.margins), meter.capturable))
+        return [(work, capturable and grower.capturable) for work, capturable in parts]
+
+    def _capture(self) -> list[Work]:
+        replays = []
+        for capturable, group in groupby(self._parts(), key=lambda part: part[1]):
+            work = partial(_run_all, [part[0] for part in group])
+            replays.append(self.backend.capture(work) if capturable else work)
+        return replays

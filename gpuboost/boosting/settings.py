@@ -1,0 +1,72 @@
+"""Parameters in the form that the kernels read."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.bins import BinLayout
+from gpuboost.backends.contracts.growth import COLUMN, SETTINGS
+from gpuboost.params import Params
+
+# These live in device memory, so a schedule can change them under a captured graph.
+SCHEDULABLE = ("learning_rate", "gamma", "reg_lambda", "reg_alpha", "min_child_weight")
+
+
+def scheduled(settings: NDArray[np.void], params: Params) -> NDArray[np.void]:
+    """A copy of the SETTINGS record with the schedulable values of `params`."""
+    settings = settings.copy()
+    for name in SCHEDULABLE:
+        settings[name] = getattr(params, name)
+    return settings
+
+
+def settings_record(
+    params: Params,
+    columns: NDArray[np.void],
+    groups: NDArray[np.uint32] | None,
+    feature_count: int,
+    output_count: int,
+    bounded_gradients: bool,
+) -> NDArray[np.void]:
+    """SETTINGS [1]."""
+    settings = np.zeros(1, SETTINGS)
+    settings["max_delta_step"] = params.max_delta_step
+    settings["seed"] = params.seed
+    settings["sample_below"] = round(params.subsample * 2**32)
+    settings["feature_count"] = kept = feature_count
+    for name, fraction in (
+        ("tree_features", params.colsample_bytree),
+        ("level_features", params.colsample_bylevel),
+        ("node_features", params.colsample_bynode),
+    ):
+        settings[name] = kept = max(int(kept * fraction + 1e-9), 1)  # 100 * 0.29 is below 29
+    settings["output_count"] = output_count
+    settings["bounded_gradients"] = bounded_gradients
+    settings["bounds_weights"] = params.max_delta_step > 0 or columns["monotone"].any()
+    settings["group_words"] = 0 if groups is None else groups.shape[1]
+    return scheduled(settings, params)
+
+
+def column_records(layout: BinLayout, signs: NDArray[np.int8] | None) -> NDArray[np.void]:
+    """COLUMN [columns], from each feature's monotone sign."""
+    columns = np.zeros(layout.column_count, COLUMN)
+    columns["feature"], columns["bin_count"] = layout.feature, layout.bin_count
+    columns["tie_rank"][np.argsort(layout.feature, kind="stable")] = np.arange(len(columns))
+    columns["unordered"] = layout.unordered
+    if signs is not None:
+        columns["monotone"] = signs[layout.feature]
+        if len(categorical := np.flatnonzero(columns["monotone"] * (layout.level_table >= 0))):
+            raise ValueError(
+                f"monotone_constraints: feature {layout.feature[categorical[0]]} is categorical, "
+                "so its values have no order. Give it 0, or pass it as numbers."
+            )
+    return columns
+
+
+def group_bits(groups: list[list[int]] | None, feature_count: int) -> NDArray[np.uint32] | None:
+    """A bit for each interaction group that a feature is in; shape [features, words]."""
+    if groups is None:
+        return None
+    bits = np.zeros((feature_count, len(groups) // 32 + 1), np.uint32)
+    for index, features in enumerate(groups):
+        bits[features, index // 32] |= 1 << index % 32
+    return bits

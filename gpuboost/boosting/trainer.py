@@ -1,0 +1,268 @@
+"""A fit in progress: its rows on a backend, their margins, and the trees grown so far."""
+
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.contracts.targets import Targets
+from gpuboost.backends.contracts.workers import ALONE, Workers
+from gpuboost.backends.select import select_backend
+from gpuboost.boosting.grower import TrainingRows
+from gpuboost.boosting.harvest import GrownRounds, to_forest
+from gpuboost.boosting.inference import predict_margins
+from gpuboost.boosting.metrics import make_metric
+from gpuboost.boosting.objectives import custom_objective, make_objective
+from gpuboost.boosting.rounds import RoundRunner, ScoredSet
+from gpuboost.boosting.settings import SCHEDULABLE
+from gpuboost.data.matrix import DMatrix
+from gpuboost.model.forest import Forest
+from gpuboost.model.model import Model
+from gpuboost.params import Params
+
+# By set and metric: a score for each fold.
+Scores: TypeAlias = dict[str, dict[str, NDArray[np.float64]]]
+
+# Work is enqueued this far ahead, so that Ctrl-C and the progress bar stay prompt.
+AHEAD_SECONDS = 0.2
+FIRST_ROUNDS_AHEAD = 4  # before a round has been timed
+
+# These shape the trees alone, so they may change between rounds, at the price of a new grower.
+REGROWABLE = (
+    *("max_depth", "max_leaves", "grow_policy", "max_delta_step", "seed", "verbosity"),
+    *("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode"),
+    *("monotone_constraints", "interaction_constraints"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """The rows that each fold trains on and is tested on; bool [folds, rows]."""
+
+    train: NDArray[np.bool_]
+    test: NDArray[np.bool_]
+
+
+class Trainer:
+    """A context manager: leaving it frees the device, and `model` still works afterwards."""
+
+    def __init__(
+        self,
+        params: Params,
+        dtrain: DMatrix,
+        evals: Sequence[tuple[DMatrix, str]] = (),
+        start: Model | None = None,
+        objective: Callable[..., Any] | None = None,
+        folds: Folds | None = None,
+        workers: Workers = ALONE,
+    ) -> None:
+        self.params, self.workers, self._start = params, workers, start
+        device = dtrain.device if params.device in ("auto", "cuda") else None
+        self.backend = select_backend(device or params.device, params.nthread)
+        self._forests: list[Forest] = []  # round by round, then fold by fold
+        self._unharvested: list[GrownRounds] = []
+        self._rounds = 0
+        self._rounds_ahead = FIRST_ROUNDS_AHEAD if self.backend.on_gpu else 1
+        self._failure: ValueError | None = None
+        self._warned = False
+        try:
+            self._set_up(dtrain, evals, objective, folds)
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for holder_of_arrays in ("_runner", "_rows", "_margins", "_scored"):
+            vars(self).pop(holder_of_arrays, None)
+        self.backend.release()
+
+    def advance(self, limit: int) -> list[Scores]:
+        """Grow from 1 to `limit` rounds, waiting for the device once."""
+        if self._failure is not None:
+            raise self._failure
+        began = time.perf_counter()
+        count = min(limit, self._rounds_ahead, self._runner.capacity)
+        for _ in range(count):
+            self._runner.enqueue()
+        self._harvest()  # earlier rounds, while the device is busy with these
+        grown, sums = self._runner.fetch()
+        pace = int(AHEAD_SECONDS * count / (time.perf_counter() - began))
+        self._rounds_ahead = max(min(self.workers.gather(pace)), 1)
+
+        if len(broken := np.flatnonzero(grown.trees["non_finite"].any(axis=1))):
+            count = int(broken[0])  # an early stop may come before it
+            self._failure = ValueError(
+                f"Round {grown.trees['round'][count, 0]}: a gradient or hessian is NaN or too "
+                f"large for float32. Check the objective, and that labels, weights and "
+                "base_margin are below 1e30."
+            )
+            if count == 0:
+                raise self._failure
+        self._unharvested.append(grown.first(count))
+        self._rounds += count
+        return [self._scores(sums, index) for index in range(count)]
+
+    def update(self, params: Params) -> None:
+        """Use other parameters from the next round on."""
+        changed = {name for name, old in vars(self.params).items() if getattr(params, name) != old}
+        if fixed := sorted(changed - {*SCHEDULABLE, *REGROWABLE}):
+            raise ValueError(f"{fixed[0]} cannot change during a fit. Start a new one.")
+        self.params = params
+        if changed.issubset(SCHEDULABLE):
+            self._runner.reschedule(params)
+        else:
+            del self._runner
+            self._runner = self._new_runner()
+
+    def margins(self, name: str | None = None) -> Array:
+        """float64 [models, rows] of the training rows or of a named set, after the last round."""
+        return self._margins if name is None else self._scored[name].margins
+
+    def model(self, rounds: int | None = None, fold: int = 0) -> Model:
+        """The starting model and the first `rounds` new rounds of one fold."""
+        self._harvest()
+        if len(self._forests) != 1:
+            self._forests = [Forest.concatenate(self._forests)]
+        folds, outputs = self._intercepts.shape
+        trees = np.arange(self._rounds * folds * outputs).reshape(self._rounds, folds, outputs)
+        forest = self._forests[0]
+        if (wanted := trees[:rounds, fold]).size != trees.size:
+            forest = forest.select(wanted.reshape(-1))
+        if self._start is None:
+            self._warn_if_no_split(forest)
+            return Model(
+                forest,
+                self._intercepts[fold],
+                self.params,
+                self._schema,
+                needs_base_margin=self._needs_base_margin,
+            )
+        return replace(
+            self._start,
+            forest=Forest.concatenate([self._start.forest, forest]),
+            params=self.params,
+            schema=self._schema,
+            best_iteration=None,
+            best_score=None,
+        )
+
+    def _set_up(
+        self,
+        dtrain: DMatrix,
+        evals: Sequence[tuple[DMatrix, str]],
+        custom: Callable[..., Any] | None,
+        folds: Folds | None,
+    ) -> None:
+        backend, params, workers, start = self.backend, self.params, self.workers, self._start
+        targets = dtrain.targets(backend, workers)
+        if folds is not None:
+            targets = replace(targets, membership=backend.upload(folds.train.view(np.uint8)))
+        self.objective = make_objective(params, targets.labels.shape[0])
+        if custom is not None:
+            self.objective = custom_objective(custom, dtrain, self.objective)
+        default = () if params.disable_default_eval_metric else (self.objective.default_metric,)
+        names = params.eval_metric or default
+        self.metrics = [make_metric(name, params, self.objective) for name in names]
+        loss = self.objective.bind(backend, targets, workers)
+
+        if start is None:
+            self._intercepts = loss.intercepts()
+            self._needs_base_margin = targets.base_margin is not None
+        elif start.output_count != self.objective.output_count:
+            raise ValueError(
+                f"xgb_model has {start.output_count} outputs, but this fit has "
+                f"{self.objective.output_count}. Continue with the same objective and classes."
+            )
+        else:
+            self._intercepts = start.intercepts[None]
+        known = None if start is None else start.schema
+        self._schema = dtrain.training_schema(workers, known)
+        bins = dtrain.training_bins(backend, params, targets, workers, known)
+        self._layout = bins.layout
+        self._rows = TrainingRows(bins, self._schema, loss)
+        self._margins = self._starting_margins(dtrain, targets, training=True)
+
+        self._scored: dict[str, ScoredSet] = {}
+        if folds is not None:
+            tested = replace(targets, membership=backend.upload(folds.test.view(np.uint8)))
+            self._score("train", None, targets)
+            self._score("test", None, tested)
+        for matrix, name in evals:
+            if matrix is dtrain:
+                self._score(name, None, targets)
+            else:
+                self._score(name, matrix, matrix.targets(backend, workers))
+        self._runner = self._new_runner()
+
+    def _score(self, name: str, matrix: DMatrix | None, targets: Targets) -> None:
+        """Measure the metrics on these rows each round; no `matrix` means the training rows."""
+        meters = {m.name: m.bind(self.backend, targets, self.workers) for m in self.metrics}
+        if matrix is None:
+            self._scored[name] = ScoredSet(name, None, self._margins, meters)
+            return
+        bins = matrix.evaluation_bins(self.backend, self._schema, self._layout)
+        margins = self._starting_margins(matrix, targets, training=False)
+        self._scored[name] = ScoredSet(name, bins, margins, meters)
+
+    def _starting_margins(self, matrix: DMatrix, targets: Targets, training: bool) -> Array:
+        backend, base_margin = self.backend, targets.base_margin
+        if self._start is not None:
+            chunks = matrix.feature_chunks(backend, self._schema)
+            return predict_margins(backend, self._start, chunks, targets.row_count, base_margin)
+        intercepts = self._intercepts.reshape(-1)
+        if not training:
+            intercepts = self.model().intercepts_for(base_margin is not None)
+        margins = backend.empty((len(intercepts), targets.row_count), np.float64)
+        backend.growth.start_margins(backend.upload(intercepts), base_margin, margins)
+        return margins
+
+    def _new_runner(self) -> RoundRunner:
+        first_round = self._rounds + (0 if self._start is None else self._start.round_count)
+        scored = list(self._scored.values())
+        return RoundRunner(self._rows, self._margins, scored, self.params, first_round)
+
+    def _scores(self, sums: list[NDArray[np.int64]], index: int) -> Scores:
+        by_meter = iter(sums)
+        return {
+            name: {key: meter.finish(next(by_meter)[index]) for key, meter in each.meters.items()}
+            for name, each in self._scored.items()
+        }
+
+    def _harvest(self) -> None:
+        outputs = self.objective.output_count
+        self._forests += [to_forest(grown, self._layout, outputs) for grown in self._unharvested]
+        self._unharvested.clear()
+
+    def _warn_if_no_split(self, forest: Forest) -> None:
+        if self._warned or not 0 < forest.tree_count == len(forest.nodes):
+            return
+        self._warned = True
+        message = f"No tree could split, so the model is a constant: {_why(forest, self.params)}."
+        warnings.warn(message, stacklevel=2)
+
+
+def _why(stumps: Forest, params: Params) -> str:
+    """The likeliest reason that no root had a split."""
+    hessian = stumps.nodes["hessian"].max()
+    if hessian < 2 * params.min_child_weight:
+        return (
+            f"the hessians of all rows sum to {hessian:.3g}, and two children need "
+            f"min_child_weight={params.min_child_weight:g} each. Lower it, or scale the weights up"
+        )
+    if params.max_leaves == 1:
+        return "max_leaves is 1"
+    limits = [
+        f"{name}={getattr(params, name):g}"
+        for name in ("gamma", "reg_alpha", "min_child_weight")
+        if getattr(params, name) > 0
+    ]
+    excluded = f", or {' or '.join(limits)} rules out every split" if limits else ""
+    return f"the labels or the features are constant{excluded}"
