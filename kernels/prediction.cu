@@ -27,21 +27,26 @@ typedef uint32 Key;
 
 constexpr Key MISSING_KEY = ~(Key)0;
 constexpr int TREES_AT_ONCE = 4;  // independent walks hide each other's latency
+constexpr int READS_AT_ONCE = 8;  // and so do the reads that stage a row
+// One such block per multiprocessor leaves registers for the walks to overlap.
 constexpr int MAX_BLOCK_THREADS = 1024;
 
 // A row goes right when key + missing_left > limit: adding 1 wraps MISSING_KEY round to the left.
-// `jump` leads to the left child. On a leaf it is 0, and the limit is one that no key passes.
+// `jump` leads to the left child. On a leaf it is 0, like `test`, and no key passes the limit.
+// `test` is slot << 2 | uses a level table << 1 | missing_left.
 #if COMPACT
 struct __align__(8) Node {
   uint32 limit;
-  uint16 test;  // slot << 2 | uses a level table << 1 | missing_left
-  uint16 jump;
+  uint32 jump_and_test;  // one word, since 16-bit fields cost extra instructions
+  __device__ __forceinline__ uint32 test() const { return jump_and_test & 0xffff; }
+  __device__ __forceinline__ uint32 jump() const { return jump_and_test >> 16; }
 };
 #else
 struct __align__(16) Node {
   uint64 limit;  // with a level table, its index is in the upper half
-  uint32 test;
-  uint32 jump;
+  uint64 jump_and_test;
+  __device__ __forceinline__ uint32 test() const { return (uint32)jump_and_test; }
+  __device__ __forceinline__ uint32 jump() const { return jump_and_test >> 32; }
 };
 #endif
 
@@ -72,17 +77,28 @@ struct Rows {
          lane += blockDim.x * blockDim.y) {
       const int row = lane / together % blockDim.x;
       const int first_slot = lane / together / blockDim.x * together + lane % together;
-#pragma unroll 8
-      for (int slot = first_slot; slot < slot_count; slot += slot_stride) {
-        staged[slot * blockDim.x + row] = read(row, slot);
+      for (int first = first_slot; first < slot_count; first += READS_AT_ONCE * slot_stride) {
+        Key keys[READS_AT_ONCE];
+#pragma unroll
+        for (int step = 0; step < READS_AT_ONCE; step++) {
+          keys[step] = read(row, min(first + step * slot_stride, slot_count - 1));
+        }
+#pragma unroll
+        for (int step = 0; step < READS_AT_ONCE; step++) {
+          const int slot = first + step * slot_stride;
+          if (slot < slot_count) staged[slot * blockDim.x + row] = keys[step];
+        }
       }
     }
     __syncthreads();
 #endif
   }
 
-  __device__ __forceinline__ Key own_key(int slot) const {
-    return STAGED ? staged[slot * blockDim.x + threadIdx.x] : read(threadIdx.x, slot);
+  __device__ __forceinline__ Key own_key(uint32 slot) const {
+    if (!STAGED) return read(threadIdx.x, slot);
+    // Addressed in bytes, so that the shift that gave `slot` folds into a mask.
+    const uint32 offset = slot * (uint32)sizeof(Key) * blockDim.x;
+    return *(const Key*)((const char*)(staged + threadIdx.x) + offset);
   }
 };
 
@@ -102,39 +118,36 @@ struct Trees {
   }
 
   __device__ __forceinline__ bool goes_right(const Node node, const Rows& rows) const {
-    Key key = rows.own_key(node.test >> 2);
+    Key key = rows.own_key(node.test() >> 2);
     Key limit = node.limit;
 #if !COMPACT
-    if (node.test & 2) {
+    if (node.test() & 2) {
       key = look_up_level(node.limit >> 32, key);
       limit = (uint32)node.limit;
     }
 #endif
-    return key + (node.test & 1) > limit;
+    return key + (node.test() & 1) > limit;
   }
 
   // Moves each of `places` from a root to this thread's leaf.
   __device__ __forceinline__ void walk(const Rows& rows, uint32 (&places)[TREES_AT_ONCE]) const {
     for (int level = 0; level < depth; level++) {
-      Node here[TREES_AT_ONCE];
-      uint32 any_jump = 0;
+      Node here[TREES_AT_ONCE], any{};
+#pragma unroll
+      for (int tree = 0; tree < TREES_AT_ONCE; tree++) here[tree] = nodes[places[tree]];
 #pragma unroll
       for (int tree = 0; tree < TREES_AT_ONCE; tree++) {
-        here[tree] = nodes[places[tree]];
-        any_jump |= here[tree].jump;
+        any.jump_and_test |= here[tree].jump_and_test;
+        places[tree] += here[tree].jump() + goes_right(here[tree], rows);
       }
-      if (!any_jump) break;
-#pragma unroll
-      for (int tree = 0; tree < TREES_AT_ONCE; tree++) {
-        places[tree] += here[tree].jump + goes_right(here[tree], rows);
-      }
+      if (!any.jump_and_test) break;
     }
   }
 };
 
-// Shared memory: the staged keys, after blockDim.y * TREES_AT_ONCE leaves per row if teams are
+// Shared memory: the staged keys, then blockDim.y * TREES_AT_ONCE leaves per row if teams are
 // several. `base_margin` (optional) and `margins` are [outputs, all_rows].
-extern "C" __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
+extern "C" __global__ void __launch_bounds__(MAX_BLOCK_THREADS, 1)
 write_margins(const void* __restrict__ features, int64 row_count, int64 row_stride,
               int64 feature_stride, const int32* __restrict__ slot_features, int slot_count,
               const Node* __restrict__ nodes, const uint32* __restrict__ roots, int tree_count,
@@ -145,10 +158,10 @@ write_margins(const void* __restrict__ features, int64 row_count, int64 row_stri
               int64 all_rows, double* __restrict__ margins) {
   extern __shared__ double shared[];
   const int rounds_at_once = blockDim.y * TREES_AT_ONCE;
-  double* const handed_over = shared + threadIdx.x;  // [rounds_at_once, blockDim.x]
-  Key* const staged = (Key*)(shared + (blockDim.y > 1 ? rounds_at_once * blockDim.x : 0));
+  const int staged_doubles = STAGED * slot_count * blockDim.x * sizeof(Key) / sizeof(double);
+  double* const handed_over = shared + staged_doubles + threadIdx.x;  // [rounds_at_once, rows]
   const Rows rows{(const Feature*)features, row_count, row_stride, feature_stride, slot_features,
-                  staged};
+                  (Key*)shared};
   const Trees trees{nodes, table_starts, table_entries, depth};
   rows.stage(slot_count);
 
@@ -193,7 +206,7 @@ write_margins(const void* __restrict__ features, int64 row_count, int64 row_stri
 }
 
 // Shared memory: the staged keys. `leaves` is [all rows, trees].
-extern "C" __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
+extern "C" __global__ void __launch_bounds__(MAX_BLOCK_THREADS, 1)
 write_leaves(const void* __restrict__ features, int64 row_count, int64 row_stride,
              int64 feature_stride, const int32* __restrict__ slot_features, int slot_count,
              const Node* __restrict__ nodes, const uint32* __restrict__ roots, int tree_count,

@@ -15,6 +15,12 @@ from gpuboost.model.schema import CATEGORY, Schema
 from tests.explain.forests import goes_left, leaf, model_of, random_model, random_rows, split
 
 
+@pytest.fixture(autouse=True)
+def few_rows_walk_in_bits(monkeypatch):
+    monkeypatch.setattr(cpu_prediction, "ROWS_PER_TREE", 400)
+    monkeypatch.setattr(cpu_prediction, "ROWS_PER_SLOT", 0)
+
+
 def chunks_of(backend, rows, size=10**9, order="C"):
     for start in range(0, len(rows), size):
         part = np.array(rows[start : start + size], order=order)

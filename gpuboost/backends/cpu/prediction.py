@@ -15,7 +15,9 @@ from gpuboost.backends.cpu.prediction_steps import Floats, Indices, Steps
 from gpuboost.backends.cpu.threads import Threads
 from gpuboost.model.forest import Forest
 
-FEW_ROWS = 384  # below this, the calls that walking in bits takes cost more than it saves
+# Walking in bits takes calls for each tree and each slot, which this many rows repay (measured).
+ROWS_PER_TREE = 600
+ROWS_PER_SLOT = 150
 BLOCK_ROWS = 16_384
 BLOCK_BYTES = 24 << 20  # for a block's columns and answers
 GATHERED_PAIRS = 1 << 14  # (tree, row) pairs in one step, whose arrays stay in the cache
@@ -28,19 +30,22 @@ class CpuForest:
         self.steps = Steps(forest)
         self.tree_count = forest.tree_count
         self.output_count = output_count
+        slots_per_tree = len(self.steps.slot_features) / max(self.tree_count, 1)
+        self._many_rows = ROWS_PER_TREE + int(ROWS_PER_SLOT * slots_per_tree)
 
     @cached_property
     def top(self) -> TopLevels:
         return TopLevels(self.steps)
 
     def walks_in_bits(self, row_count: int) -> bool:
-        return row_count >= FEW_ROWS and self.steps.depth > 0
+        return row_count >= self._many_rows and self.steps.depth > 0
 
     def block_rows(self, rows: Floats) -> int:
         if not self.walks_in_bits(len(rows)):
-            return min(max(GATHERED_PAIRS // self.tree_count, 1), FEW_ROWS - 1)
+            return min(max(GATHERED_PAIRS // self.tree_count, 1), self._many_rows - 1)
         row_bytes = len(self.steps.slot_features) * rows.itemsize + self.top.question_count // 8
-        return min(max(BLOCK_BYTES // row_bytes // WORD_ROWS * WORD_ROWS, 1024), BLOCK_ROWS)
+        fitting = BLOCK_BYTES // row_bytes // WORD_ROWS * WORD_ROWS
+        return max(min(fitting, BLOCK_ROWS), self._many_rows)
 
     def leaves_of_few(self, rows: Floats) -> Indices:
         """[trees, rows]: indices into all nodes."""
