@@ -13,14 +13,6 @@ extern "C" __global__ void count_outside(const double* __restrict__ labels, int6
   if (found) atomic_add(count, found);
 }
 
-extern "C" __global__ void scale_positives(const double* __restrict__ labels,
-                                           const double* __restrict__ weights, int64 row_count,
-                                           double factor, double* __restrict__ scaled) {
-  for (int64 row = first_index(); row < row_count; row += grid_stride()) {
-    scaled[row] = (labels[row] == 1.0 ? factor : 1.0) * (weights ? weights[row] : 1.0);
-  }
-}
-
 // From here on, a grid is (row blocks, outputs, folds) unless it says otherwise.
 __device__ __forceinline__ int64 block_model() {
   return (int64)blockIdx.z * gridDim.y + blockIdx.y;
@@ -40,7 +32,7 @@ extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
 extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
     sum_losses(const double* __restrict__ labels, int target_count,
                const double* __restrict__ weights, const uint8* __restrict__ membership,
-               int64 row_count, int kind, const double* parameters,
+               int64 row_count, int kind, const double* parameters, double positive_weight,
                const double* __restrict__ base_margin, const double* shifts, int64* sums) {
   labels += blockIdx.y % target_count * row_count;
   const double parameter = parameters[blockIdx.y], shift = shifts[block_model()];
@@ -49,9 +41,10 @@ extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
     const double margin = (base_margin ? base_margin[blockIdx.y * row_count + row] : 0.0) + shift;
     with_loss(kind, parameter, [&](auto formula) {
       const Derivatives derivatives = formula.derivatives(margin, labels[row]);
-      values[0] = formula.loss(margin, labels[row]);
-      values[1] = derivatives.gradient;
-      values[2] = derivatives.hessian;
+      const double factor = labels[row] == 1.0 ? positive_weight : 1.0;
+      values[0] = formula.loss(margin, labels[row]) * factor;
+      values[1] = derivatives.gradient * factor;
+      values[2] = derivatives.hessian * factor;
     });
   });
 }
@@ -79,6 +72,7 @@ extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
 
 // Each thread loads two rows before it computes either, to keep enough bytes in flight.
 extern "C" __global__ void write_gradients(int kind, const double* parameters,
+                                           double positive_weight,
                                            const double* __restrict__ labels, int target_count,
                                            const double* __restrict__ margins, int64 row_count,
                                            float2* __restrict__ gradients) {
@@ -86,14 +80,19 @@ extern "C" __global__ void write_gradients(int kind, const double* parameters,
   margins += block_model() * row_count;
   gradients += block_model() * row_count;
   with_loss(kind, parameters[blockIdx.y], [&](auto formula) {
+    const auto write = [&](int64 row, double margin, double label) {
+      const Derivatives derivatives = formula.derivatives(margin, label);
+      const double factor = label == 1.0 ? positive_weight : 1.0;
+      gradients[row] = gradient_pair({derivatives.gradient * factor, derivatives.hessian * factor});
+    };
     for (int64 row = first_index(); row < row_count; row += 2 * grid_stride()) {
       const int64 next = row + grid_stride();
       const bool has_next = next < row_count;
       const double margin = margins[row], label = labels[row];
       const double next_margin = has_next ? margins[next] : 0.0;
       const double next_label = has_next ? labels[next] : 0.0;
-      gradients[row] = gradient_pair(formula.derivatives(margin, label));
-      if (has_next) gradients[next] = gradient_pair(formula.derivatives(next_margin, next_label));
+      write(row, margin, label);
+      if (has_next) write(next, next_margin, next_label);
     }
   });
 }
@@ -124,6 +123,16 @@ extern "C" __global__ void write_softmax_gradients(int class_count,
       *cell = (uint64)__float_as_uint(pair.y) << 32 | __float_as_uint(pair.x);
     }
   }
+}
+
+// Grid: (row blocks, outputs). One of the two sources is null.
+extern "C" __global__ void write_derivative(const float* singles, const double* doubles,
+                                            int64 offset, int64 row_stride, int64 output_stride,
+                                            int64 row_count, int side, float* gradients) {
+  const int64 row = first_index();
+  if (row >= row_count) return;
+  const int64 cell = offset + row * row_stride + (int64)blockIdx.y * output_stride;
+  gradients[(blockIdx.y * row_count + row) * 2 + side] = narrowed(singles ? singles[cell] : doubles[cell]);
 }
 
 __device__ __forceinline__ void write_softmax(RowMargins margins, double* chances) {

@@ -62,15 +62,23 @@ class LabelledRows:
 
     def means(self, output_count: int, as_classes: bool = False) -> Floats:
         """Weighted mean labels, or shares of classes: [folds, outputs]."""
-        totals = self.total(
-            (self.targets.fold_count, output_count, 2),
-            lambda sums: self.backend.objectives.sum_labels(self.targets, as_classes, sums),
-        )
+        totals = self._sum_labels(output_count, as_classes)
         if not np.isfinite(totals).all():
             raise ValueError("A label times its weight is beyond 1e288. Scale them down.")
         if not totals[..., 1].all():
             raise ValueError("No training row has a weight above zero, in the data or in a fold.")
         return totals[..., 0] / totals[..., 1]
+
+    def weight_scales(self) -> Floats:
+        """For each fold, the power of two that puts its total weight just below 2^61."""
+        exponents = np.frexp(self._sum_labels(1, False)[:, 0, 1])[1]
+        return np.ldexp(1.0, np.minimum(61 - exponents, 1023))
+
+    def _sum_labels(self, output_count: int, as_classes: bool) -> Floats:
+        return self.total(
+            (self.targets.fold_count, output_count, 2),
+            lambda sums: self.backend.objectives.sum_labels(self.targets, as_classes, sums),
+        )
 
     def _count(self, shape: tuple[int, ...], add: Callable[[Array], None]) -> Array:
         counts = self.backend.empty(shape, np.int64)

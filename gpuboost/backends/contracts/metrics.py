@@ -4,8 +4,12 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.objectives import Link
+from gpuboost.backends.contracts.ranking import Queries, Ranker, Relevance
 from gpuboost.backends.contracts.targets import Targets
 
 
@@ -39,6 +43,24 @@ class ErrorFormula:
     parameters: Array  # float64 [outputs]: the one number that the error may depend on
 
 
+@dataclass(frozen=True, eq=False)
+class CurveSettings:
+    output_count: int
+    as_classes: bool  # each class against the rest, ordered by its softmax chance
+    of_precision: bool  # the area under the steps of precision by recall, not the ROC curve
+    scales: NDArray[np.float64]  # host [folds]: weights are multiplied by this and truncated
+
+
+class Curves(Protocol):
+    """Scores are narrowed to float32, and equal ones make one point of a curve."""
+
+    def sum_areas(self, margins: Array, sums: Array) -> None:
+        """Add to the exact `sums` [folds, outputs, 3] the area, positive and negative weight.
+
+        All are in scaled weights. It only enqueues work.
+        """
+
+
 class Metrics(Protocol):
     def sum_errors(
         self, formula: ErrorFormula, targets: Targets, margins: Array, sums: Array
@@ -47,3 +69,9 @@ class Metrics(Protocol):
 
         Margins are float64 [models, rows]. It only enqueues work.
         """
+
+    def curves(self, targets: Targets, settings: CurveSettings) -> Curves:
+        """Prepare for areas under curves."""
+
+    def ranker(self, queries: Queries, labels: Array, relevance: Relevance) -> Ranker:
+        """Prepare for scores per query, from labels [rows]."""

@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.contracts.quantiles import Quantiles, QuantileSettings
+from gpuboost.backends.contracts.ranking import Pairing, Pairs, Queries, Relevance
 from gpuboost.backends.contracts.targets import Targets
 
 
@@ -44,6 +46,17 @@ class Formula:
 
     kind: LossKind
     parameters: Array  # float64 [outputs]: the one number that the loss may depend on
+    positive_weight: float = 1.0  # multiplies the loss where the label is 1
+
+
+@dataclass(frozen=True, eq=False)
+class Derivative:
+    """A custom objective's gradients or hessians, as it laid them out."""
+
+    cells: Array  # 1-D float32 or float64
+    offset: int
+    row_stride: int
+    output_stride: int
 
 
 @dataclass(frozen=True)
@@ -67,9 +80,6 @@ class Objectives(Protocol):
     def count_outside(self, labels: Array, domain: Domain, count: Array) -> None:
         """Add the number of labels outside the domain to `count`, int64 [1]."""
 
-    def scale_positives(self, targets: Targets, factor: float, weights: Array) -> None:
-        """Write the row weights, times `factor` where the label is 1."""
-
     def sum_labels(self, targets: Targets, as_classes: bool, sums: Array) -> None:
         """`sums` [folds, outputs, 2]: label and weight. As classes, a label is 1 for its output."""
 
@@ -89,5 +99,16 @@ class Objectives(Protocol):
     ) -> None:
         """As in XGBoost, the hessian is twice the diagonal of the true one."""
 
+    def write_derivative(self, derivative: Derivative, side: int, gradients: Array) -> None:
+        """Copy into `gradients[..., side]`."""
+
     def transform(self, link: Link, margins: Array, predictions: Array) -> None:
         """From margins [outputs, rows] to float64 predictions [rows, outputs]."""
+
+    def pairs(
+        self, queries: Queries, labels: Array, relevance: Relevance, pairing: Pairing
+    ) -> Pairs:
+        """Prepare for ranking gradients, from labels [rows]."""
+
+    def quantiles(self, targets: Targets, settings: QuantileSettings) -> Quantiles:
+        """Prepare for quantiles of residuals."""

@@ -5,12 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.backends.contracts.metrics import ErrorFormula, ErrorKind
+from gpuboost.backends.contracts.metrics import CurveSettings, ErrorFormula, ErrorKind
 from gpuboost.backends.contracts.objectives import Link
+from gpuboost.backends.contracts.ranking import Queries, Relevance
 from gpuboost.backends.contracts.targets import Targets
+from gpuboost.backends.cpu.curves import CpuCurves
 from gpuboost.backends.cpu.elementary import Floats, log_gamma, portable_log
 from gpuboost.backends.cpu.links import predict, softmax
 from gpuboost.backends.cpu.losses import Absolute, Pinball, PseudoHuber, SquaredLog, Tweedie
+from gpuboost.backends.cpu.ranking import CpuRanker
 from gpuboost.backends.cpu.sums import Words, fold_sums, map_chunks
 from gpuboost.backends.cpu.threads import Threads
 
@@ -36,6 +39,12 @@ class CpuMetrics:
             return chunk_sums
 
         sums += sum(map_chunks(self._threads, sum_chunk, targets.row_count, min(outputs, 4)))
+
+    def curves(self, targets: Targets, settings: CurveSettings) -> CpuCurves:
+        return CpuCurves(self._threads, targets, settings)
+
+    def ranker(self, queries: Queries, labels: Array, relevance: Relevance) -> CpuRanker:
+        return CpuRanker(queries, labels, relevance)
 
 
 def output_errors(formula: ErrorFormula, margins: Floats, labels: Floats) -> Iterator[Floats]:

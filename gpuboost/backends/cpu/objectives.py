@@ -1,13 +1,21 @@
 """Gradients, the sums behind intercepts, and predictions. Twin: kernels/objectives.cu."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.backends.contracts.objectives import Domain, Formula, Link
+from gpuboost.backends.contracts.objectives import Derivative, Domain, Formula, Link
+from gpuboost.backends.contracts.quantiles import QuantileSettings
+from gpuboost.backends.contracts.ranking import Pairing, Queries, Relevance
 from gpuboost.backends.contracts.targets import Targets
-from gpuboost.backends.cpu.elementary import flushed
+from gpuboost.backends.cpu.elementary import Floats, flushed
 from gpuboost.backends.cpu.links import predict, softmax
-from gpuboost.backends.cpu.losses import LOSSES, PROBABILITY_HESSIAN_FLOOR, Derivatives
+from gpuboost.backends.cpu.losses import LOSSES, PROBABILITY_HESSIAN_FLOOR
+from gpuboost.backends.cpu.pairs import CpuPairs
+from gpuboost.backends.cpu.quantiles import CpuQuantiles
 from gpuboost.backends.cpu.sums import Words, fold_sums, map_chunks
 from gpuboost.backends.cpu.threads import Threads
 
@@ -18,11 +26,6 @@ class CpuObjectives:
 
     def count_outside(self, labels: Array, domain: Domain, count: Array) -> None:
         count += np.count_nonzero(domain.excludes(labels))
-
-    def scale_positives(self, targets: Targets, factor: float, weights: Array) -> None:
-        weights[:] = np.where(targets.labels[0] == 1.0, factor, 1.0)
-        if targets.weights is not None:
-            weights *= targets.weights
 
     def sum_labels(self, targets: Targets, as_classes: bool, sums: Array) -> None:
         def sum_chunk(rows: slice) -> Words:
@@ -45,7 +48,8 @@ class CpuObjectives:
                 margins = (np.zeros_like(labels) if base is None else base[output, rows]) + shift
                 loss = LOSSES[formula.kind](formula.parameters[output])
                 values = loss.loss(margins, labels), *loss.derivatives(margins, labels)
-                chunk_sums[model] = fold_sums(np.broadcast_arrays(*values), targets, fold, rows)
+                weighed = weigh_positives(values, labels, formula.positive_weight)
+                chunk_sums[model] = fold_sums(np.broadcast_arrays(*weighed), targets, fold, rows)
             return chunk_sums
 
         sums += sum(map_chunks(self._threads, sum_chunk, targets.row_count))
@@ -72,7 +76,8 @@ class CpuObjectives:
                 output = model % len(losses)
                 own_labels = labels[output % len(labels), rows]
                 derivatives = losses[output].derivatives(margins[model, rows], own_labels)
-                write_pairs(derivatives, gradients[model, rows])
+                weighed = weigh_positives(derivatives, own_labels, formula.positive_weight)
+                write_pairs(weighed, gradients[model, rows])
 
         map_chunks(self._threads, write_chunk, margins.shape[1])
 
@@ -95,14 +100,36 @@ class CpuObjectives:
 
         map_chunks(self._threads, write_chunk, margins.shape[1], class_count)
 
+    def write_derivative(self, derivative: Derivative, side: int, gradients: Array) -> None:
+        cells = derivative.cells
+        strides = derivative.output_stride * cells.itemsize, derivative.row_stride * cells.itemsize
+        values = as_strided(cells[derivative.offset :], gradients.shape[:2], strides)
+        with np.errstate(over="ignore"):
+            gradients[..., side] = flushed(values)
+
     def transform(self, link: Link, margins: Array, predictions: Array) -> None:
         def write_chunk(rows: slice) -> None:
             predictions[rows] = predict(link, margins[:, rows]).T
 
         map_chunks(self._threads, write_chunk, margins.shape[1], len(margins))
 
+    def pairs(
+        self, queries: Queries, labels: Array, relevance: Relevance, pairing: Pairing
+    ) -> CpuPairs:
+        return CpuPairs(queries, labels, relevance, pairing)
 
-def write_pairs(derivatives: Derivatives, gradients: Array) -> None:
+    def quantiles(self, targets: Targets, settings: QuantileSettings) -> CpuQuantiles:
+        return CpuQuantiles(self._threads, targets, settings)
+
+
+def weigh_positives(values: Sequence[Any], labels: Floats, factor: float) -> Sequence[Any]:
+    if factor == 1.0:
+        return values
+    factors = np.array([1.0, factor]).take((labels == 1.0).view(np.uint8))
+    return [value * factors for value in values]
+
+
+def write_pairs(derivatives: Sequence[Any], gradients: Array) -> None:
     gradient, hessian = derivatives
     gradients[..., 0] = flushed(gradient)
     gradients[..., 1] = hessian if isinstance(hessian, float) else flushed(hessian)

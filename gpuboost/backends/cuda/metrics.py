@@ -1,9 +1,12 @@
 """Launches kernels/metrics.cu."""
 
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.backends.contracts.metrics import CLASS_ERRORS, ErrorFormula
+from gpuboost.backends.contracts.metrics import CLASS_ERRORS, CurveSettings, ErrorFormula
+from gpuboost.backends.contracts.ranking import Queries, Relevance
 from gpuboost.backends.contracts.targets import Targets
+from gpuboost.backends.cuda.curves import CudaCurves
 from gpuboost.backends.cuda.device import Device, Kernel
+from gpuboost.backends.cuda.ranking import CudaRanker
 from gpuboost.backends.cuda.rows import BLOCK, labelled_rows, sum_grid
 
 
@@ -31,3 +34,9 @@ class CudaMetrics:
                 *labelled_rows(targets),
                 *(int(formula.kind), int(formula.link), formula.parameters, margins, sums),
             )
+
+    def curves(self, targets: Targets, settings: CurveSettings) -> CudaCurves:
+        return CudaCurves(self._device, targets, settings)
+
+    def ranker(self, queries: Queries, labels: Array, relevance: Relevance) -> CudaRanker:
+        return CudaRanker(self._device, queries, labels, relevance)

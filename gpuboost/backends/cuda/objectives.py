@@ -5,9 +5,13 @@ import math
 import numpy as np
 
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.backends.contracts.objectives import Domain, Formula, Link
+from gpuboost.backends.contracts.objectives import Derivative, Domain, Formula, Link
+from gpuboost.backends.contracts.quantiles import QuantileSettings
+from gpuboost.backends.contracts.ranking import Pairing, Queries, Relevance
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.cuda.device import Device, Kernel
+from gpuboost.backends.cuda.pairs import CudaPairs
+from gpuboost.backends.cuda.quantiles import CudaQuantiles
 from gpuboost.backends.cuda.rows import BLOCK, labelled_rows, row_blocks, sum_grid
 
 
@@ -20,11 +24,6 @@ class CudaObjectives:
         bounds = domain.low, domain.high, int(domain.whole)
         self._launch("count_outside", row_blocks(self._device, size), labels, size, *bounds, count)
 
-    def scale_positives(self, targets: Targets, factor: float, weights: Array) -> None:
-        grid = row_blocks(self._device, targets.row_count)
-        rows = targets.labels, targets.weights, targets.row_count
-        self._launch("scale_positives", grid, *rows, factor, weights)
-
     def sum_labels(self, targets: Targets, as_classes: bool, sums: Array) -> None:
         grid = sum_grid(self._device, targets.row_count, sums.shape[1], targets.fold_count)
         self._launch("sum_labels", grid, *labelled_rows(targets), int(as_classes), sums)
@@ -32,7 +31,7 @@ class CudaObjectives:
     def sum_losses(self, formula: Formula, targets: Targets, shifts: Array, sums: Array) -> None:
         outputs = formula.parameters.shape[0]
         grid = sum_grid(self._device, targets.row_count, outputs, targets.fold_count)
-        loss = int(formula.kind), formula.parameters
+        loss = int(formula.kind), formula.parameters, formula.positive_weight
         margins = targets.base_margin, shifts
         self._launch("sum_losses", grid, *labelled_rows(targets), *loss, *margins, sums)
 
@@ -47,7 +46,7 @@ class CudaObjectives:
         models, row_count = margins.shape
         outputs = formula.parameters.shape[0]
         grid = -(-row_count // (2 * BLOCK)), outputs, models // outputs
-        loss = int(formula.kind), formula.parameters
+        loss = int(formula.kind), formula.parameters, formula.positive_weight
         rows = labels, labels.shape[0], margins, row_count
         self._launch("write_gradients", grid, *loss, *rows, gradients)
 
@@ -59,10 +58,28 @@ class CudaObjectives:
         rows = labels, margins, row_count
         self._launch("write_softmax_gradients", grid, class_count, *rows, gradients.view(np.uint64))
 
+    def write_derivative(self, derivative: Derivative, side: int, gradients: Array) -> None:
+        outputs, row_count, _ = gradients.shape
+        cells = derivative.cells
+        self._launch(
+            *("write_derivative", (-(-row_count // BLOCK), outputs)),
+            *((cells, None) if cells.dtype == np.float32 else (None, cells)),
+            *(derivative.offset, derivative.row_stride, derivative.output_stride),
+            *(row_count, side, gradients),
+        )
+
     def transform(self, link: Link, margins: Array, predictions: Array) -> None:
         outputs, row_count = margins.shape
         grid = -(-row_count // BLOCK)
         self._launch("transform", grid, int(link), margins, outputs, row_count, predictions)
+
+    def pairs(
+        self, queries: Queries, labels: Array, relevance: Relevance, pairing: Pairing
+    ) -> CudaPairs:
+        return CudaPairs(self._device, queries, labels, relevance, pairing)
+
+    def quantiles(self, targets: Targets, settings: QuantileSettings) -> CudaQuantiles:
+        return CudaQuantiles(self._device, targets, settings)
 
     def _launch(self, name: str, grid: int | tuple[int, ...], *arguments: Array) -> None:
         self._device.launch(Kernel("objectives", name), grid, BLOCK, *arguments)

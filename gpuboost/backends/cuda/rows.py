@@ -5,6 +5,7 @@ from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.cuda.device import Device
 
 BLOCK = 256  # the kernels' SUM_BLOCK
+WARP_LANES = 32
 SUMMED_ROWS_PER_THREAD = 8  # with fewer, folding the threads' sums costs more than the rows
 
 

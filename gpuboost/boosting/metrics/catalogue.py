@@ -8,10 +8,14 @@ import numpy as np
 
 from gpuboost.backends.contracts.metrics import CLASS_ERRORS, ErrorKind
 from gpuboost.backends.contracts.objectives import Link
+from gpuboost.backends.contracts.ranking import QueryScore
 from gpuboost.boosting import labels
 from gpuboost.boosting.metrics.base import Metric
+from gpuboost.boosting.metrics.curves import area_meter
 from gpuboost.boosting.metrics.means import MeanMeter
+from gpuboost.boosting.metrics.ranking import QueryMeter
 from gpuboost.boosting.objectives import Objective
+from gpuboost.boosting.queries import NO_CUTOFF, gain_domain
 from gpuboost.params import Params, suggestion
 
 MEANS = {
@@ -35,7 +39,9 @@ METRICS = (*MEANS, "auc", "aucpr", "ndcg", "map")
 
 
 def make_metric(name: str, params: Params, objective: Objective) -> Metric:
-    stem, marked, argument = name.partition("@")
+    # A trailing minus makes a query with nothing relevant score 0, not 1.
+    strict = name.startswith(("ndcg", "map@", "map-")) and name.endswith("-")
+    stem, marked, argument = name[: -1 if strict else None].partition("@")
     if stem not in METRICS:
         raise ValueError(
             f"Unknown eval_metric {name!r}.{suggestion(stem, METRICS)} "
@@ -44,7 +50,24 @@ def make_metric(name: str, params: Params, objective: Objective) -> Metric:
     if marked and stem not in TAKE_ARGUMENT:
         raise ValueError(f"eval_metric {stem} takes nothing after an @: got {name!r}.")
     number = _read_number(name, argument) if marked else None
-    return _mean_metric(name, stem, number, params, objective)
+    if stem in MEANS:
+        return _mean_metric(name, stem, number, params, objective)
+    if stem in ("auc", "aucpr"):
+        return _area_metric(name, objective)
+    if objective.output_count > 1:
+        raise ValueError(f"eval_metric {name} needs a model with one output to rank rows by.")
+    if number is not None and not (number.is_integer() and number >= 1):
+        raise ValueError(f"eval_metric {name!r} needs a whole number from 1 on after the @.")
+    by_gain = stem == "ndcg"
+    meter = partial(
+        QueryMeter,
+        score=QueryScore.DISCOUNTED_GAIN if by_gain else QueryScore.PRECISION_AT_HITS,
+        cutoff=int(min(number or NO_CUTOFF, NO_CUTOFF)),
+        exponential=by_gain and params.ndcg_exp_gain,
+        blank=0.0 if strict else 1.0,
+    )
+    domain = gain_domain(params.ndcg_exp_gain) if by_gain else labels.ZERO_OR_ONE
+    return Metric(name, meter, domain, 1, maximize=True)
 
 
 def _read_number(name: str, text: str) -> float:
@@ -59,6 +82,18 @@ def _read_number(name: str, text: str) -> float:
 
 def _has_classes(objective: Objective) -> bool:
     return objective.link in (Link.SOFTMAX, Link.ARGMAX)
+
+
+def _area_metric(name: str, objective: Objective) -> Metric:
+    as_classes = _has_classes(objective)
+    meter = partial(
+        area_meter,
+        output_count=objective.output_count,
+        as_classes=as_classes,
+        of_precision=name == "aucpr",
+    )
+    domain = objective.domain if as_classes else labels.ZERO_TO_ONE
+    return Metric(name, meter, domain, objective.target_count, maximize=True)
 
 
 def _mean_metric(

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from gpuboost.backends.contracts.growth import GrowthState
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.objectives import Domain, Link
 from gpuboost.backends.contracts.targets import Targets
@@ -32,13 +32,7 @@ class Objective:
 
     def transform(self, backend: Backend, margins: Array) -> Array:
         """From margins [outputs, rows] to predictions [rows, outputs], or [rows, 1] of classes."""
-        outputs, row_count = margins.shape
-        if outputs == 1 and self.link in (Link.IDENTITY, Link.SORTED):
-            return margins.reshape((row_count, 1))
-        columns = 1 if self.link == Link.ARGMAX else outputs
-        predictions = backend.empty((row_count, columns), np.float64)
-        backend.objectives.transform(self.link, margins, predictions)
-        return predictions
+        return apply_link(backend, self.link, margins)
 
     def bind(self, backend: Backend, targets: Targets, workers: Workers = ALONE) -> "Loss":
         """Check the labels and allocate what every round needs."""
@@ -67,6 +61,16 @@ class Objective:
         if self.link == Link.EXP and not (scores > 0).all():
             raise ValueError(f"base_score of {self.name} must be above 0.")
         return margins_of(self.link, scores)
+
+
+def apply_link(backend: Backend, link: Link, margins: Array) -> Array:
+    """Predictions by row, which may be a view of the margins."""
+    outputs, row_count = margins.shape
+    if outputs == 1 and link in (Link.IDENTITY, Link.SORTED):
+        return margins.reshape((row_count, 1))
+    predictions = backend.empty((row_count, 1 if link == Link.ARGMAX else outputs), np.float64)
+    backend.objectives.transform(link, margins, predictions)
+    return predictions
 
 
 def margins_of(link: Link, predictions: Floats) -> Floats:
@@ -102,7 +106,10 @@ class Loss:
         """Write unweighted float32 (gradient, hessian) pairs [models, rows, 2]."""
         raise NotImplementedError
 
-    def refit_leaves(self, state: Any, margins: Array) -> None:
+    def reserve(self, state: GrowthState) -> None:
+        """Allocate what `refit_leaves` needs, before it is captured."""
+
+    def refit_leaves(self, state: GrowthState, margins: Array) -> None:
         """Replace the leaf weights of the trees just grown, if `refits_leaves`."""
 
     def _check_learnable(self) -> None:

@@ -1,5 +1,6 @@
 """Every built-in objective, under XGBoost's name."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,10 @@ from gpuboost.backends.cpu.elementary import portable_exp
 from gpuboost.boosting import labels
 from gpuboost.boosting.objectives.base import Objective
 from gpuboost.boosting.objectives.pointwise import PointwiseLoss
+from gpuboost.boosting.objectives.quantile import QuantileLoss
+from gpuboost.boosting.objectives.ranking import RankingLoss
 from gpuboost.boosting.objectives.softmax import SoftmaxLoss
+from gpuboost.boosting.queries import gain_domain
 from gpuboost.params import Params
 
 SQUARED_LOG_HESSIAN_FLOOR = 1e-6  # XGBoost's
@@ -41,6 +45,13 @@ def make_objective(params: Params, target_count: int = 1) -> Objective:
             return pointwise(LossKind.SQUARED_LOG, "rmsle", Link.IDENTITY, domain, **floors)
         case "reg:pseudohubererror":
             return pointwise(LossKind.PSEUDO_HUBER, "mphe", parameter=params.huber_slope)
+        case "reg:absoluteerror":
+            median = partial(QuantileLoss, kind=LossKind.ABSOLUTE, alpha=0.5)
+            return replace(pointwise(LossKind.ABSOLUTE, "mae"), make_loss=median)
+        case "reg:quantileerror":
+            alphas = params.quantile_alpha
+            loss = partial(QuantileLoss, kind=LossKind.PINBALL, alpha=alphas)
+            return Objective(params, loss, len(alphas), Link.SORTED, labels.ANY_NUMBER, "quantile")
         case "reg:logistic":
             return pointwise(LossKind.LOGISTIC, "rmse", Link.SIGMOID, labels.ZERO_TO_ONE)
         case "binary:logistic":
@@ -61,4 +72,10 @@ def make_objective(params: Params, target_count: int = 1) -> Objective:
             link = Link.ARGMAX if params.objective == "multi:softmax" else Link.SOFTMAX
             classes = labels.classes_below(params.num_class)
             return Objective(params, SoftmaxLoss, params.num_class, link, classes, "mlogloss", True)
+        case "rank:ndcg" | "rank:pairwise":
+            by_gain = params.objective == "rank:ndcg"
+            domain = gain_domain(params.ndcg_exp_gain) if by_gain else labels.ANY_NUMBER
+            truncated = params.lambdarank_pair_method == "topk"
+            metric = f"ndcg@{params.lambdarank_num_pair_per_sample}" if truncated else "ndcg"
+            return Objective(params, RankingLoss, 1, Link.IDENTITY, domain, metric)
     raise ValueError(f"gpuboost does not implement the objective {params.objective!r}.")

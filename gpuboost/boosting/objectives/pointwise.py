@@ -42,8 +42,6 @@ class PointwiseLoss(Loss):
         parameter: float | Sequence[float] = 0.0,
         undamped: float | None = None,
     ) -> None:
-        if kind in SCALE_POSITIVES and objective.params.scale_pos_weight != 1.0:
-            targets = _scale_positives(backend, targets, objective.params.scale_pos_weight)
         super().__init__(objective, backend, targets, workers)
         self.rows = LabelledRows(backend, targets, workers)
         self.rows.check(objective.domain, objective.name)
@@ -59,7 +57,8 @@ class PointwiseLoss(Loss):
 
     def _make_formula(self, kind: LossKind, parameter: float | Sequence[float]) -> Formula:
         parameters = np.full(self.objective.output_count, parameter, np.float64)
-        return Formula(kind, self.backend.upload(parameters))
+        positive_weight = self.objective.params.scale_pos_weight if kind in SCALE_POSITIVES else 1.0
+        return Formula(kind, self.backend.upload(parameters), positive_weight)
 
     def _check_learnable(self) -> None:
         means = self._means
@@ -81,8 +80,10 @@ class PointwiseLoss(Loss):
         if base_margin is not None:
             offsets = dataclasses.replace(self.targets, labels=base_margin)
             start = start - dataclasses.replace(self.rows, targets=offsets).means(len(base_margin))
-        elif kind == LossKind.LOGISTIC and self.objective.params.scale_pos_weight != 1.0:
-            return 4.0 * (self._means - 0.5)  # XGBoost's choice: one Newton step from 0
+        elif self._formula.positive_weight != 1.0:
+            if kind == LossKind.LOGISTIC:  # XGBoost's choice: one Newton step from 0
+                _, gradient, hessian = self._sum_losses(np.zeros_like(start))
+                return np.asarray(-gradient / hessian)
         elif kind in LEAST_AT_MEAN:
             return start
         # Where the best margin is infinite, the stand-in stays.
@@ -95,14 +96,3 @@ class PointwiseLoss(Loss):
             (intercepts.size, 4), lambda sums: stage.sum_losses(formula, self.targets, shifts, sums)
         )
         return totals.T[:3].reshape(3, *intercepts.shape)
-
-
-def _scale_positives(backend: Backend, targets: Targets, factor: float) -> Targets:
-    if targets.labels.shape[0] > 1:
-        raise ValueError(
-            "scale_pos_weight needs a single label column, as rows have one weight for all "
-            "labels. Use sample weights, or fit each label by itself."
-        )
-    weights = backend.empty(targets.row_count, np.float64)
-    backend.objectives.scale_positives(targets, factor, weights)
-    return dataclasses.replace(targets, weights=weights)

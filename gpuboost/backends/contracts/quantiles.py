@@ -1,0 +1,45 @@
+"""Weighted quantiles of residuals, found digit by digit in integer histograms that all-reduce.
+
+Residuals (label - margin) are narrowed to float32. The alpha-quantile is the lowest residual at
+which the running weight reaches alpha times the total; with no weight at all it is 0.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.growth import GrowthState
+from gpuboost.backends.contracts.memory import Array
+
+KEY_BITS = 32
+MOST_HISTOGRAM_CELLS = 1 << 21
+
+
+@dataclass(frozen=True, eq=False)
+class QuantileSettings:
+    alphas: NDArray[np.float64]  # host [outputs]
+    scales: NDArray[np.float64]  # host [folds]: weights are multiplied by this and truncated
+    all_reduce: Callable[[Array], None]
+
+
+def digit_bits(group_count: int) -> int:
+    """Huge trees take more passes with shorter histograms, for the same result."""
+    return next((bits for bits in (8, 4) if group_count << bits <= MOST_HISTOGRAM_CELLS), 2)
+
+
+class Quantiles(Protocol):
+    def of_all_rows(self, shifts: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Each model's quantile at the margins base margin + shifts; both are host [models]."""
+
+    def reserve(self, state: GrowthState) -> None:
+        """Allocate for trees of this capacity, so that `refit` only enqueues work."""
+
+    def refit(self, state: GrowthState, margins: Array) -> None:
+        """Set each leaf's weight to the quantile of its rows that are not resting.
+
+        An inner node gets the mean of its children, by hessian. Then max_delta_step and the
+        monotone constraints are imposed anew from the root down, as they were while growing.
+        """

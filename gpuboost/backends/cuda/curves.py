@@ -1,0 +1,63 @@
+"""Launches kernels/curves.cu."""
+
+import numpy as np
+
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.contracts.metrics import CurveSettings
+from gpuboost.backends.contracts.targets import Targets
+from gpuboost.backends.cuda.device import Device, Kernel
+from gpuboost.backends.cuda.rows import BLOCK, WARP_LANES, labelled_rows, row_blocks
+
+DIGITS = 256
+KEY_SHIFTS = (32, 40, 48, 56)  # the score's bytes; an even count ends in the first buffer
+TILE_KEYS = 8 * BLOCK
+SHORTEST_SPAN = 128
+MOST_SPANS = 8192  # one block scans their totals
+
+
+class CudaCurves:
+    def __init__(self, device: Device, targets: Targets, settings: CurveSettings) -> None:
+        self._device = device
+        self._targets = targets
+        self._settings = settings
+        rows = targets.row_count
+        self._models = models = targets.fold_count * settings.output_count
+        # Half of the resident blocks, as the scatter needs twice the average thread's registers.
+        blocks = max(1, row_blocks(device, rows, 2 * models, TILE_KEYS // BLOCK))
+        self._block_span = max(1, -(-rows // (blocks * TILE_KEYS))) * TILE_KEYS
+        self._blocks = -(-rows // self._block_span)
+        self._span = max(SHORTEST_SPAN, -(-rows // (MOST_SPANS * WARP_LANES)) * WARP_LANES)
+        self._span_count = -(-rows // self._span)
+        self._scales = device.upload(settings.scales)
+        self._keys = device.empty((2, models, rows), np.uint64)
+        self._counts = device.empty((models, DIGITS, self._blocks + 1), np.int64)
+        self._masses = device.empty((models, 2, rows), np.int64)
+        self._span_masses = device.empty((models, 2, self._span_count + 1), np.int64)
+
+    def sum_areas(self, margins: Array, sums: Array) -> None:
+        targets, settings, models = self._targets, self._settings, self._models
+        rows, outputs, as_classes = targets.row_count, settings.output_count, settings.as_classes
+        keys = self._keys[0:1]
+        grid = -(-rows // BLOCK), targets.fold_count
+        self._launch("write_curve_keys", grid, margins, outputs, rows, int(as_classes), keys)
+        self._sort(keys, self._keys[1:2])
+        masses = self._span, self._span_count, self._masses, self._span_masses
+        self._launch(
+            *("accumulate_masses", (-(-self._span_count * WARP_LANES // BLOCK), models)),
+            *(*labelled_rows(targets), outputs, int(as_classes), self._scales, keys, *masses),
+        )
+        self._launch("scan_lists", 2 * models, self._span_masses, self._span_count)
+        grid = row_blocks(self._device, rows, models, 2), models
+        self._launch("sum_areas", grid, keys, rows, *masses, int(settings.of_precision), sums)
+
+    def _sort(self, keys: Array, spare: Array) -> None:
+        grid = self._blocks, self._models
+        for shift in KEY_SHIFTS:
+            digits = keys, self._targets.row_count, self._block_span, shift, self._counts
+            self._launch("count_digits", grid, *digits)
+            self._launch("scan_lists", self._models * DIGITS, self._counts, self._blocks)
+            self._launch("scatter_digits", grid, *digits, spare)
+            keys, spare = spare, keys
+
+    def _launch(self, name: str, grid: int | tuple[int, ...], *arguments: Array) -> None:
+        self._device.launch(Kernel("curves", name), grid, BLOCK, *arguments)

@@ -1,0 +1,84 @@
+"""Launches kernels/quantiles.cu."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.growth import GrowthState
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.contracts.quantiles import KEY_BITS, QuantileSettings, digit_bits
+from gpuboost.backends.contracts.targets import Targets
+from gpuboost.backends.cuda.device import Device, Kernel
+from gpuboost.backends.cuda.rows import BLOCK, WARP_LANES, sum_grid
+
+SEARCH = np.dtype([("remaining", np.int64), ("prefix", np.uint64)])
+
+
+class CudaQuantiles:
+    def __init__(self, device: Device, targets: Targets, settings: QuantileSettings) -> None:
+        self._device = device
+        self._targets = targets
+        self._all_reduce = settings.all_reduce
+        self._outputs = len(settings.alphas)
+        self._models = self._outputs * targets.fold_count
+        self._alphas = device.upload(settings.alphas)
+        self._scales = device.upload(settings.scales)
+        self._keys = device.empty((self._models, targets.row_count), np.uint32)
+        self._group_count = 0
+        self._defines: tuple[tuple[str, str], ...] = (("NODE_ID", "uint8"),)
+
+    def of_all_rows(self, shifts: NDArray[np.float64]) -> NDArray[np.float64]:
+        self._make_room(1)
+        self._write_keys(self._targets.base_margin, self._device.upload(shifts))
+        self._select(None, self._targets.membership)
+        return self._device.download(self._quantiles)
+
+    def reserve(self, state: GrowthState) -> None:
+        self._defines = (("NODE_ID", state.node_of_row.dtype.name),)
+        self._make_room(state.node_capacity)
+
+    def refit(self, state: GrowthState, margins: Array) -> None:
+        self.reserve(state)
+        self._write_keys(margins, None)
+        self._select(state.node_of_row, None)
+        self._launch(
+            *("refit_trees", self._models, state.settings, state.columns, state.trees),
+            *(state.node_capacity, self._quantiles, state.nodes, state.routes),
+        )
+
+    def _make_room(self, group_count: int) -> None:
+        if group_count == self._group_count:
+            return
+        self._group_count = group_count
+        searches = self._models * group_count
+        self._bits = digit_bits(searches)
+        self._searches = self._device.empty(searches, SEARCH)
+        self._quantiles = self._device.empty(searches, np.float64)
+        self._histograms = self._device.empty((searches, 1 << self._bits), np.int64)
+        self._device.zero(self._histograms)
+
+    def _write_keys(self, margins: Array | None, shifts: Array | None) -> None:
+        labels, rows = self._targets.labels, self._targets.row_count
+        grid = -(-rows // BLOCK), self._outputs, self._targets.fold_count
+        self._launch(
+            *("write_residual_keys", grid, labels, labels.shape[0], rows),
+            *(margins, 1 if margins is None else margins.shape[0], shifts, self._keys),
+        )
+
+    def _select(self, node_of_row: Array | None, membership: Array | None) -> None:
+        targets, bits, searches = self._targets, self._bits, self._searches.shape[0]
+        grid = sum_grid(self._device, targets.row_count, self._outputs, targets.fold_count)
+        for shift in range(KEY_BITS - bits, -1, -bits):
+            self._launch(
+                *("count_residual_digits", grid, self._keys, node_of_row, targets.weights),
+                *(membership, targets.row_count, self._scales, self._group_count, bits, shift),
+                *(self._searches, self._histograms),
+            )
+            self._all_reduce(self._histograms)
+            self._launch(
+                *("narrow_searches", -(-searches * WARP_LANES // BLOCK), self._alphas),
+                *(self._outputs, self._group_count, searches, bits, shift),
+                *(self._histograms, self._searches, self._quantiles),
+            )
+
+    def _launch(self, name: str, grid: int | tuple[int, ...], *arguments: Array) -> None:
+        self._device.launch(Kernel("quantiles", name, self._defines), grid, BLOCK, *arguments)

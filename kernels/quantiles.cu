@@ -1,0 +1,179 @@
+// Weighted quantiles of residuals, and trees refitted to them. Twin: backends/cpu/quantiles.py.
+// A group is one node of one model, or a whole model if node_of_row is null.
+#include "elementary.cuh"
+#include "prefix.cuh"
+#include "sums.cuh"
+#include "tree.cuh"
+
+constexpr int KEY_BITS = 32;
+constexpr int CACHE_BITS = 11;
+constexpr int CACHE_SLOTS = 1 << CACHE_BITS;
+constexpr int NO_CELL = -1;
+
+struct Search {
+  int64 remaining;  // the weight still to pass among the keys that start with `prefix`
+  uint64 prefix;
+};
+
+// Leading digits and tied residuals crowd into few cells, whose global atomics would queue.
+// The first cell to claim a slot of this table is summed there instead.
+struct CellCache {
+  int cells[CACHE_SLOTS];
+  uint32 low[CACHE_SLOTS], high[CACHE_SLOTS];
+
+  __device__ __forceinline__ void clear() {
+    for (int slot = threadIdx.x; slot < CACHE_SLOTS; slot += blockDim.x) {
+      cells[slot] = NO_CELL, low[slot] = 0, high[slot] = 0;
+    }
+    __syncthreads();
+  }
+
+  __device__ __forceinline__ void add(int cell, int64 mass, int64* histogram) {
+    const uint32 slot = (uint32)cell * 0x9e3779b1u >> (32 - CACHE_BITS);
+    const int holder = atomicCAS(cells + slot, NO_CELL, cell);
+    if (holder != NO_CELL && holder != cell) return atomic_add(histogram + cell, mass);
+    const uint32 before = atomicAdd(low + slot, (uint32)mass);
+    const uint32 carried = (uint32)(mass >> 32) + (before + (uint32)mass < before);
+    if (carried) atomicAdd(high + slot, carried);
+  }
+
+  __device__ __forceinline__ void flush(int64* histogram) {
+    __syncthreads();
+    for (int slot = threadIdx.x; slot < CACHE_SLOTS; slot += blockDim.x) {
+      if (cells[slot] != NO_CELL) atomic_add(histogram + cells[slot], (int64)high[slot] << 32 | low[slot]);
+    }
+  }
+};
+
+// Grid: (row blocks, outputs, folds). Margins may be null, or the same for all folds.
+extern "C" __global__ void write_residual_keys(const double* __restrict__ labels, int target_count,
+                                               int64 row_count, const double* __restrict__ margins,
+                                               int margin_count, const double* shifts,
+                                               uint32* __restrict__ keys) {
+  const int64 model = (int64)blockIdx.z * gridDim.y + blockIdx.y;
+  const int64 row = first_index();
+  if (row >= row_count) return;
+  const double margin = margins ? margins[model % margin_count * row_count + row] : 0.0;
+  const double label = labels[blockIdx.y % target_count * row_count + row];
+  keys[model * row_count + row] = order_key(label - (shifts ? margin + shifts[model] : margin));
+}
+
+// Grid: (row blocks, outputs, folds). Histograms are [models, groups, digits].
+extern "C" __global__ void count_residual_digits(
+    const uint32* __restrict__ keys, const NodeId* __restrict__ node_of_row,
+    const double* __restrict__ weights, const uint8* __restrict__ membership, int64 row_count,
+    const double* scales, int group_count, int bits, int shift,
+    const Search* __restrict__ searches, int64* histograms) {
+  __shared__ CellCache cache;
+  cache.clear();
+  const int64 model = (int64)blockIdx.z * gridDim.y + blockIdx.y;
+  const FoldRows rows = {weights, membership, row_count, (int)blockIdx.z};
+  const double scale = scales[blockIdx.z];
+  searches += model * group_count;
+  histograms += model * group_count << bits;
+  constexpr int BATCH = 4;  // rows loaded before any is counted, to keep bytes in flight
+  for (int64 first = first_index(); first < row_count; first += BATCH * grid_stride()) {
+    uint32 digits[BATCH], groups[BATCH];
+#pragma unroll
+    for (int step = 0; step < BATCH; step++) {
+      const int64 row = first + step * grid_stride();
+      digits[step] = row < row_count ? keys[model * row_count + row] >> shift : 0;
+      groups[step] = row >= row_count ? RESTING_BIT : node_of_row ? node_of_row[model * row_count + row] : 0;
+    }
+#pragma unroll
+    for (int step = 0; step < BATCH; step++) {
+      if (groups[step] & RESTING_BIT) continue;
+      if (shift + bits < KEY_BITS && digits[step] >> bits != searches[groups[step]].prefix) continue;
+      const int64 mass = (int64)(rows.weight(first + step * grid_stride()) * scale);
+      cache.add(groups[step] << bits | (digits[step] & ((1 << bits) - 1)), mass, histograms);
+    }
+  }
+  cache.flush(histograms);
+}
+
+// A warp appends to one group's prefix the digit that holds its quantile, and clears its histogram.
+extern "C" __global__ void narrow_searches(const double* alphas, int output_count, int group_count,
+                                           int64 search_count, int bits, int shift,
+                                           int64* histograms, Search* searches, double* quantiles) {
+  const int64 index = first_index() / WARP_LANES;
+  if (index >= search_count) return;
+  const int lane = threadIdx.x % WARP_LANES, share = max(1, (1 << bits) / WARP_LANES);
+  const int first = min(lane * share, 1 << bits), last = min(first + share, 1 << bits);
+  int64* histogram = histograms + (index << bits);
+  Search search = {0, 0};
+  if (shift + bits < KEY_BITS) search = searches[index];
+  int64 own = 0;
+  for (int digit = first; digit < last; digit++) own += histogram[digit];
+  const int64 through = warp_inclusive_sum(own);
+  const int64 total = __shfl_sync(ALL_LANES, through, WARP_LANES - 1);
+  if (shift + bits == KEY_BITS) {
+    const double alpha = alphas[index / group_count % output_count];
+    search.remaining = max(min((int64)ceil(alpha * (double)total), total), 1ll);
+  }
+  if (total == 0 && lane == 0) searches[index] = search, quantiles[index] = 0.0;
+  int64 remaining = search.remaining - (through - own);
+  for (int digit = first; digit < last; digit++) {
+    const int64 mass = histogram[digit];
+    if (remaining > 0 && remaining <= mass) {
+      searches[index] = {remaining, search.prefix << bits | digit};
+      quantiles[index] = number_of_key((uint32)(search.prefix << bits | digit));
+    }
+    remaining -= mass;
+    histogram[digit] = 0;
+  }
+}
+
+template <class Visit>
+__device__ __forceinline__ void for_each_split(GrowingNode* nodes, int count, int depth, Visit visit) {
+  for (int index = threadIdx.x; index < count; index += blockDim.x) {
+    if (nodes[index].depth == depth && nodes[index].left) visit(nodes[index], nodes + nodes[index].left);
+  }
+  __syncthreads();
+}
+
+__device__ __forceinline__ void confine(GrowingNode& node, double lower, double upper) {
+  node.lower = lower, node.upper = upper;
+  node.weight = at_most(at_least(node.weight, lower), upper);
+}
+
+// A block takes one model's tree.
+extern "C" __global__ void refit_trees(const Settings* settings, const Column* columns,
+                                       const TreeState* trees, int capacity,
+                                       const double* quantiles, GrowingNode* nodes, Route* routes) {
+  __shared__ int deepest;
+  const int64 first = (int64)blockIdx.x * capacity;
+  const int count = trees[blockIdx.x].node_count;
+  nodes += first;
+  if (threadIdx.x == 0) deepest = 0;
+  __syncthreads();
+  for (int index = threadIdx.x; index < count; index += blockDim.x) {
+    nodes[index].weight = quantiles[first + index];
+    atomicMax(&deepest, nodes[index].depth);
+  }
+  __syncthreads();
+  for (int depth = deepest - 1; depth >= 0; depth--) {
+    for_each_split(nodes, count, depth, [&](GrowingNode& node, GrowingNode* children) {
+      const double share = (double)children[1].hessian / (double)node.hessian;
+      node.weight = children[0].weight + (children[1].weight - children[0].weight) * share;
+    });
+  }
+  if (settings->bounds_weights) {
+    const double limit = settings->max_delta_step > 0.0 ? settings->max_delta_step : infinity();
+    if (threadIdx.x == 0) confine(nodes[0], -limit, limit);
+    __syncthreads();
+    for (int depth = 0; depth < deepest; depth++) {
+      for_each_split(nodes, count, depth, [&](GrowingNode& node, GrowingNode* children) {
+        confine(children[0], node.lower, node.upper);
+        confine(children[1], node.lower, node.upper);
+        const int monotone = columns[node.split.test >> COLUMN_SHIFT].monotone;
+        if (monotone == 0) return;
+        const double middle = (children[0].weight + children[1].weight) / 2;
+        confine(children[monotone < 0], node.lower, middle);
+        confine(children[monotone > 0], middle, node.upper);
+      });
+    }
+  }
+  for (int index = threadIdx.x; index < count; index += blockDim.x) {
+    routes[first + index].value = settings->learning_rate * nodes[index].weight;
+  }
+}

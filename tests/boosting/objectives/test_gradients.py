@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+from scipy.special import expit, logsumexp, softmax
+
+from gpuboost.backends.cpu.losses import LOSSES
+from gpuboost.backends.select import select_backend
+from gpuboost.params import OBJECTIVES
+from tests.boosting.labelled import Case, assert_same_bits, random_case
+
+ALPHAS = np.array([[0.1], [0.5], [0.8]])
+
+# Objective -> its settings, and the textbook's loss of margin m and label y.
+SMOOTH = {
+    "reg:squarederror": ({}, lambda m, y: (m - y) ** 2 / 2),
+    "reg:squaredlogerror": ({}, lambda m, y: (np.log1p(m) - np.log1p(y)) ** 2 / 2),
+    "reg:pseudohubererror": ({"huber_slope": 2}, lambda m, y: 4 * (np.hypot(1, (m - y) / 2) - 1)),
+    "reg:logistic": ({}, lambda m, y: np.logaddexp(0, m) - y * m),
+    "binary:logistic": (
+        {"scale_pos_weight": 3},
+        lambda m, y: -3 * y * np.log(expit(m)) - (1 - y) * np.log(expit(-m)),
+    ),
+    "count:poisson": ({"max_delta_step": 0}, lambda m, y: np.exp(m) - y * m),
+    "reg:gamma": ({}, lambda m, y: y / np.exp(m) + m),
+    "reg:tweedie": (
+        {"tweedie_variance_power": 1.3},
+        lambda m, y: y * np.exp(m) ** -0.3 / 0.3 + np.exp(m) ** 0.7 / 0.7,
+    ),
+}
+KINKED = {
+    "reg:absoluteerror": lambda m, y: np.abs(m - y),
+    "reg:quantileerror": lambda m, y: np.maximum(ALPHAS * (y - m), (ALPHAS - 1) * (y - m)),
+}
+
+
+def differences(loss, step=1e-4):
+    above, at, below = loss(step), loss(0.0), loss(-step)
+    return (above - below) / (2 * step), (above - 2 * at + below) / step**2
+
+
+@pytest.mark.parametrize("objective", SMOOTH)
+def test_derivatives_match_finite_differences(backend, objective):
+    settings, loss = SMOOTH[objective]
+    case = random_case(objective, targets=2, **settings)
+    slope, curvature = differences(lambda step: loss(case.margins + step, case.labels))
+    gradients = case.gradients(backend)
+    np.testing.assert_allclose(gradients[..., 0], slope, rtol=1e-5, atol=1e-7)
+    np.testing.assert_allclose(gradients[..., 1], curvature.clip(0), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("objective", KINKED)
+def test_kinked_losses_have_their_slope_and_a_hessian_of_one(backend, objective):
+    case = random_case(objective)
+    slope, _ = differences(lambda step: KINKED[objective](case.margins + step, case.labels), 1e-7)
+    gradients = case.gradients(backend)
+    np.testing.assert_allclose(gradients[..., 0], slope, atol=1e-6)
+    assert (gradients[..., 1] == 1).all()
+
+
+@pytest.mark.parametrize("kind", LOSSES)
+def test_each_twins_gradient_is_the_slope_of_its_own_loss(kind):
+    margins, labels = np.random.default_rng(0).uniform(0.1, 0.9, (2, 200))
+    formula = LOSSES[kind](1.4)
+    slope, _ = differences(lambda step: formula.loss(margins + step, labels), 1e-7)
+    np.testing.assert_allclose(formula.derivatives(margins, labels)[0], slope, atol=1e-7)
+
+
+def test_softmax_has_xgboosts_doubled_hessian(backend):
+    case = random_case("multi:softprob", num_class=4)
+    is_label = case.labels == np.arange(4)[:, None]
+    gradients = case.gradients(backend)
+    for output, direction in enumerate(np.eye(4)[..., None]):
+
+        def loss(step, direction=direction):
+            margins = case.margins + step * direction
+            return logsumexp(margins, axis=0) - (margins * is_label).sum(axis=0)
+
+        slope, curvature = differences(loss)
+        np.testing.assert_allclose(gradients[output, :, 0], slope, atol=1e-6)
+        np.testing.assert_allclose(gradients[output, :, 1], 2 * curvature, atol=1e-5)
+
+
+def test_poissons_hessian_is_damped_by_max_delta_step(backend):
+    case = random_case("count:poisson")
+    np.testing.assert_allclose(case.gradients(backend)[..., 1], np.exp(case.margins + 0.7), 1e-6)
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("row_count", [1, 777])
+def test_backends_give_the_same_bits(cpu_backend, cuda_backend, objective, row_count):
+    case = random_case(objective, row_count, folds=3 * (row_count > 1), scale_pos_weight=2.5)
+    case.margins[:, :12] *= [1, 0, -0.0, 1e-42, 30, 90, 100, 104, 200, 900, 1e6, 1e30][:row_count]
+    assert_same_bits(case.gradients(cuda_backend), case.gradients(cpu_backend))
+    case.margins = case.margins[: case.objective().output_count]
+    assert_same_bits(case.predictions(cuda_backend), case.predictions(cpu_backend))
+
+
+def test_threads_give_the_same_bits(cpu_backend):
+    case, threaded = random_case("multi:softprob", 180_000), select_backend("cpu", 3)
+    assert_same_bits(case.gradients(threaded), case.gradients(cpu_backend))
+    assert_same_bits(case.score("mlogloss", threaded), case.score("mlogloss", cpu_backend))
+
+
+def test_confident_rows_keep_finite_gradients_and_positive_hessians(backend):
+    case = Case({"objective": "binary:logistic"}, [0, 1, 0, 1], [-1e4, -1e4, -95, 1e4])
+    gradient, hessian = case.gradients(backend)[0].T
+    np.testing.assert_array_equal(gradient, [0, -1, 0, 0])  # the third would be subnormal
+    assert (hessian > 0).all()
+
+
+@pytest.mark.parametrize(
+    ("objective", "expected"),
+    [
+        ("reg:squarederror", lambda m: m),
+        ("binary:logitraw", lambda m: m),
+        ("binary:logistic", expit),
+        ("count:poisson", np.exp),
+        ("reg:quantileerror", lambda m: np.sort(m, axis=1)),
+        ("multi:softprob", lambda m: softmax(m, axis=1)),
+        ("multi:softmax", lambda m: m.argmax(axis=1, keepdims=True)),
+    ],
+)
+def test_predictions(backend, objective, expected):
+    case = random_case(objective)
+    case.margins[:, 0] = 0.25
+    np.testing.assert_allclose(case.predictions(backend), expected(case.margins.T), rtol=1e-14)
+    assert len(case.take(slice(0)).predictions(backend)) == 0
