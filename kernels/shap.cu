@@ -8,11 +8,12 @@
 constexpr int POINTS = 3;
 constexpr int NO_SPLIT = -1;
 constexpr int BLOCK_ROWS = 128;
+constexpr int MIN_BLOCKS = 6;  // on a multiprocessor: about as many as their stacks leave room for
 
 // The way a row takes at a split. BLIND: it has failed an earlier split on the same feature.
 constexpr int LEFT = 0, RIGHT = 1, BLIND = 2, WAY_BITS = 2;
 
-struct Split {
+struct __align__(16) Split {
   double threshold;
   double left_share;
   double blind_chance[2];
@@ -27,6 +28,7 @@ struct Split {
   uint8 previous_side;
   uint8 side;
   uint8 missing_left;
+  uint8 padding[9];
 };
 
 struct Points {
@@ -124,15 +126,14 @@ struct Walk {
       value = listed ? level_entries[split.table_start + (int32)value] : 0;
       missing = value == 0;
     }
-    const bool left = missing ? split.missing_left != 0 : value < split.threshold;
+    const bool left = (missing & split.missing_left) | (!missing & (value < split.threshold));
     if (split.previous != NO_SPLIT && stack.way(split.previous_depth) != split.previous_side) {
       return BLIND;
     }
     return left ? LEFT : RIGHT;
   }
 
-  __device__ __forceinline__ Step step_at(int32 index, int way) const {
-    const Split& split = splits[index];
+  __device__ __forceinline__ Step step_at(int32 index, const Split& split, int way) const {
     const double share = split.left_share;
     const double left_pull = split.blind_chance[RIGHT], right_pull = -split.blind_chance[LEFT];
     const double base = way == LEFT ? 1.0 : way == RIGHT ? 0.0 : share;
@@ -205,37 +206,37 @@ struct Walk {
     Points reach = pass.root_reach;
     int depth = 0;
     while (true) {
-      const Split* split = splits + index;
-      const int way = way_at(*split);
-      Step step = step_at(index, way);
-      int side = split->child[LEFT] != NO_SPLIT ? LEFT : RIGHT;
-      if (split->child[side] != NO_SPLIT) {
+      Split split = splits[index];
+      const int way = way_at(split);
+      Step step = step_at(index, split, way);
+      int side = split.child[LEFT] != NO_SPLIT ? LEFT : RIGHT;
+      if (side == LEFT || split.child[RIGHT] != NO_SPLIT) {
         stack.put(depth, REACH, reach);
         stack.put_way(depth, step.feature, way);
       } else {
-        Points left = everywhere(split->leaf[LEFT]), right = everywhere(split->leaf[RIGHT]);
+        Points left = everywhere(split.leaf[LEFT]), right = everywhere(split.leaf[RIGHT]);
         do {  // climb to the nearest split whose right side is still to do
           const Points expected = settle(step, depth, reach, left, right);
           if (depth == 0) return;
-          side = split->side;
-          index = split->parent;
-          split = splits + index;
+          side = split.side;
+          index = split.parent;
+          split = splits[index];
           reach = stack.get(--depth, REACH);
-          step = step_at(index, stack.way(depth));
+          step = step_at(index, split, stack.way(depth));
           if (side == LEFT) {
             left = expected;
-            right = everywhere(split->leaf[RIGHT]);
+            right = everywhere(split.leaf[RIGHT]);
           } else {
-            left = split->child[LEFT] == NO_SPLIT ? everywhere(split->leaf[LEFT])
-                                                  : stack.get(depth, EXPECTED_LEFT);
+            left = split.child[LEFT] == NO_SPLIT ? everywhere(split.leaf[LEFT])
+                                                 : stack.get(depth, EXPECTED_LEFT);
             right = expected;
           }
-        } while (side == RIGHT || split->child[RIGHT] == NO_SPLIT);
+        } while (side == RIGHT || split.child[RIGHT] == NO_SPLIT);
         stack.put(depth, EXPECTED_LEFT, left);
         side = RIGHT;
       }
       descend(step, depth++, side, reach);
-      index = split->child[side];
+      index = side == LEFT ? split.child[LEFT] : split.child[RIGHT];
     }
   }
 };
@@ -276,7 +277,7 @@ __device__ __forceinline__ void walk_trees(const Split* splits, int64 split_coun
 }
 
 // Adds to sums [outputs, features, rows].
-extern "C" __global__ void __launch_bounds__(BLOCK_ROWS) sum_contributions(
+extern "C" __global__ void __launch_bounds__(BLOCK_ROWS, MIN_BLOCKS) sum_contributions(
     const Split* __restrict__ splits, int64 split_count, const int32* __restrict__ root_outputs,
     int64 tree_count, const uint8* __restrict__ level_entries, const Pass* __restrict__ passes,
     int64 pass_count, const double* __restrict__ blindness, const double* __restrict__ columns,
@@ -287,7 +288,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_ROWS) sum_contributions(
 }
 
 // Adds to sums [outputs, lower feature, upper feature, rows]; contributions go on the diagonal.
-extern "C" __global__ void __launch_bounds__(BLOCK_ROWS) sum_interactions(
+extern "C" __global__ void __launch_bounds__(BLOCK_ROWS, MIN_BLOCKS) sum_interactions(
     const Split* __restrict__ splits, int64 split_count, const int32* __restrict__ root_outputs,
     int64 tree_count, const uint8* __restrict__ level_entries, const Pass* __restrict__ passes,
     int64 pass_count, const double* __restrict__ blindness, const double* __restrict__ columns,

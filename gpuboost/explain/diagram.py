@@ -49,15 +49,20 @@ def tree_boxes(
         if rule is None:
             lines = [f"leaf={amount_text(value)}"]
         else:
-            lines = _question(model, rule, names[rule.feature]) + ["…"] * (depth == max_depth)
+            lines = _question(model, rule, names[rule.feature])
+            lines += ["(more below)"] * (depth == max_depth)
             amounts = {"gain": nodes["gain"][node], **amounts}
             yes = rule.missing if rule.levels == () else rule.yes
             for child in (rule.yes, rule.no):
                 answer = ("yes" if child == yes else "no") + ", missing" * (child == rule.missing)
                 edges[child] = (node, child == yes, answer)
-        statistics = [f"{key}={amount_text(amount)}" for key, amount in amounts.items()]
+        statistics = [
+            f"{key}={amount_text(amount)}"
+            for key, amount in amounts.items()
+            if with_stats and not np.isnan(amount)  # an imported tree has no score
+        ]
         leaf_value = value if rule is None else None
-        boxes.append(Box(node, depth, lines, statistics * with_stats, leaf_value, *edges[node]))
+        boxes.append(Box(node, depth, lines, statistics, leaf_value, *edges[node]))
     return boxes
 
 

@@ -1,31 +1,18 @@
 """What TreeSHAP needs to know of a forest before it sees a row. See contracts/shap.py."""
 
-from weakref import WeakKeyDictionary
-
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.shap import NO_SPLIT, PASS, POINTS, SPLIT, Paths
 from gpuboost.explain.quadrature import gauss_legendre
 from gpuboost.model.forest import Forest
-from gpuboost.model.model import Model
 
 # The trees' largest leaves add up to less than 2^56 units. That is finer than float64, and leaves
 # room in int64 for a value that is many times their sum.
 _UNIT_BITS = 56
 
-_known_paths: WeakKeyDictionary[Forest, Paths] = WeakKeyDictionary()
 
-
-def paths_of(model: Model) -> Paths:
-    """The model's paths, which are kept for as long as its forest lives."""
-    paths = _known_paths.get(model.forest)
-    if paths is None or len(paths.units) != model.output_count:
-        paths = _known_paths[model.forest] = _build(model.forest, model.output_count)
-    return paths
-
-
-def _build(forest: Forest, output_count: int) -> Paths:
+def build_paths(forest: Forest, output_count: int) -> Paths:
     layers = [layer[~forest.is_leaf[layer]] for layer in forest.nodes_by_depth[:-1]]
     depth_starts = np.cumsum([0] + [len(layer) for layer in layers])
     nodes = np.concatenate([np.zeros(0, np.int64), *layers])

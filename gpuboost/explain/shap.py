@@ -2,17 +2,25 @@
 
 import math
 from collections.abc import Iterable
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.contracts.shap import PreparedPaths
 from gpuboost.backends.protocol import Backend
-from gpuboost.explain.paths import paths_of
+from gpuboost.explain.paths import build_paths
+from gpuboost.model.forest import Forest
 from gpuboost.model.model import Model
 
 # Of values. Enough rows to fill a GPU; a batch takes about three times this in all.
 BATCH_BYTES = 64 << 20
+
+# Prepared paths, and the device memory that they hold, last as long as their forest.
+_Prepared = tuple[PreparedPaths, NDArray[np.float64]]  # with `Paths.expected`
+_prepared: WeakKeyDictionary[Forest, dict[Backend, _Prepared]] = WeakKeyDictionary()
 
 
 def contributions(
@@ -54,9 +62,9 @@ def _explain(
     base_margin: Array | None,
     on_device: bool,
 ) -> Array:
-    paths = paths_of(model)
-    bias = backend.upload(model.intercepts_for(base_margin is not None) + paths.expected)
-    prepared = backend.shap.prepare(paths)
+    intercepts = model.intercepts_for(base_margin is not None)
+    prepared, expected = _prepare(backend, model)
+    bias = backend.upload(intercepts + expected)
     streamed = backend.on_gpu and not on_device
     values = np.empty(shape) if streamed else backend.empty(shape, np.float64)
     batch_rows = max(1, BATCH_BYTES // (8 * math.prod(shape[1:])))
@@ -69,3 +77,11 @@ def _explain(
             if streamed:
                 target[:] = backend.download(batch)
     return values
+
+
+def _prepare(backend: Backend, model: Model) -> _Prepared:
+    by_backend = _prepared.setdefault(model.forest, {})
+    if backend not in by_backend:
+        paths = build_paths(model.forest, model.output_count)
+        by_backend[backend] = backend.shap.prepare(paths), paths.expected
+    return by_backend[backend]

@@ -1,7 +1,7 @@
 """Numbers, names and questions, short enough for a picture."""
 
 import math
-import textwrap
+import re
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -11,6 +11,7 @@ from gpuboost.model.schema import DATE, DURATION, Levels
 LINE_WIDTH = 22  # characters: eight boxes of this width fit across a page
 _NAME_LINES = 4
 _LEVEL_LINES = 3
+_WORD_END = re.compile(r"(?<=[ _./-])|(?<=[a-z])(?=[A-Z])")
 
 
 def printable(text: object) -> str:
@@ -29,16 +30,16 @@ def shortened(text: object, length: int) -> str:
     return line[: length // 2] + "…" + line[len(line) - (length - 1) // 2 :]
 
 
-class _NameWrapper(textwrap.TextWrapper):
-    """Also breaks after the underscores and dots that join the words of a column name."""
-
-    def _split(self, text: str) -> list[str]:
-        marked = text.replace("_", "_\0").replace(".", ".\0")
-        return [piece for word in marked.split("\0") for piece in super()._split(word)]
-
-
 def name_lines(name: str, width: int = LINE_WIDTH, lines: int = _NAME_LINES) -> list[str]:
-    return _NameWrapper(width).wrap(shortened(name, width * lines)) or [""]
+    """About `lines` at most, broken between words where the name has any."""
+    wrapped = [""]
+    for word in _WORD_END.split(shortened(name, width * lines)):
+        for start in range(0, len(word), width):
+            piece = word[start : start + width]
+            if len(wrapped[-1] + piece.rstrip()) > width:
+                wrapped.append("")
+            wrapped[-1] += piece
+    return [line.rstrip() for line in wrapped]
 
 
 def threshold_text(threshold: float, feature_type: str) -> str:

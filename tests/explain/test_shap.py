@@ -6,7 +6,6 @@ import pytest
 
 from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.explain import shap
-from gpuboost.explain.paths import paths_of
 from gpuboost.explain.quadrature import gauss_legendre
 from gpuboost.model.schema import Schema
 from tests.explain.forests import (
@@ -130,8 +129,7 @@ def test_backends_give_the_same_bits(cpu_backend, cuda_backend, kind, shape, row
 
 def test_depth_has_no_limit(backend):
     model = chain(1500, features=13)
-    rows = np.vstack([np.zeros(13), np.full(13, 3.0)])
-    rows[0, :] = np.nan
+    rows = np.repeat([[0.0], [3.0], [np.nan]], 13, axis=1)
     values = explain(shap.contributions, backend, model, rows)
     nodes = model.forest.nodes
     for row, total in zip(rows, values.sum(axis=(1, 2)), strict=True):
@@ -168,6 +166,7 @@ def test_device_memory_does_not_grow_with_the_rows(emulator, monkeypatch):
     before = emulator.counters.live_bytes
     values = explain(shap.interactions, emulator, model, random_rows(0, model, 60), chunk_rows=20)
     assert emulator.counters.peak_bytes - before < values.nbytes / 3
+    del model
     assert emulator.counters.live_bytes == before
 
 
@@ -200,6 +199,10 @@ def test_a_float32_subnormal_is_not_zero(backend):
     np.testing.assert_allclose(values[:, 0, 0], [-1, 1])
 
 
-def test_paths_are_prepared_once():
+def test_a_model_is_prepared_once(emulator):
     model = random_model(0)
-    assert paths_of(model) is paths_of(model)
+    rows = random_rows(0, model, 1)
+    explain(shap.contributions, emulator, model, rows)
+    emulator.counters.reset()
+    explain(shap.interactions, emulator, model, rows)
+    assert emulator.counters.bytes_uploaded == rows.nbytes + model.intercepts.nbytes

@@ -59,6 +59,7 @@ SPLIT = np.dtype(
         ("previous_side", np.uint8),  # which of that ancestor's children leads here
         ("side", np.uint8),  # which of its parent's children this is
         ("missing_left", np.bool_),
+        ("padding", np.uint8, 9),  # to 96 bytes, which a kernel reads 16 at a time
     ],
     align=True,
 )
