@@ -1,17 +1,21 @@
-"""The seam between launch code and a GPU: CuPy stands behind it, or the test emulator."""
+"""What launch code may do with a GPU, checked in the same way on hardware and on the emulator."""
 
+import math
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any
 
-from gpuboost.backends.contracts.memory import Array, Memory
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
+from gpuboost.backends.contracts.memory import Array, Shape
+from gpuboost.backends.cuda.arrays import DeviceArray, as_shape
+from gpuboost.backends.cuda.driver import DeviceLimits, Driver, Event, ForeignArray, Function
+from gpuboost.backends.cuda.signatures import Signature, read_signatures
+from gpuboost.backends.cuda.sources import Defines, kernel_source
 
-@dataclass(frozen=True)
-class DeviceLimits:
-    multiprocessors: int
-    threads_per_multiprocessor: int
-    shared_bytes_per_block: int  # with the opt-in
-    shared_bytes_per_multiprocessor: int
+__all__ = ["Device", "DeviceLimits", "Event", "Kernel"]
 
 
 @dataclass(frozen=True)
@@ -20,11 +24,26 @@ class Kernel:
 
     file: str
     name: str
-    defines: tuple[tuple[str, str], ...] = ()
+    defines: Defines = ()
 
 
-class Device(Memory, Protocol):
-    limits: DeviceLimits
+class _Capture(threading.local):
+    operands: list[object] | None = None  # of the graph that this thread is recording
+
+
+class Device:
+    """The `Memory` contract, launches and overlapped transfers. Threads may share it."""
+
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
+        self.name = f"cuda:{driver.index}"
+        self._loaded: dict[Kernel, tuple[Signature, Function]] = {}
+        self._capture = _Capture()
+        self._disabled_because = ""
+
+    @property
+    def limits(self) -> DeviceLimits:
+        return self.driver.limits
 
     def launch(
         self,
@@ -39,6 +58,187 @@ class Device(Memory, Protocol):
         Arguments are checked against the kernel's signature. Numbers take the declared type, and
         None is a null pointer.
         """
+        grid = grid if isinstance(grid, tuple) else (grid,)
+        if 0 in grid:  # CuPy would run one block
+            return
+        self._enqueuing(arguments)
+        signature, function = self._loaded.get(kernel) or self._load(kernel)
+        try:
+            values = signature.convert(arguments)
+        except (TypeError, OverflowError) as error:
+            error.add_note(f"In a launch of {kernel.name}({', '.join(signature.declarations)}).")
+            raise
+        block = block if isinstance(block, tuple) else (block,)
+        function(grid, block, values, shared_bytes, arguments)
+
+    def capture(self, work: Callable[[], None]) -> Callable[[], None]:
+        self._outside_capture("capture")
+        operands: list[object] = []
+        self._capture.operands = operands
+        try:
+            run_graph = self.driver.capture(work)
+        finally:
+            self._capture.operands = None
+
+        def replay() -> None:
+            self._enqueuing(operands)  # a graph holds only addresses: this keeps its arrays alive
+            run_graph()
+
+        return replay
+
+    def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
+        self._outside_capture("allocate")
+        lengths, element = as_shape(shape), np.dtype(dtype)
+        if min(lengths, default=0) < 0:
+            raise ValueError(f"Cannot allocate an array of shape {lengths}.")
+        nbytes = math.prod(lengths) * element.itemsize
+        try:
+            # Never empty, so that only None is a null pointer.
+            pointer, owner = self.driver.allocate(max(nbytes, 1))
+        except MemoryError:
+            raise self._out_of_memory(nbytes) from None
+        return DeviceArray(pointer, lengths, element, owner)
+
+    def zero(self, array: Array) -> None:
+        self._enqueuing(array)
+        if array.nbytes:
+            self.driver.zero(array)
+
+    def copy(self, source: Array, target: Array) -> None:
+        self._enqueuing((source, target))
+        _check_sizes(source, target)
+        if source.nbytes:
+            self.driver.copy(source, target)
+
+    def upload(self, host: NDArray[Any], out: Array | None = None) -> Array:
+        self._outside_capture("upload")
+        host = np.asarray(host, order="C")
+        if out is None:
+            out = self.empty(host.shape, host.dtype)
+        if host.dtype != out.dtype:
+            raise TypeError(f"Cannot upload {host.dtype} into {out!r}.")
+        _check_sizes(host, out)
+        if host.nbytes:
+            self.driver.upload(host, out)
+        return out
+
+    def download(self, array: Array) -> NDArray[Any]:
+        self._outside_capture("download")
+        host = np.empty(array.shape, array.dtype)
+        if host.nbytes:
+            self.driver.download(array, host)
+        return host
 
     def sort(self, keys: Array) -> None:
-        """Sort a 1-D array of unsigned integers in place. It cannot be captured."""
+        """Sort a 1-D array of unsigned integers in place. It needs as much memory again."""
+        self._outside_capture("sort")
+        if keys.ndim != 1 or keys.dtype.kind != "u":
+            raise TypeError(f"Cannot sort {keys!r}: keys must be 1-D and unsigned.")
+        if keys.size > 1:
+            try:
+                self.driver.sort(keys)
+            except MemoryError:
+                raise self._out_of_memory(keys.nbytes) from None
+
+    def pinned(self, nbytes: int) -> NDArray[np.uint8]:
+        """Page-locked host memory for `start_upload` and `start_download`, from a pool."""
+        self._outside_capture("allocate")
+        return self.driver.pinned(max(nbytes, 1))[:nbytes]
+
+    def start_upload(self, pinned: NDArray[Any], out: Array, after: Event | None = None) -> Event:
+        """Copy beside running kernels, once `after` (or else all work enqueued so far) is done.
+
+        `wait` for the event before a kernel reads `out`; synchronise it before refilling `pinned`.
+        """
+        self._outside_capture("upload")
+        _check_sizes(_contiguous(pinned), out)
+        return self.driver.start_upload(pinned, out, after or self.driver.record())
+
+    def start_download(self, array: Array, pinned: NDArray[Any]) -> Event:
+        """Copy after the work enqueued so far. Synchronise the event before reading `pinned`."""
+        self._outside_capture("download")
+        _check_sizes(array, _contiguous(pinned))
+        return self.driver.start_download(array, pinned)
+
+    def record(self) -> Event:
+        """The end of the work enqueued so far."""
+        self._outside_capture("record an event")
+        return self.driver.record()
+
+    def wait(self, event: Event) -> None:
+        """Hold later work back until `event`, without blocking the host."""
+        self._outside_capture("wait")
+        self.driver.wait(event)
+
+    def synchronize(self) -> None:
+        self._outside_capture("synchronise")
+        self.driver.synchronize()
+
+    def release(self) -> None:
+        if not self._disabled_because:  # clean-up must not hide the error that led to it
+            self._outside_capture("release memory")
+            self.driver.release()
+
+    def free_bytes(self) -> int:
+        self._outside_capture("measure memory")
+        return self.driver.free_bytes()
+
+    def borrow(self, user_array: Any) -> ForeignArray:
+        """A user's device array. Later work sees what they have enqueued on it so far."""
+        self._outside_capture("import an array")
+        index = user_array.__dlpack_device__()[1]
+        if index != self.driver.index:
+            raise ValueError(
+                f"The array is on cuda:{index}, but the model runs on {self.name}. "
+                f'Pass device="cuda:{index}", or move the array.'
+            )
+        if getattr(user_array, "requires_grad", False):
+            user_array = user_array.detach()
+        return self.driver.borrow(user_array)
+
+    def export(self, array: Array, like: Any) -> Any:
+        """A finished copy that the user owns, in the library of `like`."""
+        self._outside_capture("export an array")
+        return self.driver.export(array, like)
+
+    def disable(self, reason: str) -> None:
+        """Refuse all further work."""
+        self._disabled_because = reason
+
+    def _load(self, kernel: Kernel) -> tuple[Signature, Function]:
+        source = kernel_source(kernel.file, kernel.defines)
+        signatures = read_signatures(source)
+        if kernel.name not in signatures:
+            raise LookupError(f"{kernel.file}.cu has no kernel named {kernel.name}.")
+        self._loaded[kernel] = signatures[kernel.name], self.driver.load(source, kernel.name)
+        return self._loaded[kernel]
+
+    def _enqueuing(self, operand: object) -> None:
+        if self._disabled_because:
+            raise RuntimeError(self._disabled_because)
+        if self._capture.operands is not None:
+            self._capture.operands.append(operand)
+
+    def _outside_capture(self, action: str) -> None:
+        if self._capture.operands is not None:
+            raise RuntimeError(f"Cannot {action} while a graph is being captured.")
+        if self._disabled_because:
+            raise RuntimeError(self._disabled_because)
+
+    def _out_of_memory(self, nbytes: int) -> MemoryError:
+        return MemoryError(
+            f"Out of memory on {self.name}: {nbytes / 1e6:,.1f} MB more are needed, and "
+            f"{self.driver.free_bytes() / 1e6:,.1f} MB are free. Free other arrays on the GPU, "
+            'pass the data as a host array or a DataIter, or pass device="cpu".'
+        )
+
+
+def _check_sizes(source: Array, target: Array) -> None:
+    if source.nbytes != target.nbytes:
+        raise ValueError(f"Cannot copy {source.nbytes} bytes into {target.nbytes}.")
+
+
+def _contiguous(pinned: NDArray[Any]) -> NDArray[Any]:
+    if not pinned.flags.c_contiguous:
+        raise ValueError("A view of pinned memory must be contiguous.")
+    return pinned

@@ -1,0 +1,56 @@
+"""The CUDA backend: the launch code of each stage, on one device."""
+
+from typing import Any
+
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.cuda.arrays import DeviceArray
+from gpuboost.backends.cuda.binning import CudaBinning
+from gpuboost.backends.cuda.device import Device
+from gpuboost.backends.cuda.growth import CudaGrowth
+from gpuboost.backends.cuda.metrics import CudaMetrics
+from gpuboost.backends.cuda.objectives import CudaObjectives
+from gpuboost.backends.cuda.prediction import CudaPrediction
+from gpuboost.backends.cuda.shap import CudaShap
+from gpuboost.backends.protocol import StridedArray
+
+
+class CudaBackend:
+    on_gpu = True
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.name = device.name
+
+        self.binning = CudaBinning(device)
+        self.growth = CudaGrowth(device)
+        self.objectives = CudaObjectives(device)
+        self.metrics = CudaMetrics(device)
+        self.prediction = CudaPrediction(device)
+        self.shap = CudaShap(device)
+
+        self.empty = device.empty
+        self.zero = device.zero
+        self.upload = device.upload
+        self.download = device.download
+        self.copy = device.copy
+        self.capture = device.capture
+        self.synchronize = device.synchronize
+        self.release = device.release
+        self.free_bytes = device.free_bytes
+
+    def import_array(self, user_array: Any) -> StridedArray:
+        borrowed = self.device.borrow(user_array)
+        size = borrowed.dtype.itemsize
+        strides = tuple(stride // size for stride in borrowed.byte_strides)
+        reaches = [
+            (length - 1) * step for length, step in zip(borrowed.shape, strides, strict=True)
+        ]
+        before = -sum(reach for reach in reaches if reach < 0)
+        span = 1 + sum(abs(reach) for reach in reaches)
+        if 0 in borrowed.shape:
+            before = span = 0
+        array = DeviceArray(borrowed.pointer - before * size, (span,), borrowed.dtype, borrowed)
+        return StridedArray(array, borrowed.shape, strides, before)
+
+    def export_array(self, array: Array, like: Any) -> Any:
+        return self.device.export(array, like)

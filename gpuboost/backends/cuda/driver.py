@@ -1,0 +1,100 @@
+"""The seam between our code and a GPU: CuPy stands behind it, or the test emulator."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.cuda.arrays import DeviceArray
+from gpuboost.backends.cuda.signatures import Value
+
+Dimensions = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class DeviceLimits:
+    multiprocessors: int
+    threads_per_multiprocessor: int
+    shared_bytes_per_block: int  # with the opt-in
+    shared_bytes_per_multiprocessor: int
+
+
+@dataclass(frozen=True, eq=False)
+class ForeignArray:
+    """Device memory that another library owns."""
+
+    pointer: int
+    shape: tuple[int, ...]
+    byte_strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+    owner: object
+
+
+class Event(Protocol):
+    """A point in a stream's work."""
+
+    def synchronize(self) -> None:
+        """Block the host until the work before this point is done."""
+
+
+class Function(Protocol):
+    """A compiled kernel."""
+
+    def __call__(
+        self,
+        grid: Dimensions,
+        block: Dimensions,
+        values: tuple[Value, ...],
+        shared_bytes: int,
+        arguments: tuple[Any, ...],
+    ) -> None:
+        """Enqueue it. `values` are the `arguments` as the hardware takes them."""
+
+
+class Driver(Protocol):
+    """Unchecked operations on one GPU. `Device` documents and checks them.
+
+    Work goes to one stream for all threads, except that a capturing thread's goes to its graph.
+    """
+
+    index: int
+    limits: DeviceLimits
+
+    def allocate(self, nbytes: int) -> tuple[int, object]:
+        """An address and its owner, or MemoryError."""
+
+    def free_bytes(self) -> int: ...
+
+    def release(self) -> None: ...
+
+    def pinned(self, nbytes: int) -> NDArray[np.uint8]: ...
+
+    def zero(self, array: DeviceArray) -> None: ...
+
+    def copy(self, source: DeviceArray, target: DeviceArray) -> None: ...
+
+    def upload(self, host: NDArray[Any], out: DeviceArray) -> None: ...
+
+    def download(self, array: DeviceArray, host: NDArray[Any]) -> None: ...
+
+    def start_upload(self, pinned: NDArray[Any], out: DeviceArray, after: Any) -> Event: ...
+
+    def start_download(self, array: DeviceArray, pinned: NDArray[Any]) -> Event: ...
+
+    def record(self) -> Event: ...
+
+    def wait(self, event: Any) -> None: ...
+
+    def synchronize(self) -> None: ...
+
+    def sort(self, keys: DeviceArray) -> None: ...
+
+    def load(self, source: str, name: str) -> Function: ...
+
+    def capture(self, work: Callable[[], None]) -> Callable[[], None]: ...
+
+    def borrow(self, user_array: Any) -> ForeignArray: ...
+
+    def export(self, array: DeviceArray, like: Any) -> Any: ...

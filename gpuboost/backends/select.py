@@ -1,0 +1,115 @@
+"""Turns the `device` parameter into a backend. A GPU is opened on first use, and kept."""
+
+import os
+import re
+import threading
+import warnings
+from functools import cache
+from typing import Any
+
+from gpuboost.backends.cpu.backend import CpuBackend
+from gpuboost.backends.cuda import nvml
+from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends.cuda.device import Device
+from gpuboost.backends.protocol import Backend
+
+DLPACK_GPU_MEMORY = (2, 13)  # kDLCUDA and kDLCUDAManaged
+
+FORKED = (
+    "this process was forked after its parent had used CUDA, which does not survive a fork. "
+    'Start workers with multiprocessing.get_context("spawn"), or pass device="cpu".'
+)
+
+
+class GpuUnavailableError(ValueError):
+    """The GPU that `device` asks for cannot be used."""
+
+
+def select_backend(device: str, nthread: int) -> Backend:
+    """The backend for "auto", "cpu", "cuda" or "cuda:N". An `nthread` of 0 means every core."""
+    if device == "cpu":
+        return _cpu_backend(nthread)
+    if device == "auto":
+        return gpus.automatic() or _cpu_backend(nthread)
+    return gpus.numbered(_gpu_index(device))
+
+
+def is_device_array(value: Any) -> bool:
+    """Whether `value` lies in GPU memory, as CuPy's arrays and torch's CUDA tensors do."""
+    if not hasattr(type(value), "__dlpack_device__"):
+        return False
+    try:
+        return value.__dlpack_device__()[0] in DLPACK_GPU_MEMORY
+    except TypeError:  # Arrow's answer for arrays that DLPack cannot describe
+        return False
+
+
+def open_gpu(index: int) -> CudaBackend:
+    # Imported here because CuPy is optional, and slow to load.
+    from gpuboost.backends.cuda.cupy_driver import CupyDriver
+
+    return CudaBackend(Device(CupyDriver(index)))
+
+
+class Gpus:
+    """The GPUs that this process has opened."""
+
+    def __init__(self) -> None:
+        self.opened: dict[int, CudaBackend] = {}
+        self._forked = False
+        self._fell_back = False
+        self._lock = threading.Lock()
+
+    def numbered(self, index: int) -> CudaBackend:
+        if self._forked:
+            raise GpuUnavailableError(f"Cannot use cuda:{index}: {FORKED}")
+        with self._lock:
+            if index not in self.opened:
+                try:
+                    self.opened[index] = open_gpu(index)
+                except (ImportError, OSError, RuntimeError) as error:
+                    raise GpuUnavailableError(
+                        f"Cannot use cuda:{index}: {nvml.diagnose(index, error)}"
+                    ) from error
+            return self.opened[index]
+
+    def automatic(self) -> CudaBackend | None:
+        """The first GPU if it is usable. One that is there but unusable earns a single warning."""
+        if self._fell_back:
+            return None
+        try:
+            return self.numbered(0)
+        except GpuUnavailableError as error:
+            self._fell_back = True
+            if nvml.list_gpus() and not nvml.gpus_are_hidden():
+                warnings.warn(f"Running on the CPU. {error}", RuntimeWarning, stacklevel=3)
+            return None
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+        self._forked = bool(self.opened)
+        for backend in self.opened.values():
+            backend.device.disable(f"Cannot use {backend.name}: {FORKED}")
+
+
+gpus = Gpus()
+
+
+@cache
+def _gpu_index(device: str) -> int:
+    match = re.fullmatch(r"cuda(?::(\d+))?", device)
+    if match is None:
+        raise ValueError(f'device must be "auto", "cpu", "cuda" or "cuda:N", not {device!r}.')
+    return int(match[1] or 0)
+
+
+_cpu_backend = cache(CpuBackend)
+
+
+def _after_fork() -> None:
+    _cpu_backend.cache_clear()  # a child has none of the pools' threads
+    gpus.after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

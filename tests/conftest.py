@@ -1,0 +1,95 @@
+"""The backends under test. One suite runs on the emulator and, when there is one, on a GPU."""
+
+import os
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+from gpuboost.backends import select
+from tests.emulator import EmulatedBackend, UserArray, only_gpu
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+os.environ.setdefault("MPLBACKEND", "agg")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail if no GPU can be used")
+
+
+def pytest_configure(config):
+    if config.getoption("--require-gpu"):
+        select.gpus.numbered(0)
+
+
+@cache
+def real_gpu():
+    try:
+        return select.gpus.numbered(0)
+    except select.GpuUnavailableError:
+        return None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and real_gpu() is None:
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture
+def emulator(monkeypatch):
+    """A fresh emulated GPU with `counters` and a `memory_cap`, which device="cuda" selects."""
+    real_gpu()  # found before the emulator can pass for it
+    backend = EmulatedBackend()
+    monkeypatch.setattr(select, "gpus", only_gpu(backend))
+    return backend
+
+
+@pytest.fixture
+def cuda_backend(request):
+    """The real GPU if there is one, else the emulator. device="cuda" selects it."""
+    return real_gpu() or request.getfixturevalue("emulator")
+
+
+@pytest.fixture
+def cpu_backend():
+    return select.select_backend("cpu", 1)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    """Each value of the `device` parameter."""
+    request.getfixturevalue(f"{request.param}_backend")
+    return request.param
+
+
+@pytest.fixture
+def backend(device):
+    return select.select_backend(device, 1)
+
+
+@pytest.fixture
+def to_device(cuda_backend):
+    """Makes a user's device array, C- or Fortran-ordered as the host array is. Slice it for more."""
+
+    def convert(host):
+        if isinstance(select.select_backend("cuda", 1), EmulatedBackend):
+            return UserArray(np.array(host))
+        import cupy
+
+        return cupy.asarray(host)
+
+    return convert
+
+
+@pytest.fixture
+def to_host():
+    """Reads a user's device array, and fails on any other."""
+    return lambda array: array.get()

@@ -1,0 +1,167 @@
+"""The `Driver` seam with no GPU behind it."""
+
+import itertools
+import threading
+import weakref
+
+import numpy as np
+
+from gpuboost.backends.cuda.driver import DeviceLimits, ForeignArray
+from tests.emulator.kernels import HostKernel
+from tests.emulator.memory import Counters, Heap, UserArray, contents, host_bytes, poisoned_bytes
+
+# The smallest GPU that the kernels support, cut down to two multiprocessors.
+TURING = DeviceLimits(
+    multiprocessors=2,
+    threads_per_multiprocessor=1024,
+    shared_bytes_per_block=64 << 10,
+    shared_bytes_per_multiprocessor=64 << 10,
+)
+CAPACITY = 16 << 30
+
+
+class Event:
+    """A transfer lands as late as it may: when something waits for it."""
+
+    def __init__(self, counters, *steps):
+        self.counters = counters
+        self.steps = list(steps)
+
+    def complete(self):
+        while self.steps:
+            self.steps.pop(0)()
+
+    def synchronize(self):
+        self.counters.synchronisations += 1
+        self.complete()
+
+
+class Recording(threading.local):
+    steps = None
+
+
+class EmulatedDriver:
+    index = 0
+
+    def __init__(self, limits=TURING):
+        self.limits = limits
+        self.counters = Counters()
+        self.heap = Heap(self.counters, CAPACITY)
+        self.seeds = itertools.count(1)
+        self.recording = Recording()
+        self.pinned_blocks = weakref.WeakValueDictionary()
+        self.uploads, self.downloads = [], []  # the events of transfers that have not landed
+
+    def allocate(self, nbytes):
+        block = self.heap.allocate(nbytes)
+        return block.ctypes.data, block
+
+    def free_bytes(self):
+        return self.heap.free_bytes
+
+    def release(self):
+        """There is no pool."""
+
+    def pinned(self, nbytes):
+        block = poisoned_bytes(nbytes)
+        self.pinned_blocks[id(block.base)] = block.base
+        return block
+
+    def zero(self, array):
+        self.enqueue(lambda: contents(array).fill(0))
+
+    def copy(self, source, target):
+        self.enqueue(lambda: np.copyto(contents(target), contents(source)))
+
+    def upload(self, host, out):
+        self.counters.bytes_uploaded += host.nbytes
+        contents(out)[:] = host_bytes(host)
+
+    def download(self, array, host):
+        self.counters.bytes_downloaded += host.nbytes
+        host_bytes(host)[:] = contents(array)
+        self.record().synchronize()
+
+    def start_upload(self, pinned, out, after):
+        self.check_pinned(pinned)
+        contents(out)[:] = poisoned_bytes(out.nbytes)
+        return self.later(self.uploads, lambda: self.upload(pinned, out))
+
+    def start_download(self, array, pinned):
+        self.check_pinned(pinned)
+        self.counters.bytes_downloaded += array.nbytes
+        snapshot = contents(array).copy()
+        host_bytes(pinned)[:] = poisoned_bytes(array.nbytes)
+        return self.later(self.downloads, lambda: np.copyto(host_bytes(pinned), snapshot))
+
+    def record(self):
+        return self.later(self.downloads, lambda: None)
+
+    def wait(self, event):
+        event.complete()
+
+    def synchronize(self):
+        self.later(self.uploads, self.record().complete).synchronize()
+
+    def sort(self, keys):
+        scratch = self.heap.allocate(keys.nbytes)  # as the radix sort needs
+        scratch.view(keys.dtype)[:] = np.sort(contents(keys).view(keys.dtype))
+        contents(keys)[:] = scratch
+        self.record().synchronize()
+
+    def load(self, source, name):
+        kernel = HostKernel(source, name)
+
+        def launch(*request):
+            run = kernel.prepare(*request, self.limits)
+
+            def step():
+                self.counters.launches += 1
+                self.counters.kernels[name] += 1
+                run(next(self.seeds))
+
+            self.enqueue(step)
+
+        return launch
+
+    def capture(self, work):
+        steps = self.recording.steps = []
+        try:
+            work()
+        finally:
+            self.recording.steps = None
+
+        def run_steps():
+            self.counters.replays += 1
+            for step in steps:
+                step()
+
+        return lambda: self.enqueue(run_steps)
+
+    def borrow(self, user_array):
+        host = user_array.host
+        return ForeignArray(host.ctypes.data, host.shape, host.strides, host.dtype, user_array)
+
+    def export(self, array, like):
+        self.record().synchronize()
+        return UserArray(contents(array).view(array.dtype).reshape(array.shape).copy())
+
+    def enqueue(self, step):
+        if self.recording.steps is None:
+            step()
+        else:
+            self.recording.steps.append(step)
+
+    def later(self, stream, transfer):
+        """The event of `transfer`, which follows the earlier transfers of its stream."""
+        stream.append(transfer)
+
+        def land():
+            while transfer in stream:
+                stream.pop(0)()
+
+        return Event(self.counters, land)
+
+    def check_pinned(self, host):
+        if id(host.base) not in self.pinned_blocks:
+            raise ValueError("An overlapped transfer needs memory from `Device.pinned`.")
