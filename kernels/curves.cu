@@ -21,10 +21,12 @@ extern "C" __global__ void write_curve_keys(const double* __restrict__ margins, 
   double largest = 0.0, total = 0.0;
   if (as_classes) {
     largest_output(own, largest);
-    for (int output = 0; output < output_count; output++) total += portable_exp(own[output] - largest);
+    for (int output = 0; output < output_count; output++)
+      total += portable_exp(own[output] - largest);
   }
   for (int output = 0; output < output_count; output++) {
-    const double score = as_classes ? portable_exp(own[output] - largest) * (1.0 / total) : own[output];
+    const double score =
+        as_classes ? portable_exp(own[output] - largest) * (1.0 / total) : own[output];
     keys[first + output * row_count] = falling_key(score, row);
   }
 }
@@ -127,11 +129,13 @@ extern "C" __global__ void __launch_bounds__(SORT_BLOCK)
 
 // A warp writes the running positive and negative weight [models, 2, rows] within one span of
 // sorted rows, and their totals to span_masses [models, 2, spans + 1].
-extern "C" __global__ void accumulate_masses(
-    const double* __restrict__ labels, int target_count, const double* __restrict__ weights,
-    const uint8* __restrict__ membership, int64 row_count, int output_count, int as_classes,
-    const double* scales, const uint64* __restrict__ keys, int span, int span_count,
-    int64* __restrict__ masses, int64* __restrict__ span_masses) {
+extern "C" __global__ void accumulate_masses(const double* __restrict__ labels, int target_count,
+                                             const double* __restrict__ weights,
+                                             const uint8* __restrict__ membership, int64 row_count,
+                                             int output_count, int as_classes, const double* scales,
+                                             const uint64* __restrict__ keys, int span,
+                                             int span_count, int64* __restrict__ masses,
+                                             int64* __restrict__ span_masses) {
   const int64 own_span = first_index() / WARP_LANES, model = blockIdx.y;
   if (own_span >= span_count) return;
   const int output = model % output_count, lane = threadIdx.x % WARP_LANES;
@@ -188,7 +192,8 @@ extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
       const int64 positive = mass_through(0, index), earlier_positive = mass_through(0, earlier);
       const int64 negative = mass_through(1, index), earlier_negative = mass_through(1, earlier);
       if (!of_precision) {
-        area->add((double)(negative - earlier_negative) * (double)(positive + earlier_positive) * 0.5);
+        area->add((double)(negative - earlier_negative) * (double)(positive + earlier_positive) *
+                  0.5);
       } else if (positive > earlier_positive) {
         const double precision = (double)positive / (double)(positive + negative);
         area->add((double)(positive - earlier_positive) * precision);

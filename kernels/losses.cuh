@@ -2,7 +2,17 @@
 #pragma once
 #include "elementary.cuh"
 
-enum LossKind { SQUARED, SQUARED_LOG, PSEUDO_HUBER, PINBALL, ABSOLUTE, LOGISTIC, POISSON, GAMMA, TWEEDIE };
+enum LossKind {
+  SQUARED,
+  SQUARED_LOG,
+  PSEUDO_HUBER,
+  PINBALL,
+  ABSOLUTE,
+  LOGISTIC,
+  POISSON,
+  GAMMA,
+  TWEEDIE
+};
 
 constexpr double PROBABILITY_HESSIAN_FLOOR = 1e-16;
 constexpr double LOWEST_LOG_MARGIN = -1.0 + 1e-6;
@@ -111,21 +121,38 @@ struct Tweedie {
   }
 };
 
-// All threads take the same branch, so one kernel serves every loss at no cost.
-template <class Use>
-__device__ __forceinline__ void with_loss(int kind, double parameter, Use use) {
-  switch (kind) {
-    case SQUARED: return use(Squared{});
-    case SQUARED_LOG: return use(SquaredLog{parameter});
-    case PSEUDO_HUBER: return use(PseudoHuber{parameter});
-    case PINBALL: return use(Pinball{parameter});
-    case ABSOLUTE: return use(Absolute{});
-    case LOGISTIC: return use(Logistic{});
-    case POISSON: return use(Poisson{parameter});
-    case GAMMA: return use(Gamma{});
-    case TWEEDIE: return use(Tweedie{parameter});
+struct Evaluation {
+  double loss;
+  Derivatives derivatives;
+};
+
+struct Formula {
+  int kind;
+  double parameter, positive_weight;
+
+  template <class Loss>
+  __device__ __forceinline__ Evaluation with(Loss loss, double margin, double label) const {
+    const double factor = label == 1.0 ? positive_weight : 1.0;
+    const Derivatives plain = loss.derivatives(margin, label);
+    return {loss.loss(margin, label) * factor, {plain.gradient * factor, plain.hessian * factor}};
   }
-}
+
+  // All threads take the same branch, and the compiler drops whatever the caller does not use.
+  __device__ __forceinline__ Evaluation evaluate(double margin, double label) const {
+    switch (kind) {
+      case SQUARED: return with(Squared{}, margin, label);
+      case SQUARED_LOG: return with(SquaredLog{parameter}, margin, label);
+      case PSEUDO_HUBER: return with(PseudoHuber{parameter}, margin, label);
+      case PINBALL: return with(Pinball{parameter}, margin, label);
+      case ABSOLUTE: return with(Absolute{}, margin, label);
+      case LOGISTIC: return with(Logistic{}, margin, label);
+      case POISSON: return with(Poisson{parameter}, margin, label);
+      case GAMMA: return with(Gamma{}, margin, label);
+      case TWEEDIE: return with(Tweedie{parameter}, margin, label);
+    }
+    return {};
+  }
+};
 
 __device__ __forceinline__ float2 gradient_pair(Derivatives derivatives) {
   return make_float2(narrowed(derivatives.gradient), narrowed(derivatives.hessian));

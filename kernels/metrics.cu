@@ -4,12 +4,23 @@
 #include "sums.cuh"
 
 enum ErrorKind {
-  SQUARED_ERROR, SQUARED_LOG_ERROR, ABSOLUTE_ERROR, RELATIVE_ERROR, PSEUDO_HUBER_ERROR,
-  PINBALL_ERROR, LOG_LOSS, WRONG_SIDE, POISSON_LOG_LOSS, GAMMA_LOG_LOSS, GAMMA_DEVIANCE,
-  TWEEDIE_LOG_LOSS, CLASS_LOG_LOSS, WRONG_CLASS
+  SQUARED_ERROR,
+  SQUARED_LOG_ERROR,
+  ABSOLUTE_ERROR,
+  RELATIVE_ERROR,
+  PSEUDO_HUBER_ERROR,
+  PINBALL_ERROR,
+  LOG_LOSS,
+  WRONG_SIDE,
+  POISSON_LOG_LOSS,
+  GAMMA_LOG_LOSS,
+  GAMMA_DEVIANCE,
+  TWEEDIE_LOG_LOSS,
+  CLASS_LOG_LOSS,
+  WRONG_CLASS
 };
 
-constexpr double SMALLEST_CHANCE = 1e-16;             // XGBoost's
+constexpr double SMALLEST_CHANCE = 1e-16;                 // XGBoost's
 constexpr double SMALLEST_LABEL = 2.220446049250313e-16;  // scikit-learn's
 
 __device__ __forceinline__ double surprise(double chance) {
@@ -32,7 +43,8 @@ __device__ __forceinline__ double cell_error(int kind, double prediction, double
     case PINBALL_ERROR: return Pinball{parameter}.loss(prediction, label);
     case LOG_LOSS: return log_loss(prediction, label);
     case WRONG_SIDE: return prediction > parameter ? 1.0 - label : label;
-    case POISSON_LOG_LOSS: return log_gamma(label + 1.0) + prediction + label * surprise(prediction);
+    case POISSON_LOG_LOSS:
+      return log_gamma(label + 1.0) + prediction + label * surprise(prediction);
     case GAMMA_LOG_LOSS: return label / prediction + portable_log(prediction);
     case GAMMA_DEVIANCE: return (label / prediction - portable_log(label / prediction) - 1.0) * 2.0;
     default: return Tweedie{parameter}.loss(portable_log(prediction), label);

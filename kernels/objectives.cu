@@ -35,17 +35,15 @@ extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
                int64 row_count, int kind, const double* parameters, double positive_weight,
                const double* __restrict__ base_margin, const double* shifts, int64* sums) {
   labels += blockIdx.y % target_count * row_count;
-  const double parameter = parameters[blockIdx.y], shift = shifts[block_model()];
+  const Formula formula = {kind, parameters[blockIdx.y], positive_weight};
+  const double shift = shifts[block_model()];
   const FoldRows rows = {weights, membership, row_count, (int)blockIdx.z};
   weighted_sums<3>(rows, sums + block_model() * 4 * SUM_WORDS, [&](int64 row, double* values) {
     const double margin = (base_margin ? base_margin[blockIdx.y * row_count + row] : 0.0) + shift;
-    with_loss(kind, parameter, [&](auto formula) {
-      const Derivatives derivatives = formula.derivatives(margin, labels[row]);
-      const double factor = labels[row] == 1.0 ? positive_weight : 1.0;
-      values[0] = formula.loss(margin, labels[row]) * factor;
-      values[1] = derivatives.gradient * factor;
-      values[2] = derivatives.hessian * factor;
-    });
+    const Evaluation found = formula.evaluate(margin, labels[row]);
+    values[0] = found.loss;
+    values[1] = found.derivatives.gradient;
+    values[2] = found.derivatives.hessian;
   });
 }
 
@@ -70,7 +68,7 @@ extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
   });
 }
 
-// Each thread loads two rows before it computes either, to keep enough bytes in flight.
+// A thread takes two rows and loads both before it computes either, to keep enough bytes in flight.
 extern "C" __global__ void write_gradients(int kind, const double* parameters,
                                            double positive_weight,
                                            const double* __restrict__ labels, int target_count,
@@ -79,29 +77,24 @@ extern "C" __global__ void write_gradients(int kind, const double* parameters,
   labels += blockIdx.y % target_count * row_count;
   margins += block_model() * row_count;
   gradients += block_model() * row_count;
-  with_loss(kind, parameters[blockIdx.y], [&](auto formula) {
-    const auto write = [&](int64 row, double margin, double label) {
-      const Derivatives derivatives = formula.derivatives(margin, label);
-      const double factor = label == 1.0 ? positive_weight : 1.0;
-      gradients[row] = gradient_pair({derivatives.gradient * factor, derivatives.hessian * factor});
-    };
-    for (int64 row = first_index(); row < row_count; row += 2 * grid_stride()) {
-      const int64 next = row + grid_stride();
-      const bool has_next = next < row_count;
-      const double margin = margins[row], label = labels[row];
-      const double next_margin = has_next ? margins[next] : 0.0;
-      const double next_label = has_next ? labels[next] : 0.0;
-      write(row, margin, label);
-      if (has_next) write(next, next_margin, next_label);
-    }
-  });
+  const Formula formula = {kind, parameters[blockIdx.y], positive_weight};
+  const int64 row = first_index(), next = row + grid_stride();
+  if (row >= row_count) return;
+  const bool has_next = next < row_count;
+  const double margin = margins[row], label = labels[row];
+  const double next_margin = has_next ? margins[next] : 0.0;
+  const double next_label = has_next ? labels[next] : 0.0;
+  gradients[row] = gradient_pair(formula.evaluate(margin, label).derivatives);
+  if (has_next)
+    gradients[next] = gradient_pair(formula.evaluate(next_margin, next_label).derivatives);
 }
 
 // Grid: (row blocks, folds). Each exponential waits in its gradient's eight bytes for the total.
 extern "C" __global__ void write_softmax_gradients(int class_count,
                                                    const double* __restrict__ labels,
                                                    const double* __restrict__ margins,
-                                                   int64 row_count, uint64* __restrict__ gradients) {
+                                                   int64 row_count,
+                                                   uint64* __restrict__ gradients) {
   margins += (int64)blockIdx.y * class_count * row_count;
   gradients += (int64)blockIdx.y * class_count * row_count;
   for (int64 row = first_index(); row < row_count; row += grid_stride()) {
@@ -132,7 +125,8 @@ extern "C" __global__ void write_derivative(const float* singles, const double* 
   const int64 row = first_index();
   if (row >= row_count) return;
   const int64 cell = offset + row * row_stride + (int64)blockIdx.y * output_stride;
-  gradients[(blockIdx.y * row_count + row) * 2 + side] = narrowed(singles ? singles[cell] : doubles[cell]);
+  gradients[(blockIdx.y * row_count + row) * 2 + side] =
+      narrowed(singles ? singles[cell] : doubles[cell]);
 }
 
 __device__ __forceinline__ void write_softmax(RowMargins margins, double* chances) {

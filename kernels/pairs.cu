@@ -35,7 +35,8 @@ struct Pairing {
 
 // A pair pushes with less than 2^7, so at this scale a query's sums stay below 2^62.
 __device__ __forceinline__ double fixed_scale(const Pairing& pairing, int length) {
-  const int64 pairs = (int64)length * (pairing.sampled ? pairing.count : min(pairing.count, length));
+  const int64 pairs =
+      (int64)length * (pairing.sampled ? pairing.count : min(pairing.count, length));
   return __longlong_as_double((int64)(1023 + 55 - (64 - __clzll(pairs))) << 52);
 }
 
@@ -53,7 +54,8 @@ struct QueryPairs {
                                         const Ranked* all, const double* best_scores)
       : ranked(all + starts[query]), start(starts[query]), length(starts[query + 1] - start) {
     weigh_by_gain = pairing.weigh_by_gain;
-    divide_by_distance = pairing.divide_by_distance && ranked[0].margin != ranked[length - 1].margin;
+    divide_by_distance =
+        pairing.divide_by_distance && ranked[0].margin != ranked[length - 1].margin;
     scale = fixed_scale(pairing, length);
     if (weigh_by_gain) scale = best_scores[query] > 0.0 ? scale / best_scores[query] : 0.0;
   }
@@ -62,13 +64,15 @@ struct QueryPairs {
   __device__ __forceinline__ Push push(Ranked own, Ranked other) const {
     const double lead = own.gain - other.gain;
     if (lead == 0.0) return {};
-    const double change = weigh_by_gain ? fabs(lead * (own.discount - other.discount)) * scale : scale;
+    const double change =
+        weigh_by_gain ? fabs(lead * (own.discount - other.discount)) * scale : scale;
     const double powers = own.power + other.power;
     double divisor = powers * powers;
     if (divide_by_distance) divisor *= fabs(own.margin - other.margin) + DISTANCE_FLOOR;
     const double common = change / divisor * (lead > 0.0 ? other.power : own.power);
     const int64 size = (int64)(common * powers);
-    return {lead > 0.0 ? -size : size, (int64)(common * (lead > 0.0 ? own.power : other.power)), size};
+    return {lead > 0.0 ? -size : size, (int64)(common * (lead > 0.0 ? own.power : other.power)),
+            size};
   }
 
   // The total takes each pair once, from its upper row.
@@ -146,7 +150,8 @@ extern "C" __global__ void push_sampled_pairs(
                                      pairing->first_row + (rows ? rows[position] : position));
   for (int draw = 0; draw < pairing->count; draw++) {
     const int drawn = random_below(random_bits(row_key, draw), pairs.length - equals);
-    const int64 other = place_of_position[position_of(best[drawn < above ? drawn : drawn + equals])];
+    const int64 other =
+        place_of_position[position_of(best[drawn < above ? drawn : drawn + equals])];
     const Push pair = pairs.push(ranked[place], ranked[other]);
     atomic_add(pushes + 2 * place, pair.gradient);
     atomic_add(pushes + 2 * place + 1, pair.hessian);
@@ -155,14 +160,11 @@ extern "C" __global__ void push_sampled_pairs(
   }
 }
 
-extern "C" __global__ void write_rank_gradients(const Pairing* pairing,
-                                                const int32* __restrict__ starts,
-                                                const int32* __restrict__ query_of_position,
-                                                int size, const int32* __restrict__ rows,
-                                                const uint64* __restrict__ keys,
-                                                const int64* __restrict__ pushes,
-                                                const int64* __restrict__ totals,
-                                                float2* gradients) {
+extern "C" __global__ void write_rank_gradients(
+    const Pairing* pairing, const int32* __restrict__ starts,
+    const int32* __restrict__ query_of_position, int size, const int32* __restrict__ rows,
+    const uint64* __restrict__ keys, const int64* __restrict__ pushes,
+    const int64* __restrict__ totals, float2* gradients) {
   const int64 place = first_index();
   if (place >= size) return;
   const int query = query_of_position[place];

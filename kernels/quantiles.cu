@@ -40,7 +40,8 @@ struct CellCache {
   __device__ __forceinline__ void flush(int64* histogram) {
     __syncthreads();
     for (int slot = threadIdx.x; slot < CACHE_SLOTS; slot += blockDim.x) {
-      if (cells[slot] != NO_CELL) atomic_add(histogram + cells[slot], (int64)high[slot] << 32 | low[slot]);
+      if (cells[slot] != NO_CELL)
+        atomic_add(histogram + cells[slot], (int64)high[slot] << 32 | low[slot]);
     }
   }
 };
@@ -62,8 +63,8 @@ extern "C" __global__ void write_residual_keys(const double* __restrict__ labels
 extern "C" __global__ void count_residual_digits(
     const uint32* __restrict__ keys, const NodeId* __restrict__ node_of_row,
     const double* __restrict__ weights, const uint8* __restrict__ membership, int64 row_count,
-    const double* scales, int group_count, int bits, int shift,
-    const Search* __restrict__ searches, int64* histograms) {
+    const double* scales, int group_count, int bits, int shift, const Search* __restrict__ searches,
+    int64* histograms) {
   __shared__ CellCache cache;
   cache.clear();
   const int64 model = (int64)blockIdx.z * gridDim.y + blockIdx.y;
@@ -78,12 +79,15 @@ extern "C" __global__ void count_residual_digits(
     for (int step = 0; step < BATCH; step++) {
       const int64 row = first + step * grid_stride();
       digits[step] = row < row_count ? keys[model * row_count + row] >> shift : 0;
-      groups[step] = row >= row_count ? RESTING_BIT : node_of_row ? node_of_row[model * row_count + row] : 0;
+      groups[step] = row >= row_count ? RESTING_BIT
+                     : node_of_row    ? node_of_row[model * row_count + row]
+                                      : 0;
     }
 #pragma unroll
     for (int step = 0; step < BATCH; step++) {
       if (groups[step] & RESTING_BIT) continue;
-      if (shift + bits < KEY_BITS && digits[step] >> bits != searches[groups[step]].prefix) continue;
+      if (shift + bits < KEY_BITS && digits[step] >> bits != searches[groups[step]].prefix)
+        continue;
       const int64 mass = (int64)(rows.weight(first + step * grid_stride()) * scale);
       cache.add(groups[step] << bits | (digits[step] & ((1 << bits) - 1)), mass, histograms);
     }
@@ -123,57 +127,57 @@ extern "C" __global__ void narrow_searches(const double* alphas, int output_coun
   }
 }
 
+// Calls `visit(node, left child)` for the splits at one depth, and waits for the whole block.
 template <class Visit>
-__device__ __forceinline__ void for_each_split(GrowingNode* nodes, int count, int depth, Visit visit) {
-  for (int index = threadIdx.x; index < count; index += blockDim.x) {
-    if (nodes[index].depth == depth && nodes[index].left) visit(nodes[index], nodes + nodes[index].left);
+__device__ __forceinline__ void for_each_split(const GrowingNode* nodes, int count, int depth,
+                                               Visit visit) {
+  for (int node = threadIdx.x; node < count; node += blockDim.x) {
+    if (nodes[node].depth == depth && nodes[node].left) visit(node, nodes[node].left);
   }
   __syncthreads();
 }
 
-__device__ __forceinline__ void confine(GrowingNode& node, double lower, double upper) {
-  node.lower = lower, node.upper = upper;
-  node.weight = at_most(at_least(node.weight, lower), upper);
-}
-
-// A block takes one model's tree.
+// A block takes one model's tree. `weights` holds the leaves' quantiles at first.
 extern "C" __global__ void refit_trees(const Settings* settings, const Column* columns,
-                                       const TreeState* trees, int capacity,
-                                       const double* quantiles, GrowingNode* nodes, Route* routes) {
+                                       const TreeState* trees, int capacity, double* weights,
+                                       GrowingNode* nodes, Route* routes) {
   __shared__ int deepest;
   const int64 first = (int64)blockIdx.x * capacity;
   const int count = trees[blockIdx.x].node_count;
-  nodes += first;
+  weights += first, nodes += first, routes += first;
   if (threadIdx.x == 0) deepest = 0;
   __syncthreads();
-  for (int index = threadIdx.x; index < count; index += blockDim.x) {
-    nodes[index].weight = quantiles[first + index];
-    atomicMax(&deepest, nodes[index].depth);
-  }
+  for (int node = threadIdx.x; node < count; node += blockDim.x)
+    atomicMax(&deepest, nodes[node].depth);
   __syncthreads();
   for (int depth = deepest - 1; depth >= 0; depth--) {
-    for_each_split(nodes, count, depth, [&](GrowingNode& node, GrowingNode* children) {
-      const double share = (double)children[1].hessian / (double)node.hessian;
-      node.weight = children[0].weight + (children[1].weight - children[0].weight) * share;
+    for_each_split(nodes, count, depth, [&](int node, int left) {
+      const double share = (double)nodes[left + 1].hessian / (double)nodes[node].hessian;
+      weights[node] = weights[left] + (weights[left + 1] - weights[left]) * share;
     });
   }
+  const auto confine = [&](int node, double lower, double upper) {
+    nodes[node].lower = lower, nodes[node].upper = upper;
+    weights[node] = at_most(at_least(weights[node], lower), upper);
+  };
   if (settings->bounds_weights) {
     const double limit = settings->max_delta_step > 0.0 ? settings->max_delta_step : infinity();
-    if (threadIdx.x == 0) confine(nodes[0], -limit, limit);
+    if (threadIdx.x == 0) confine(0, -limit, limit);
     __syncthreads();
     for (int depth = 0; depth < deepest; depth++) {
-      for_each_split(nodes, count, depth, [&](GrowingNode& node, GrowingNode* children) {
-        confine(children[0], node.lower, node.upper);
-        confine(children[1], node.lower, node.upper);
-        const int monotone = columns[node.split.test >> COLUMN_SHIFT].monotone;
+      for_each_split(nodes, count, depth, [&](int node, int left) {
+        const double lower = nodes[node].lower, upper = nodes[node].upper;
+        confine(left, lower, upper);
+        confine(left + 1, lower, upper);
+        const int monotone = columns[nodes[node].split.test >> COLUMN_SHIFT].monotone;
         if (monotone == 0) return;
-        const double middle = (children[0].weight + children[1].weight) / 2;
-        confine(children[monotone < 0], node.lower, middle);
-        confine(children[monotone > 0], middle, node.upper);
+        const double middle = (weights[left] + weights[left + 1]) / 2;
+        confine(left + (monotone < 0), lower, middle);
+        confine(left + (monotone > 0), middle, upper);
       });
     }
   }
-  for (int index = threadIdx.x; index < count; index += blockDim.x) {
-    routes[first + index].value = settings->learning_rate * nodes[index].weight;
+  for (int node = threadIdx.x; node < count; node += blockDim.x) {
+    routes[node].value = settings->learning_rate * weights[node];
   }
 }

@@ -7,14 +7,19 @@ __device__ __forceinline__ uint64 falling_key(double value, int64 position) {
 }
 
 __device__ __forceinline__ int position_of(uint64 key) { return (int)(uint32)key; }
-__device__ __forceinline__ double value_of(uint64 key) { return number_of_key(~(uint32)(key >> 32)); }
+__device__ __forceinline__ double value_of(uint64 key) {
+  return number_of_key(~(uint32)(key >> 32));
+}
 
 template <class Item>
 __device__ __forceinline__ int count_below(const Item* sorted, int count, Item bound) {
   int low = 0;
   while (low < count) {
     const int middle = low + (count - low) / 2;
-    if (sorted[middle] < bound) low = middle + 1; else count = middle;
+    if (sorted[middle] < bound)
+      low = middle + 1;
+    else
+      count = middle;
   }
   return low;
 }

@@ -38,8 +38,9 @@ class Quantiles(Protocol):
         """Allocate for trees of this capacity, so that `refit` only enqueues work."""
 
     def refit(self, state: GrowthState, margins: Array) -> None:
-        """Set each leaf's weight to the quantile of its rows that are not resting.
+        """Give each leaf's route the quantile of its rows that are not resting, times the rate.
 
         An inner node gets the mean of its children, by hessian. Then max_delta_step and the
         monotone constraints are imposed anew from the root down, as they were while growing.
+        Nodes keep their Newton weights, which the structure score is made of.
         """

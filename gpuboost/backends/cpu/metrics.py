@@ -31,7 +31,7 @@ class CpuMetrics:
         outputs = len(formula.parameters)
 
         def sum_chunk(rows: slice) -> Words:
-            chunk_sums = np.zeros_like(sums)
+            chunk_sums = np.zeros(sums.shape, np.int64)
             for fold in range(targets.fold_count):
                 own = margins[fold * outputs : (fold + 1) * outputs, rows]
                 for errors in output_errors(formula, own, targets.labels[:, rows]):

@@ -29,7 +29,7 @@ class CpuObjectives:
 
     def sum_labels(self, targets: Targets, as_classes: bool, sums: Array) -> None:
         def sum_chunk(rows: slice) -> Words:
-            chunk_sums = np.empty_like(sums)
+            chunk_sums = np.empty(sums.shape, np.int64)
             for fold, output in np.ndindex(sums.shape[:2]):
                 labels = targets.labels[output % len(targets.labels), rows]
                 values = (labels == output).astype(np.float64) if as_classes else labels
@@ -40,7 +40,7 @@ class CpuObjectives:
 
     def sum_losses(self, formula: Formula, targets: Targets, shifts: Array, sums: Array) -> None:
         def sum_chunk(rows: slice) -> Words:
-            chunk_sums = np.empty_like(sums)
+            chunk_sums = np.empty(sums.shape, np.int64)
             for model, shift in enumerate(shifts):
                 fold, output = divmod(model, len(formula.parameters))
                 labels = targets.labels[output % len(targets.labels), rows]
@@ -57,7 +57,7 @@ class CpuObjectives:
     def sum_chances(self, targets: Targets, shifts: Array, sums: Array) -> None:
         def sum_chunk(rows: slice) -> Words:
             assert targets.base_margin is not None
-            chunk_sums = np.empty_like(sums)
+            chunk_sums = np.empty(sums.shape, np.int64)
             for fold, fold_shifts in enumerate(shifts):
                 chances = softmax(targets.base_margin[:, rows] + fold_shifts[:, None])
                 words = fold_sums(chances, targets, fold, rows)

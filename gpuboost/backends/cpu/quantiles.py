@@ -38,14 +38,14 @@ class CpuQuantiles:
         settings = state.settings[0]
         for model, count in enumerate(state.trees["node_count"]):
             nodes = state.nodes[model, :count]
-            nodes["weight"] = self._select(model, margins[model], state.node_of_row[model], count)
+            weight = self._select(model, margins[model], state.node_of_row[model], count)
             splits = np.flatnonzero(nodes["left"])
             depths = nodes["depth"][splits]
             levels = [splits[depths == depth] for depth in range(nodes["depth"].max())]
-            _average_upwards(nodes, levels)
+            _average_upwards(weight, nodes, levels)
             if settings["bounds_weights"]:
-                _confine_downwards(nodes, levels, settings["max_delta_step"], state.columns)
-            state.routes["value"][model, :count] = settings["learning_rate"] * nodes["weight"]
+                _confine_downwards(weight, nodes, levels, settings["max_delta_step"], state.columns)
+            state.routes["value"][model, :count] = settings["learning_rate"] * weight
 
     def _select(self, model: int, margins: Floats, node_of_row: Array, group_count: int) -> Floats:
         """The quantile of each node's rows. After each digit only the rows that match go on."""
@@ -97,8 +97,8 @@ class CpuQuantiles:
         return keys[rows], (targets.weights[rows] * self._settings.scales[fold]).astype(np.int64)
 
 
-def _average_upwards(nodes: Array, levels: list[NDArray[np.intp]]) -> None:
-    weight, hessian = nodes["weight"], nodes["hessian"]
+def _average_upwards(weight: Floats, nodes: Array, levels: list[NDArray[np.intp]]) -> None:
+    hessian = nodes["hessian"]
     for parents in reversed(levels):
         left = nodes["left"][parents]
         share = hessian[left + 1] / hessian[parents]
@@ -106,9 +106,9 @@ def _average_upwards(nodes: Array, levels: list[NDArray[np.intp]]) -> None:
 
 
 def _confine_downwards(
-    nodes: Array, levels: list[NDArray[np.intp]], limit: float, columns: Array
+    weight: Floats, nodes: Array, levels: list[NDArray[np.intp]], limit: float, columns: Array
 ) -> None:
-    weight, lower, upper = nodes["weight"], nodes["lower"], nodes["upper"]
+    lower, upper = nodes["lower"], nodes["upper"]
 
     def confine(index: Array, low: Array, high: Array) -> None:
         lower[index], upper[index] = low, high

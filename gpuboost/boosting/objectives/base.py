@@ -110,7 +110,7 @@ class Loss:
         """Allocate what `refit_leaves` needs, before it is captured."""
 
     def refit_leaves(self, state: GrowthState, margins: Array) -> None:
-        """Replace the leaf weights of the trees just grown, if `refits_leaves`."""
+        """Replace the leaf values of the trees just grown, if `refits_leaves`."""
 
     def _check_learnable(self) -> None:
         """Refuse labels from which no new model can be started."""

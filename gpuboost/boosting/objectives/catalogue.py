@@ -30,9 +30,10 @@ def make_objective(params: Params, target_count: int = 1) -> Objective:
         metric: str,
         link: Link = Link.IDENTITY,
         domain: Domain = labels.ANY_NUMBER,
-        **settings: float,
+        parameter: float = 0.0,
+        undamped: float | None = None,
     ) -> Objective:
-        loss = partial(PointwiseLoss, kind=kind, **settings)
+        loss = partial(PointwiseLoss, kind=kind, parameter=parameter, undamped=undamped)
         bounded = kind == LossKind.LOGISTIC
         return Objective(params, loss, target_count, link, domain, metric, bounded, target_count)
 
@@ -40,9 +41,8 @@ def make_objective(params: Params, target_count: int = 1) -> Objective:
         case "reg:squarederror":
             return pointwise(LossKind.SQUARED, "rmse")
         case "reg:squaredlogerror":
-            floors = {"parameter": SQUARED_LOG_HESSIAN_FLOOR, "undamped": 0.0}
-            domain = labels.ABOVE_MINUS_ONE
-            return pointwise(LossKind.SQUARED_LOG, "rmsle", Link.IDENTITY, domain, **floors)
+            form = LossKind.SQUARED_LOG, "rmsle", Link.IDENTITY, labels.ABOVE_MINUS_ONE
+            return pointwise(*form, parameter=SQUARED_LOG_HESSIAN_FLOOR, undamped=0.0)
         case "reg:pseudohubererror":
             return pointwise(LossKind.PSEUDO_HUBER, "mphe", parameter=params.huber_slope)
         case "reg:absoluteerror":
