@@ -111,7 +111,7 @@ class GPUBoostModel(BoosterParameters):
         self.get_booster().save_model(fname)
 
     def load_model(self, fname: ModelSource) -> None:
-        """Take the model in a gpuboost or XGBoost file, and the parameters that it was grown with."""
+        """Take the model in a gpuboost or XGBoost file, and the parameters that grew it."""
         booster = Booster({"device": self.device, "n_jobs": self.n_jobs}, model_file=fname)
         settings = self._settings_of(booster.model)
         self._booster, self._history = booster, {}

@@ -11,21 +11,23 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.class_weight import compute_class_weight
 
 from gpuboost.backends.select import is_device_array
+from gpuboost.classes import (
+    check_classes,
+    check_objective,
+    classes_of,
+    codes_among,
+    find_classes,
+    is_multiclass,
+    probability_model,
+    read_labels,
+    with_class_count,
+    with_complement,
+)
 from gpuboost.model.model import Model
 from gpuboost.params.values import read_non_negative
 from gpuboost.predictor import Predictor
 from gpuboost.sklearn.base import GPUBoostModel, on_host
-from gpuboost.sklearn.labels import codes_among, find_classes, read_labels
 from gpuboost.sklearn.rows import Rows, beside
-
-# Each objective that a classifier can have, and the one that predicts its probabilities.
-_PROBABILITY_OBJECTIVE = {
-    "binary:logistic": "binary:logistic",
-    "binary:logitraw": "binary:logistic",
-    "reg:logistic": "reg:logistic",
-    "multi:softmax": "multi:softprob",
-    "multi:softprob": "multi:softprob",
-}
 
 
 class GPUBoostClassifier(ClassifierMixin, GPUBoostModel):  # type: ignore[misc]
@@ -71,7 +73,7 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostModel):  # type: ignore[misc]
         if output_margin:
             return margins
         host = on_host(margins)
-        codes = host.argmax(axis=1) if _is_multiclass(model) else (host > 0).view(np.uint8)
+        codes = host.argmax(axis=1) if is_multiclass(model) else (host > 0).view(np.uint8)
         return beside(classes_of(model).take(codes), margins)
 
     def predict_proba(
@@ -82,14 +84,13 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostModel):  # type: ignore[misc]
         iteration_range: tuple[int, int] | None = None,
     ) -> Any:
         """[rows, classes] in the order of `classes_`; with several labels, [rows, labels]."""
-        model = self.get_booster().model
-        objective = _PROBABILITY_OBJECTIVE[model.params.objective]
-        if objective != model.params.objective:
-            model = replace(model, params=replace(model.params, objective=objective))
+        model = probability_model(self.get_booster().model)
         probabilities = Predictor(
             model, X, iteration_range, False, validate_features, self.missing, base_margin
         ).values(output_margin=False)
-        return probabilities if model.output_count > 1 else _with_complement(probabilities)
+        if model.output_count > 1:
+            return probabilities
+        return beside(with_complement(on_host(probabilities)), probabilities)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose label is predicted."""
@@ -114,7 +115,7 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostModel):  # type: ignore[misc]
         else:
             classes = classes_of(start)
             first = codes_among(labels[0], classes, "y")
-        _check_classes(classes, first)
+        check_classes(classes, first)
         codes = [first, *(codes_among(other, classes, "A validation set") for other in labels[1:])]
         factors = self._class_factors(classes, first, sets[0].weight)
         encoded = [
@@ -126,7 +127,8 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostModel):  # type: ignore[misc]
             )
             for rows, given, coded in zip(sets, labels, codes, strict=True)
         ]
-        return encoded, _with_class_count(settings, len(classes), start), classes
+        softmax = start is not None and is_multiclass(start)
+        return encoded, with_class_count(settings, len(classes), softmax), classes
 
     def _class_factors(
         self, classes: NDArray[Any], codes: NDArray[Any], weights: Any
@@ -148,52 +150,12 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostModel):  # type: ignore[misc]
         return np.array(share / np.where(totals > 0, totals, np.inf))
 
     def _check_objective(self, objective: str) -> None:
-        if objective not in _PROBABILITY_OBJECTIVE:
-            raise ValueError(
-                f"A classifier's objective is one of {', '.join(_PROBABILITY_OBJECTIVE)}; "
-                f"{objective} needs a regressor or a ranker."
-            )
+        check_objective(objective)
 
     def _settings_of(self, model: Model) -> dict[str, Any]:
         settings = super()._settings_of(model)
         settings.pop("num_class", None)  # a refit finds its own classes
         return settings
-
-
-def classes_of(model: Model) -> NDArray[Any]:
-    """A model from `train` or from XGBoost has the classes 0, 1, ..."""
-    if model.classes is not None:
-        return model.classes
-    return np.arange(model.output_count if _is_multiclass(model) else 2)
-
-
-def _is_multiclass(model: Model) -> bool:
-    return model.params.objective.startswith("multi:")
-
-
-def _check_classes(classes: NDArray[Any], codes: NDArray[Any]) -> None:
-    if len(classes) == 0:
-        raise ValueError("There are no rows to train on: y is empty.")
-    if len(classes) == 1:
-        raise ValueError(f"y holds only one class, {classes.tolist()[0]!r}; a fit needs two.")
-    if codes.ndim > 1 and len(classes) > 2:
-        raise ValueError(
-            "With several columns, y may hold only two values, such as 0 and 1. "
-            "Use scikit-learn's MultiOutputClassifier for more."
-        )
-
-
-def _with_class_count(
-    settings: Mapping[str, Any], count: int, start: Model | None
-) -> Mapping[str, Any]:
-    objective = settings["objective"]
-    if settings.get("num_class", count) not in (count, 0, *([1] if count == 2 else [])):
-        raise ValueError(f"num_class is {settings['num_class']}, but y holds {count} classes.")
-    needs_softmax = count > 2 or (start is not None and _is_multiclass(start))
-    if needs_softmax and _PROBABILITY_OBJECTIVE.get(objective, "").endswith(":logistic"):
-        objective = "multi:softprob"
-    is_multiclass = str(objective).startswith("multi:")
-    return {**settings, "objective": objective, "num_class": count if is_multiclass else 0}
 
 
 def _weighted(factors: NDArray[np.float64], codes: NDArray[Any], weights: Any) -> NDArray[Any]:
@@ -206,12 +168,3 @@ def _weighted(factors: NDArray[np.float64], codes: NDArray[Any], weights: Any) -
     if not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError("sample_weight must be finite and not negative.")
     return np.array(by_row * weights)
-
-
-def _with_complement(positive: Any) -> Any:
-    """[rows, 2] of 1 - p and p."""
-    host = on_host(positive)
-    both = np.empty((len(host), 2))
-    np.subtract(1, host, out=both[:, 0])
-    both[:, 1] = host
-    return beside(both, positive)

@@ -2,9 +2,9 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import wraps
 from typing import Any
 
+from gpuboost.boosting.callables import on_device
 from gpuboost.data.matrix import DMatrix
 from gpuboost.sklearn.rows import beside
 
@@ -15,7 +15,6 @@ def as_objective(function: Function) -> Function:
     """`function` gets `sample_weight` too when there are weights, as in XGBoost."""
     arguments: dict[int, tuple[Any, dict[str, Any]]] = {}  # by matrix, which outlives the fit
 
-    @wraps(function)  # keeps the mark of `on_device`
     def call(predictions: Any, matrix: DMatrix) -> Any:
         if id(matrix) not in arguments:
             weights = matrix.get_weight()
@@ -26,7 +25,7 @@ def as_objective(function: Function) -> Function:
         labels, options = arguments[id(matrix)]
         return function(labels, predictions, **options)
 
-    return call
+    return on_device(call) if isinstance(function, on_device) else call
 
 
 def as_metric(functions: Sequence[Function]) -> Function | None:
@@ -39,7 +38,7 @@ def as_metric(functions: Sequence[Function]) -> Function | None:
     def score(predictions: Any, matrix: DMatrix) -> list[tuple[str, Any]]:
         return [(name, call(predictions, matrix)) for name, call in calls.items()]
 
-    return wraps(functions[0])(score) if len(functions) == 1 else score
+    return on_device(score) if all(isinstance(one, on_device) for one in functions) else score
 
 
 def _name_of(function: Function) -> str:

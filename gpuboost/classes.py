@@ -1,20 +1,31 @@
 """Class labels of any type, to and from the codes 0, 1, ... that trees are grown on."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import issparse
 
 from gpuboost.data.fields import host_vector
+from gpuboost.model.model import Model
 from gpuboost.params import MAX_CLASSES
 
 SHOWN_CLASSES = 10
 
+# Each objective that a classifier can have, and the one that predicts its probabilities.
+PROBABILITY_OBJECTIVE = {
+    "binary:logistic": "binary:logistic",
+    "binary:logitraw": "binary:logistic",
+    "reg:logistic": "reg:logistic",
+    "multi:softmax": "multi:softprob",
+    "multi:softprob": "multi:softprob",
+}
+
 
 def read_labels(y: Any) -> NDArray[Any]:
     """[rows], or [rows, labels] when each row has several yes-or-no labels."""
-    labels = y.toarray() if issparse(y) else host_vector(y)
+    labels = y.toarray() if hasattr(y, "toarray") else host_vector(y)
     if labels.dtype.kind == "c":
         raise ValueError("Complex data not supported: y holds complex numbers.")
     if labels.ndim not in (1, 2):
@@ -59,6 +70,68 @@ def codes_among(labels: NDArray[Any], classes: NDArray[Any], name: str) -> NDArr
     if positions == list(range(len(positions))):
         return codes
     return np.array(positions, np.int32)[codes.astype(np.intp)]
+
+
+def check_classes(classes: NDArray[Any], codes: NDArray[Any]) -> None:
+    if len(classes) == 0:
+        raise ValueError("There are no rows to train on: y is empty.")
+    if len(classes) == 1:
+        raise ValueError(
+            f"The labels hold only one class, {classes.tolist()[0]!r}; two are needed."
+        )
+    if codes.ndim > 1 and len(classes) > 2:
+        raise ValueError(
+            "With several columns, y may hold only two values, such as 0 and 1. "
+            "Use scikit-learn's MultiOutputClassifier for more."
+        )
+
+
+def with_class_count(
+    settings: Mapping[str, Any], count: int, softmax: bool = False
+) -> dict[str, Any]:
+    """`settings` with the objective and `num_class` for `count` classes."""
+    objective = settings.get("objective", "binary:logistic")
+    if settings.get("num_class", count) not in (count, 0, *([1] if count == 2 else [])):
+        raise ValueError(f"num_class is {settings['num_class']}, but there are {count} classes.")
+    if (count > 2 or softmax) and PROBABILITY_OBJECTIVE.get(objective, "").endswith(":logistic"):
+        objective = "multi:softprob"
+    needs_count = str(objective).startswith("multi:")
+    return {**settings, "objective": objective, "num_class": count if needs_count else 0}
+
+
+def check_objective(objective: str) -> None:
+    if objective not in PROBABILITY_OBJECTIVE:
+        raise ValueError(
+            f"A classifier's objective is one of {', '.join(PROBABILITY_OBJECTIVE)}; "
+            f"{objective} needs a regressor or a ranker."
+        )
+
+
+def is_multiclass(model: Model) -> bool:
+    return model.params.objective.startswith("multi:")
+
+
+def classes_of(model: Model) -> NDArray[Any]:
+    """A model from `train` or from XGBoost has the classes 0, 1, ..."""
+    if model.classes is not None:
+        return model.classes
+    return np.arange(model.output_count if is_multiclass(model) else 2)
+
+
+def probability_model(model: Model) -> Model:
+    """The same trees, predicting probabilities."""
+    objective = PROBABILITY_OBJECTIVE[model.params.objective]
+    if objective == model.params.objective:
+        return model
+    return replace(model, params=replace(model.params, objective=objective))
+
+
+def with_complement(positive: NDArray[np.float64]) -> NDArray[np.float64]:
+    """[rows, 2] of 1 - p and p."""
+    both = np.empty((len(positive), 2))
+    np.subtract(1, positive, out=both[:, 0])
+    both[:, 1] = positive
+    return both
 
 
 def _check_discrete(distinct: NDArray[Any]) -> None:

@@ -1,0 +1,5 @@
+"""`python -m gpuboost` is the `gpuboost` command."""
+
+from gpuboost.cli import main
+
+main()

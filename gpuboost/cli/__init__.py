@@ -1,0 +1,5 @@
+"""The `gpuboost` command."""
+
+from gpuboost.cli.app import main
+
+__all__ = ["main"]

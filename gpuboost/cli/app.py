@@ -1,0 +1,186 @@
+"""The commands and their options. Each loads its work when run, so that --help is quick."""
+
+import codecs
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+from typer import Argument, Option
+
+import gpuboost
+from gpuboost.cli.options import ReadOptions
+from gpuboost.cli.terminal import note, say
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+Task = StrEnum("Task", ["classification", "regression"])
+DecimalMark = StrEnum("DecimalMark", ["point", "comma"])
+DateOrder = StrEnum("DateOrder", ["dmy", "mdy"])
+
+Data = Annotated[Path, Argument(metavar="DATA", help="A CSV, TSV or Parquet file.")]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A gpuboost or XGBoost model file.")]
+Device = Annotated[str | None, Option(metavar="NAME", help="auto (default), cpu, cuda or cuda:N.")]
+Separator = Annotated[str | None, Option(metavar="LETTER", help="If the header does not show it.")]
+Encoding = Annotated[str, Option(metavar="NAME", help="Of a text file.")]
+Decimal = Annotated[DecimalMark | None, Option(help="If the numbers do not show it.")]
+Dates = Annotated[DateOrder | None, Option(help="If the dates do not show it.")]
+Missing = Annotated[list[str] | None, Option(metavar="TEXT", help="Also means a missing value.")]
+
+
+@app.callback(invoke_without_command=True)
+def _before(
+    context: typer.Context,
+    version: Annotated[bool, Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Gradient-boosted trees, on the GPU if there is one."""
+    if version:
+        say(gpuboost.__version__)
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        typer.echo(context.get_help())
+
+
+@app.command()
+def train(
+    data: Data,
+    target: Annotated[str, Option(metavar="COLUMN", help="The column to predict.")],
+    output: Annotated[Path, Option("--output", "-o", help="The model file.")] = Path("model.json"),
+    task: Annotated[Task | None, Option(help="By default, inferred from the target.")] = None,
+    drop: Annotated[list[str] | None, Option(metavar="COLUMN", help="Not a feature.")] = None,
+    categorical: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Levels, though they look like numbers.")
+    ] = None,
+    weight: Annotated[str | None, Option(metavar="COLUMN", help="Each row's weight.")] = None,
+    param: Annotated[
+        list[str] | None, Option("--param", "-p", metavar="NAME=VALUE", help="Such as max_depth=8.")
+    ] = None,
+    rounds: Annotated[int, Option(min=1, help="The most rounds to grow.")] = 2000,
+    patience: Annotated[int, Option(min=1, help="Stop after so many with no gain.")] = 30,
+    validation_fraction: Annotated[float, Option(help="The share of rows to hold out.")] = 0.2,
+    skip_unlabelled: Annotated[
+        bool, Option("--skip-unlabelled", help="Leave out rows whose target is missing.")
+    ] = False,
+    device: Device = None,
+    separator: Separator = None,
+    encoding: Encoding = "utf-8",
+    decimal: Decimal = None,
+    date_order: Dates = None,
+    missing: Missing = None,
+) -> None:
+    """Train on a table, stop early on held-out rows, and save the model."""
+    from gpuboost.cli.dataset import Roles
+    from gpuboost.cli.train import Recipe, train_file
+
+    train_file(
+        data,
+        output,
+        Roles(target, weight, drop or (), categorical or (), task),
+        _read_options(separator, encoding, decimal, date_order, missing),
+        Recipe(param or (), device, rounds, patience, validation_fraction, skip_unlabelled),
+    )
+
+
+@app.command()
+def predict(
+    model: ModelFile,
+    data: Data,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="CSV, TSV or Parquet; by default, printed.")
+    ] = None,
+    ids: Annotated[
+        list[str] | None, Option("--id", metavar="COLUMN", help="A column to copy to the output.")
+    ] = None,
+    device: Device = None,
+    separator: Separator = None,
+    encoding: Encoding = "utf-8",
+    decimal: Decimal = None,
+    date_order: Dates = None,
+    missing: Missing = None,
+) -> None:
+    """Predict each row of a table, in order."""
+    from gpuboost.cli.predict import predict_file
+
+    options = _read_options(separator, encoding, decimal, date_order, missing)
+    predict_file(model, data, output, ids or (), options, device or "auto")
+
+
+@app.command()
+def inspect(
+    model: ModelFile,
+    importance: Annotated[
+        str, Option(metavar="TYPE", help="weight, gain, cover, total_gain or total_cover.")
+    ] = "total_gain",
+    top: Annotated[int, Option(min=1, help="How many features to list.")] = 20,
+    tree: Annotated[int | None, Option(min=0, help="Show this tree instead.")] = None,
+    plot: Annotated[Path | None, Option(help="Draw into this PNG, SVG or PDF file.")] = None,
+) -> None:
+    """Show a model's settings and top features, or one of its trees."""
+    from gpuboost.cli.inspect import inspect_file
+
+    inspect_file(model, importance, top, tree, plot)
+
+
+@app.command()
+def doctor(device: Device = None) -> None:
+    """Show the GPU, compile the kernels, and check that it gives the CPU's bits."""
+    from gpuboost.cli.doctor import run_doctor
+
+    run_doctor(device or "auto")
+
+
+@app.command()
+def sample(
+    output: Annotated[Path, Argument(metavar="FILE", help="The CSV or Parquet file to write.")],
+) -> None:
+    """Write a small real table to try: 569 breast tumours, with the column "diagnosis".
+
+    It is the Wisconsin Diagnostic Breast Cancer data of Wolberg, Street and Mangasarian, as
+    scikit-learn ships it.
+    """
+    from gpuboost.cli.sample import write_sample
+
+    write_sample(output)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run the command. Any error is one line and a status that is not zero."""
+    sys.exit(run(arguments))
+
+
+def run(arguments: Sequence[str] | None) -> int:
+    # Ending by an exception lets a half-written file be removed.
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: note("warning", message)
+            return int(app(arguments, prog_name="gpuboost", standalone_mode=False) or 0)
+    except (KeyboardInterrupt, typer.Abort):
+        return 128 + signal.SIGINT
+    except Exception as error:
+        if os.environ.get("GPUBOOST_TRACEBACK"):
+            raise
+        usage = getattr(error, "format_message", None)
+        note("error", usage() if usage else str(error) or type(error).__name__)
+        return 2 if usage else 1
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _read_options(
+    separator: str | None,
+    encoding: str,
+    decimal: str | None,
+    date_order: str | None,
+    missing: list[str] | None,
+) -> ReadOptions:
+    separator = "\t" if separator in ("\\t", "tab") else separator
+    if separator is not None and not (len(separator) == 1 and separator.isascii()):
+        raise ValueError(f"--separator takes one ASCII letter, or tab; not {separator!r}.")
+    codec = codecs.lookup(encoding).name
+    return ReadOptions(separator, codec, decimal, date_order, tuple(missing or ()))

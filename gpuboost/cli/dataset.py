@@ -1,0 +1,139 @@
+"""A labelled file, surveyed once and then streamed to the trainer."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from gpuboost.cli.columns import Column, survey
+from gpuboost.cli.files import Batch, TableFile
+from gpuboost.cli.options import ReadOptions
+from gpuboost.data.matrix import DataIter
+from gpuboost.model.schema import CATEGORY, NUMBER
+
+# The batches of a smaller file are kept, and a larger one is read again for each pass.
+KEPT_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What the user says about columns, by name."""
+
+    target: str
+    weight: str | None
+    dropped: Sequence[str]
+    categorical: Sequence[str]
+    task: str | None
+
+
+class Dataset:
+    """Labels and weights are held whole; features only a batch at a time."""
+
+    def __init__(self, path: Path, roles: Roles, options: ReadOptions) -> None:
+        self.file = file = TableFile(path, [roles.target], options)
+        self.target = file.column(roles.target)
+        weight = None if roles.weight is None else file.column(roles.weight)
+        self._row_fields = [name for name in (self.target, weight) if name is not None]
+        others = {*self._row_fields, *map(file.column, roles.dropped)}
+        kinds: dict[str, str | None] = {
+            file.column(name): None for name in file.names if name not in others and _is_named(name)
+        }
+        candidates = list(kinds)
+        kinds[self.target] = NUMBER if roles.task == "regression" else None
+        kinds |= dict.fromkeys(self._row_fields[1:], NUMBER)
+        kinds |= {name: CATEGORY for name in map(file.column, roles.categorical) if name in kinds}
+
+        self._fields: dict[str, list[Any]] = {name: [] for name in self._row_fields}
+        self._kept: list[Batch] | None = []
+        self.layout = survey(file, self._first_pass(list(kinds)), kinds)
+        if self.layout.row_count == 0:
+            raise ValueError(f"{path} has no rows below its header.")
+        columns = self.layout.columns
+        self.identifiers = [name for name in candidates if columns[name].is_identifier]
+        self.features = {
+            name: columns[name] for name in candidates if not columns[name].is_identifier
+        }
+        if not self.features:
+            raise ValueError(f"{path} has no column to learn from besides {self.target!r}.")
+        self.labels = self._read_labels(roles.task)
+        self.weights = None if weight is None else self._whole(weight, columns[weight])
+        self._tables = None if self._kept is None else [self._table(one) for one in self._kept]
+        self._fields, self._kept = {}, None
+
+    def tables(self) -> Iterator[pa.Table]:
+        """The features of consecutive rows."""
+        if self._tables is not None:
+            return iter(self._tables)
+        return map(self._table, self.file.batches(list(self.features)))
+
+    def _table(self, batch: Batch) -> pa.Table:
+        return pa.table({name: column.read(batch[name]) for name, column in self.features.items()})
+
+    def _first_pass(self, names: list[str]) -> Iterator[Batch]:
+        size = 0
+        for batch in self.file.batches(names):
+            for name, parts in self._fields.items():
+                parts.append(batch[name])
+            size += sum(cells.nbytes for cells in batch.values())
+            if self._kept is None or size > KEPT_BYTES:
+                self._kept = None
+            else:
+                self._kept.append(batch)
+            yield batch
+
+    def _whole(self, name: str, column: Column) -> Any:
+        return pa.chunked_array([column.read(cells) for cells in self._fields[name]])
+
+    def _read_labels(self, task: str | None) -> Any:
+        """Classes are kept as they are written: "TRUE" and "007" come back as such."""
+        column = self.layout.columns[self.target]
+        if column.kind not in (NUMBER, CATEGORY):
+            raise ValueError(
+                f"The target {self.target!r} holds {column.kind}s, not numbers or classes."
+            )
+        if column.spelling is not None and task != "regression":
+            texts = self._whole(self.target, Column(CATEGORY, None, column.missing))
+            is_padded = pc.any(pc.match_substring_regex(texts, r"^0\d+$")).as_py()
+            if column.spelling == "boolean" or (is_padded and task == "classification"):
+                return texts
+        return self._whole(self.target, column)
+
+
+class ChosenRows(DataIter):
+    """The rows of a dataset that a mask selects."""
+
+    def __init__(
+        self, dataset: Dataset, chosen: NDArray[np.bool_], fields: dict[str, NDArray[Any]]
+    ) -> None:
+        super().__init__()
+        self._dataset = dataset
+        self._chosen = chosen
+        self._fields = fields  # label and weight, for every row of the file
+        self.reset()
+
+    def reset(self) -> None:
+        self._tables = self._dataset.tables()
+        self._first_row = 0
+
+    def next(self, input_data: Callable[..., None]) -> bool:
+        for table in self._tables:
+            rows = slice(self._first_row, self._first_row + len(table))
+            self._first_row = rows.stop
+            chosen = self._chosen[rows]
+            if len(chosen) < len(table):
+                raise ValueError(f"{self._dataset.file.path} changed while it was being read.")
+            if chosen.any():
+                fields = {name: values[rows][chosen] for name, values in self._fields.items()}
+                input_data(data=table.filter(chosen), **fields)
+                return True
+        return False
+
+
+def _is_named(name: str) -> bool:
+    """pandas and R save their row numbers in a column without a name."""
+    return bool(name) and not name.startswith(("Unnamed: ", "__index_level_"))

@@ -1,0 +1,64 @@
+"""`gpuboost doctor`: is the GPU there, and does it give the CPU's bits?"""
+
+import platform
+import time
+from importlib import metadata
+
+import numpy as np
+
+import gpuboost
+from gpuboost.backends import select
+from gpuboost.backends.cuda import nvml
+from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.cli.terminal import say
+from gpuboost.data.matrix import DMatrix
+from gpuboost.training import train
+
+CHECK_ROWS = 5000
+CHECK_ROUNDS = 5
+CHECK_SETTINGS = {"objective": "binary:logistic", "subsample": 0.8, "max_depth": 5}
+
+
+def run_doctor(device: str) -> None:
+    say(
+        f"gpuboost: {gpuboost.__version__}, Python {platform.python_version()}, NumPy {np.__version__}"
+    )
+    found = nvml.list_gpus()
+    for gpu in found:
+        say(
+            f"GPU:      {gpu.name}, compute capability {gpu.capability[0]}.{gpu.capability[1]}, "
+            f"{gpu.free_bytes / 2**30:.1f} of {gpu.total_bytes / 2**30:.1f} GiB free"
+        )
+    if found:
+        say(f"Driver:   {found[0].driver}, for CUDA up to {found[0].cuda[0]}.{found[0].cuda[1]}")
+    packages = metadata.packages_distributions().get("cupy", [])
+    say(
+        f"CuPy:     {', '.join(f'{name} {metadata.version(name)}' for name in packages) or 'not installed'}"
+    )
+    on_cpu = _small_fit("cpu")
+    say("CPU:      a small fit works")
+    try:
+        backend = select.select_backend("cuda" if device == "auto" else device, 0)
+    except select.GpuUnavailableError as error:
+        if found or device != "auto":
+            raise
+        say(f"GPU:      none, so training runs on the CPU. {error}")
+        return
+    if isinstance(backend, CudaBackend):
+        started = time.perf_counter()
+        count = backend.device.compile_all()
+        say(f"Kernels:  {count} files compiled in {time.perf_counter() - started:.1f} s")
+        if _small_fit(backend.name) != on_cpu:
+            raise RuntimeError(
+                f"{backend.name} and the CPU grew different models. Please report this."
+            )
+        say(f"Bits:     {backend.name} and the CPU grow the same model")
+
+
+def _small_fit(device: str) -> bytes:
+    random = np.random.default_rng(0)
+    features = random.normal(size=(CHECK_ROWS, 8))
+    labels = features[:, 0] * features[:, 1] + random.normal(size=CHECK_ROWS) > 0
+    features[random.random(features.shape) < 0.1] = np.nan
+    booster = train({**CHECK_SETTINGS, "device": device}, DMatrix(features, labels), CHECK_ROUNDS)
+    return bytes(booster.save_raw())
