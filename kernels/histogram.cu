@@ -4,6 +4,12 @@
 // sends whatever does not fit to the 64-bit histogram in global memory. The sums are exact.
 #include "tree.cuh"
 
+#ifndef BLOCK_THREADS
+#define BLOCK_THREADS 768
+#endif
+#ifndef BLOCKS_PER_MULTIPROCESSOR
+#define BLOCKS_PER_MULTIPROCESSOR 1
+#endif
 #ifndef GUARDED
 #define GUARDED 1
 #endif
@@ -120,7 +126,7 @@ __device__ __forceinline__ void add_rows(uint32* cells, int64* totals, const Row
                                          uint32 begin, const TreeState& tree) {
   const double gradient_scale = power_of_two(tree.gradient_shift);
   const double hessian_scale = power_of_two(tree.hessian_shift);
-  const uint32 stride = blockDim.x / 2;
+  const uint32 stride = BLOCK_THREADS / 2;
   uint32 position = begin + threadIdx.x / 2;
   // The row's number is loaded two turns ahead, and its data one.
   RowData next = source.load(source.row_at(position));
@@ -142,7 +148,7 @@ __device__ __forceinline__ void add_rows(uint32* cells, int64* totals, const Row
 
 __device__ __forceinline__ void flush(uint32* cells, int64* totals, int cell_count) {
   __syncthreads();
-  for (int cell = threadIdx.x; cell < cell_count; cell += blockDim.x) {
+  for (int cell = threadIdx.x; cell < cell_count; cell += BLOCK_THREADS) {
     const int32 sum = cells[cell] - BIAS;
     if (sum == 0) continue;
     atomic_add(totals + cell, sum);
@@ -153,7 +159,7 @@ __device__ __forceinline__ void flush(uint32* cells, int64* totals, int cell_cou
 
 // The level's work lies on one line, task by task and tile by tile, where each tile of a task
 // takes its rows plus `flush_work`. Every block takes an equal stretch of that line.
-extern "C" __global__ void __launch_bounds__(1024, 1)
+extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_MULTIPROCESSOR)
 build_histograms(const uint8* __restrict__ tiles, int64 row_count, int32 tile_count,
                  const int64* __restrict__ tile_starts, const float* __restrict__ gradients,
                  int64 row_stride, const double* __restrict__ weights,
@@ -168,9 +174,9 @@ build_histograms(const uint8* __restrict__ tiles, int64 row_count, int32 tile_co
   if (done >= stop) return;
 
   // The first tile is the tallest.
-  for (int cell = threadIdx.x; cell < tile_starts[1]; cell += blockDim.x) cells[cell] = BIAS;
+  for (int cell = threadIdx.x; cell < tile_starts[1]; cell += BLOCK_THREADS) cells[cell] = BIAS;
   int task_index = -1;
-  for (int first = 0; first < task_totals->task_count; first += blockDim.x) {
+  for (int first = 0; first < task_totals->task_count; first += BLOCK_THREADS) {
     const int other = first + threadIdx.x;
     task_index += __syncthreads_count(other < task_totals->task_count && tasks[other].first_work * tile_count <= done);
   }

@@ -3,109 +3,110 @@
 //
 // Rows stay in their order, each with a node id, so that every pass streams through memory.
 // `node_of_row` and `margins` start at the page's first row, with `row_stride` between models.
+// A page has fewer than 2^31 rows.
 #include "prefix.cuh"
 #include "tree.cuh"
 
+#ifndef PAGE_WIDTH
+#define PAGE_WIDTH TILE_COLUMNS  // or 1, for the column-major copy
+#endif
+#ifndef ANY_UNORDERED
+#define ANY_UNORDERED true
+#endif
 // Each row takes three dependent loads; several rows at once hide their latency.
-constexpr int ROWS_IN_FLIGHT = 4;
+#ifndef ROWS_IN_FLIGHT
+#define ROWS_IN_FLIGHT 4
+#endif
+constexpr int ROW_THREADS = 256;
+constexpr int BLOCK_ROWS = ROW_THREADS * ROWS_IN_FLIGHT;
 constexpr int SCATTER_ROWS_PER_THREAD = 16;
 constexpr int64 NOT_BUILT = -1;
 
-struct Page {
-  const uint8 *tiles, *columns;
-  int64 row_count;
+// One tree, and the bins of one page.
+struct Walk {
+  const uint8* bins;
+  uint32 row_count;
+  const Route* routes;
+  const GrowingNode* nodes;
 
-  __device__ __forceinline__ uint32 bin(uint32 column, int64 row) const {
-    if (columns) return columns[column * row_count + row];
-    return tiles[(column / TILE_COLUMNS * row_count + row) * TILE_COLUMNS + column % TILE_COLUMNS];
-  }
-};
-
-// A thread's rows in flight. Those past the page's end wait in no node.
-struct Walkers {
-  int64 first_row;
-  uint32 node[ROWS_IN_FLIGHT], resting[ROWS_IN_FLIGHT];
-  bool present[ROWS_IN_FLIGHT];
-
-  __device__ __forceinline__ Walkers(int64 first, int64 row_count, const NodeId* node_of_row) : first_row(first) {
+  // Takes rows `first`, `first + ROW_THREADS`... one node down. Returns whether any was not in a leaf.
+  template <int ROWS>
+  __device__ __forceinline__ bool step(uint32 first, uint32 (&ids)[ROWS]) const {
+    const uint8* first_bins = bins + (uint64)first * PAGE_WIDTH;
+    uint2 route[ROWS];
+    uint32 bin[ROWS], any_left = 0;
 #pragma unroll
-    for (int turn = 0; turn < ROWS_IN_FLIGHT; turn++) {
-      present[turn] = row(turn) < row_count;
-      const uint32 id = present[turn] && node_of_row ? node_of_row[row(turn)] : 0;
-      node[turn] = id & ~RESTING_BIT;
-      resting[turn] = id & RESTING_BIT;
-    }
-  }
-
-  __device__ __forceinline__ int64 row(int turn) const { return first_row + turn * (int)blockDim.x; }
-
-  // Takes each row that is not in a leaf one node down; returns a bit for each that moved.
-  __device__ __forceinline__ uint32 step(const Page& page, const Route* routes, const GrowingNode* nodes) {
-    uint32 left[ROWS_IN_FLIGHT], test[ROWS_IN_FLIGHT], bin[ROWS_IN_FLIGHT], moved = 0;
+    for (int turn = 0; turn < ROWS; turn++) route[turn] = *(const uint2*)&routes[ids[turn] & ~RESTING_BIT];
 #pragma unroll
-    for (int turn = 0; turn < ROWS_IN_FLIGHT; turn++) {
-      const uint2 route = *(const uint2*)&routes[node[turn]];
-      left[turn] = present[turn] ? route.x : 0;
-      test[turn] = route.y;
+    for (int turn = 0; turn < ROWS; turn++) {
+      const uint32 column = route[turn].y >> COLUMN_SHIFT, in_tile = column % PAGE_WIDTH;
+      const uint8* column_bins = first_bins + (uint64)(column - in_tile) * row_count + in_tile;
+      bin[turn] = route[turn].x ? column_bins[turn * ROW_THREADS * PAGE_WIDTH] : 0;
     }
 #pragma unroll
-    for (int turn = 0; turn < ROWS_IN_FLIGHT; turn++) {
-      bin[turn] = left[turn] ? page.bin(test[turn] >> COLUMN_SHIFT, row(turn)) : 0;
-    }
-#pragma unroll
-    for (int turn = 0; turn < ROWS_IN_FLIGHT; turn++) {
-      if (!left[turn]) continue;
-      bool goes_left = bin[turn] == MISSING_BIN ? test[turn] & MISSING_LEFT_BIT : bin[turn] <= (test[turn] & BIN_MASK);
-      if (test[turn] & UNORDERED_BIT) {
-        goes_left = nodes[node[turn]].split.left_bins[bin[turn] / 32] >> bin[turn] % 32 & 1;
+    for (int turn = 0; turn < ROWS; turn++) {
+      const uint32 left = route[turn].x, test = route[turn].y;
+      bool goes_left = bin[turn] == MISSING_BIN ? test & MISSING_LEFT_BIT : bin[turn] <= (test & BIN_MASK);
+      if (ANY_UNORDERED && (test & UNORDERED_BIT)) {
+        goes_left = nodes[ids[turn] & ~RESTING_BIT].split.left_bins[bin[turn] / 32] >> bin[turn] % 32 & 1;
       }
-      node[turn] = left[turn] + !goes_left;
-      moved |= 1 << turn;
+      ids[turn] = left ? (ids[turn] & RESTING_BIT) + left + !goes_left : ids[turn];
+      any_left |= left;
     }
-    return moved;
-  }
-
-  __device__ __forceinline__ void store(uint32 moved, NodeId* node_of_row) const {
-#pragma unroll
-    for (int turn = 0; turn < ROWS_IN_FLIGHT; turn++) {
-      if (moved >> turn & 1) node_of_row[row(turn)] = node[turn] | resting[turn];
-    }
+    return any_left;
   }
 };
 
-__device__ __forceinline__ int64 first_walker() {
-  return (int64)blockIdx.x * blockDim.x * ROWS_IN_FLIGHT + threadIdx.x;
+// Calls `visit.rows<N>(first)` over the page. Whole blocks of rows need no check against its end.
+template <class Visitor>
+__device__ __forceinline__ void visit_page(uint32 row_count, const Visitor& visit) {
+  uint32 first = blockIdx.x * BLOCK_ROWS + threadIdx.x;
+#pragma unroll 1
+  for (; first + (BLOCK_ROWS - ROW_THREADS) < row_count; first += gridDim.x * BLOCK_ROWS) {
+    visit.template rows<ROWS_IN_FLIGHT>(first);
+  }
+#pragma unroll 1
+  for (; first < row_count; first += ROW_THREADS) visit.template rows<1>(first);
 }
 
+struct Router {
+  Walk walk;
+  NodeId* node_of_row;
+  uint32 first_fresh, fresh_count, *counts;
+
+  template <int ROWS>
+  __device__ __forceinline__ void rows(uint32 first) const {
+    NodeId* own = node_of_row + first;
+    uint32 ids[ROWS];
+#pragma unroll
+    for (int turn = 0; turn < ROWS; turn++) ids[turn] = own[turn * ROW_THREADS];
+    walk.step(first, ids);
+#pragma unroll
+    for (int turn = 0; turn < ROWS; turn++) {
+      own[turn * ROW_THREADS] = ids[turn];
+      // Resting rows and those of older nodes come out past the last child.
+      if (ids[turn] - first_fresh < fresh_count) atomicAdd(&counts[ids[turn] - first_fresh], 1u);
+    }
+  }
+};
+
 // Moves rows one node down and counts those of each fresh node. Grid: (blocks, models).
-extern "C" __global__ void route_rows(const uint8* __restrict__ tiles, const uint8* __restrict__ columns,
-                                      int64 row_count, int64 row_stride,
-                                      const TreeState* __restrict__ trees,
-                                      const GrowingNode* __restrict__ nodes,
-                                      const Route* __restrict__ routes, int64 node_capacity,
-                                      int32 children, NodeId* __restrict__ node_of_row,
-                                      uint32* fresh_rows) {
+extern "C" __global__ void __launch_bounds__(ROW_THREADS)
+route_rows(const uint8* __restrict__ bins, uint32 row_count, int64 row_stride,
+           const TreeState* __restrict__ trees, const GrowingNode* __restrict__ nodes,
+           const Route* __restrict__ routes, int64 node_capacity, int32 children,
+           NodeId* __restrict__ node_of_row, uint32* fresh_rows) {
   extern __shared__ uint32 counts[];
-  for (int child = threadIdx.x; child < children; child += blockDim.x) counts[child] = 0;
+  for (int child = threadIdx.x; child < children; child += ROW_THREADS) counts[child] = 0;
   __syncthreads();
 
   const int64 model = blockIdx.y;
-  const Page page = {tiles, columns, row_count};
-  const uint32 first_fresh = trees[model].first_fresh;
-  node_of_row += model * row_stride;
-  for (int64 first = first_walker(); first < row_count; first += ROWS_IN_FLIGHT * grid_stride()) {
-    Walkers rows(first, row_count, node_of_row);
-    rows.store(rows.step(page, routes + model * node_capacity, nodes + model * node_capacity), node_of_row);
-#pragma unroll
-    for (int turn = 0; turn < ROWS_IN_FLIGHT; turn++) {
-      if (rows.present[turn] && !rows.resting[turn] && rows.node[turn] >= first_fresh) {
-        atomicAdd(&counts[rows.node[turn] - first_fresh], 1u);
-      }
-    }
-  }
+  const Walk walk = {bins, row_count, routes + model * node_capacity, nodes + model * node_capacity};
+  const uint32 first_fresh = trees[model].first_fresh, fresh_count = trees[model].node_count - first_fresh;
+  visit_page(row_count, Router{walk, node_of_row + model * row_stride, first_fresh, fresh_count, counts});
 
   __syncthreads();
-  for (int child = threadIdx.x; child < children; child += blockDim.x) {
+  for (int child = threadIdx.x; child < children; child += ROW_THREADS) {
     if (counts[child]) atomicAdd(&fresh_rows[model * children + child], counts[child]);
   }
 }
@@ -155,13 +156,13 @@ extern "C" __global__ void plan_tasks(const TreeState* trees, int32 model_count,
 
 // Lists the rows of the built nodes. Their order is arbitrary, which integer sums cannot notice.
 // A block takes one run of rows, and reserves room with one global atomic per node.
-extern "C" __global__ void scatter_rows(const NodeId* __restrict__ node_of_row, int64 row_count,
+extern "C" __global__ void scatter_rows(const NodeId* __restrict__ node_of_row, uint32 row_count,
                                         int64 row_stride, const TreeState* __restrict__ trees,
                                         int32 children, int64* cursors, uint32* __restrict__ listed_rows) {
   extern __shared__ int64 places[];
   uint32* counts = (uint32*)(places + children);
   const int64 model = blockIdx.y;
-  const int64 first_row = (int64)blockIdx.x * blockDim.x * SCATTER_ROWS_PER_THREAD + threadIdx.x;
+  const uint32 first_row = blockIdx.x * ROW_THREADS * SCATTER_ROWS_PER_THREAD + threadIdx.x;
   const uint32 first_fresh = trees[model].first_fresh, fresh_count = trees[model].node_count - first_fresh;
   cursors += model * children;
 
@@ -169,7 +170,7 @@ extern "C" __global__ void scatter_rows(const NodeId* __restrict__ node_of_row, 
   uint32 child_of[SCATTER_ROWS_PER_THREAD], rank[SCATTER_ROWS_PER_THREAD];
 #pragma unroll
   for (int turn = 0; turn < SCATTER_ROWS_PER_THREAD; turn++) {
-    const int64 row = first_row + turn * (int)blockDim.x;
+    const uint32 row = first_row + turn * ROW_THREADS;
     child_of[turn] = (row < row_count ? node_of_row[model * row_stride + row] : RESTING_BIT) - first_fresh;
   }
   for (uint32 child = threadIdx.x; child < fresh_count; child += blockDim.x) {
@@ -192,38 +193,46 @@ extern "C" __global__ void scatter_rows(const NodeId* __restrict__ node_of_row, 
   __syncthreads();
 #pragma unroll
   for (int turn = 0; turn < SCATTER_ROWS_PER_THREAD; turn++) {
-    if (child_of[turn] < fresh_count) listed_rows[places[child_of[turn]] + rank[turn]] = first_row + turn * (int)blockDim.x;
+    if (child_of[turn] < fresh_count) listed_rows[places[child_of[turn]] + rank[turn]] = first_row + turn * ROW_THREADS;
   }
 }
 
-// Walks rows to their leaves, from `node_of_row` or, if that is null, from the root. Adds the
-// leaves' values to `margins` or, if that is null, stores the leaves. Grid: (blocks, models).
-extern "C" __global__ void descend_rows(const uint8* __restrict__ tiles, const uint8* __restrict__ columns,
-                                        int64 row_count, int64 row_stride,
-                                        const GrowingNode* __restrict__ nodes,
-                                        const Route* __restrict__ routes, int64 node_capacity,
-                                        NodeId* __restrict__ node_of_row, double* __restrict__ margins) {
-  const int64 model = blockIdx.y;
-  const Page page = {tiles, columns, row_count};
-  routes += model * node_capacity;
-  if (node_of_row) node_of_row += model * row_stride;
-  if (margins) margins += model * row_stride;
-  for (int64 first = first_walker(); first < row_count; first += ROWS_IN_FLIGHT * grid_stride()) {
-    Walkers rows(first, row_count, node_of_row);
-    double margin[ROWS_IN_FLIGHT];
+struct Descender {
+  Walk walk;
+  NodeId* node_of_row;
+  double* margins;
+
+  template <int ROWS>
+  __device__ __forceinline__ void rows(uint32 first) const {
+    uint32 ids[ROWS];
+    double margin[ROWS];
 #pragma unroll
-    for (int turn = 0; turn < ROWS_IN_FLIGHT; turn++) {
-      margin[turn] = margins && rows.present[turn] ? margins[rows.row(turn)] : 0;
+    for (int turn = 0; turn < ROWS; turn++) {
+      ids[turn] = node_of_row ? (node_of_row + first)[turn * ROW_THREADS] : 0;
+      margin[turn] = margins ? (margins + first)[turn * ROW_THREADS] : 0;
     }
-    uint32 moved = 0;
-    while (const uint32 stepped = rows.step(page, routes, nodes + model * node_capacity)) moved |= stepped;
-    if (!margins) {
-      rows.store(moved, node_of_row);
-      continue;
+#pragma unroll 1
+    while (walk.step(first, ids)) {
     }
 #pragma unroll
-    for (int turn = 0; turn < ROWS_IN_FLIGHT; turn++) {
-      if (rows.present[turn]) margins[rows.row(turn)] = margin[turn] + routes[rows.node[turn]].value;
+    for (int turn = 0; turn < ROWS; turn++) {
+      if (margins) {
+        (margins + first)[turn * ROW_THREADS] = margin[turn] + walk.routes[ids[turn] & ~RESTING_BIT].value;
+      } else {
+        (node_of_row + first)[turn * ROW_THREADS] = ids[turn];
+      }
     }
   }
+};
+
+// Walks rows to their leaves, from `node_of_row` or, if that is null, from the root. Adds the
+// leaves' values to `margins` or, if that is null, stores the leaves. Grid: (blocks, models).
+extern "C" __global__ void __launch_bounds__(ROW_THREADS)
+descend_rows(const uint8* __restrict__ bins, uint32 row_count, int64 row_stride,
+             const GrowingNode* __restrict__ nodes, const Route* __restrict__ routes,
+             int64 node_capacity, NodeId* __restrict__ node_of_row, double* __restrict__ margins) {
+  const int64 model = blockIdx.y;
+  const Walk walk = {bins, row_count, routes + model * node_capacity, nodes + model * node_capacity};
+  visit_page(row_count, Descender{walk, node_of_row ? node_of_row + model * row_stride : nullptr,
+                                  margins ? margins + model * row_stride : nullptr});
 }

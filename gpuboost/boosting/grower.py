@@ -12,6 +12,7 @@ from gpuboost.backends.contracts.growth import (
     ROUTE,
     TREE_STATE,
     GrowthState,
+    Level,
 )
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.protocol import Backend
@@ -42,7 +43,7 @@ def histogram_budget(backend: Backend) -> int:
 
 
 class Grower:
-    """Write `state.gradients`, call `grow`, and the trees are in `state.trees` and `state.nodes`."""
+    """Write `state.gradients` and call `grow`: the trees are then in `state.nodes`."""
 
     def __init__(self, rows: TrainingRows, params: Params, first_round: int) -> None:
         loss, layout, schema = rows.loss, rows.bins.layout, rows.schema
@@ -103,18 +104,18 @@ class Grower:
         self.backend.upload(settings.scheduled(self._settings, params), self.state.settings)
 
     def grow(self) -> None:
-        steps, state = self.steps, self.state
-        steps.start_trees()
-        self.workers.all_reduce(state.magnitude_counts)
-        steps.plant_roots()
+        self._plant()
         for level in self._levels:
-            steps.clear_histograms(level)
-            for page in self.bins.pages():
-                steps.partition_rows(level, page)
-                steps.build_histograms(level, page)
-            self.workers.all_reduce(level.histograms[: state.model_count * level.built])
-            steps.scan_splits(level)
+            self._sum_rows(level)
+            self.steps.scan_splits(level)
             del level  # so that its histograms can be freed before the next are allocated
+
+    def root_histograms(self) -> Array:
+        """int64 [models, cells]: the start of `grow` alone."""
+        self._plant()
+        roots = next(iter(self._levels))
+        self._sum_rows(roots)
+        return roots.histograms
 
     def settle_rows(self) -> None:
         for page in self.bins.pages():
@@ -124,3 +125,15 @@ class Grower:
         """Add the trees to the margins [models, rows] of the training rows, or of any others."""
         for page in bins.pages():
             self.steps.add_leaves(page, margins, from_root=bins is not self.bins)
+
+    def _plant(self) -> None:
+        self.steps.start_trees()
+        self.workers.all_reduce(self.state.magnitude_counts)
+        self.steps.plant_roots()
+
+    def _sum_rows(self, level: Level) -> None:
+        self.steps.clear_histograms(level)
+        for page in self.bins.pages():
+            self.steps.partition_rows(level, page)
+            self.steps.build_histograms(level, page)
+        self.workers.all_reduce(level.histograms[: self.state.model_count * level.built])

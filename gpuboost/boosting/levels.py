@@ -107,7 +107,7 @@ class FixedLevels:
 
 
 class SteeredLevels:
-    """The host reads each level's gains and chooses the next nodes, as many as there is room for."""
+    """The host reads each level's gains and chooses the next nodes, as many as have room."""
 
     def __init__(
         self,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.bins import BinLayout, BinPage
 from gpuboost.backends.contracts.memory import Array
@@ -183,7 +184,7 @@ class GrowthSteps(Protocol):
         """Put every row in its root, resting if it does not count, and count the magnitudes."""
 
     def plant_roots(self) -> None:
-        """Choose the fixed-point shifts, make each root the only fresh node, and count the round."""
+        """Choose the fixed-point shifts, make the roots the fresh nodes, and count the round."""
 
     def clear_histograms(self, level: Level) -> None:
         """Zero the slots that are summed from rows."""
@@ -216,6 +217,9 @@ class GrowthSteps(Protocol):
 class Growth(Protocol):
     def histogram_cells(self, layout: BinLayout) -> int:
         """The int64 cells of one node's histogram, whose order is the backend's own."""
+
+    def by_column(self, layout: BinLayout, histogram: NDArray[np.int64]) -> NDArray[np.int64]:
+        """A host copy of one histogram as [gradient | hessian, columns, COLUMN_BINS]."""
 
     def start_margins(self, intercepts: Array, base_margin: Array | None, margins: Array) -> None:
         """Write base_margin [outputs, rows] + intercepts [models] to margins [models, rows]."""

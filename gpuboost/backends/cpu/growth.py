@@ -3,11 +3,13 @@
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.bins import BinLayout, BinPage
+from gpuboost.backends.contracts.bins import COLUMN_BINS, BinLayout, BinPage
 from gpuboost.backends.contracts.growth import GrowthState, Level
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cpu import expand, histogram, partition, roots, scan
+from gpuboost.backends.cpu.histogram import HistogramLayout
 from gpuboost.backends.cpu.threads import Threads
 
 SCAN_CELLS = 1 << 15  # nodes times cells per call, which keeps the temporaries in cache
@@ -21,6 +23,13 @@ class CpuGrowth:
     def histogram_cells(self, layout: BinLayout) -> int:
         return 2 * int(layout.bin_count.sum())
 
+    def by_column(self, layout: BinLayout, histogram: NDArray[np.int64]) -> NDArray[np.int64]:
+        cells = HistogramLayout(layout)
+        bins = np.arange(cells.bin_total) - cells.starts[cells.rank_of_cell]
+        sums = np.zeros((2, layout.column_count, COLUMN_BINS), np.int64)
+        sums[:, cells.columns[cells.rank_of_cell], bins] = histogram.reshape(2, -1)
+        return sums
+
     def start_margins(self, intercepts: Array, base_margin: Array | None, margins: Array) -> None:
         roots.start_margins(intercepts, base_margin, margins)
 
@@ -32,7 +41,7 @@ class CpuGrowthSteps:
     def __init__(self, threads: Threads, state: GrowthState) -> None:
         self.threads, self.state = threads, state
         self.models = range(state.model_count)
-        self.cells = histogram.HistogramLayout(state.layout)
+        self.cells = HistogramLayout(state.layout)
         self.listed: dict[int, partition.ListedRows] = {}
 
     def start_trees(self) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.bins import TILE_COLUMNS, BinLayout, BinPage
+from gpuboost.backends.contracts.bins import COLUMN_BINS, TILE_COLUMNS, BinLayout, BinPage
 from gpuboost.backends.contracts.growth import MAGNITUDE_KINDS, SPLIT, GrowthState, Level
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cuda.device import Device, Kernel
@@ -12,10 +12,9 @@ from gpuboost.backends.cuda.tuning import Tuning
 # These mirror constants and structs of the kernels.
 WARP_LANES = 32
 BIN_CELLS = 2 * TILE_COLUMNS
-ROWS_IN_FLIGHT = 4
+ROW_THREADS = 256
 SCATTER_ROWS_PER_THREAD = 16
 SCAN_THREADS = 1024
-HISTOGRAM_THREADS_PER_MULTIPROCESSOR = 1024  # its registers allow no more
 PLAN_THREADS = 256
 TASK = np.dtype(
     [
@@ -52,12 +51,18 @@ class CudaGrowth:
     def histogram_cells(self, layout: BinLayout) -> int:
         return int(tile_starts(layout)[-1])
 
+    def by_column(self, layout: BinLayout, histogram: NDArray[np.int64]) -> NDArray[np.int64]:
+        tiles = np.zeros((layout.tile_count, COLUMN_BINS, 2, TILE_COLUMNS), np.int64)
+        used = np.arange(COLUMN_BINS) < layout.bin_count[::TILE_COLUMNS, None]
+        tiles[used] = histogram.reshape(-1, 2, TILE_COLUMNS)
+        return tiles.transpose(2, 0, 3, 1).reshape(2, -1, COLUMN_BINS)[:, : layout.column_count]
+
     def start_margins(self, intercepts: Array, base_margin: Array | None, margins: Array) -> None:
         models, row_count = margins.shape
         self.device.launch(
             Kernel("roots", "start_margins", (("NODE_ID", "uint8"),)),
-            (-(-row_count // (self.tuning.row_threads * ROWS_IN_FLIGHT)), models),
-            self.tuning.row_threads,
+            (-(-row_count // (ROW_THREADS * self.tuning.rows_in_flight)), models),
+            ROW_THREADS,
             *(intercepts, base_margin, 1 if base_margin is None else base_margin.shape[0]),
             *(row_count, margins),
         )
@@ -72,6 +77,11 @@ class CudaGrowthSteps:
         starts = tile_starts(state.layout)
         children = state.model_count * 2 * state.pair_capacity
         self.node_ids = (("NODE_ID", state.node_of_row.dtype.name),)
+        self.walking = (
+            *self.node_ids,
+            ("ROWS_IN_FLIGHT", str(tuning.rows_in_flight)),
+            ("ANY_UNORDERED", "true" if state.layout.unordered.any() else "false"),
+        )
         self.histogram_shared_bytes = int(starts[1]) * 4
         self.tile_starts = device.upload(starts)
         self.listed_rows = device.empty(state.model_count * state.row_count, np.uint32)
@@ -88,7 +98,7 @@ class CudaGrowthSteps:
         self.device.launch(
             Kernel("roots", "start_trees", self.node_ids),
             self._row_grid(state.row_count),
-            self.tuning.row_threads,
+            ROW_THREADS,
             *(state.settings, state.round_counter, state.gradients, state.weights),
             *(state.membership, state.row_count, state.first_row),
             *(state.node_of_row, state.magnitude_counts),
@@ -109,25 +119,26 @@ class CudaGrowthSteps:
 
     def partition_rows(self, level: Level, page: BinPage) -> None:
         if level.all_rows:
-            self._plan_tasks(level, page.row_count)
+            self._plan_tasks(level, page)
             return
         state = self.state
         node_of_row = from_row(state.node_of_row, page.first_row)
+        kernel, bins = self._walker("route_rows", page)
         self.device.launch(
-            Kernel("partition", "route_rows", self.node_ids),
+            kernel,
             self._row_grid(page.row_count),
-            self.tuning.row_threads,
-            *(*self._routing_bins(page), state.row_count),
+            ROW_THREADS,
+            *(bins, page.row_count, state.row_count),
             *(state.trees, state.nodes, state.routes, state.node_capacity),
             *(level.children, node_of_row, self.fresh_rows),
             shared_bytes=4 * level.children,
         )
-        self._plan_tasks(level, -1)
-        block_rows = self.tuning.scatter_threads * SCATTER_ROWS_PER_THREAD
+        self._plan_tasks(level, page)
+        block_rows = ROW_THREADS * SCATTER_ROWS_PER_THREAD
         self.device.launch(
-            Kernel("partition", "scatter_rows", self.node_ids),
+            self._walker("scatter_rows", page)[0],
             (-(-page.row_count // block_rows), state.model_count),
-            self.tuning.scatter_threads,
+            ROW_THREADS,
             *(node_of_row, page.row_count, state.row_count, state.trees),
             *(level.children, self.cursors, self.listed_rows),
             shared_bytes=12 * level.children,
@@ -136,11 +147,16 @@ class CudaGrowthSteps:
     def build_histograms(self, level: Level, page: BinPage) -> None:
         state, tuning, limits = self.state, self.tuning, self.device.limits
         blocks_each = min(
-            HISTOGRAM_THREADS_PER_MULTIPROCESSOR // tuning.histogram_threads,
+            tuning.histogram_blocks,
             limits.shared_bytes_per_multiprocessor // self.histogram_shared_bytes,
         )
+        defines = (
+            ("BLOCK_THREADS", str(tuning.histogram_threads)),
+            ("BLOCKS_PER_MULTIPROCESSOR", str(tuning.histogram_blocks)),
+            ("GUARDED", str(int(tuning.guarded))),
+        )
         self.device.launch(
-            Kernel("histogram", "build_histograms", (("GUARDED", str(int(tuning.guarded))),)),
+            Kernel("histogram", "build_histograms", defines),
             limits.multiprocessors * blocks_each,
             tuning.histogram_threads,
             *(page.tiles, page.row_count, state.layout.tile_count, self.tile_starts),
@@ -194,19 +210,20 @@ class CudaGrowthSteps:
         self, page: BinPage, node_of_row: Array | None, margins: Array | None, row_stride: int
     ) -> None:
         state = self.state
+        kernel, bins = self._walker("descend_rows", page)
         self.device.launch(
-            Kernel("partition", "descend_rows", self.node_ids),
+            kernel,
             self._row_grid(page.row_count),
-            self.tuning.row_threads,
-            *(*self._routing_bins(page), row_stride),
+            ROW_THREADS,
+            *(bins, page.row_count, row_stride),
             *(state.nodes, state.routes, state.node_capacity),
             *(from_row(node_of_row, page.first_row), from_row(margins, page.first_row)),
         )
 
-    def _plan_tasks(self, level: Level, all_rows: int) -> None:
-        state = self.state
+    def _plan_tasks(self, level: Level, page: BinPage) -> None:
+        state, all_rows = self.state, page.row_count if level.all_rows else -1
         self.device.launch(
-            Kernel("partition", "plan_tasks", self.node_ids),
+            self._walker("plan_tasks", page)[0],
             1,
             PLAN_THREADS,
             *(state.trees, state.model_count, state.node_capacity, level.children, level.built),
@@ -214,12 +231,15 @@ class CudaGrowthSteps:
             *(state.nodes, self.fresh_rows, self.cursors, self.tasks, self.task_totals),
         )
 
-    def _routing_bins(self, page: BinPage) -> tuple[Array, Array | None, int]:
-        return page.tiles, page.columns if self.tuning.column_copy else None, page.row_count
+    def _walker(self, name: str, page: BinPage) -> tuple[Kernel, Array]:
+        """A kernel of partition.cu, compiled for the bins that it is to route by."""
+        bins, width = page.tiles, TILE_COLUMNS
+        if page.columns is not None and self.tuning.column_copy:
+            bins, width = page.columns, 1
+        return Kernel("partition", name, (*self.walking, ("PAGE_WIDTH", str(width)))), bins
 
     def _row_grid(self, row_count: int) -> tuple[int, int]:
         """Enough blocks to fill the device, or to cover the rows if that takes fewer."""
-        limits, threads = self.device.limits, self.tuning.row_threads
-        resident = limits.multiprocessors * limits.threads_per_multiprocessor // threads
-        models = self.state.model_count
-        return min(-(-row_count // (threads * ROWS_IN_FLIGHT)), max(resident // models, 1)), models
+        tuning, models = self.tuning, self.state.model_count
+        filling = max(self.device.limits.multiprocessors * tuning.row_blocks // models, 1)
+        return min(-(-row_count // (ROW_THREADS * tuning.rows_in_flight)), filling), models

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Tuning:
-    histogram_threads: int = 1024  # per block; a multiprocessor runs 1,024 in all
+    histogram_threads: int = 768  # per block
+    histogram_blocks: int = 1  # per multiprocessor
     least_histogram_rows: int = 2048  # per block, so that clearing and flushing its cells pays
     flush_rows: int = 1024  # how many rows take as long as one flush
-    row_threads: int = 256  # per block, in the passes over all rows
-    scatter_threads: int = 256
+    rows_in_flight: int = 4  # per thread, when routing
+    row_blocks: int = 12  # per multiprocessor, in the passes over all rows
     column_copy: bool = True  # route by the column-major bins where a page has them
     guarded: bool = True
