@@ -1,5 +1,7 @@
 """What TreeSHAP needs to know of a forest before it sees a row. See contracts/shap.py."""
 
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -102,7 +104,7 @@ def _descend(
     """Each split's z, the most features on one path, and the chance to reach each split blindly."""
     blind_chance, reach = np.ones(len(splits)), np.ones(len(splits))
     feature_counts = np.ones(len(splits), np.int64)
-    for first, last in zip(depth_starts[1:-1], depth_starts[2:], strict=True):
+    for first, last in pairwise(depth_starts[1:]):
         layer = splits[first:last]
         parent, previous = layer["parent"], layer["previous"]
         is_new = previous == NO_SPLIT

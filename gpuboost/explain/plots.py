@@ -53,7 +53,9 @@ def plot_tree(
     from gpuboost.explain.tree_picture import Colors, draw_tree
 
     boxes = _boxes(booster, fmap, tree_idx, num_trees, with_stats, max_depth)
-    fills = [(params or {}).get("fillcolor") for params in (condition_node_params, leaf_node_params)]
+    fills = [
+        (params or {}).get("fillcolor") for params in (condition_node_params, leaf_node_params)
+    ]
     colors = Colors(yes_color or YES_COLOR, no_color or NO_COLOR, *fills)
     return draw_tree(boxes, checked_direction(rankdir), colors, ax)
 

@@ -27,7 +27,7 @@ def feature_names(model: Model, fmap: FilePath = "") -> tuple[str, ...]:
     """The model's names, or those of XGBoost's feature map: lines of index, name and type."""
     if not fmap:
         return model.schema.display_names
-    names = []
+    names: list[str] = []
     for line in filter(str.strip, Path(fmap).read_text(encoding="utf-8-sig").splitlines()):
         words = line.split()
         if len(words) < 3 or words[0] != str(len(names)):

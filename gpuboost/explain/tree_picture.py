@@ -79,7 +79,7 @@ def draw_tree(boxes: list[Box], direction: str, colors: Colors, ax: Axes | None)
         inches = (high - low) / 72
         figure = plt.figure(figsize=inches * min(1.0, _MAX_FIGURE_INCHES / inches.max()))
         ax = figure.add_axes((0, 0, 1, 1))
-    room = ax.get_window_extent().size * 72 / ax.figure.dpi
+    room = np.array(ax.get_window_extent().size) * 72 / ax.figure.dpi
     spare = np.maximum(room / _MAX_ENLARGEMENT - (high - low), 0) / 2
     low, high = low - spare, high + spare
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
@@ -192,5 +192,6 @@ def _draw_edges(
         lines += [np.array([start, fork]), np.array([fork, turn, end])]
         line_colors += ["#777777", color]
         style = {"color": color, "ha": "center", "va": "center", "bbox": backing}
-        ax.add_artist(_ScaledText(*(turn + end) / 2, box.answer, _SMALL_FONT_SIZE, **style))
+        x, y = (turn + end) / 2
+        ax.add_artist(_ScaledText(x, y, box.answer, _SMALL_FONT_SIZE, **style))
     ax.add_collection(LineCollection(lines, colors=line_colors, lw=0.9, zorder=1), autolim=False)

@@ -47,7 +47,7 @@ class CpuShap:
             block = values[first : first + block_rows]
             features = chunk.values[start + first : start + first + len(block)]
             columns = np.ascontiguousarray(features.T, np.float64)
-            sums = _Sums(outputs, *columns.shape, interactions=values.ndim == 4)
+            sums = _Sums(outputs, len(columns), len(block), interactions=values.ndim == 4)
             for group in groups:
                 _walk(paths.paths, group, columns, sums)
             sums.write(paths.paths.units, block)

@@ -53,7 +53,7 @@ class CudaShap:
         base_margin: Array | None,
         values: Array,
     ) -> None:
-        rows, outputs, features = *values.shape[:2], chunk.feature_count
+        rows, outputs, features = values.shape[0], values.shape[1], chunk.feature_count
         interactions = len(values.shape) == 4
         sums = self._device.empty((outputs, features ** (1 + interactions), rows), np.int64)
         self._device.zero(sums)
