@@ -8,16 +8,15 @@ if TYPE_CHECKING:
     from gpuboost.booster import Booster
     from gpuboost.boosting.callables import on_device
     from gpuboost.data.matrix import DataIter, DMatrix, QuantileDMatrix
-    from gpuboost.explain.candidates import split_candidates
-    from gpuboost.explain.explanation import shap_explanation
+    from gpuboost.explain.candidates import plot_split_candidates, split_candidates
     from gpuboost.explain.plots import (
         plot_importance,
         plot_learning_curve,
-        plot_split_candidates,
         plot_tree,
         to_graphviz,
         to_mermaid,
     )
+    from gpuboost.explanation import shap_explanation
     from gpuboost.sklearn import (
         GPUBoostClassifier,
         GPUBoostModel,
@@ -64,11 +63,12 @@ _SUBMODULES = ("callback", "dask", "sklearn")
 _MODULE_OF = {
     "Booster": "booster",
     "on_device": "boosting.callables",
-    "shap_explanation": "explain.explanation",
-    "split_candidates": "explain.candidates",
+    "shap_explanation": "explanation",
     **dict.fromkeys(("DMatrix", "DataIter", "QuantileDMatrix"), "data.matrix"),
     **dict.fromkeys(("cv", "train"), "training"),
-    **{name: "explain.plots" for name in __all__ if name.startswith(("plot_", "to_"))},
+    **dict.fromkeys(("plot_importance", "plot_learning_curve", "plot_tree"), "explain.plots"),
+    **dict.fromkeys(("to_graphviz", "to_mermaid"), "explain.plots"),
+    **dict.fromkeys(("plot_split_candidates", "split_candidates"), "explain.candidates"),
     **{name: "sklearn" for name in __all__ if name.startswith(("GPUBoost", "XGB"))},
 }
 _LACKING = ("XGBRFClassifier", "XGBRFRegressor")

@@ -28,9 +28,8 @@ def show_features(kinds: Mapping[str, str]) -> None:
     for kind, kind_name in _KIND_NAMES.items():
         names = [name for name in kinds if kinds[name] == kind]
         if names:
-            say(
-                f"{label:9} {len(names):,} {kind_name}: {listed(names, 4 if kind == NUMBER else 20)}"
-            )
+            shown = listed(names, 4 if kind == NUMBER else 20)
+            say(f"{label:9} {len(names):,} {kind_name}: {shown}")
             label = ""
 
 

@@ -20,9 +20,7 @@ CHECK_SETTINGS = {"objective": "binary:logistic", "subsample": 0.8, "max_depth":
 
 
 def run_doctor(device: str) -> None:
-    say(
-        f"gpuboost: {gpuboost.__version__}, Python {platform.python_version()}, NumPy {np.__version__}"
-    )
+    say(f"gpuboost: {gpuboost.__version__}, Python {platform.python_version()}")
     found = nvml.list_gpus()
     for gpu in found:
         say(
@@ -32,9 +30,8 @@ def run_doctor(device: str) -> None:
     if found:
         say(f"Driver:   {found[0].driver}, for CUDA up to {found[0].cuda[0]}.{found[0].cuda[1]}")
     packages = metadata.packages_distributions().get("cupy", [])
-    say(
-        f"CuPy:     {', '.join(f'{name} {metadata.version(name)}' for name in packages) or 'not installed'}"
-    )
+    versions = [f"{name} {metadata.version(name)}" for name in packages]
+    say(f"CuPy:     {', '.join(versions) or 'not installed'}")
     on_cpu = _small_fit("cpu")
     say("CPU:      a small fit works")
     try:

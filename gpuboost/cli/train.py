@@ -133,7 +133,7 @@ def _labelled_rows(dataset: Dataset, skip_unlabelled: bool) -> NDArray[np.bool_]
         raise ValueError(f"The target {dataset.target!r} is empty in every row.")
     if len(unlabelled) and not skip_unlabelled:
         raise ValueError(
-            f"The target {dataset.target!r} is missing in {len(unlabelled):,} of the rows, first in "
+            f"The target {dataset.target!r} is missing in {len(unlabelled):,} rows, first in "
             f"row {unlabelled[0] + 1:,} below the header. Pass --skip-unlabelled to leave them out."
         )
     labelled = np.ones(len(dataset.labels), bool)
@@ -144,7 +144,7 @@ def _labelled_rows(dataset: Dataset, skip_unlabelled: bool) -> NDArray[np.bool_]
 def _read_task(
     dataset: Dataset, labelled: NDArray[np.bool_], task: str | None
 ) -> tuple[NDArray[Any], NDArray[Any] | None]:
-    """The labels of the labelled rows, and for classification the classes that they are codes of."""
+    """The labels of the labelled rows; for classification, as codes of the classes."""
     labels = dataset.labels.filter(labelled).combine_chunks()
     if pa.types.is_string(labels.type) or pa.types.is_boolean(labels.type):
         if task == "regression":
