@@ -3,6 +3,10 @@
 #pragma once
 #include "common.cuh"
 
+__device__ __forceinline__ double not_a_number() {
+  return __longlong_as_double(0x7ff8000000000000ll);
+}
+
 __device__ __forceinline__ double widen(double value) { return value; }
 
 __device__ __forceinline__ double widen(float value) {

@@ -1,6 +1,10 @@
 """Raw feature values, as binning, prediction and SHAP read them."""
 
 from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.memory import Array
 
@@ -21,3 +25,44 @@ class FeatureChunk:
     feature_count: int
     row_stride: int  # in elements, never negative
     feature_stride: int
+
+
+class HostRows(Protocol):
+    """A table on the host that can write out any run of its rows as floats."""
+
+    row_count: int
+    feature_count: int
+    dtype: np.dtype[Any]  # float32 where that loses nothing, else float64
+    column_major: bool  # the layout of `out` that `fill` writes fastest
+
+    def view(self) -> NDArray[Any] | None:
+        """The whole table [rows, features], if it needs no conversion."""
+
+    def fill(self, out: NDArray[Any], start: int) -> None:
+        """Write rows from `start` on into `out` [rows, features]. Threads call it at once."""
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceCells:
+    """Some rows and features of a GPU array of any real type.
+
+    A cell is `array[offset + row * row_stride + feature * feature_stride]`.
+    """
+
+    array: Array
+    offset: int
+    row_stride: int
+    feature_stride: int
+    rows: range | NDArray[np.int64]
+    features: range | NDArray[np.int64]
+    missing: float  # the number, if any, that stands for NaN
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return float_type(self.array.dtype)
+
+
+def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """float32 if it holds every value of `dtype`, else float64."""
+    narrow = dtype.itemsize <= (4 if dtype.kind == "f" else 2)
+    return np.dtype(np.float32 if narrow else np.float64)

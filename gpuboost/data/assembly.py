@@ -1,0 +1,132 @@
+"""Putting the columns of categories beside those of numbers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.bins import COLUMN_BINS, MISSING_BIN, BinLayout, Bins
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.binned import BinnedTable
+from gpuboost.data.columns import NO_LEVEL, Category
+from gpuboost.data.levels import LevelColumn
+from gpuboost.data.source import Source
+from gpuboost.data.storage import BinStore, store_columns
+from gpuboost.model.forest import NO_TABLE, Forest
+from gpuboost.model.schema import Schema
+
+
+def training_bins(
+    backend: Backend,
+    schema: Schema,
+    numbers: BinnedTable,
+    source: Source,
+    columns: Sequence[LevelColumn],
+) -> Bins:
+    if not columns:
+        return numbers.store_on(backend)
+    layout = _joined_layout(schema, numbers.cuts.layout, columns)
+    bins = _with_numbers(layout, numbers.store)
+    for place in np.flatnonzero(layout.level_table >= 0):
+        column = columns[layout.level_table[place]]
+        tables, codes = column.training_tables(), source.categories[column.feature].codes
+        _look_up(tables, column.training_codes(codes), bins[place])
+    return store_columns(backend, layout, bins)
+
+
+def evaluation_bins(backend: Backend, layout: BinLayout, numbers: BinStore, source: Source) -> Bins:
+    if not source.categories:
+        return numbers
+    bins = _with_numbers(layout, numbers)
+    for place in np.flatnonzero(layout.level_table >= 0):
+        codes = source.categories[int(layout.feature[place])].codes
+        _look_up(layout.level_tables[layout.level_table[place]], codes, bins[place])
+    return store_columns(backend, layout, bins)
+
+
+def number_layout(schema: Schema, layout: BinLayout) -> BinLayout:
+    """The columns of numbers, with their features counted among the numbers alone."""
+    if not schema.category_features:
+        return layout
+    kept = layout.level_table < 0
+    return BinLayout(
+        feature_count=len(schema.number_features),
+        feature=np.searchsorted(schema.number_features, layout.feature[kept]).astype(np.int32),
+        bin_count=layout.bin_count[kept],
+        thresholds=layout.thresholds[kept],
+        level_table=layout.level_table[kept],
+        level_tables=(),
+        unordered=layout.unordered[kept],
+    )
+
+
+def same_cuts(one: BinLayout, other: BinLayout) -> bool:
+    return one is other or (
+        np.array_equal(one.feature, other.feature)
+        and np.array_equal(one.thresholds, other.thresholds, equal_nan=True)
+    )
+
+
+def out_of_fold(
+    forest: Forest, source: Source, columns: Sequence[LevelColumn]
+) -> tuple[Forest, Source]:
+    """Give each level a code for each fold, and each level table an entry for each code.
+
+    A table that one of `columns` has is then read out of fold, as it was when its tree grew.
+    """
+    crossed = [column for column in columns if column.cross_fit is not None]
+    if not crossed:
+        return forest, source
+    by_feature = {column.feature: column for column in crossed}
+    by_table = {(column.feature, column.table.tobytes()): column for column in crossed}
+    nodes, tables = forest.nodes.copy(), []
+    tested = np.flatnonzero(nodes["level_table"] != NO_TABLE)
+    pairs = np.stack([nodes["feature"][tested], nodes["level_table"][tested]], axis=1)
+    pairs, nodes["level_table"][tested] = np.unique(pairs, axis=0, return_inverse=True)
+    for feature, index in pairs.tolist():
+        table = forest.level_tables[index]
+        if (feature, table.tobytes()) in by_table:
+            table = by_table[feature, table.tobytes()].training_tables()
+        elif feature in by_feature:
+            table = by_feature[feature].repeated(table)
+        tables.append(table)
+    categories = dict(source.categories)
+    for feature, column in by_feature.items():
+        codes = column.training_codes(categories[feature].codes)
+        categories[feature] = Category(codes, range(len(column.training_tables())))
+    return Forest(forest.trees, nodes, tuple(tables)), replace(source, categories=categories)
+
+
+def _joined_layout(schema: Schema, numbers: BinLayout, columns: Sequence[LevelColumn]) -> BinLayout:
+    bin_counts = np.array([column.bin_count for column in columns], np.int32)
+    # A level's entry in its table is its bin, so bins 1..b hold the entries below b + 1.
+    above = np.arange(1.0, COLUMN_BINS + 1)
+    thresholds = np.where(above < bin_counts[:, None], above, np.nan)
+    thresholds[:, 0] = -np.inf
+    order = np.argsort(-np.concatenate([numbers.bin_count, bin_counts]), kind="stable")
+
+    def joined(of_numbers: NDArray[np.generic], of_levels: object) -> NDArray:  # type: ignore[type-arg]
+        return np.concatenate([of_numbers, np.array(of_levels, of_numbers.dtype)])[order]
+
+    features = np.array(schema.number_features, np.int32)[numbers.feature]
+    return BinLayout(
+        feature_count=schema.feature_count,
+        feature=joined(features, [column.feature for column in columns]),
+        bin_count=joined(numbers.bin_count, bin_counts),
+        thresholds=joined(numbers.thresholds, thresholds),
+        level_table=joined(numbers.level_table, range(len(columns))),
+        level_tables=tuple(column.table for column in columns),
+        unordered=joined(numbers.unordered, [column.unordered for column in columns]),
+    )
+
+
+def _with_numbers(layout: BinLayout, numbers: BinStore) -> NDArray[np.uint8]:
+    bins = np.empty((layout.column_count, numbers.row_count), np.uint8)
+    bins[layout.level_table < 0] = numbers.host_columns()
+    return bins
+
+
+def _look_up(table: NDArray[np.uint8], codes: NDArray[np.integer], out: NDArray[np.uint8]) -> None:
+    assert NO_LEVEL == -1  # so it wraps round to the entry that is added
+    np.append(table, np.uint8(MISSING_BIN)).take(codes, out=out, mode="wrap")

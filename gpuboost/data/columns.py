@@ -1,0 +1,171 @@
+"""One column of a user's table: numbers, dates, durations or categories."""
+
+import datetime
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.data.limits import check_level_count
+from gpuboost.model.schema import CATEGORY, DATE, DURATION, NUMBER, Level, Levels
+
+NO_LEVEL = -1
+_MISSING_TYPES = {"NoneType", "NAType", "NaTType"}  # by name, so that pandas need not be imported
+_TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9, "ps": 10**12}
+
+
+@dataclass(frozen=True, eq=False)
+class Category:
+    codes: NDArray[np.integer]  # positions in `levels`, or NO_LEVEL
+    levels: Sequence[Any]  # as the container holds them: in any order, and not all in use
+
+    @classmethod
+    def of_numbers(cls, values: NDArray[Any]) -> "Category":
+        levels, codes = np.unique(values, return_inverse=True)
+        return cls(codes, levels.tolist())
+
+    def used_levels(self) -> dict[int, Level]:
+        """The levels that some row has, by code."""
+        if len(self.codes) < len(self.levels):
+            used = set(self.codes.tolist()) - {NO_LEVEL}
+        else:
+            is_used = np.zeros(len(self.levels) + 1, np.bool_)
+            is_used[self.codes] = True
+            used = set(np.flatnonzero(is_used[:-1]).tolist())
+        plain = ((code, _plain_level(self.levels[code])) for code in used)
+        return {code: level for code, level in plain if level is not None}
+
+    def recoded(self, new_codes: Mapping[int, int], levels: Levels) -> "Category":
+        """Codes that `new_codes` lacks become missing."""
+        lookup = np.full(len(self.levels) + 1, NO_LEVEL, np.min_scalar_type(-len(levels) - 2))
+        lookup[list(new_codes)] = list(new_codes.values())
+        return Category(lookup.take(self.codes), levels)
+
+    def as_floats(self) -> NDArray[Any]:
+        """Codes, with NaN for missing."""
+        floats = self.codes.astype(np.float32 if len(self.levels) <= 1 << 24 else np.float64)
+        floats[self.codes == NO_LEVEL] = np.nan
+        return floats
+
+
+@dataclass(frozen=True, eq=False)
+class Measure:
+    values: NDArray[Any]  # of any real type
+    kind: str = NUMBER
+
+
+Column: TypeAlias = Measure | Category
+
+
+def kind_of(column: Column) -> str:
+    return CATEGORY if isinstance(column, Category) else column.kind
+
+
+def sorted_levels(name: str, levels: set[Level]) -> Levels:
+    check_level_count(name, len(levels))
+    texts = sorted(level for level in levels if isinstance(level, str))
+    return (*sorted(level for level in levels if not isinstance(level, str)), *texts)
+
+
+def array_column(name: str, values: NDArray[Any]) -> Column:
+    kind = values.dtype.kind
+    if kind in "biuf":
+        return Measure(values)
+    if kind in "mM":
+        return Measure(_seconds(values), DATE if kind == "M" else DURATION)
+    if kind == "c":
+        raise ValueError(f"Complex data not supported: pass the parts of column {name!r} apart.")
+    return object_column(name, values.tolist())
+
+
+def object_column(name: str, values: list[Any]) -> Column:
+    """A column of Python objects, whose types say what it holds."""
+    types = set(map(type, values))
+    present = {kind for kind in types if kind.__name__ not in _MISSING_TYPES}
+    if not present or any(issubclass(kind, str | bytes) for kind in present):
+        return _text_column(name, values)
+    if present != types:
+        values = [value if type(value) in present else None for value in values]
+    if any(issubclass(kind, datetime.date | np.datetime64) for kind in present):
+        return array_column(name, np.array([_instant(name, value) for value in values], "M8[us]"))
+    if any(issubclass(kind, _SPANS) for kind in present):
+        return array_column(name, np.array([_span(name, value) for value in values], "m8[us]"))
+    if any(issubclass(kind, complex) for kind in present):
+        return array_column(name, np.zeros(0, np.complex128))
+    try:
+        return Measure(np.array([math.nan if value is None else float(value) for value in values]))
+    except TypeError as error:
+        raise TypeError(f"Column {name!r} must hold numbers, text or dates: {error}") from None
+
+
+_SPANS = (datetime.timedelta, datetime.time, np.timedelta64)
+
+
+def _text_column(name: str, values: list[Any]) -> Category:
+    try:
+        code_of = {level: code for code, level in enumerate(dict.fromkeys(values))}
+    except TypeError as error:
+        raise TypeError(f"Column {name!r} must hold numbers, text or dates: {error}") from None
+    for level in code_of:
+        if not isinstance(level, str | bytes) and not _is_missing(level):
+            text = next(level for level in code_of if isinstance(level, str | bytes))
+            raise ValueError(
+                f"Column {name!r} mixes text with other values, such as {text!r} and {level!r}. "
+                "Convert it all to numbers, or all to text."
+            )
+    return Category(np.fromiter(map(code_of.get, values), np.int32, len(values)), list(code_of))
+
+
+def _is_missing(value: Any) -> bool:
+    return type(value).__name__ in _MISSING_TYPES or bool(value != value)
+
+
+def _plain_level(level: Any) -> Level | None:
+    """Text or a finite number, as a model file can hold it; None if it stands for missing."""
+    if type(level) is str or type(level) is int:
+        return level
+    if _is_missing(level):
+        return None
+    if isinstance(level, bytes):
+        return level.decode(errors="backslashreplace")
+    if isinstance(level, numbers.Real | np.bool_) and math.isfinite(level):
+        return int(level) if level == int(level) else float(level)  # type: ignore[arg-type]
+    return str(level)
+
+
+def _instant(name: str, value: Any) -> Any:
+    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
+        return value.astimezone(datetime.UTC).replace(tzinfo=None)
+    return _of_type(name, value, (datetime.date, np.datetime64), "dates")
+
+
+def _span(name: str, value: Any) -> Any:
+    if isinstance(value, datetime.time):  # a time of day is the time since midnight
+        midnight = datetime.datetime.min
+        return datetime.datetime.combine(midnight, value.replace(tzinfo=None)) - midnight
+    return _of_type(name, value, _SPANS, "durations")
+
+
+def _of_type(name: str, value: Any, types: tuple[type, ...], words: str) -> Any:
+    if _is_missing(value):
+        return None
+    if not isinstance(value, types):
+        raise ValueError(f"Column {name!r} mixes {words} with other values, such as {value!r}.")
+    return value
+
+
+def _seconds(values: NDArray[Any]) -> NDArray[np.float64]:
+    """The same instant gives the same float, whatever its unit."""
+    unit = np.datetime_data(values.dtype)[0]
+    ticks_per_second = _TICKS_PER_SECOND.get(unit, 1)
+    unit = unit if ticks_per_second > 1 else "s"
+    ticks = values.astype(f"{values.dtype.kind}8[{unit}]", copy=False).view(np.int64)
+    whole = ticks // ticks_per_second
+    seconds: NDArray[np.float64] = (ticks - whole * ticks_per_second) / ticks_per_second
+    seconds += whole
+    seconds[np.isnat(values)] = np.nan
+    return seconds

@@ -1,0 +1,26 @@
+"""The largest tables that are accepted."""
+
+MAX_ROWS = (1 << 31) - 1  # on one worker: kernels number rows with 32 bits
+MAX_FEATURES = 1 << 18
+MAX_LEVELS = 1 << 24  # codes are exact in float32
+
+
+def check_shape(row_count: int, feature_count: int) -> None:
+    if row_count > MAX_ROWS:
+        raise ValueError(
+            f"The table has {row_count:,} rows, and the limit is {MAX_ROWS:,} on one worker. "
+            "Spread it over several with gpuboost.dask."
+        )
+    if feature_count > MAX_FEATURES:
+        raise ValueError(
+            f"The table has {feature_count:,} columns, and the limit is {MAX_FEATURES:,}. "
+            "Pass categories as they are, not one-hot encoded, or select fewer columns."
+        )
+
+
+def check_level_count(name: str, level_count: int) -> None:
+    if level_count > MAX_LEVELS:
+        raise ValueError(
+            f"Column {name!r} has {level_count:,} levels, and the limit is {MAX_LEVELS:,}. "
+            "If it identifies rows, drop it."
+        )

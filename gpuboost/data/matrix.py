@@ -1,0 +1,375 @@
+"""`DMatrix` and `QuantileDMatrix`: a table with its labels, under XGBoost's interface."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.bins import BinLayout, Bins
+from gpuboost.backends.contracts.features import FeatureChunk
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.contracts.targets import Targets
+from gpuboost.backends.contracts.workers import ALONE, Workers
+from gpuboost.backends.protocol import Backend
+from gpuboost.backends.select import select_backend
+from gpuboost.data import assembly
+from gpuboost.data.binned import BinnedTable, Numbers, bin_numbers, quantize
+from gpuboost.data.containers import read_source
+from gpuboost.data.cuts import value_bins
+from gpuboost.data.fields import RowField, host_vector
+from gpuboost.data.iterator import DataIter, Stream
+from gpuboost.data.levels import LevelColumn, level_columns
+from gpuboost.data.row_info import FIELDS, RowInfo
+from gpuboost.data.schemas import extend_schema, merge_schemas
+from gpuboost.data.source import Source
+from gpuboost.model.forest import Forest
+from gpuboost.model.schema import Schema
+from gpuboost.params import Params
+
+__all__ = ["DMatrix", "DataIter", "QuantileDMatrix", "borrowed_matrix"]
+
+_HARMLESS_OPTIONS = ("silent", "enable_categorical", "max_quantile_batches")
+_UNIMPLEMENTED_OPTIONS = (
+    "label_lower_bound",
+    "label_upper_bound",
+    "feature_weights",
+    "data_split_mode",
+)
+
+
+class DMatrix:
+    """A copy of a table, with its labels. It is binned when it is first trained on.
+
+    Args:
+        data: a frame, an array on the host or a GPU, a sparse matrix, or a list of rows.
+        weight: for each row or, with `group` or `qid`, for each query in order of appearance.
+        missing: a number that stands for a missing value, as NaN always does.
+        feature_types: "c" makes a column of numbers a category.
+        group: the number of rows of each query. `qid` names each row's query instead.
+    """
+
+    source: Source
+    _info: RowInfo
+    _binned: tuple[tuple[int, Schema], BinnedTable] | None = None
+    _level_columns: Sequence[LevelColumn] = ()  # of the latest training bins
+
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | None = None,
+        nthread: int | None = None,
+        group: Any = None,
+        qid: Any = None,
+        **options: Any,
+    ) -> None:
+        _check_options(options)
+        if isinstance(data, DataIter):
+            raise TypeError("DMatrix holds its table whole; give a DataIter to QuantileDMatrix.")
+        fields = {"label": label, "weight": weight, "base_margin": base_margin}
+        self._borrow(data, missing, feature_names, feature_types, group=group, qid=qid, **fields)
+        self._info.settle()
+        self.source = self.source.snapshot()
+
+    def _borrow(
+        self,
+        data: Any,
+        missing: float | None = None,
+        feature_names: Any = None,
+        feature_types: Any = None,
+        **fields: Any,
+    ) -> None:
+        source = read_source(data, missing)
+        source = source if feature_names is None else source.renamed(feature_names)
+        self.source = source if feature_types is None else source.retyped(feature_types)
+        self._info = RowInfo(source.row_count).updated(**fields)
+
+    def num_row(self) -> int:
+        return self.source.row_count
+
+    def num_col(self) -> int:
+        return len(self.source.types)
+
+    def num_nonmissing(self) -> int:
+        chunks = self.feature_chunks(select_backend("cpu", 0), self.schema)
+        return sum(int(np.count_nonzero(chunk.values == chunk.values)) for chunk in chunks)
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return None if self.source.names is None else list(self.source.names)
+
+    @feature_names.setter
+    def feature_names(self, names: Sequence[str] | None) -> None:
+        self.source = self.source.renamed(names)
+
+    @property
+    def feature_types(self) -> list[str]:
+        return list(self.source.types)
+
+    @feature_types.setter
+    def feature_types(self, types: Sequence[str] | None) -> None:
+        source = self.source if types is None else self.source.retyped(types)
+        if isinstance(self.source.numbers, BinnedTable) and source.types != self.source.types:
+            raise ValueError("A QuantileDMatrix is already binned: give feature_types to make it.")
+        self.source = source
+
+    def set_info(
+        self,
+        *,
+        label: Any = None,
+        weight: Any = None,
+        base_margin: Any = None,
+        group: Any = None,
+        qid: Any = None,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | None = None,
+        **options: Any,
+    ) -> None:
+        """Replace each field that is given."""
+        _check_options(options)
+        info = self._info.updated(group, qid, label=label, weight=weight, base_margin=base_margin)
+        info.settle()
+        if feature_names is not None:
+            self.feature_names = list(feature_names)
+        self.feature_types = feature_types
+        self._info = info
+        if not (weight is None and group is None and qid is None):
+            self._binned = None
+
+    def set_label(self, label: Any) -> None:
+        self.set_info(label=label)
+
+    def set_weight(self, weight: Any) -> None:
+        self.set_info(weight=weight)
+
+    def set_base_margin(self, margin: Any) -> None:
+        self.set_info(base_margin=margin)
+
+    def set_group(self, group: Any) -> None:
+        self.set_info(group=group)
+
+    def set_float_info(self, field: str, data: Any) -> None:
+        self.set_info(**{field: data})
+
+    def get_float_info(self, field: str) -> NDArray[np.float64]:
+        """A host copy: [rows], or [rows, columns] if there are several. Empty if it is not set."""
+        if field not in FIELDS:
+            raise ValueError(f"field must be one of {FIELDS}, not {field!r}.")
+        found: RowField | None = getattr(self._info, field)
+        values = np.empty((0, 1)) if found is None else found.host()
+        return np.array(values[:, 0] if values.shape[1] == 1 else values, order="C")
+
+    def get_label(self) -> NDArray[np.float64]:
+        return self.get_float_info("label")
+
+    def get_weight(self) -> NDArray[np.float64]:
+        return self.get_float_info("weight")
+
+    def get_base_margin(self) -> NDArray[np.float64]:
+        return self.get_float_info("base_margin")
+
+    def get_group(self) -> NDArray[np.int64]:
+        """The number of rows of each query, in order of appearance."""
+        queries = self.query_of_row
+        return np.empty(0, np.int64) if queries is None else np.bincount(queries)
+
+    def get_uint_info(self, field: str) -> NDArray[np.int64]:
+        if field != "group_ptr":
+            raise ValueError(f'field must be "group_ptr", not {field!r}.')
+        sizes = self.get_group()
+        return np.cumsum(np.append(0, sizes)) if len(sizes) else sizes
+
+    def slice(self, rindex: Any, allow_groups: bool = False) -> "DMatrix":
+        """The rows at these positions, with their labels, weights, margins and queries."""
+        rows = host_vector(rindex)
+        if rows.dtype == bool and rows.shape == (self.num_row(),):
+            rows = np.flatnonzero(rows)
+        if rows.ndim != 1 or (
+            rows.size
+            and (rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= self.num_row())
+        ):
+            raise ValueError(f"rindex must list rows by position, from 0 to {self.num_row() - 1}.")
+        rows = rows.astype(np.int64)
+        part = DMatrix.__new__(DMatrix)
+        part.source, part._info = self.source.take(rows), self._info.take(rows)
+        return part
+
+    # What follows is for the trainer and the predictor.
+
+    @property
+    def schema(self) -> Schema:
+        return self.source.schema
+
+    @property
+    def device(self) -> str | None:
+        """The GPU that holds the raw table, if one does."""
+        return self.source.numbers.device
+
+    @property
+    def query_of_row(self) -> NDArray[np.int32] | None:
+        return self._info.query_of_row
+
+    def targets(self, backend: Backend, workers: Workers = ALONE) -> Targets:
+        return self._info.targets(backend, workers)
+
+    def base_margin(self, backend: Backend) -> Array | None:
+        """float64 [outputs, rows]."""
+        return None if self._info.base_margin is None else self._info.base_margin.on(backend)
+
+    def feature_chunks(self, backend: Backend, schema: Schema) -> Iterator[FeatureChunk]:
+        return self.source.conform(schema).table().chunks(backend)
+
+    def training_schema(self, workers: Workers = ALONE, schema: Schema | None = None) -> Schema:
+        """That of all workers' rows, or `schema` of a model being continued, with new levels."""
+        return _agreed_schema(self.schema, workers, schema)
+
+    def training_bins(
+        self,
+        backend: Backend,
+        params: Params,
+        targets: Targets,
+        workers: Workers = ALONE,
+        schema: Schema | None = None,
+    ) -> Bins:
+        schema = self.training_schema(workers, schema)
+        source = self.source.conform(schema)
+        numbers = self._number_bins(backend, source, schema, params.max_bin, workers)
+        self._level_columns = level_columns(
+            backend, source.categories, schema, params, targets, workers
+        )
+        return assembly.training_bins(backend, schema, numbers, source, self._level_columns)
+
+    def evaluation_bins(self, backend: Backend, schema: Schema, layout: BinLayout) -> Bins:
+        source, of_numbers = self.source.conform(schema), assembly.number_layout(schema, layout)
+        binned = self._binned[1] if self._binned and self._binned[0][1] == schema else None
+        if isinstance(source.numbers, BinnedTable):
+            binned = source.numbers
+        if binned is not None and assembly.same_cuts(binned.cuts.layout, of_numbers):
+            store = binned.store if source.categories else binned.store_on(backend)
+        elif isinstance(self.source.numbers, BinnedTable):
+            raise ValueError(
+                "An evaluation QuantileDMatrix must share the training matrix's bins: "
+                "make it with ref=dtrain."
+            )
+        else:
+            store = bin_numbers(backend, source.numbers, of_numbers)
+        return assembly.evaluation_bins(backend, layout, store, source)
+
+    def as_trained(
+        self, backend: Backend, schema: Schema, forest: Forest
+    ) -> tuple[Forest, Iterator[FeatureChunk]]:
+        """A forest and chunks that send each row where the latest `training_bins` would."""
+        source = self.source.conform(schema)
+        forest, source = assembly.out_of_fold(forest, source, self._level_columns)
+        return forest, source.table().chunks(backend)
+
+    def _number_bins(
+        self, backend: Backend, source: Source, schema: Schema, max_bin: int, workers: Workers
+    ) -> BinnedTable:
+        if isinstance(source.numbers, BinnedTable):
+            if source.numbers.cuts.edges.shape[1] != value_bins(max_bin):
+                raise ValueError(
+                    f"max_bin is {max_bin}, but the QuantileDMatrix was binned with another. "
+                    "Give both the same max_bin."
+                )
+            return source.numbers
+        if self._binned is None or self._binned[0] != (max_bin, schema) or workers.count > 1:
+            self._binned = None  # frees the old bins first
+            weight = self._info.checked_weight(backend, workers)
+            binned = quantize(backend, source.numbers, weight, max_bin, workers)
+            self._binned = (max_bin, schema), binned
+        return self._binned[1]
+
+
+class QuantileDMatrix(DMatrix):
+    """A table that is binned at once, and of which only the bins are kept.
+
+    Args:
+        data: as for `DMatrix`, or a `DataIter`.
+        max_bin: must be that of training. By default it is `ref`'s, or 256.
+        ref: the training matrix, whose bins an evaluation set must share.
+        device: where to bin. By default where the data lies, or else on a GPU if there is one.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | None = None,
+        nthread: int | None = None,
+        max_bin: int | None = None,
+        ref: DMatrix | None = None,
+        group: Any = None,
+        qid: Any = None,
+        device: str | None = None,
+        workers: Workers = ALONE,
+        **options: Any,
+    ) -> None:
+        _check_options(options)
+        if ref is not None and not isinstance(ref, DMatrix):
+            raise TypeError(f"ref must be the training matrix, not {type(ref).__name__}.")
+        if max_bin is None and isinstance(ref, QuantileDMatrix):
+            max_bin = ref.max_bin
+        params = Params.parse({"max_bin": max_bin, "nthread": nthread, "device": device})
+        self.max_bin: int = params.max_bin
+        fields = {"label": label, "weight": weight, "base_margin": base_margin}
+        fields |= {"group": group, "qid": qid}
+        trained = None if ref is None else ref.training_schema(workers)
+        numbers: Numbers
+        if isinstance(data, DataIter):
+            if any(value is not None for value in fields.values()):
+                raise ValueError("With a DataIter, give labels and weights to its input_data.")
+            stream = Stream(data, missing, feature_names, feature_types)
+            schema = _agreed_schema(stream.schema, workers, trained)
+            self._info, numbers, lies_on = stream.info, stream.numbers(schema), stream.device
+            del stream.info
+        else:
+            self._borrow(data, missing, feature_names, feature_types, **fields)
+            schema = _agreed_schema(self.schema, workers, trained)
+            self.source = self.source.conform(schema)
+            numbers, lies_on = self.source.numbers, self.device
+        backend = select_backend(params.device if device else lies_on or "auto", params.nthread)
+        self._info.settle(backend)
+        if ref is None or trained is None:
+            weights = self._info.checked_weight(backend, workers)
+            binned = quantize(backend, numbers, weights, self.max_bin, workers)
+        else:
+            like = ref.source.conform(trained)
+            cuts = ref._number_bins(backend, like, trained, self.max_bin, workers).cuts
+            binned = BinnedTable(cuts, bin_numbers(backend, numbers, cuts.layout))
+        is_streamed = isinstance(data, DataIter)
+        categories = stream.categories(schema) if is_streamed else self.source.categories
+        self.source = Source(schema.feature_names, schema.feature_types, binned, categories)
+
+
+def borrowed_matrix(data: Any, label: Any = None, **arguments: Any) -> DMatrix:
+    """A `DMatrix` that copies nothing, for use while the caller's arrays cannot change."""
+    matrix = DMatrix.__new__(DMatrix)
+    arguments.pop("nthread", None)
+    matrix._borrow(data, label=label, **arguments)
+    return matrix
+
+
+def _agreed_schema(own: Schema, workers: Workers, trained: Schema | None) -> Schema:
+    merged = merge_schemas(workers.gather(own))
+    return merged if trained is None else extend_schema(trained, merged)
+
+
+def _check_options(options: dict[str, Any]) -> None:
+    for name, value in options.items():
+        if name not in _HARMLESS_OPTIONS + _UNIMPLEMENTED_OPTIONS:
+            raise TypeError(f"A matrix takes no argument named {name!r}.")
+        is_default = value is None or (isinstance(value, int) and value == 0)
+        if name in _UNIMPLEMENTED_OPTIONS and not is_default:
+            raise ValueError(f"gpuboost does not implement {name}.")

@@ -1,0 +1,102 @@
+"""Pairing the columns of two tables, and agreeing on one schema for several."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from gpuboost.data.columns import sorted_levels
+from gpuboost.model.schema import CATEGORY, NUMBER, Level, Levels, Schema
+from gpuboost.params import suggestion
+
+NAMES_SHOWN = 5
+
+
+def checked_names(names: Iterable[object], feature_count: int) -> tuple[str, ...]:
+    texts = (names,) if isinstance(names, str) else tuple(map(str, names))
+    if len(texts) != feature_count:
+        raise ValueError(f"feature_names has {len(texts)} names for {feature_count} columns.")
+    if len(set(texts)) < len(texts):
+        repeated = [name for name, count in Counter(texts).items() if count > 1]
+        raise ValueError(f"Column names must be unique; rename {_listed(repeated)}.")
+    return texts
+
+
+def match_columns(
+    names: tuple[str, ...] | None, feature_count: int, schema: Schema
+) -> Sequence[int]:
+    """The table's column for each of the schema's: by name if both have names, else in order."""
+    wanted = schema.feature_names
+    if names is None or wanted is None or names == wanted:
+        if feature_count != schema.feature_count:
+            raise ValueError(
+                f"X has {feature_count} features, but gpuboost is expecting "
+                f"{schema.feature_count} features as input."
+            )
+        return range(feature_count)
+    position, known = {name: index for index, name in enumerate(names)}, set(wanted)
+    absent = [name for name in wanted if name not in position]
+    extra = [name for name in names if name not in known]
+    if absent:
+        others = f" It has {_listed(extra)}, which training did not." if extra else ""
+        raise ValueError(
+            f"The feature names do not match: the table lacks {_listed(absent)}.{others}"
+            f"{suggestion(absent[0], extra) if len(extra) > NAMES_SHOWN else ''}"
+        )
+    if extra:
+        raise ValueError(
+            f"The feature names do not match: the table has {_listed(extra)}, which training did "
+            "not. Pass only the columns that the model was trained on."
+        )
+    return [position[name] for name in wanted]
+
+
+def merge_schemas(schemas: Sequence[Schema]) -> Schema:
+    """The schema of all these tables' rows together, with the first one's order of columns.
+
+    A column with no values in some table may have any type there.
+    """
+    first = schemas[0]
+    if all(schema == first for schema in schemas[1:]):
+        return first
+    orders = [match_columns(s.feature_names, s.feature_count, first) for s in schemas]
+    types: list[str] = []
+    levels: list[Levels | None] = []
+    for feature, name in enumerate(first.display_names):
+        parts = [
+            (schema.feature_types[order[feature]], schema.levels[order[feature]])
+            for schema, order in zip(schemas, orders, strict=True)
+        ]
+        telling = [kind for kind, values in parts if values != ()] or [CATEGORY]
+        types.append(next((kind for kind in telling if kind != NUMBER), NUMBER))
+        seen: set[Level] = set().union(*(values or () for _, values in parts))
+        levels.append(sorted_levels(name, seen) if types[-1] == CATEGORY else None)
+    return Schema(first.feature_names, tuple(types), tuple(levels))
+
+
+def extend_schema(trained: Schema, own: Schema) -> Schema:
+    """`trained` with the new levels of `own` after its own, whose codes stay as they are."""
+    order = match_columns(own.feature_names, own.feature_count, trained)
+    if trained.xgboost_rules or not trained.category_features:
+        return trained
+    levels = list(trained.levels)
+    for feature, known in trained.level_codes.items():
+        new = [level for level in own.levels[order[feature]] or () if level not in known]
+        if new and levels_are_comparable(new, known):
+            levels[feature] = (*known, *new)
+    return trained if tuple(levels) == trained.levels else replace(trained, levels=tuple(levels))
+
+
+def levels_are_comparable(given: Iterable[Level], known: Iterable[Level]) -> bool:
+    """False if one holds only text and the other only numbers, so that nothing could match."""
+    given_kinds = {isinstance(level, str) for level in given}
+    has_known = False
+    for level in known:
+        if isinstance(level, str) in given_kinds:
+            return True
+        has_known = True
+    return not (given_kinds and has_known)
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
+    return ", ".join(map(repr, names[:NAMES_SHOWN])) + more
