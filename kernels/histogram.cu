@@ -188,7 +188,7 @@ build_histograms(const uint8* __restrict__ tiles, int64 row_count, int32 tile_co
     const int64 end = min(begin + stop - done, tile_work);
     done += end - begin;
     task_index += tile == tile_count - 1;
-    if (begin >= task.row_count) continue;
+    if (begin >= task.row_count || trees[task.model].non_finite) continue;
 
     int64* totals = histograms + task.slot * tile_starts[tile_count] + tile_starts[tile];
     const RowSource source = {listed_rows ? listed_rows + task.first_listed : nullptr,

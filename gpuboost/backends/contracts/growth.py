@@ -54,7 +54,7 @@ TREE_STATE = np.dtype(
         ("first_fresh", np.int32),  # nodes from here on were made by the latest step
         ("gradient_shift", np.int32),
         ("hessian_shift", np.int32),
-        ("non_finite", np.int32),  # whether a gradient or hessian was NaN or infinite
+        ("non_finite", np.int32),  # a gradient or hessian was NaN or infinite: nothing is summed
     ],
     align=True,
 )

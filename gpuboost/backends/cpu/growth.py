@@ -68,6 +68,8 @@ class CpuGrowthSteps:
     def build_histograms(self, level: Level, page: BinPage) -> None:
         columns = np.arange(self.state.layout.column_count)
         for model, listed in self.listed.items():
+            if self.state.trees[model]["non_finite"]:
+                continue
             shares = self.threads.count if len(listed.slots) >= THREADED_ROWS else 1
             self.threads.map(
                 partial(
