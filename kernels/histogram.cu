@@ -5,44 +5,35 @@
 #include "tree.cuh"
 
 #ifndef BLOCK_THREADS
-#define BLOCK_THREADS 768
+#define BLOCK_THREADS 256
 #endif
 #ifndef BLOCKS_PER_MULTIPROCESSOR
-#define BLOCKS_PER_MULTIPROCESSOR 1
+#define BLOCKS_PER_MULTIPROCESSOR 3
 #endif
-#ifndef GUARDED
-#define GUARDED 1
+#ifndef WEIGHTED
+#define WEIGHTED true
 #endif
 
 constexpr int LANE_COLUMNS = 16;  // two lanes share a row's 32 bytes
 constexpr int WORD_COLUMNS = 4;
 
-// Shared cells hold their sum plus BIAS. While the top bit is clear, adding up to BIAS either
-// way cannot wrap, so the usual add needs no check but an OR of the value that it returns.
-constexpr uint32 BIAS = GUARDED ? 1u << 30 : 0;
-constexpr int64 HEAVY = 1ll << 30;
+// Shared cells are unsigned and start at BIAS, so that a sum near zero is far from wrapping.
+constexpr uint32 BIAS = 1u << 31;
+constexpr double HEAVY = 1 << 30;
 
-// The global side of the rare add that found its cell outside the safe range.
-__device__ __forceinline__ void drain_if_full(uint32* cell, uint32 before, int32 amount, int64* total) {
-#if GUARDED
-  if ((int32)before >= 0) return;
-  const int64 exact = (int64)(int32)(before - BIAS) + amount;
-  const int64 wrapped_away = exact - (int32)exact;
-  atomic_add(total, wrapped_away + (int32)(atomicExch(cell, BIAS) - BIAS));
-#else
-  const uint32 after = before + amount;
-  if ((int32)((before ^ after) & (amount ^ after)) < 0) atomic_add(total, amount < 0 ? -(1ll << 32) : 1ll << 32);
-#endif
-}
+struct Addend {
+  int32 amount;
 
-__device__ __forceinline__ uint32 alarm_bits(uint32 before, int32 amount) {
-#if GUARDED
-  return before;
-#else
-  const uint32 after = before + amount;
-  return (before ^ after) & (amount ^ after);
-#endif
-}
+  // The add wrapped the cell exactly when this is below the amount's magnitude. So the least
+  // clearance of several adds tells whether any did, for about one instruction each.
+  __device__ __forceinline__ uint32 clearance(uint32 before) const { return before + max(amount, 0); }
+  __device__ __forceinline__ bool wraps(uint32 clearance) const {
+    return clearance < (uint32)max(amount, -amount);
+  }
+  __device__ __forceinline__ void carry_if_wrapped(uint32 before, int64* total) const {
+    if (wraps(clearance(before))) atomic_add(total, amount < 0 ? -(1ll << 32) : 1ll << 32);
+  }
+};
 
 // Reorders a lane's 16 bins so that byte j is that of column j ^ twist.
 __device__ __forceinline__ uint4 twist_bins(uint4 bins, uint32 twist) {
@@ -54,30 +45,32 @@ __device__ __forceinline__ uint4 twist_bins(uint4 bins, uint32 twist) {
 }
 
 // At each step the 32 lanes of a warp are at 32 different columns, and a column is a bank.
-__device__ __forceinline__ void add_row(uint32* cells, int64* totals, uint4 bins, int32 gradient, int32 hessian) {
+__device__ __forceinline__ void add_row(uint32* cells, int64* totals, uint4 bins, Addend gradient, Addend hessian) {
   const uint32 twist = threadIdx.x / 2 % LANE_COLUMNS;
   const uint32 first_offset = (threadIdx.x % 2 * LANE_COLUMNS + twist) * sizeof(uint32);
   bins = twist_bins(bins, twist);
   const uint32 words[4] = {bins.x, bins.y, bins.z, bins.w};
 #pragma unroll
   for (int word = 0; word < 4; word++) {
-    uint32 offset[WORD_COLUMNS], gradient_before[WORD_COLUMNS], hessian_before[WORD_COLUMNS], alarm = 0;
+    uint32 offset[WORD_COLUMNS], gradient_before[WORD_COLUMNS], hessian_before[WORD_COLUMNS];
+    uint32 gradient_clearance = ~0u, hessian_clearance = ~0u;
 #pragma unroll
     for (int byte = 0; byte < WORD_COLUMNS; byte++) {
       // A bin's cells take 256 bytes, so one permute puts the bin above the column's offset.
       const uint32 column_offset = first_offset ^ (word * WORD_COLUMNS + byte) * sizeof(uint32);
       offset[byte] = __byte_perm(words[word], column_offset, 0x5504 | byte << 4);
       uint32* cell = (uint32*)((char*)cells + offset[byte]);
-      gradient_before[byte] = atomicAdd(cell, (uint32)gradient);
-      hessian_before[byte] = atomicAdd(cell + TILE_COLUMNS, (uint32)hessian);
-      alarm |= alarm_bits(gradient_before[byte], gradient) | alarm_bits(hessian_before[byte], hessian);
+      gradient_before[byte] = atomicAdd(cell, (uint32)gradient.amount);
+      hessian_before[byte] = atomicAdd(cell + TILE_COLUMNS, (uint32)hessian.amount);
+      gradient_clearance = min(gradient_clearance, gradient.clearance(gradient_before[byte]));
+      hessian_clearance = min(hessian_clearance, hessian.clearance(hessian_before[byte]));
     }
-    if (__builtin_expect((int32)alarm < 0, 0)) {
+    if (__builtin_expect(gradient.wraps(gradient_clearance) || hessian.wraps(hessian_clearance), 0)) {
 #pragma unroll
       for (int byte = 0; byte < WORD_COLUMNS; byte++) {
         const uint32 cell = offset[byte] / sizeof(uint32);
-        drain_if_full(cells + cell, gradient_before[byte], gradient, totals + cell);
-        drain_if_full(cells + cell + TILE_COLUMNS, hessian_before[byte], hessian, totals + cell + TILE_COLUMNS);
+        gradient.carry_if_wrapped(gradient_before[byte], totals + cell);
+        hessian.carry_if_wrapped(hessian_before[byte], totals + cell + TILE_COLUMNS);
       }
     }
   }
@@ -103,6 +96,10 @@ struct RowData {
   double weight;
 };
 
+__device__ __forceinline__ double weighted(double value, const RowData& row) {
+  return WEIGHTED ? value * row.weight : value;
+}
+
 // One tile of the rows of one node.
 struct RowSource {
   const uint32* listed_rows;  // null: every row of the page, in order
@@ -118,7 +115,7 @@ struct RowSource {
   }
 
   __device__ __forceinline__ RowData load(uint32 row) const {
-    return {bins[2 * (uint64)row], gradients[row], weights ? weights[row] : 1.0};
+    return {bins[2 * (uint64)row], gradients[row], WEIGHTED ? weights[row] : 1.0};
   }
 };
 
@@ -136,12 +133,12 @@ __device__ __forceinline__ void add_rows(uint32* cells, int64* totals, const Row
     next = source.load(row_after);
     row_after = source.row_at(position + 2 * stride);
     if (row.weight == 0) continue;
-    const FixedSums sums = {__double2ll_rn(row.gradients.x * row.weight * gradient_scale),
-                            max(__double2ll_rn(row.gradients.y * row.weight * hessian_scale), 1ll)};
-    if (__builtin_expect((uint64)sums.gradient + HEAVY > 2 * HEAVY || sums.hessian > HEAVY, 0)) {
-      add_heavy_row(totals, row.bins, sums);
+    const double gradient = weighted(row.gradients.x, row) * gradient_scale;
+    const double hessian = weighted(row.gradients.y, row) * hessian_scale;
+    if (__builtin_expect(fabs(gradient) > HEAVY || hessian > HEAVY, 0)) {
+      add_heavy_row(totals, row.bins, {__double2ll_rn(gradient), max(__double2ll_rn(hessian), 1ll)});
     } else {
-      add_row(cells, totals, row.bins, (int32)sums.gradient, (int32)sums.hessian);
+      add_row(cells, totals, row.bins, {__double2int_rn(gradient)}, {max(__double2int_rn(hessian), 1)});
     }
   }
 }

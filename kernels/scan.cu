@@ -6,38 +6,41 @@
 #define BOUNDED_WEIGHTS false
 #endif
 
-// A lane is a column and a warp a run of bins, so that loads are coalesced.
-constexpr int SCAN_THREADS = 1024;
-constexpr int RUN_COUNT = SCAN_THREADS / WARP_LANES;
+// A block takes a strip of a tile's columns, and a thread a run of one column's bins. Narrow
+// strips spread a level of few nodes over many multiprocessors, and still load whole sectors.
+constexpr int STRIP_COLUMNS = 8;
+constexpr int RUN_COUNT = WARP_LANES;
 constexpr int RUN_BINS = COLUMN_BINS / RUN_COUNT;
+constexpr int SCAN_THREADS = STRIP_COLUMNS * RUN_COUNT;
 
 // Turns each run's sums into those of all runs up to it, for which warp w takes column w.
-__device__ __forceinline__ void accumulate_runs(int64 (*runs)[TILE_COLUMNS + 1]) {
+__device__ __forceinline__ void accumulate_runs(int64 (*runs)[STRIP_COLUMNS + 1]) {
   int64& cell = runs[threadIdx.x % WARP_LANES][threadIdx.x / WARP_LANES];
   cell = warp_inclusive_sum(cell);
 }
 
-// Writes each tile's best split to candidates[model][child][tile].
-// Grid: (children * tiles, models). `siblings` is `histograms` if they are to be kept, else null.
-extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 1)
+// Writes each strip's best split to candidates[model][child][strip].
+// Grid: (children * strips, models). `siblings` is `histograms` if they are to be kept, else null.
+extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 3)
 scan_splits(const Settings* __restrict__ settings, const TreeState* __restrict__ trees,
             const Column* __restrict__ columns, int32 column_count, const uint32* feature_groups,
             const int64* __restrict__ tile_starts, int32 tile_count, const int64* histograms,
             const int64* parents, int32 built_slots, int64* siblings, GrowingNode* nodes,
             Route* routes, int64 node_capacity, int32 candidate_count, Split* candidates) {
   // The extra cell per row keeps the transposed reads in different banks.
-  __shared__ int64 run_gradients[RUN_COUNT][TILE_COLUMNS + 1], run_hessians[RUN_COUNT][TILE_COLUMNS + 1];
-  __shared__ bool allowed[TILE_COLUMNS];
-  const int model = blockIdx.y, child = blockIdx.x / tile_count, tile = blockIdx.x % tile_count;
+  __shared__ int64 run_gradients[RUN_COUNT][STRIP_COLUMNS + 1], run_hessians[RUN_COUNT][STRIP_COLUMNS + 1];
+  __shared__ bool allowed[STRIP_COLUMNS];
+  const int strip_count = (column_count + STRIP_COLUMNS - 1) / STRIP_COLUMNS;
+  const int model = blockIdx.y, child = blockIdx.x / strip_count, strip = blockIdx.x % strip_count;
   const TreeState tree = trees[model];
   const int node = tree.first_fresh + child;
   if (node >= tree.node_count) return;
   nodes += model * node_capacity;
 
-  const int lane = threadIdx.x % WARP_LANES, run = threadIdx.x / WARP_LANES;
-  const int column_index = tile * TILE_COLUMNS + lane;
+  const int lane = threadIdx.x % STRIP_COLUMNS, run = threadIdx.x / STRIP_COLUMNS;
+  const int column_index = strip * STRIP_COLUMNS + lane, tile = column_index / TILE_COLUMNS;
   const Column column = columns[min(column_index, column_count - 1)];
-  const int64 cells = tile_starts[tile_count], first_cell = tile_starts[tile] + lane;
+  const int64 cells = tile_starts[tile_count], first_cell = tile_starts[tile] + column_index % TILE_COLUMNS;
   const int bin_count = (tile_starts[tile + 1] - tile_starts[tile]) / BIN_CELLS;
   const NodeHistogram histogram = node_histogram(nodes, node, histograms, parents, built_slots, cells);
 
@@ -71,7 +74,7 @@ scan_splits(const Settings* __restrict__ settings, const TreeState* __restrict__
 
   const FixedSums total = {run_gradients[RUN_COUNT - 1][lane], run_hessians[RUN_COUNT - 1][lane]};
   const Pricing pricing = node_pricing(*settings, tree, nodes[node].lower, nodes[node].upper);
-  if (node == 0 && tile == 0 && threadIdx.x == 0) {
+  if (node == 0 && strip == 0 && threadIdx.x == 0) {
     nodes[0].gradient = total.gradient;
     nodes[0].hessian = total.hessian;
     nodes[0].weight = leaf_weight(total, pricing);
@@ -103,7 +106,7 @@ scan_splits(const Settings* __restrict__ settings, const TreeState* __restrict__
   }
 
   const Rank winner = block_best(best);
-  Split& candidate = candidates[((int64)model * (gridDim.x / tile_count) + child) * candidate_count + tile];
+  Split& candidate = candidates[((int64)model * (gridDim.x / strip_count) + child) * candidate_count + strip];
   if (winner.gain == 0) {
     if (threadIdx.x == 0) candidate = {};
   } else if (best.gain == winner.gain && best.tie_order == winner.tie_order) {

@@ -14,7 +14,8 @@ WARP_LANES = 32
 BIN_CELLS = 2 * TILE_COLUMNS
 ROW_THREADS = 256
 SCATTER_ROWS_PER_THREAD = 16
-SCAN_THREADS = 1024
+STRIP_COLUMNS = 8
+SCAN_THREADS = STRIP_COLUMNS * WARP_LANES
 PLAN_THREADS = 256
 TASK = np.dtype(
     [
@@ -90,7 +91,8 @@ class CudaGrowthSteps:
         self.cursors = device.empty(children, np.int64)
         self.tasks = device.empty(children, TASK)
         self.task_totals = device.empty(1, TASK_TOTALS)
-        self.candidate_count = state.layout.tile_count
+        self.strip_count = -(-state.layout.column_count // STRIP_COLUMNS)
+        self.candidate_count = self.strip_count
         self.candidates = device.empty(children * self.candidate_count, SPLIT)
 
     def start_trees(self) -> None:
@@ -153,7 +155,7 @@ class CudaGrowthSteps:
         defines = (
             ("BLOCK_THREADS", str(tuning.histogram_threads)),
             ("BLOCKS_PER_MULTIPROCESSOR", str(tuning.histogram_blocks)),
-            ("GUARDED", str(int(tuning.guarded))),
+            ("WEIGHTED", "false" if state.weights is None else "true"),
         )
         self.device.launch(
             Kernel("histogram", "build_histograms", defines),
@@ -172,7 +174,7 @@ class CudaGrowthSteps:
         defines = (("BOUNDED_WEIGHTS", "true" if state.bounds_weights else "false"),)
         self.device.launch(
             Kernel("scan", "scan_splits", defines),
-            (level.children * layout.tile_count, state.model_count),
+            (level.children * self.strip_count, state.model_count),
             SCAN_THREADS,
             *(state.settings, state.trees, state.columns, layout.column_count),
             *(state.feature_groups, self.tile_starts, layout.tile_count),
