@@ -77,7 +77,7 @@ def backend(device):
 
 @pytest.fixture
 def to_device(cuda_backend):
-    """Makes a user's device array, C- or Fortran-ordered as the host array is. Slice it for more."""
+    """Makes a user's device array, C- or Fortran-ordered as the host array is."""
 
     def convert(host):
         if isinstance(select.select_backend("cuda", 1), EmulatedBackend):

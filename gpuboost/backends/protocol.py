@@ -67,7 +67,7 @@ class Backend(Memory, Protocol):
         """
 
     def export_array(self, array: Array, like: Any) -> Any:
-        """`array` for the user: on a GPU a copy, in the library of the device array `like`."""
+        """`array` for the user: on a GPU a copy, in torch if `like` is a tensor, else in CuPy."""
 
     def free_bytes(self) -> int:
         """About how much more can be allocated."""

@@ -3,6 +3,7 @@
 import itertools
 import threading
 import weakref
+from collections import OrderedDict
 
 import numpy as np
 
@@ -23,13 +24,9 @@ CAPACITY = 16 << 30
 class Event:
     """A transfer lands as late as it may: when something waits for it."""
 
-    def __init__(self, counters, *steps):
+    def __init__(self, counters, complete):
         self.counters = counters
-        self.steps = list(steps)
-
-    def complete(self):
-        while self.steps:
-            self.steps.pop(0)()
+        self.complete = complete
 
     def synchronize(self):
         self.counters.synchronisations += 1
@@ -50,7 +47,11 @@ class EmulatedDriver:
         self.seeds = itertools.count(1)
         self.recording = Recording()
         self.pinned_blocks = weakref.WeakValueDictionary()
-        self.uploads, self.downloads = [], []  # the events of transfers that have not landed
+        self.uploads, self.downloads = (
+            OrderedDict(),
+            OrderedDict(),
+        )  # the transfers that have not landed
+        self.landing = threading.RLock()
 
     def allocate(self, nbytes):
         block = self.heap.allocate(nbytes)
@@ -154,11 +155,13 @@ class EmulatedDriver:
 
     def later(self, stream, transfer):
         """The event of `transfer`, which follows the earlier transfers of its stream."""
-        stream.append(transfer)
+        ticket = object()
+        stream[ticket] = transfer
 
         def land():
-            while transfer in stream:
-                stream.pop(0)()
+            with self.landing:
+                while ticket in stream:
+                    stream.popitem(last=False)[1]()
 
         return Event(self.counters, land)
 

@@ -23,8 +23,8 @@ class Memory(Protocol):
     def upload(self, host: NDArray[Any], out: Array | None = None) -> Array:
         """A copy of `host`, in `out` if given. The caller may reuse `host` at once."""
 
-    def download(self, array: Array) -> NDArray[Any]:
-        """A host copy, made after all enqueued work."""
+    def download(self, array: Array, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """A host copy, made after all enqueued work, in the C-contiguous `out` if given."""
 
     def copy(self, source: Array, target: Array) -> None:
         """Copy between arrays of the same size in bytes."""

@@ -50,8 +50,9 @@ class CpuBackend:
         np.copyto(out, np.reshape(host, out.shape), casting="no")
         return out
 
-    def download(self, array: Array) -> NDArray[Any]:
-        return np.array(array, order="C")
+    def download(self, array: Array, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        host: NDArray[Any] = self.upload(array, out)
+        return host
 
     def copy(self, source: Array, target: Array) -> None:
         _bytes_of(target)[:] = _bytes_of(source)

@@ -41,6 +41,8 @@ class CudaBackend:
     def import_array(self, user_array: Any) -> StridedArray:
         borrowed = self.device.borrow(user_array)
         size = borrowed.dtype.itemsize
+        if any(stride % size for stride in borrowed.byte_strides):
+            raise ValueError("The device array's elements are not aligned. Pass a copy of it.")
         strides = tuple(stride // size for stride in borrowed.byte_strides)
         reaches = [
             (length - 1) * step for length, step in zip(borrowed.shape, strides, strict=True)

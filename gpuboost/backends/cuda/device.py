@@ -14,6 +14,7 @@ from gpuboost.backends.cuda.arrays import DeviceArray, as_shape
 from gpuboost.backends.cuda.driver import DeviceLimits, Driver, Event, ForeignArray, Function
 from gpuboost.backends.cuda.signatures import Signature, read_signatures
 from gpuboost.backends.cuda.sources import Defines, kernel_source
+from gpuboost.backends.cuda.staging import LEAST_STAGED_BYTES, Staging
 
 __all__ = ["Device", "DeviceLimits", "Event", "Kernel"]
 
@@ -38,6 +39,7 @@ class Device:
         self.driver = driver
         self.name = f"cuda:{driver.index}"
         self._loaded: dict[Kernel, tuple[Signature, Function]] = {}
+        self._staging = Staging(driver)
         self._capture = _Capture()
         self._disabled_because = ""
 
@@ -69,7 +71,7 @@ class Device:
             error.add_note(f"In a launch of {kernel.name}({', '.join(signature.declarations)}).")
             raise
         block = block if isinstance(block, tuple) else (block,)
-        function(grid, block, values, shared_bytes, arguments)
+        function(grid, block, values, int(shared_bytes), arguments)
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         self._outside_capture("capture")
@@ -118,14 +120,21 @@ class Device:
         if host.dtype != out.dtype:
             raise TypeError(f"Cannot upload {host.dtype} into {out!r}.")
         _check_sizes(host, out)
-        if host.nbytes:
+        if host.nbytes >= LEAST_STAGED_BYTES:
+            self._staging.upload(host, out)
+        elif host.nbytes:
             self.driver.upload(host, out)
         return out
 
-    def download(self, array: Array) -> NDArray[Any]:
+    def download(self, array: Array, out: NDArray[Any] | None = None) -> NDArray[Any]:
         self._outside_capture("download")
-        host = np.empty(array.shape, array.dtype)
-        if host.nbytes:
+        host = np.empty(array.shape, array.dtype) if out is None else _contiguous(out)
+        if host.dtype != array.dtype:
+            raise TypeError(f"Cannot download {array!r} into {host.dtype}.")
+        _check_sizes(array, host)
+        if host.nbytes >= LEAST_STAGED_BYTES:
+            self._staging.download(array, host)
+        elif host.nbytes:
             self.driver.download(array, host)
         return host
 
@@ -197,7 +206,7 @@ class Device:
         return self.driver.borrow(user_array)
 
     def export(self, array: Array, like: Any) -> Any:
-        """A finished copy that the user owns, in the library of `like`."""
+        """A finished copy that the user owns, in torch if `like` is a tensor and else in CuPy."""
         self._outside_capture("export an array")
         return self.driver.export(array, like)
 
@@ -238,7 +247,7 @@ def _check_sizes(source: Array, target: Array) -> None:
         raise ValueError(f"Cannot copy {source.nbytes} bytes into {target.nbytes}.")
 
 
-def _contiguous(pinned: NDArray[Any]) -> NDArray[Any]:
-    if not pinned.flags.c_contiguous:
-        raise ValueError("A view of pinned memory must be contiguous.")
-    return pinned
+def _contiguous(host: NDArray[Any]) -> NDArray[Any]:
+    if not host.flags.c_contiguous:
+        raise ValueError("The host side of this transfer must be C-contiguous.")
+    return host

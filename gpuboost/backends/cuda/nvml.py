@@ -56,7 +56,7 @@ def diagnose(index: int, error: BaseException) -> str:
     if index >= len(gpus):
         return f"this machine's GPUs are numbered from 0 to {len(gpus) - 1}."
     if gpu.capability < OLDEST_CAPABILITY:
-        return f"the {gpu.name} is older than Turing (compute capability 7.5). Use a newer GPU, {otherwise}"
+        return f"the {gpu.name} is older than Turing (sm_75). Use a newer GPU, {otherwise}"
     if gpu.cuda[0] < OLDEST_CUDA:
         return f"driver {gpu.driver} is too old for CUDA {OLDEST_CUDA}. Update it, {otherwise}"
     install = 'run `pip install ".[cuda12]"` in the gpuboost checkout'

@@ -1,0 +1,226 @@
+"""The `Driver` seam on a real GPU. This is the only module that imports CuPy."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+from numpy.typing import NDArray
+
+from gpuboost.backends.cuda.arrays import DeviceArray
+from gpuboost.backends.cuda.driver import DeviceLimits, Dimensions, Event, ForeignArray, Function
+from gpuboost.backends.cuda.nvml import OLDEST_CAPABILITY
+from gpuboost.backends.cuda.signatures import Value
+from gpuboost.backends.cuda.sources import COMPILER_OPTIONS
+
+# cudaMalloc and cudaFree would dominate a small fit, so small arrays are cut from shared slabs.
+SLAB_BYTES = 64 << 20
+LARGEST_SMALL_ARRAY = SLAB_BYTES // 2
+
+
+class CupyDriver:
+    """Leaves the caller's current device, current stream and memory pool as it finds them."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self._gpu = cupy.cuda.Device(index)
+        with self._gpu:
+            attributes = self._gpu.attributes
+            if divmod(int(self._gpu.compute_capability), 10) < OLDEST_CAPABILITY:
+                raise RuntimeError("the GPU is too old")
+            cupy.cuda.nvrtc.getVersion()  # finds a missing compiler now, while "auto" can fall back
+            self.stream = cupy.cuda.Stream(non_blocking=True)
+            self._copy_stream = cupy.cuda.Stream(non_blocking=True)
+            self._capture_stream = cupy.cuda.Stream(non_blocking=True)
+        self.limits = DeviceLimits(
+            multiprocessors=attributes["MultiProcessorCount"],
+            threads_per_multiprocessor=attributes["MaxThreadsPerMultiProcessor"],
+            shared_bytes_per_block=attributes["MaxSharedMemoryPerBlockOptin"],
+            shared_bytes_per_multiprocessor=attributes["MaxSharedMemoryPerMultiprocessor"],
+        )
+        # Two pools, so that a small array that outlives a fit cannot hold a large block back.
+        self._small_pool = cupy.cuda.MemoryPool()
+        self._large_pool = cupy.cuda.MemoryPool()
+        self._pinned_pool = cupy.cuda.PinnedMemoryPool()
+        self._capture_lock = threading.Lock()
+        self._capturing_thread: int | None = None
+
+    # Memory
+
+    def allocate(self, nbytes: int) -> tuple[int, object]:
+        with self._current():
+            memory = self._malloc(nbytes)
+        return memory.ptr, memory
+
+    def _malloc(self, nbytes: int) -> Any:
+        pool = self._small_pool if nbytes <= LARGEST_SMALL_ARRAY else self._large_pool
+        try:
+            if pool is self._small_pool and pool.free_bytes() < nbytes:
+                pool.malloc(SLAB_BYTES)  # returns to the pool at once, to be split
+            return pool.malloc(nbytes)
+        except MemoryError:
+            self.release()
+            return pool.malloc(nbytes)
+
+    def free_bytes(self) -> int:
+        with self._gpu:
+            pooled = self._small_pool.free_bytes() + self._large_pool.free_bytes()
+            return int(runtime.memGetInfo()[0] + pooled)
+
+    def release(self) -> None:
+        with self._capture_lock, self._gpu:  # freeing waits for the GPU, which a capture forbids
+            self._copy_stream.synchronize()
+            self._small_pool.free_all_blocks()
+            self._large_pool.free_all_blocks()
+
+    def pinned(self, nbytes: int) -> NDArray[np.uint8]:
+        with self._gpu:
+            return np.frombuffer(self._pinned_pool.malloc(nbytes), np.uint8, nbytes)
+
+    # Work that a graph can hold
+
+    def load(self, source: str, name: str) -> Function:
+        with self._gpu:
+            self._gpu.use()  # a new thread has no context yet
+            kernel = cupy.RawKernel(source, name, options=COMPILER_OPTIONS)
+            available = self.limits.shared_bytes_per_block - kernel.shared_size_bytes
+            kernel.max_dynamic_shared_size_bytes = available
+
+        def launch(
+            grid: Dimensions,
+            block: Dimensions,
+            values: tuple[Value, ...],
+            shared_bytes: int,
+            arguments: tuple[Any, ...],
+        ) -> None:
+            with self._gpu:
+                kernel(grid, block, values, shared_mem=shared_bytes, stream=self.working_stream())
+
+        return launch
+
+    def zero(self, array: DeviceArray) -> None:
+        with self._gpu:
+            runtime.memsetAsync(array.pointer, 0, array.nbytes, self.working_stream().ptr)
+
+    def copy(self, source: DeviceArray, target: DeviceArray) -> None:
+        self._copy(source.pointer, target.pointer, source.nbytes, self.working_stream())
+
+    def capture(self, work: Callable[[], None]) -> Callable[[], None]:
+        with self._capture_lock, self._gpu:
+            self._capture_stream.begin_capture()
+            try:
+                self._capturing_thread = threading.get_ident()
+                work()
+            finally:
+                self._capturing_thread = None
+                graph = self._capture_stream.end_capture()
+
+        def replay() -> None:
+            with self._gpu:
+                graph.launch(self.stream)
+
+        return replay
+
+    def working_stream(self) -> Any:
+        """Where this thread's work goes."""
+        capturing = self._capturing_thread == threading.get_ident()
+        return self._capture_stream if capturing else self.stream
+
+    # Transfers and order
+
+    def upload(self, host: NDArray[Any], out: DeviceArray) -> None:
+        self._copy(host.ctypes.data, out.pointer, host.nbytes, self.stream)
+        # CUDA has taken a copy of pageable memory by now, but reads a user's pinned memory later.
+        with self._gpu:
+            if runtime.pointerGetAttributes(host.ctypes.data).type:
+                self.synchronize()
+
+    def download(self, array: DeviceArray, host: NDArray[Any]) -> None:
+        self._copy(array.pointer, host.ctypes.data, array.nbytes, self.stream)
+        self.synchronize()
+
+    def start_upload(self, pinned: NDArray[Any], out: DeviceArray, after: Any) -> Event:
+        with self._gpu:
+            self._copy_stream.wait_event(after)
+        self._copy(pinned.ctypes.data, out.pointer, out.nbytes, self._copy_stream)
+        return self._record(self._copy_stream)
+
+    def start_download(self, array: DeviceArray, pinned: NDArray[Any]) -> Event:
+        self._copy(array.pointer, pinned.ctypes.data, array.nbytes, self.stream)
+        return self.record()
+
+    def record(self) -> Event:
+        return self._record(self.stream)
+
+    def wait(self, event: Any) -> None:
+        with self._gpu:
+            self.stream.wait_event(event)
+
+    def synchronize(self) -> None:
+        self.stream.synchronize()
+
+    def sort(self, keys: DeviceArray) -> None:
+        with self._current(), cupy.cuda.using_allocator(self._malloc):
+            memory = cupy.cuda.UnownedMemory(keys.pointer, keys.nbytes, keys, self.index)
+            cupy.ndarray(keys.shape, keys.dtype, cupy.cuda.MemoryPointer(memory, 0)).sort()
+
+    # Users' arrays
+
+    def borrow(self, user_array: Any) -> ForeignArray:
+        with self._gpu:
+            # DLPack orders the producer's work before CuPy's current stream; ours follows that.
+            native = isinstance(user_array, cupy.ndarray)
+            array = user_array if native else cupy.from_dlpack(user_array)
+            self._follow_user_stream()
+        loan = _Loan(array, self.stream)
+        return ForeignArray(array.data.ptr, array.shape, array.strides, array.dtype, loan)
+
+    def export(self, array: DeviceArray, like: Any) -> Any:
+        # The copy comes from the user's pool: ours would reuse it while their stream still reads.
+        with self._gpu:
+            result = cupy.empty(array.shape, array.dtype)
+            self._follow_user_stream()
+            self._copy(array.pointer, result.data.ptr, array.nbytes, self.stream)
+            self.synchronize()
+            torch = sys.modules.get("torch")
+            return torch.from_dlpack(result) if torch and torch.is_tensor(like) else result
+
+    def _follow_user_stream(self) -> None:
+        self.wait(self._record(cupy.cuda.get_current_stream()))
+
+    def _copy(self, source: int, target: int, nbytes: int, stream: Any) -> None:
+        if nbytes:
+            with self._gpu:
+                runtime.memcpyAsync(target, source, nbytes, runtime.memcpyDefault, stream.ptr)
+
+    def _record(self, stream: Any) -> Event:
+        with self._gpu:
+            event: Event = stream.record(cupy.cuda.Event(disable_timing=True))
+        return event
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        """For the calls that take no stream. `with stream` would undo a user's `stream.use()`."""
+        with self._gpu:
+            previous = cupy.cuda.get_current_stream()
+            self.stream.use()
+            try:
+                yield
+            finally:
+                previous.use()
+
+
+class _Loan:
+    """Holds a user's array until our kernels are done, since its pool knows nothing of them."""
+
+    def __init__(self, array: Any, stream: Any) -> None:
+        self._array = array
+        self._stream = stream
+
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_exiting():
+            self._stream.synchronize()
