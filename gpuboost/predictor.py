@@ -12,6 +12,7 @@ from gpuboost.backends.contracts.objectives import Link
 from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.inference import check_base_margin, predict_leaves, predict_margins
 from gpuboost.boosting.objectives import make_objective
+from gpuboost.boosting.objectives.base import apply_link
 from gpuboost.data.features import open_table
 from gpuboost.data.fields import row_values
 from gpuboost.data.matrix import DMatrix
@@ -63,7 +64,10 @@ class Predictor:
             # The names do not match, and the user asks for columns to be taken by position.
             self._table = open_table(data, replace(model.schema, feature_names=None), missing)
         self._row_count = self._table.row_count
-        self._stays_on_device = self._table.device is not None and not isinstance(data, DMatrix)
+        self._stays_on_device = select.is_device_array(data)
+        self._device = self._table.device
+        if self._stays_on_device and self._device is None:  # its categories were coded on the host
+            self._device = f"cuda:{data.__dlpack_device__()[1]}"
 
     def values(self, output_margin: bool) -> Any:
         """[rows, outputs] of predictions, or of margins."""
@@ -76,7 +80,7 @@ class Predictor:
         if not output_margin:
             values = objective_of(model.params, model.output_count).transform(backend, margins)
         else:
-            values = margins_by_row(backend, margins)
+            values = apply_link(backend, Link.IDENTITY, margins)
         return self._deliver(backend, values, self._shape(values.shape))
 
     def leaves(self) -> Any:
@@ -105,11 +109,14 @@ class Predictor:
         return values.reshape(shape)
 
     def _backend(self, walks_per_row: int) -> Backend:
-        return backend_for(self._model.params, self._table.device, self._row_count * walks_per_row)
+        return backend_for(self._model.params, self._device, self._row_count * walks_per_row)
 
     def _base_margin(self, backend: Backend) -> Array | None:
-        if self._given_margin is not None:
-            return row_values(self._given_margin, "base_margin", self._row_count, backend)
+        given, shape = self._given_margin, (self._row_count, self._model.output_count)
+        if given is not None:
+            if shape[1] > 1 and getattr(given, "shape", None) == (shape[0] * shape[1],):
+                given = given.reshape(shape)  # XGBoost takes it flat too
+            return row_values(given, "base_margin", self._row_count, backend)
         return self._data.base_margin(backend) if isinstance(self._data, DMatrix) else None
 
     def _shape(self, strict: tuple[int, ...]) -> tuple[int, ...]:
@@ -121,13 +128,3 @@ class Predictor:
         if self._stays_on_device:
             return backend.export_array(array.reshape(shape), self._data)
         return (backend.download(array) if backend.on_gpu else array).reshape(shape)
-
-
-def margins_by_row(backend: Backend, margins: Array) -> Array:
-    """[rows, outputs] from [outputs, rows]."""
-    outputs, row_count = margins.shape
-    if outputs == 1:
-        return margins.reshape((row_count, 1))
-    by_row = backend.empty((row_count, outputs), np.float64)
-    backend.objectives.transform(Link.IDENTITY, margins, by_row)
-    return by_row

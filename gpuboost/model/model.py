@@ -1,5 +1,6 @@
 """Everything that a fit produces, as plain host data."""
 
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -57,7 +58,12 @@ class Model:
 
         As in XGBoost, an end of 0 stands for the default end.
         """
-        begin, end = (0, 0) if iteration_range is None else iteration_range
+        try:
+            begin, end = map(operator.index, (0, 0) if iteration_range is None else iteration_range)
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"iteration_range must be two whole numbers, (begin, end), not {iteration_range!r}"
+            ) from None
         if end == 0:
             end = self.round_count if self.best_iteration is None else self.best_iteration + 1
         if not 0 <= begin <= end <= self.round_count:

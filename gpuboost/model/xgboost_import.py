@@ -55,7 +55,8 @@ def from_xgboost(document: Document) -> Model:
     forest, listed = _read_trees(trees, read_array(booster["tree_info"], np.int32, "tree_info"))
     schema = _read_schema(learner, forest, listed)
     attributes = dict(learner.get("attributes", {}))
-    best_iteration, best_score = (attributes.pop(key, None) for key in _BEST)
+    best_iteration = attributes.pop("best_iteration", None)
+    best_score = attributes.pop("best_score", None)
     model = Model(
         forest=_with_level_tables(forest, listed, schema),
         intercepts=np.resize(margins_of_scores(params.objective, scores), outputs),
@@ -69,9 +70,6 @@ def from_xgboost(document: Document) -> Model:
         model = replace(model, best_iteration=None, best_score=None)
     check_model(model)
     return model
-
-
-_BEST = ("best_iteration", "best_score")
 
 
 def _check_supported(document: Document) -> None:
@@ -139,7 +137,7 @@ def _read_trees(
         start += len(order)
     is_split = nodes["left"] != LEAF
     conditions = joined("split_conditions", np.float32)
-    nodes["feature"] = np.where(is_split, joined("split_indices", np.int64), -1)
+    nodes["feature"] = np.where(is_split, joined("split_indices", np.uint32).astype(np.int32), -1)
     nodes["level_table"] = NO_TABLE
     nodes["missing_left"] = is_split & joined("default_left", np.bool_)
     nodes["threshold"] = np.where(is_split, absorb_float32_cast(conditions), 0)
@@ -167,10 +165,8 @@ def _node_order(tree: Document) -> NDArray[np.int64]:
     require(len(left) > 0, "a tree has no nodes")
     require(((children > 0) & (children < len(left))).all(), "a child lies outside its tree")
     require(len(np.unique(children)) == len(children), "a node has several parents")
-    if (
-        len(left) == len(children) + 1
-        and ((right == left + 1) & (left > np.arange(len(left))))[splits].all()
-    ):
+    in_order = (right[splits] == left[splits] + 1) & (left[splits] > splits)
+    if len(left) == len(children) + 1 and in_order.all():
         return np.arange(len(left))
     layers = [np.zeros(1, np.int64)]
     while len(layers[-1]):
@@ -199,8 +195,8 @@ def _listed_codes(tree: Document) -> dict[int, NDArray[np.int64]]:
         and (codes >= 0).all(),
         "a split's list of categories is broken",
     )
-    if codes.max(initial=0) > MAX_CODE:
-        raise UnsupportedModelError(f"it has a category code past the limit of {MAX_CODE:,}")
+    if codes.max(initial=0) >= MAX_CODE:
+        raise UnsupportedModelError(f"it has a category code above the limit of {MAX_CODE - 1:,}")
     return {
         int(node): codes[start : start + size]
         for node, start, size in zip(nodes, starts, sizes, strict=True)

@@ -103,8 +103,8 @@ class CpuPrediction:
             if forest.walks_in_bits(len(rows)):
                 by_output = list(sums)
                 leaves = forest.at_leaves_of_many(rows, forest.steps.values, forest.top.exit_values)
-                for tree, values in enumerate(leaves):
-                    by_output[tree % forest.output_count] += values
+                for tree, leaf_values in enumerate(leaves):
+                    by_output[tree % forest.output_count] += leaf_values
             else:
                 values = forest.steps.values.take(forest.leaves_of_few(rows))
                 _add_in_order(sums, values.reshape(-1, *sums.shape))

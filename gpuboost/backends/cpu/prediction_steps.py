@@ -62,6 +62,7 @@ class Steps:
     def columns(self, rows: Floats, length: int) -> Floats:
         """[slots, length] from [rows, features], padded with zeros."""
         count, width = rows.shape
+        columns: Floats
         if count == length == 1:
             columns = rows[0].take(self.slot_features)[:, None]
         else:

@@ -156,4 +156,4 @@ def _keys(numbers: NDArray[np.floating[Any]]) -> NDArray[np.uint64]:
     """`order_key` of kernels/features.cuh."""
     magnitudes = np.abs(numbers).view(f"u{numbers.itemsize}").astype(np.uint64)
     zero = np.uint64(1 << (8 * numbers.itemsize - 1))
-    return np.where(np.signbit(numbers), zero - magnitudes, zero + magnitudes)
+    return np.asarray(np.where(np.signbit(numbers), zero - magnitudes, zero + magnitudes))
