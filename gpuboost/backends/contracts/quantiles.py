@@ -34,13 +34,11 @@ class Quantiles(Protocol):
     def of_all_rows(self, shifts: NDArray[np.float64]) -> NDArray[np.float64]:
         """Each model's quantile at the margins base margin + shifts; both are host [models]."""
 
-    def reserve(self, state: GrowthState) -> None:
-        """Allocate for trees of this capacity, so that `refit` only enqueues work."""
-
     def refit(self, state: GrowthState, margins: Array) -> None:
         """Give each leaf's route the quantile of its rows that are not resting, times the rate.
 
         An inner node gets the mean of its children, by hessian. Then max_delta_step and the
         monotone constraints are imposed anew from the root down, as they were while growing.
         Nodes keep their Newton weights, which the structure score is made of.
+        After a first call at this node capacity, it only enqueues work.
         """

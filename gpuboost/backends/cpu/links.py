@@ -14,7 +14,10 @@ def predict(link: Link, margins: Floats) -> Floats:
         case Link.EXP:
             return portable_exp(margins)
         case Link.SORTED if len(margins) > 1:
-            return np.sort(margins, axis=0, kind="stable")
+            crossing = np.flatnonzero((margins[1:] < margins[:-1]).any(axis=0))
+            ordered = margins.copy()
+            ordered[:, crossing] = np.sort(margins[:, crossing], axis=0, kind="stable")
+            return ordered
         case Link.SOFTMAX:
             return softmax(margins)
         case Link.ARGMAX:

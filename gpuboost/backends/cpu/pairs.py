@@ -22,7 +22,7 @@ from gpuboost.backends.cpu.ranking import CpuRanker, Order
 
 LOWEST_EXPONENT = -300.0  # its exponential can still be squared
 DISTANCE_FLOOR = 0.01
-BLOCK_PAIRS = 1 << 14  # the temporaries of a block stay in the second-level cache
+BLOCK_PAIRS = 1 << 15  # the temporaries of a block stay in the second-level cache
 
 
 @dataclass(frozen=True, eq=False)

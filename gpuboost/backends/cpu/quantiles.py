@@ -31,9 +31,6 @@ class CpuQuantiles:
             quantiles[model] = self._select(model, margins, node_of_row, 1)[0]
         return quantiles
 
-    def reserve(self, state: GrowthState) -> None:
-        """Nothing is captured here, so `refit` may allocate."""
-
     def refit(self, state: GrowthState, margins: Array) -> None:
         settings = state.settings[0]
         for model, count in enumerate(state.trees["node_count"]):

@@ -21,7 +21,7 @@ from gpuboost.backends.cpu.threads import Threads
 Words: TypeAlias = NDArray[np.int64]
 Result = TypeVar("Result")
 
-CHUNK_CELLS = 1 << 14  # the temporaries of a formula stay in the second-level cache
+CHUNK_CELLS = 1 << 15  # the temporaries of a formula stay in the second-level cache
 THREADED_CHUNK_CELLS = 1 << 17  # shorter operations lose more to the GIL than threads gain
 LIMB_MASK = (1 << LIMB_BITS) - 1
 

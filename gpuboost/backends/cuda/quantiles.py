@@ -32,12 +32,9 @@ class CudaQuantiles:
         self._select(None, self._targets.membership)
         return self._device.download(self._quantiles)
 
-    def reserve(self, state: GrowthState) -> None:
+    def refit(self, state: GrowthState, margins: Array) -> None:
         self._defines = (("NODE_ID", state.node_of_row.dtype.name),)
         self._make_room(state.node_capacity)
-
-    def refit(self, state: GrowthState, margins: Array) -> None:
-        self.reserve(state)
         self._write_keys(margins, None)
         self._select(state.node_of_row, None)
         self._launch(

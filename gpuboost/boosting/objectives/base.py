@@ -106,9 +106,6 @@ class Loss:
         """Write unweighted float32 (gradient, hessian) pairs [models, rows, 2]."""
         raise NotImplementedError
 
-    def reserve(self, state: GrowthState) -> None:
-        """Allocate what `refit_leaves` needs, before it is captured."""
-
     def refit_leaves(self, state: GrowthState, margins: Array) -> None:
         """Replace the leaf values of the trees just grown, if `refits_leaves`."""
 

@@ -38,9 +38,6 @@ class QuantileLoss(PointwiseLoss):
         settings = QuantileSettings(alphas, scales, workers.all_reduce)
         self._quantiles = backend.objectives.quantiles(targets, settings)
 
-    def reserve(self, state: GrowthState) -> None:
-        self._quantiles.reserve(state)
-
     def refit_leaves(self, state: GrowthState, margins: Array) -> None:
         self._quantiles.refit(state, margins)
 
