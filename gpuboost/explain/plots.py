@@ -198,7 +198,7 @@ def plot_learning_curve(
                 ax.fill_between(range(len(means)), *band, color=line.get_color(), alpha=0.2, lw=0)
     if best_iteration is not None:
         entries[ax.axvline(best_iteration, color="gray", ls="--")] = f"best round: {best_iteration}"
-    add_legend(ax, entries)
+    _add_legend(ax, entries)
     ax.set_xlabel("Round")
     ax.set_ylabel(printable(metric), **PLAIN_TEXT)
     ax.locator_params(axis="x", integer=True)
@@ -227,8 +227,8 @@ def _curves(results: Any) -> dict[tuple[str, str], _Curve]:
     return curves
 
 
-def add_legend(ax: "Axes", entries: Mapping[Any, str], **style: Any) -> None:
+def _add_legend(ax: "Axes", entries: Mapping[Any, str]) -> None:
     """A legend whose labels stay text, even with dollar signs or a leading underscore."""
-    legend = ax.legend(list(entries), ["label"] * len(entries), **style)
+    legend = ax.legend(list(entries), ["label"] * len(entries))
     for text, label in zip(legend.get_texts(), entries.values(), strict=True):
         text.set(text=label, **PLAIN_TEXT)

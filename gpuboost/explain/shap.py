@@ -75,7 +75,7 @@ def _explain(
             batch = backend.empty(target.shape, np.float64) if streamed else target
             backend.shap.write_values(prepared, chunk, start, bias, base_margin, batch)
             if streamed:
-                target[:] = backend.download(batch)
+                backend.download(batch, target)
     return values
 
 

@@ -1,5 +1,9 @@
-"""Small models for the tests of dumps and pictures."""
+"""Small models for the tests of dumps and pictures, and a reader of pictures."""
 
+import io
+from xml.etree import ElementTree
+
+import matplotlib.pyplot as plt
 import numpy as np
 
 from gpuboost.model.schema import CATEGORY, NUMBER, Schema
@@ -47,3 +51,10 @@ def wordy_model():
         return split(feature, 1.23456789, *children, level_table=0 if feature == 2 else -1)
 
     return model_of([grow(4, 1)], schema, [np.arange(3000) % 3])
+
+
+def drawn_texts(ax):
+    """What a reader sees: text read as TeX would come out in pieces, or fail to draw."""
+    with plt.rc_context({"svg.fonttype": "none"}):
+        ax.figure.savefig(file := io.BytesIO(), format="svg")
+    return [text.text for text in ElementTree.fromstring(file.getvalue()).iterfind(".//{*}text")]

@@ -1,7 +1,5 @@
-import io
 import itertools
 import sys
-from xml.etree import ElementTree
 
 import matplotlib.pyplot as plt
 import pandas as pd
@@ -14,15 +12,8 @@ from gpuboost.explain.plots import (
     to_graphviz,
     to_mermaid,
 )
-from tests.explain.examples import AWKWARD_NAMES, fruit_model, named_model, wordy_model
+from tests.explain.examples import AWKWARD_NAMES, drawn_texts, fruit_model, named_model, wordy_model
 from tests.explain.forests import random_model
-
-
-def drawn_texts(ax):
-    """What a reader sees: text read as TeX would come out in pieces, or fail to draw."""
-    with plt.rc_context({"svg.fonttype": "none"}):
-        ax.figure.savefig(file := io.BytesIO(), format="svg")
-    return [text.text for text in ElementTree.fromstring(file.getvalue()).iterfind(".//{*}text")]
 
 
 def assert_nothing_collides(ax):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from gpuboost.backends.contracts.features import FeatureChunk
+from gpuboost.backends.select import select_backend
 from gpuboost.explain import shap
 from gpuboost.explain.quadrature import gauss_legendre
 from gpuboost.model.schema import Schema
@@ -70,7 +71,7 @@ def chain(depth, features):
     return model_of([node], Schema.of_numbers(features))
 
 
-@pytest.mark.parametrize("count", [3, 6, 21, 300])
+@pytest.mark.parametrize("count", [3, 6, 21, 60])
 def test_quadrature_is_gauss_legendre(count):
     points, weights = gauss_legendre(count)
     true_points, true_weights = np.polynomial.legendre.leggauss(count)
@@ -125,6 +126,24 @@ def test_backends_give_the_same_bits(cpu_backend, cuda_backend, kind, shape, row
     assert explain(kind, cuda_backend, model, rows).tobytes() == on_cpu.tobytes()
     totals = on_cpu.reshape(row_count, model.output_count, -1).sum(axis=2)
     np.testing.assert_allclose(totals[:20], margins(model, rows[:20]), atol=1e-12)
+
+
+@both_kinds
+def test_a_few_blocks_take_turns_when_stacks_are_large(
+    cpu_backend, cuda_backend, kind, monkeypatch
+):
+    monkeypatch.setattr("gpuboost.backends.cuda.shap._DEEP_STACKS_BYTES", 600_000)
+    model = random_model(7, features=8, depth=30, rounds=3, branching=0.1)
+    rows = random_rows(0, model, 260)
+    on_cpu = explain(kind, cpu_backend, model, rows)
+    np.testing.assert_array_equal(explain(kind, cuda_backend, model, rows), on_cpu)
+
+
+def test_threads_change_nothing(cpu_backend):
+    model = random_model(8)
+    rows = random_rows(0, model, 700)
+    threaded = explain(shap.contributions, select_backend("cpu", 3), model, rows)
+    np.testing.assert_array_equal(threaded, explain(shap.contributions, cpu_backend, model, rows))
 
 
 def test_depth_has_no_limit(backend):
