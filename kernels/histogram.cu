@@ -5,10 +5,10 @@
 #include "tree.cuh"
 
 #ifndef BLOCK_THREADS
-#define BLOCK_THREADS 256
+#define BLOCK_THREADS 768
 #endif
 #ifndef BLOCKS_PER_MULTIPROCESSOR
-#define BLOCKS_PER_MULTIPROCESSOR 3
+#define BLOCKS_PER_MULTIPROCESSOR 1
 #endif
 #ifndef WEIGHTED
 #define WEIGHTED true

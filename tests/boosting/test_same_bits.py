@@ -109,7 +109,7 @@ def test_a_tight_histogram_budget_changes_nothing(device, settings, monkeypatch)
 @pytest.mark.parametrize(
     "changes",
     [
-        {"histogram_threads": 1024, "histogram_blocks": 1, "least_histogram_rows": 1},
+        {"histogram_threads": 256, "histogram_blocks": 3, "least_histogram_rows": 1},
         {"flush_rows": 1, "column_copy": False, "row_blocks": 1},
     ],
 )
