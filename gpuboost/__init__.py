@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         to_mermaid,
     )
     from gpuboost.explanation import shap_explanation
+    from gpuboost.memory import MemoryEstimate, estimate_memory, memory_limit
     from gpuboost.sklearn import (
         GPUBoostClassifier,
         GPUBoostModel,
@@ -39,6 +40,7 @@ __all__ = [
     "GPUBoostModel",
     "GPUBoostRanker",
     "GPUBoostRegressor",
+    "MemoryEstimate",
     "QuantileDMatrix",
     "XGBClassifier",
     "XGBModel",
@@ -46,6 +48,8 @@ __all__ = [
     "XGBRegressor",
     "callback",
     "cv",
+    "estimate_memory",
+    "memory_limit",
     "on_device",
     "plot_importance",
     "plot_learning_curve",
@@ -65,6 +69,7 @@ _MODULE_OF = {
     "on_device": "boosting.callables",
     "shap_explanation": "explanation",
     **dict.fromkeys(("DMatrix", "DataIter", "QuantileDMatrix"), "data.matrix"),
+    **dict.fromkeys(("MemoryEstimate", "estimate_memory", "memory_limit"), "memory"),
     **dict.fromkeys(("cv", "train"), "training"),
     **dict.fromkeys(("plot_importance", "plot_learning_curve", "plot_tree"), "explain.plots"),
     **dict.fromkeys(("to_graphviz", "to_mermaid"), "explain.plots"),

@@ -71,3 +71,6 @@ class Backend(Memory, Protocol):
 
     def free_bytes(self) -> int:
         """About how much more can be allocated."""
+
+    def affordable_bytes(self, wanted: int) -> int:
+        """The memory to give to work that can go in smaller steps: less when little is free."""

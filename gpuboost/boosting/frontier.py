@@ -1,11 +1,10 @@
 """Which nodes of one tree to split next, when the host decides."""
 
 import heapq
+import math
 from collections import deque
+from itertools import compress, count
 from typing import Protocol
-
-import numpy as np
-from numpy.typing import NDArray
 
 from gpuboost.params import Params
 
@@ -13,10 +12,10 @@ from gpuboost.params import Params
 class Frontier(Protocol):
     """Nodes are numbered as they are made, each split adding its left and then its right child."""
 
-    def learn(self, gains: NDArray[np.float64]) -> None:
+    def learn(self, gains: list[float]) -> None:
         """Take the best gains of the fresh nodes, 0 where there is no split."""
 
-    def wanted(self) -> "deque[int]":
+    def wanted(self) -> deque[int]:
         """Nodes to split, most urgent first. The caller pops those that it splits."""
 
     def kept(self) -> list[int] | None:
@@ -27,24 +26,26 @@ class Outline:
     """The shape of a growing tree."""
 
     def __init__(self, max_depth: int) -> None:
-        self.max_depth = max_depth or np.inf
+        self.max_depth = max_depth or math.inf
         self.depth = [0]
         self.left = [0]
         self.first_fresh = 0
-
-    @property
-    def fresh_count(self) -> int:
-        return len(self.depth) - self.first_fresh
 
     def split(self, nodes: list[int]) -> None:
         self.first_fresh = len(self.depth)
         for node in nodes:
             self.left[node] = len(self.depth)
             self.depth += [self.depth[node] + 1] * 2
-        self.left += [0] * self.fresh_count
+        self.left += [0, 0] * len(nodes)
 
-    def fresh_may_split(self) -> NDArray[np.bool_]:
-        return np.less(self.depth[self.first_fresh :], self.max_depth)
+    @property
+    def may_deepen(self) -> bool:
+        return min(self.depth[self.first_fresh :], default=math.inf) < self.max_depth
+
+    def within_depth(self, gains: list[float]) -> list[float]:
+        """A level's gains for the fresh nodes alone, with 0 for those that are too deep."""
+        pairs = zip(gains, self.depth[self.first_fresh :], strict=False)
+        return [gain if depth < self.max_depth else 0.0 for gain, depth in pairs]
 
 
 class EverySplit:
@@ -54,10 +55,10 @@ class EverySplit:
         self.outline = outline
         self.waiting: deque[int] = deque()
 
-    def learn(self, gains: NDArray[np.float64]) -> None:
-        self.waiting.extend((self.outline.first_fresh + np.flatnonzero(gains)).tolist())
+    def learn(self, gains: list[float]) -> None:
+        self.waiting.extend(compress(count(self.outline.first_fresh), gains))
 
-    def wanted(self) -> "deque[int]":
+    def wanted(self) -> deque[int]:
         return self.waiting
 
     def kept(self) -> list[int] | None:
@@ -76,10 +77,10 @@ class LimitedLeaves:
         self.gain: list[float] = []
         self.order: list[int] = []
 
-    def learn(self, gains: NDArray[np.float64]) -> None:
-        self.gain += gains.tolist()
+    def learn(self, gains: list[float]) -> None:
+        self.gain += gains
 
-    def wanted(self) -> "deque[int]":
+    def wanted(self) -> deque[int]:
         gain, left, best_first = self.gain, self.outline.left, self.best_first
         self.order = order = []
         # Ties, and all of depthwise growth, go by the order in which nodes would have been made.

@@ -1,6 +1,6 @@
 """Grows a tree for each model, level by level, on either backend."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,19 +12,14 @@ from gpuboost.backends.contracts.growth import (
     ROUTE,
     TREE_STATE,
     GrowthState,
-    Level,
 )
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.backends.protocol import Backend
 from gpuboost.boosting import settings
-from gpuboost.boosting.levels import FixedLevels, Levels, SteeredLevels, plan_room
+from gpuboost.boosting.levels import FixedLevels, Levels, LevelWork, SteeredLevels, plan_room
+from gpuboost.boosting.memory_plan import Budget
 from gpuboost.boosting.objectives import Loss
 from gpuboost.model.schema import Schema
 from gpuboost.params import Params
-
-# Past this much for histograms, nodes go in batches and lose the subtraction.
-HOST_HISTOGRAM_BYTES = 256 << 20
-DEVICE_HISTOGRAM_SHARE = 0.25  # of the free memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +29,7 @@ class TrainingRows:
     bins: Bins
     schema: Schema
     loss: Loss
-
-
-def histogram_budget(backend: Backend) -> int:
-    if backend.on_gpu:
-        return int(backend.free_bytes() * DEVICE_HISTOGRAM_SHARE)
-    return HOST_HISTOGRAM_BYTES
+    budget: Budget = field(default_factory=Budget)
 
 
 class Grower:
@@ -59,7 +49,7 @@ class Grower:
 
         models, row_count = targets.fold_count * outputs, targets.row_count
         row_counts, budgets = zip(
-            *self.workers.gather((row_count, histogram_budget(backend))), strict=True
+            *self.workers.gather((row_count, rows.budget.histogram_bytes)), strict=True
         )
         cells = backend.growth.histogram_cells(layout)
         room = plan_room(params, sum(row_counts), models, cells, min(budgets))
@@ -89,32 +79,30 @@ class Grower:
         self.steps = backend.growth.prepare(state)
 
         all_rows = params.subsample == 1 and targets.membership is None
+        self._work = LevelWork(backend, self.steps, rows.bins, self.workers, models)
         self.steered = not room.fixed_children
         self._levels: Levels = (
-            SteeredLevels(backend, self.steps, room, all_rows, state, params)
+            SteeredLevels(self._work, room, all_rows, state, params)
             if self.steered
-            else FixedLevels(backend, self.steps, room, all_rows)
+            else FixedLevels(self._work, room, all_rows)
         )
 
     @property
     def capturable(self) -> bool:
-        return not self.steered and self.state.builds_by_rows
+        return not self.steered and self._work.capturable
 
     def reschedule(self, params: Params) -> None:
         self.backend.upload(settings.scheduled(self._settings, params), self.state.settings)
 
     def grow(self) -> None:
         self._plant()
-        for level in self._levels:
-            self._sum_rows(level)
-            self.steps.scan_splits(level)
-            del level  # so that its histograms can be freed before the next are allocated
+        self._levels.grow()
 
     def root_histograms(self) -> Array:
         """int64 [models, cells]: the start of `grow` alone."""
         self._plant()
-        roots = next(iter(self._levels))
-        self._sum_rows(roots)
+        roots = self._levels.roots
+        self._work.sum_rows(roots)
         return roots.histograms
 
     def settle_rows(self) -> None:
@@ -130,10 +118,3 @@ class Grower:
         self.steps.start_trees()
         self.workers.all_reduce(self.state.magnitude_counts)
         self.steps.plant_roots()
-
-    def _sum_rows(self, level: Level) -> None:
-        self.steps.clear_histograms(level)
-        for page in self.bins.pages():
-            self.steps.partition_rows(level, page)
-            self.steps.build_histograms(level, page)
-        self.workers.all_reduce(level.histograms[: self.state.model_count * level.built])

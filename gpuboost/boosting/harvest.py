@@ -1,6 +1,8 @@
 """Turns the node tables of grown trees into a forest."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +32,26 @@ class GrownRounds:
     def first(self, count: int) -> "GrownRounds":
         routes = None if self.routes is None else self.routes[:count]
         return GrownRounds(self.trees[:count], self.nodes[:count], routes, self.params)
+
+
+def joined(batches: Sequence[GrownRounds]) -> Iterator[GrownRounds]:
+    """Consecutive batches as one wherever they are alike, since each conversion has a fixed cost."""
+    for _, group in groupby(batches, lambda grown: (grown.nodes.shape[1:], id(grown.params))):
+        alike = list(group)
+        routes = [grown.routes for grown in alike if grown.routes is not None]
+        yield GrownRounds(
+            _concatenate([grown.trees for grown in alike]),
+            _concatenate([grown.nodes for grown in alike]),
+            _concatenate(routes) if routes else None,
+            alike[0].params,
+        )
+
+
+def _concatenate(parts: list[NDArray[np.void]]) -> NDArray[np.void]:
+    """As bytes, which is several times faster than field by field."""
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)
 
 
 def to_forest(grown: GrownRounds, layout: BinLayout, output_count: int) -> Forest:

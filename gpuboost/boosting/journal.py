@@ -15,10 +15,10 @@ MOST_ROUNDS = 256
 class Journal:
     """Room for `capacity` copies of arrays shaped like the given ones."""
 
-    def __init__(self, backend: Backend, arrays: Sequence[Array]) -> None:
+    def __init__(self, backend: Backend, arrays: Sequence[Array], most_bytes: int) -> None:
         self.backend = backend
         round_bytes = sum(array.nbytes for array in arrays)
-        self.capacity = min(max(JOURNAL_BYTES // round_bytes, 1), MOST_ROUNDS)
+        self.capacity = min(max(most_bytes // round_bytes, 1), MOST_ROUNDS)
         self._shelves = [backend.empty((self.capacity, *a.shape), a.dtype) for a in arrays]
         self._count = 0
 

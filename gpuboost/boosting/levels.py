@@ -1,12 +1,14 @@
 """The levels of a tree: fixed in advance where they fit in memory, else steered by the host."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.contracts.bins import Bins
 from gpuboost.backends.contracts.growth import (
     BIN_MASK,
     MAX_PAIRS,
@@ -16,13 +18,16 @@ from gpuboost.backends.contracts.growth import (
     Level,
 )
 from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.frontier import Outline, make_frontier
+from gpuboost.boosting.replay import Replayed, Work
 from gpuboost.params import Params
 
 # Deeper trees are mostly empty levels, which the host can skip.
 MAX_FIXED_DEPTH = 14
-FIRST_STEERED_NODES = 1023
+FIRST_STEERED_NODES = 255
+STEERED_SLOTS_PER_PAIR = 4  # a level's pairs and those of the level before are in memory together
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,12 @@ class TreeRoom:
     @property
     def first_node_capacity(self) -> int:
         return self.most_nodes if self.fixed_children else min(self.most_nodes, FIRST_STEERED_NODES)
+
+    @property
+    def histogram_bytes(self) -> int:
+        fixed = self.fixed_children
+        slots = sum(buffer_slots(fixed)) if fixed else STEERED_SLOTS_PER_PAIR * self.pair_capacity
+        return 8 * self.cells * self.model_count * slots
 
     @property
     def node_ids(self) -> np.dtype[np.unsignedinteger]:
@@ -71,25 +82,55 @@ def plan_room(
         if children[-1] <= 2 * MAX_PAIRS and sum(buffer_slots(children)) <= slots:
             pairs = max(children[-1] // 2, 1)
             return TreeRoom(model_count, cells, children, pairs, 2 * most_splits + 1)
-    # A level's pairs and those of the level before it are in memory together.
-    pairs = max(min(most_pairs, MAX_PAIRS, slots // 4), 1)
+    pairs = max(min(most_pairs, MAX_PAIRS, slots // STEERED_SLOTS_PER_PAIR), 1)
     return TreeRoom(model_count, cells, (), pairs, 2 * most_splits + 1)
 
 
+@dataclass(frozen=True, eq=False)
+class LevelWork:
+    """What is done to a level, whoever chose its nodes."""
+
+    backend: Backend
+    steps: GrowthSteps
+    bins: Bins
+    workers: Workers
+    model_count: int
+
+    @property
+    def capturable(self) -> bool:
+        return self.bins.resident and self.workers.count == 1
+
+    def sum_rows(self, level: Level) -> None:
+        self.steps.clear_histograms(level)
+        for page in self.bins.pages():
+            self.steps.partition_rows(level, page)
+            self.steps.build_histograms(level, page)
+        self.workers.all_reduce(level.histograms[: self.model_count * level.built])
+
+    def find_splits(self, level: Level) -> None:
+        self.sum_rows(level)
+        self.steps.scan_splits(level)
+
+    def expand_and_find_splits(self, chosen: Array, level: Level) -> None:
+        self.steps.expand_nodes(chosen)
+        self.find_splits(level)
+
+
 class Levels(Protocol):
-    def __iter__(self) -> Iterator[Level]:
-        """Yield each level to be scanned, and expand nodes before the next."""
+    @property
+    def roots(self) -> Level: ...
+
+    def grow(self) -> None:
+        """Grow the planted roots into trees."""
 
 
 class FixedLevels:
     """Every level has room for all its nodes, so the host need not know how many there are."""
 
-    def __init__(
-        self, backend: Backend, steps: GrowthSteps, room: TreeRoom, all_rows: bool
-    ) -> None:
-        self.steps = steps
+    def __init__(self, work: LevelWork, room: TreeRoom, all_rows: bool) -> None:
+        self.work = work
         buffers = [
-            backend.empty((room.model_count * slots, room.cells), np.int64)
+            work.backend.empty((room.model_count * slots, room.cells), np.int64)
             for slots in buffer_slots(room.fixed_children)
         ]
         self.levels: list[Level] = []
@@ -99,69 +140,100 @@ class FixedLevels:
             children = room.fixed_children[depth]
             self.levels.append(Level(children, histograms, parents, all_rows and depth == 0))
             parents = histograms
+        self.roots = self.levels[0]
 
-    def __iter__(self) -> Iterator[Level]:
+    def grow(self) -> None:
         for level in self.levels:
-            yield level
-            self.steps.expand_nodes(None)
+            self.work.find_splits(level)
+            self.work.steps.expand_nodes(None)
 
 
 class SteeredLevels:
-    """The host reads each level's gains and chooses the next nodes, as many as have room."""
+    """The host reads each level's gains and chooses the next nodes, as many as have room.
+
+    Levels take turns in two buffers. Their widths are rounded up, so that a few graphs serve all.
+    """
 
     def __init__(
-        self,
-        backend: Backend,
-        steps: GrowthSteps,
-        room: TreeRoom,
-        all_rows: bool,
-        state: GrowthState,
-        params: Params,
+        self, work: LevelWork, room: TreeRoom, all_rows: bool, state: GrowthState, params: Params
     ) -> None:
-        self.backend, self.steps, self.room, self.all_rows = backend, steps, room, all_rows
+        self.work, self.backend, self.room, self.all_rows = work, work.backend, room, all_rows
         self.state, self.params = state, params
+        self._chosen = self.backend.empty(room.model_count * room.pair_capacity, np.int32)
+        self._buffers = [self._histograms(1), self._histograms(0)]
+        self._graphs: dict[Hashable, Work] = {}
 
-    def __iter__(self) -> Iterator[Level]:
+    @property
+    def roots(self) -> Level:
+        return Level(1, self._buffers[0][: self.room.model_count], None, self.all_rows)
+
+    def grow(self) -> None:
         outlines = [Outline(self.params.max_depth) for _ in range(self.room.model_count)]
         frontiers = [make_frontier(self.params, outline) for outline in outlines]
-        level = Level(1, self._histograms(1), None, self.all_rows)
+        self._run("roots", lambda: partial(self.work.find_splits, self.roots))
+        turn, children, scanned = 0, 1, True
         while True:
-            may_split = [outline.fresh_may_split() for outline in outlines]
-            gains = np.zeros((len(outlines), level.children))
-            if scanned := any(flags.any() for flags in may_split):
-                yield level
+            gains = np.zeros((len(outlines), children))
+            if scanned:
                 gains = self.backend.download(self.state.fresh_gains[: gains.size])
-                gains = gains.reshape(len(outlines), -1)
-            for frontier, flags, fresh_gains in zip(frontiers, may_split, gains, strict=True):
-                frontier.learn(fresh_gains[: len(flags)] * flags)
+            for frontier, outline, fresh_gains in zip(
+                frontiers, outlines, gains.reshape(-1, children).tolist(), strict=True
+            ):
+                frontier.learn(outline.within_depth(fresh_gains))
             queues = [frontier.wanted() for frontier in frontiers]
-            if not (pairs := min(max(map(len, queues)), self.room.pair_capacity)):
+            if not (most := max(map(len, queues))):
                 break
+            pairs = min(1 << (most - 1).bit_length(), self.room.pair_capacity)
             chosen = [[queue.popleft() for _ in range(min(pairs, len(queue)))] for queue in queues]
             # Only the fresh nodes still have their histograms.
             subtracts = scanned and all(
                 not nodes or min(nodes) >= outline.first_fresh
                 for nodes, outline in zip(chosen, outlines, strict=True)
             )
-            self._expand(outlines, chosen, pairs)
-            parents = level.histograms if subtracts else None
-            del level  # frees the histograms before those
-            level = Level(2 * pairs, self._histograms(2 * pairs), parents)
-        self._drop_surplus([frontier.kept() for frontier in frontiers])
+            on_backend = self._choose(outlines, chosen, pairs)
+            turn, children = 1 - turn, 2 * pairs
+            if scanned := any(outline.may_deepen for outline in outlines):
+                self._scan(on_backend, turn, subtracts)
+            else:
+                self.work.steps.expand_nodes(on_backend)
+        self._drop_surplus(outlines, [frontier.kept() for frontier in frontiers])
+
+    def _run(self, key: Hashable, make_work: Callable[[], Work]) -> None:
+        if key not in self._graphs:
+            work = make_work()
+            self._graphs[key] = Replayed(self.backend, work) if self.work.capturable else work
+        self._graphs[key]()
 
     def _histograms(self, children: int) -> Array:
         return self.backend.empty((self.room.model_count * children, self.room.cells), np.int64)
 
-    def _expand(self, outlines: list[Outline], chosen: list[list[int]], pairs: int) -> None:
+    def _scan(self, chosen: Array, turn: int, subtracts: bool) -> None:
+        children = 2 * chosen.shape[1]
+        slots = self.room.model_count * children
+        if self._buffers[turn].shape[0] < slots:
+            self._graphs.clear()
+            self._buffers[turn] = None  # freed first, to stay within the budget
+            self._buffers[turn] = self._histograms(children)
+
+        def make_work() -> Work:
+            parents = self._buffers[1 - turn] if subtracts else None
+            level = Level(children, self._buffers[turn][:slots], parents)
+            return partial(self.work.expand_and_find_splits, chosen, level)
+
+        self._run((children, turn, subtracts), make_work)
+
+    def _choose(self, outlines: list[Outline], chosen: list[list[int]], pairs: int) -> Array:
+        """Make room for the children of the chosen nodes; returns int32 [models, pairs]."""
         for outline, nodes in zip(outlines, chosen, strict=True):
             outline.split(nodes)
         needed = max(len(outline.depth) for outline in outlines)
         if needed > self.state.node_capacity:
+            self._graphs.clear()
             capacity = min(2 * needed, self.room.most_nodes)
             self.state.nodes = self._lengthened(self.state.nodes, capacity)
             self.state.routes = self._lengthened(self.state.routes, capacity)
         padded = np.array([nodes + [-1] * (pairs - len(nodes)) for nodes in chosen], np.int32)
-        self.steps.expand_nodes(self.backend.upload(padded))
+        return self.backend.upload(padded, self._chosen[: padded.size].reshape(padded.shape))
 
     def _lengthened(self, table: Array, capacity: int) -> Array:
         longer = self.backend.empty((table.shape[0], capacity), table.dtype)
@@ -169,16 +241,15 @@ class SteeredLevels:
             self.backend.copy(table[model], longer[model][: table.shape[1]])
         return longer
 
-    def _drop_surplus(self, kept: list[list[int] | None]) -> None:
-        if kept[0] is None:
-            return
+    def _drop_surplus(self, outlines: list[Outline], kept: list[list[int] | None]) -> None:
         state, backend = self.state, self.backend
-        trees, nodes, routes = map(backend.download, (state.trees, state.nodes, state.routes))
-        for model, splits in enumerate(kept):
-            count = trees[model]["node_count"]
-            keep_splits(np.array(splits, np.intp), nodes[model, :count], routes[model, :count])
-        backend.upload(nodes, state.nodes)
-        backend.upload(routes, state.routes)
+        for model, (outline, splits) in enumerate(zip(outlines, kept, strict=True)):
+            if splits is not None and (count := len(outline.depth)) > 2 * len(splits) + 1:
+                tables = state.nodes[model][:count], state.routes[model][:count]
+                nodes, routes = map(backend.download, tables)
+                keep_splits(np.array(splits, np.intp), nodes, routes)
+                backend.upload(nodes, tables[0])
+                backend.upload(routes, tables[1])
 
 
 def keep_splits(

@@ -1,6 +1,6 @@
 """One boosting round from gradients to metrics, and many of them with no wait in between."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -15,9 +15,8 @@ from gpuboost.boosting.grower import Grower, TrainingRows
 from gpuboost.boosting.harvest import GrownRounds
 from gpuboost.boosting.journal import Journal
 from gpuboost.boosting.metrics import Meter
+from gpuboost.boosting.replay import Replayed, Work
 from gpuboost.params import Params
-
-Work = Callable[[], None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +35,7 @@ def _run_all(parts: Sequence[Work]) -> None:
 
 
 class RoundRunner:
-    """Runs its first round eagerly, which loads the kernels, and then replays it as a graph."""
+    """Runs its first round eagerly, which loads the kernels, and then joined it as a graph."""
 
     def __init__(
         self,
@@ -51,9 +50,10 @@ class RoundRunner:
         self.grower = Grower(rows, params, first_round)
         self._meters = [meter for each in scored for meter in each.meters.values()]
         # A steered tree's arrays change their length, and it makes the host wait anyway.
-        self._journal = None if self.grower.steered else Journal(self.backend, self._results())
-        self._rounds_run = 0
-        self._replays: list[Work] | None = None
+        self._journal: Journal | None = None
+        if not self.grower.steered:
+            self._journal = Journal(self.backend, self._results(), rows.budget.journal_bytes)
+        self._work = self._joined_parts()
 
     @property
     def capacity(self) -> int:
@@ -65,10 +65,7 @@ class RoundRunner:
         self.grower.reschedule(params)
 
     def enqueue(self) -> None:
-        if self._rounds_run == 1:
-            self._replays = self._capture()
-        _run_all(self._replays or [work for work, _ in self._parts()])
-        self._rounds_run += 1
+        _run_all(self._work)
         if self._journal is not None:
             self._journal.keep(self._results())
 
@@ -107,9 +104,9 @@ class RoundRunner:
                 parts.append((partial(meter.measure, each.margins), meter.capturable))
         return [(work, capturable and grower.capturable) for work, capturable in parts]
 
-    def _capture(self) -> list[Work]:
-        replays = []
+    def _joined_parts(self) -> list[Work]:
+        joined = []
         for capturable, group in groupby(self._parts(), key=lambda part: part[1]):
             work = partial(_run_all, [part[0] for part in group])
-            replays.append(self.backend.capture(work) if capturable else work)
-        return replays
+            joined.append(Replayed(self.backend, work) if capturable else work)
+        return joined

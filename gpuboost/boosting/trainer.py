@@ -9,13 +9,16 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.contracts.bins import Bins
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import ALONE, Workers
 from gpuboost.backends.select import select_backend
+from gpuboost.boosting.footprint import FitShape
 from gpuboost.boosting.grower import TrainingRows
-from gpuboost.boosting.harvest import GrownRounds, to_forest
+from gpuboost.boosting.harvest import GrownRounds, joined, to_forest
 from gpuboost.boosting.inference import predict_margins
+from gpuboost.boosting.memory_plan import MemoryPlan
 from gpuboost.boosting.metrics import make_metric
 from gpuboost.boosting.objectives import custom_objective, make_objective
 from gpuboost.boosting.rounds import RoundRunner, ScoredSet
@@ -31,6 +34,7 @@ Scores: TypeAlias = dict[str, dict[str, NDArray[np.float64]]]
 # Work is enqueued this far ahead, so that Ctrl-C and the progress bar stay prompt.
 AHEAD_SECONDS = 0.2
 FIRST_ROUNDS_AHEAD = 4  # before a round has been timed
+HARVEST_BYTES = 1 << 20
 
 # These shape the trees alone, so they may change between rounds, at the price of a new grower.
 REGROWABLE = (
@@ -92,7 +96,8 @@ class Trainer:
         count = min(limit, self._rounds_ahead, self._runner.capacity)
         for _ in range(count):
             self._runner.enqueue()
-        self._harvest()  # earlier rounds, while the device is busy with these
+        if sum(grown.nodes.nbytes for grown in self._unharvested) >= HARVEST_BYTES:
+            self._harvest()  # earlier rounds, while the device is busy with these
         grown, sums = self._runner.fetch()
         pace = int(AHEAD_SECONDS * count / (time.perf_counter() - began))
         self._rounds_ahead = max(min(self.workers.gather(pace)), 1)
@@ -171,6 +176,9 @@ class Trainer:
         default = () if params.disable_default_eval_metric else (self.objective.default_metric,)
         names = params.eval_metric or default
         self.metrics = [make_metric(name, params, self.objective) for name in names]
+        held_out = {name: matrix for matrix, name in evals if matrix is not dtrain}
+        scored = {name: matrix.targets(backend, workers) for name, matrix in held_out.items()}
+        plan = self._plan_memory(dtrain, targets, list(scored.values()), len(evals))
         loss = self.objective.bind(backend, targets, workers)
 
         if start is None:
@@ -187,30 +195,48 @@ class Trainer:
         self._schema = dtrain.training_schema(workers, known)
         bins = dtrain.training_bins(backend, params, targets, workers, known)
         self._layout = bins.layout
-        self._rows = TrainingRows(bins, self._schema, loss)
+        others = [m.evaluation_bins(backend, self._schema, bins.layout) for m in held_out.values()]
+        (bins, *others), budget = plan.settle([bins, *others])
+        self._rows = TrainingRows(bins, self._schema, loss, budget)
         self._margins = self._starting_margins(dtrain, targets, training=True)
 
         self._scored: dict[str, ScoredSet] = {}
         if folds is not None:
             tested = replace(targets, membership=backend.upload(folds.test.view(np.uint8)))
-            self._score("train", None, targets)
-            self._score("test", None, tested)
+            self._score("train", targets)
+            self._score("test", tested)
         for matrix, name in evals:
             if matrix is dtrain:
-                self._score(name, None, targets)
+                self._score(name, targets)
             else:
-                self._score(name, matrix, matrix.targets(backend, workers))
+                margins = self._starting_margins(matrix, scored[name], training=False)
+                self._score(name, scored[name], others.pop(0), margins)
         self._runner = self._new_runner()
 
-    def _score(self, name: str, matrix: DMatrix | None, targets: Targets) -> None:
-        """Measure the metrics on these rows each round; no `matrix` means the training rows."""
+    def _plan_memory(
+        self, dtrain: DMatrix, targets: Targets, held_out: list[Targets], eval_count: int
+    ) -> MemoryPlan:
+        sides_of_folds = 0 if targets.membership is None else 2
+        shape = FitShape(
+            self.params,
+            row_count=targets.row_count,
+            all_rows=sum(self.workers.gather(targets.row_count)),
+            feature_count=dtrain.num_col(),
+            model_count=targets.fold_count * self.objective.output_count,
+            eval_rows=tuple(each.row_count for each in held_out),
+            training_scores=eval_count - len(held_out) + sides_of_folds,
+            metrics=tuple(metric.name for metric in self.metrics),
+        )
+        return MemoryPlan(self.backend, shape, [targets, *held_out])
+
+    def _score(
+        self, name: str, targets: Targets, bins: Bins | None = None, margins: Array = None
+    ) -> None:
+        """Measure the metrics on these rows each round; no `bins` means the training rows."""
         meters = {m.name: m.bind(self.backend, targets, self.workers) for m in self.metrics}
-        if matrix is None:
-            self._scored[name] = ScoredSet(name, None, self._margins, meters)
-            return
-        bins = matrix.evaluation_bins(self.backend, self._schema, self._layout)
-        margins = self._starting_margins(matrix, targets, training=False)
-        self._scored[name] = ScoredSet(name, bins, margins, meters)
+        self._scored[name] = ScoredSet(
+            name, bins, self._margins if bins is None else margins, meters
+        )
 
     def _starting_margins(self, matrix: DMatrix, targets: Targets, training: bool) -> Array:
         backend, base_margin = self.backend, targets.base_margin
@@ -238,7 +264,7 @@ class Trainer:
 
     def _harvest(self) -> None:
         outputs = self.objective.output_count
-        self._forests += [to_forest(grown, self._layout, outputs) for grown in self._unharvested]
+        self._forests += [to_forest(grown, self._layout, outputs) for grown in joined(self._unharvested)]
         self._unharvested.clear()
 
     def _warn_if_no_split(self, forest: Forest) -> None:

@@ -13,7 +13,7 @@ from gpuboost.backends.contracts.features import DeviceCells
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.select import select_backend
-from gpuboost.data.cuts import SORTED_CELLS, Cuts, select_cuts, value_bins
+from gpuboost.data.cuts import Cuts, select_cuts, sorted_cells, value_bins
 from gpuboost.data.fields import RowField
 from gpuboost.data.joins import stacked
 from gpuboost.data.sample import draw_sample
@@ -164,7 +164,9 @@ def _write_bins(backend: Backend, numbers: Numbers, layout: BinLayout, binner: B
 def _moved_if_small(backend: Backend, numbers: Numbers) -> Numbers:
     """A table that is its own sample is uploaded once, not for the cuts and again for the bins."""
     rows, width = numbers.row_count, numbers.feature_count
-    if not (backend.on_gpu and isinstance(numbers, HostTable) and rows * width <= SORTED_CELLS):
+    if not (backend.on_gpu and isinstance(numbers, HostTable)):
+        return numbers
+    if rows * width > sorted_cells(backend, numbers):
         return numbers
     (chunk,) = numbers.chunks(backend, whole=True)
     strides = chunk.row_stride, chunk.feature_stride

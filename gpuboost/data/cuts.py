@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.binning import MAX_SAMPLE_FEATURES, Strays, Watch
-from gpuboost.backends.contracts.bins import COLUMN_BINS, BinLayout
+from gpuboost.backends.contracts.bins import ANY_FOLD, COLUMN_BINS, BinLayout
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.tables import Table
@@ -59,6 +59,7 @@ class Cuts:
             level_table=np.full(len(feature), -1, np.int32),
             level_tables=(),
             unordered=np.zeros(len(feature), np.bool_),
+            fold=np.full(len(feature), ANY_FOLD, np.int32),
         )
 
     def lower_edges(self) -> NDArray[np.float64]:
@@ -96,10 +97,21 @@ class Cuts:
         return Cuts(edges)
 
 
-def feature_groups(sample: Table) -> list[range]:
+def sorting_bytes(value_bytes: int) -> int:
+    """What a GPU needs for each sorted cell: the value, its keys, and the sort's own space."""
+    return value_bytes + 8 * (2 if value_bytes == 4 else 3)
+
+
+def sorted_cells(backend: Backend, table: Table) -> int:
+    """How many to sort at a time."""
+    each = sorting_bytes(table.dtype.itemsize)
+    return backend.affordable_bytes(SORTED_CELLS * each) // each
+
+
+def feature_groups(row_count: int, feature_count: int, most_cells: int) -> list[range]:
     """Runs of features, of about equal size, that are sorted together."""
-    widest = min(MAX_SAMPLE_FEATURES, max(1, SORTED_CELLS // sample.row_count))
-    total, count = sample.feature_count, -(-sample.feature_count // widest)
+    widest = min(MAX_SAMPLE_FEATURES, max(1, most_cells // row_count))
+    total, count = feature_count, -(-feature_count // widest)
     return [range(total * index // count, total * (index + 1) // count) for index in range(count)]
 
 
@@ -110,9 +122,11 @@ def select_cuts(
     bin_count = value_bins(max_bin)
     edges = np.empty((sample.feature_count, bin_count))
     few_valued = np.empty(sample.feature_count, np.bool_)
-    for group in feature_groups(sample):
+    most_cells = sorted_cells(backend, sample)
+    for group in feature_groups(sample.row_count, sample.feature_count, most_cells):
         (chunk,) = sample.select(group).chunks(backend, whole=True)
         run = slice(group.start, group.stop)
         edges[run], distinct = backend.binning.select_edges(chunk, masses, bin_count)
         few_valued[run] = distinct < bin_count
+        del chunk  # before the next is made
     return Cuts(edges), few_valued

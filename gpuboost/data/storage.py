@@ -1,51 +1,170 @@
-"""Where bins are kept: the one place that chooses their layouts and their memory."""
+"""Where bins are kept: on a GPU with or without their column copy, or on the host in pages."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.binning import Binner
-from gpuboost.backends.contracts.bins import TILE_COLUMNS, BinLayout, BinPage
+from gpuboost.backends.contracts.bins import TILE_COLUMNS, BinLayout, BinPage, Bins
 from gpuboost.backends.contracts.features import FeatureChunk
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends.cuda.pages import HostPages, PagedBins, buffer_bytes
 from gpuboost.backends.protocol import Backend
 
-ALWAYS_COPIED_BYTES = 64 << 20  # not worth asking the driver about
-COPY_SHARE = 4  # the column copy is taken if tiles and copy leave three quarters of what is free
+LEAST_FIT_BYTES_PER_ROW = 21  # a margin, gradients, a node and a place in a list
+
+
+class Placement(IntEnum):
+    """A GPU's layouts, from the smallest to the fastest."""
+
+    PAGED = 0
+    TIGHT = 1  # tiles alone
+    FAST = 2  # tiles, and the column copy
+
+
+def placed_bytes(placement: Placement, row_count: int, column_count: int) -> int:
+    """The device memory that bins take during a fit."""
+    tile_count = max(-(-column_count // TILE_COLUMNS), 1)
+    if placement == Placement.PAGED:
+        return buffer_bytes(row_count, tile_count)
+    return row_count * (tile_count * TILE_COLUMNS + column_count * (placement == Placement.FAST))
+
+
+@dataclass(frozen=True, eq=False)
+class ResidentBins:
+    """Fulfils the `Bins` contract with one page."""
+
+    layout: BinLayout
+    row_count: int
+    page: BinPage
+    resident = True
+
+    def pages(self) -> Iterator[BinPage]:
+        yield self.page
 
 
 class BinStore:
-    """One page in a backend's memory. Fulfils the `Bins` contract once it has been written."""
+    """Fulfils the `Bins` contract once it has been written.
 
-    resident = True
+    A GPU's store may be moved to make room, so a fit reads it through `held`, which cannot change.
+    """
 
     def __init__(self, backend: Backend, layout: BinLayout, row_count: int) -> None:
         self.backend, self.layout, self.row_count = backend, layout, row_count
-        tiles = columns = None
-        if not backend.on_gpu or _has_room_for_copy(backend, layout, row_count):
-            columns = backend.empty((layout.column_count, row_count), np.uint8)
-        if backend.on_gpu:
-            tiles = backend.empty((layout.tile_count, row_count, TILE_COLUMNS), np.uint8)
-        self._page = BinPage(0, row_count, tiles, columns)
+        self._bins: BinPage | HostPages
+        self._buffer: Array = None  # for the page that is being written
+        placement = _first_placement(backend, layout, row_count)
+        if placement == Placement.PAGED:
+            self._bins = self._new_pages()
+            return
+        tiles = self._new_tiles() if backend.on_gpu else None
+        shape = layout.column_count, row_count
+        columns = backend.empty(shape, np.uint8) if placement == Placement.FAST else None
+        self._bins = BinPage(0, row_count, tiles, columns)
+
+    @property
+    def placement(self) -> Placement:
+        bins = self._bins
+        if isinstance(bins, HostPages):
+            return Placement.PAGED
+        return Placement.TIGHT if bins.columns is None else Placement.FAST
+
+    @property
+    def resident(self) -> bool:
+        return self.placement != Placement.PAGED
+
+    @property
+    def device_bytes(self) -> int:
+        shape = self.row_count, self.layout.column_count
+        return placed_bytes(self.placement, *shape) if self.resident else 0
 
     def pages(self) -> Iterator[BinPage]:
-        yield self._page
+        return self.held().pages()
+
+    def held(self) -> Bins:
+        bins = self._bins
+        if isinstance(bins, HostPages):
+            return PagedBins(bins)
+        return ResidentBins(self.layout, self.row_count, bins)
 
     def write(self, binner: Binner, chunk: FeatureChunk, first_row: int) -> None:
         """Bin a chunk. Chunks come in the order of their rows."""
-        binner.write(chunk, self._page, first_row)
+        for page, rows in self._filling(range(first_row, first_row + chunk.row_count)):
+            part = chunk
+            if len(rows) < chunk.row_count:
+                values = chunk.values[(rows.start - first_row) * chunk.row_stride :]
+                part = replace(chunk, values=values, row_count=len(rows))
+            binner.write(part, page, rows.start)
 
     def place(self, columns: NDArray[np.uint8]) -> None:
         """Take all bins from a host array [columns, rows]."""
-        self.backend.binning.place(columns, self._page)
+        for page, rows in self._filling(range(self.row_count)):
+            self.backend.binning.place(columns[:, rows.start : rows.stop], page)
 
     def host_columns(self) -> NDArray[np.uint8]:
         """All bins [columns, rows], not to be written to."""
-        page, backend = self._page, self.backend
-        if page.columns is not None:
-            return backend.download(page.columns) if backend.on_gpu else page.columns
-        tiles = backend.download(page.tiles).transpose(0, 2, 1)
-        return tiles.reshape(len(tiles) * TILE_COLUMNS, -1)[: self.layout.column_count]
+        bins, backend = self._bins, self.backend
+        if isinstance(bins, BinPage) and bins.columns is not None:
+            return backend.download(bins.columns) if backend.on_gpu else bins.columns
+        pages = bins.tiles if isinstance(bins, HostPages) else [backend.download(bins.tiles)]
+        columns = np.empty((self.layout.tile_count, TILE_COLUMNS, self.row_count), np.uint8)
+        np.concatenate([tiles.transpose(0, 2, 1) for tiles in pages], axis=2, out=columns)
+        return columns.reshape(len(columns) * TILE_COLUMNS, -1)[: self.layout.column_count]
+
+    def shrink(self, placement: Placement) -> None:
+        """Take no more device memory than `placement` does."""
+        bins = self._bins
+        if isinstance(bins, HostPages) or placement == Placement.FAST or not self.device_bytes:
+            return
+        self._bins = replace(bins, columns=None)
+        if placement == Placement.PAGED:
+            pages = self._new_pages()
+            pages.take_from(bins.tiles)
+            self._bins = pages
+
+    def bring_back(self) -> None:
+        """Move paged bins to the device. The column copy is not worth making again."""
+        bins = self._bins
+        if isinstance(bins, HostPages):
+            tiles = self._new_tiles()
+            bins.give_to(tiles)
+            self._bins = BinPage(0, self.row_count, tiles, None)
+
+    def _filling(self, rows: range) -> Iterator[tuple[BinPage, range]]:
+        """The pages in which to write these rows, each with its share of them."""
+        bins = self._bins
+        if isinstance(bins, BinPage):
+            yield bins, rows
+        else:
+            for index in range(rows.start // bins.page_rows, -(-rows.stop // bins.page_rows)):
+                if self._buffer is None:
+                    self._buffer = bins.new_buffer()
+                page = bins.page_in(self._buffer, index)
+                end = page.first_row + page.row_count
+                yield page, range(max(rows.start, page.first_row), min(rows.stop, end))
+                if rows.stop >= end:
+                    bins.keep(page)
+        if rows.stop == self.row_count and self.backend.on_gpu:
+            self._buffer = None
+            with _moving:
+                _written.add(self)
+
+    def _new_tiles(self) -> Array:
+        return self.backend.empty((self.layout.tile_count, self.row_count, TILE_COLUMNS), np.uint8)
+
+    def _new_pages(self) -> HostPages:
+        assert isinstance(self.backend, CudaBackend)
+        return HostPages(self.backend.device, self.layout, self.row_count)
+
+
+_written: WeakSet[BinStore] = WeakSet()  # the stores of GPUs
+_moving = threading.RLock()
 
 
 def allocate_bins(backend: Backend, layout: BinLayout, row_count: int) -> BinStore:
@@ -58,6 +177,30 @@ def store_columns(backend: Backend, layout: BinLayout, columns: NDArray[np.uint8
     return store
 
 
-def _has_room_for_copy(backend: Backend, layout: BinLayout, row_count: int) -> bool:
-    both = row_count * (layout.column_count + layout.tile_count * TILE_COLUMNS)
-    return both <= ALWAYS_COPIED_BYTES or both * COPY_SHARE <= backend.free_bytes()
+def movable_bytes(backend: Backend) -> int:
+    """The device memory that `make_room` could free."""
+    with _moving:
+        return sum(store.device_bytes for store in _written if store.backend is backend)
+
+
+def make_room(backend: Backend, nbytes: int, spared: Collection[Bins] = ()) -> None:
+    """Until this much is free, drop matrices' column copies and then move bins to the host."""
+    with _moving:
+        stores = [each for each in _written if each.backend is backend and each not in spared]
+        stores.sort(key=lambda store: -store.device_bytes)
+        for placement in (Placement.TIGHT, Placement.PAGED):
+            for store in stores:
+                if backend.free_bytes() >= nbytes:
+                    return
+                store.shrink(placement)
+
+
+def _first_placement(backend: Backend, layout: BinLayout, row_count: int) -> Placement:
+    """The fastest that leaves room for the smallest fit. The plan of a fit has the last word."""
+    if not (backend.on_gpu and row_count and layout.column_count):
+        return Placement.FAST
+    room = backend.free_bytes() - row_count * LEAST_FIT_BYTES_PER_ROW
+    for placement in (Placement.FAST, Placement.TIGHT):
+        if placed_bytes(placement, row_count, layout.column_count) <= room:
+            return placement
+    return Placement.PAGED

@@ -139,7 +139,6 @@ def test_chunks_and_groups_of_any_size_give_the_same_bins(backend, cpu_backend, 
         (cpu_features, "CHUNK_CELLS", 700),
         (cpu_features, "PIECE_CELLS", 200),
         (cuts, "SORTED_CELLS", 2000),
-        (binned, "SORTED_CELLS", 2000),
     ]:
         monkeypatch.setattr(module, name, size)
     assert np.array_equal(read_bins(bins_of(matrix(values), backend), backend), expected)
@@ -190,7 +189,11 @@ def test_bins_made_on_one_backend_train_on_the_other(
     from_cpu = bins_of(QuantileDMatrix(values, np.zeros(100), device="cpu"), cuda_backend)
     expected = searched_bins(values, from_cpu.layout)
     assert np.array_equal(read_bins(from_cpu, cuda_backend), expected)
-    monkeypatch.setattr(storage, "_has_room_for_copy", lambda *shape: copies)
+    placement = storage.Placement.FAST if copies else storage.Placement.TIGHT
+    first = storage._first_placement
+    monkeypatch.setattr(
+        storage, "_first_placement", lambda on, *shape: placement if on.on_gpu else first(on, *shape)
+    )
     from_gpu = bins_of(QuantileDMatrix(values, np.zeros(100), device="cuda"), cpu_backend)
     assert np.array_equal(read_bins(from_gpu, cpu_backend), expected)
 

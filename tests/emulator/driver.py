@@ -1,6 +1,8 @@
 """The `Driver` seam with no GPU behind it."""
 
 import itertools
+import os
+import tempfile
 import threading
 import weakref
 from collections import OrderedDict
@@ -8,6 +10,7 @@ from collections import OrderedDict
 import numpy as np
 
 from gpuboost.backends.cuda.driver import DeviceLimits, ForeignArray
+from tests.emulator.groups import FolderCommunicator
 from tests.emulator.kernels import HostKernel
 from tests.emulator.memory import Counters, Heap, UserArray, contents, host_bytes, poisoned_bytes
 
@@ -60,10 +63,13 @@ class EmulatedDriver:
     def free_bytes(self):
         return self.heap.free_bytes
 
+    def pool_bytes(self):
+        return self.counters.live_bytes, self.counters.live_bytes
+
     def release(self):
         """There is no pool."""
 
-    def pinned(self, nbytes):
+    def pinned(self, nbytes, pooled=True):
         block = poisoned_bytes(nbytes)
         self.pinned_blocks[id(block.base)] = block.base
         return block
@@ -138,6 +144,15 @@ class EmulatedDriver:
                 step()
 
         return lambda: self.enqueue(run_steps)
+
+    def group_address(self):
+        return f"{os.getpid()}:{id(self)}"
+
+    def new_group(self):
+        return tempfile.mkdtemp(prefix="gpuboost-group-")
+
+    def join_group(self, group, rank, count):
+        return FolderCommunicator(group, rank, count)
 
     def borrow(self, user_array):
         host = user_array.host

@@ -76,6 +76,9 @@ class CpuBackend:
     def export_array(self, array: Array, like: Any) -> Any:
         return array
 
+    def affordable_bytes(self, wanted: int) -> int:
+        return wanted
+
     def free_bytes(self) -> int:
         return int(psutil.virtual_memory().available)
 

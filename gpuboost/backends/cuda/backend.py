@@ -37,6 +37,7 @@ class CudaBackend:
         self.synchronize = device.synchronize
         self.release = device.release
         self.free_bytes = device.free_bytes
+        self.affordable_bytes = device.affordable_bytes
 
     def import_array(self, user_array: Any) -> StridedArray:
         borrowed = self.device.borrow(user_array)

@@ -50,7 +50,9 @@ class CudaBinning:
             and min(cells.row_stride, cells.feature_stride) >= 0
         )
         row_count, width = len(cells.rows), len(cells.features)
-        most_cells = MAX_VIEW_CELLS if in_place else CHUNK_BYTES // cells.dtype.itemsize
+        most_cells = MAX_VIEW_CELLS
+        if not (in_place or whole):
+            most_cells = self._chunk_bytes() // cells.dtype.itemsize
         step = max(1, row_count if whole else most_cells // width)
         feature_offset, features = self._indices(cells.features, cells.feature_stride)
         strides = cells.row_stride, cells.feature_stride
@@ -70,6 +72,10 @@ class CudaBinning:
                 *(count * width, width, cells.missing, cells.dtype.itemsize, out),
             )
             yield FeatureChunk(out, start, count, width, width, 1)
+
+    def _chunk_bytes(self) -> int:
+        """A chunk is made while the one before it is still held."""
+        return self._device.affordable_bytes(2 * CHUNK_BYTES) // 2
 
     def _indices(self, indices: range | NDArray[np.int64], stride: int) -> tuple[int, Array | None]:
         """An offset in elements for a run, or else a list on the device."""
@@ -114,7 +120,7 @@ class CudaBinning:
     def place(self, columns: NDArray[np.uint8], page: BinPage) -> None:
         column_count = len(columns)
         tile_count = -(-column_count // TILE_COLUMNS)
-        step = max(1, CHUNK_BYTES // column_count)
+        step = max(1, self._chunk_bytes() // column_count)
         for start in range(0, page.row_count, step):
             bins = self._device.upload(columns[:, start : start + step])
             rows = bins.shape[1]

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,7 +13,14 @@ from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from gpuboost.backends.cuda.arrays import DeviceArray
-from gpuboost.backends.cuda.driver import DeviceLimits, Dimensions, Event, ForeignArray, Function
+from gpuboost.backends.cuda.driver import (
+    Communicator,
+    DeviceLimits,
+    Dimensions,
+    Event,
+    ForeignArray,
+    Function,
+)
 from gpuboost.backends.cuda.nvml import OLDEST_CAPABILITY
 from gpuboost.backends.cuda.signatures import Value
 from gpuboost.backends.cuda.sources import COMPILER_OPTIONS
@@ -20,6 +28,7 @@ from gpuboost.backends.cuda.sources import COMPILER_OPTIONS
 # cudaMalloc and cudaFree would dominate a small fit, so small arrays are cut from shared slabs.
 SLAB_BYTES = 64 << 20
 LARGEST_SMALL_ARRAY = SLAB_BYTES // 2
+RESERVED_BYTES = 256 << 20  # for kernels, graphs, and what the pools lose to rounding
 
 
 class CupyDriver:
@@ -69,7 +78,12 @@ class CupyDriver:
     def free_bytes(self) -> int:
         with self._gpu:
             pooled = self._small_pool.free_bytes() + self._large_pool.free_bytes()
-            return int(runtime.memGetInfo()[0] + pooled)
+            return max(int(runtime.memGetInfo()[0] + pooled) - RESERVED_BYTES, 0)
+
+    def pool_bytes(self) -> tuple[int, int]:
+        pools = self._small_pool, self._large_pool
+        with self._gpu:
+            return sum(p.used_bytes() for p in pools), sum(p.total_bytes() for p in pools)
 
     def release(self) -> None:
         with self._capture_lock, self._gpu:  # freeing waits for the GPU, which a capture forbids
@@ -77,9 +91,17 @@ class CupyDriver:
             self._small_pool.free_all_blocks()
             self._large_pool.free_all_blocks()
 
-    def pinned(self, nbytes: int) -> NDArray[np.uint8]:
+    def pinned(self, nbytes: int, pooled: bool = True) -> NDArray[np.uint8]:
         with self._gpu:
-            return np.frombuffer(self._pinned_pool.malloc(nbytes), np.uint8, nbytes)
+            if pooled:
+                return np.frombuffer(self._pinned_pool.malloc(nbytes), np.uint8, nbytes)
+            try:
+                memory = cupy.cuda.PinnedMemory(nbytes, runtime.hostAllocPortable)
+            except runtime.CUDARuntimeError as error:
+                raise MemoryError(
+                    f"Cannot lock {nbytes / 1e6:,.1f} MB of host memory for pages: {error}"
+                ) from error
+            return np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, nbytes)
 
     # Work that a graph can hold
 
@@ -168,6 +190,19 @@ class CupyDriver:
             memory = cupy.cuda.UnownedMemory(keys.pointer, keys.nbytes, keys, self.index)
             cupy.ndarray(keys.shape, keys.dtype, cupy.cuda.MemoryPointer(memory, 0)).sort()
 
+    # Groups of GPUs
+
+    def group_address(self) -> str | None:
+        return self._gpu.pci_bus_id if _nccl().available else None
+
+    def new_group(self) -> Any:
+        return _nccl().get_unique_id()
+
+    def join_group(self, group: Any, rank: int, count: int) -> Communicator:
+        with self._gpu:
+            self._gpu.use()  # a new thread has no context yet
+            return _Nccl(_nccl().NcclCommunicator(count, group, rank), self._gpu, self.stream)
+
     # Users' arrays
 
     def borrow(self, user_array: Any) -> ForeignArray:
@@ -212,6 +247,28 @@ class CupyDriver:
                 yield
             finally:
                 previous.use()
+
+
+def _nccl() -> Any:
+    with warnings.catch_warnings(action="ignore"):  # a missing library is the caller's to report
+        from cupy.cuda import nccl
+    return nccl
+
+
+class _Nccl:
+    def __init__(self, communicator: Any, gpu: Any, stream: Any) -> None:
+        self._communicator, self._gpu, self._stream = communicator, gpu, stream
+        self._operation = _nccl().NCCL_INT64, _nccl().NCCL_SUM
+
+    def all_reduce(self, array: DeviceArray) -> None:
+        with self._gpu:
+            self._communicator.allReduce(
+                array.pointer, array.pointer, array.size, *self._operation, self._stream.ptr
+            )
+
+    def abort(self) -> None:
+        with self._gpu:
+            self._communicator.abort()
 
 
 class _Loan:

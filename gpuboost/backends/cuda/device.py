@@ -1,6 +1,7 @@
 """What launch code may do with a GPU, checked in the same way on hardware and on the emulator."""
 
 import math
+import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,12 +12,21 @@ from numpy.typing import DTypeLike, NDArray
 
 from gpuboost.backends.contracts.memory import Array, Shape
 from gpuboost.backends.cuda.arrays import DeviceArray, as_shape
-from gpuboost.backends.cuda.driver import DeviceLimits, Driver, Event, ForeignArray, Function
+from gpuboost.backends.cuda.driver import (
+    Communicator,
+    DeviceLimits,
+    Driver,
+    Event,
+    ForeignArray,
+    Function,
+)
 from gpuboost.backends.cuda.signatures import Signature, read_signatures
-from gpuboost.backends.cuda.sources import Defines, kernel_source
+from gpuboost.backends.cuda.sources import Defines, kernel_files, kernel_source
 from gpuboost.backends.cuda.staging import LEAST_STAGED_BYTES, Staging
 
 __all__ = ["Device", "DeviceLimits", "Event", "Kernel"]
+
+MEMORY_LIMIT_VARIABLE = "GPUBOOST_MEMORY_LIMIT"
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,9 @@ class Device:
         self._staging = Staging(driver)
         self._capture = _Capture()
         self._disabled_because = ""
+        self.memory_limit: int | None = None  # on the bytes of all live arrays
+        if given := os.environ.get(MEMORY_LIMIT_VARIABLE):
+            self.memory_limit = read_memory_limit(MEMORY_LIMIT_VARIABLE, given)
 
     @property
     def limits(self) -> DeviceLimits:
@@ -94,6 +107,8 @@ class Device:
         if min(lengths, default=0) < 0:
             raise ValueError(f"Cannot allocate an array of shape {lengths}.")
         nbytes = math.prod(lengths) * element.itemsize
+        if self.memory_limit is not None:
+            self._keep_within(self.memory_limit, nbytes)
         try:
             # Never empty, so that only None is a null pointer.
             pointer, owner = self.driver.allocate(max(nbytes, 1))
@@ -149,10 +164,13 @@ class Device:
             except MemoryError:
                 raise self._out_of_memory(keys.nbytes) from None
 
-    def pinned(self, nbytes: int) -> NDArray[np.uint8]:
-        """Page-locked host memory for `start_upload` and `start_download`, from a pool."""
+    def pinned(self, nbytes: int, pooled: bool = True) -> NDArray[np.uint8]:
+        """Page-locked host memory for `start_upload` and `start_download`.
+
+        The pool makes it quick to get, but rounds sizes up and never gives memory back.
+        """
         self._outside_capture("allocate")
-        return self.driver.pinned(max(nbytes, 1))[:nbytes]
+        return self.driver.pinned(max(nbytes, 1), pooled)[:nbytes]
 
     def start_upload(self, pinned: NDArray[Any], out: Array, after: Event | None = None) -> Event:
         """Copy beside running kernels, once `after` (or else all work enqueued so far) is done.
@@ -190,7 +208,21 @@ class Device:
 
     def free_bytes(self) -> int:
         self._outside_capture("measure memory")
-        return self.driver.free_bytes()
+        free = self.driver.free_bytes()
+        if self.memory_limit is None:
+            return free
+        return min(free, max(self.memory_limit - self.driver.pool_bytes()[0], 0))
+
+    def affordable_bytes(self, wanted: int) -> int:
+        return min(wanted, self.free_bytes() // 2)
+
+    def all_reduce(self, communicator: Communicator, array: Array) -> None:
+        """Enqueue the sum, in place, of an int64 array over the communicator's GPUs."""
+        self._outside_capture("sum over GPUs")
+        if array.dtype != np.int64:
+            raise TypeError(f"Cannot sum {array!r} over GPUs: only int64 sums have no order.")
+        if array.nbytes:
+            communicator.all_reduce(array)
 
     def borrow(self, user_array: Any) -> ForeignArray:
         """A user's device array. Later work sees what they have enqueued on it so far."""
@@ -209,6 +241,14 @@ class Device:
         """A finished copy that the user owns, in torch if `like` is a tensor and else in CuPy."""
         self._outside_capture("export an array")
         return self.driver.export(array, like)
+
+    def compile_all(self) -> int:
+        """Load every kernel, with its file's default macros. Returns the number of files."""
+        files = kernel_files()
+        for file in files:
+            for name in read_signatures(kernel_source(file)):
+                self._load(Kernel(file, name))
+        return len(files)
 
     def disable(self, reason: str) -> None:
         """Refuse all further work."""
@@ -234,12 +274,29 @@ class Device:
         if self._disabled_because:
             raise RuntimeError(self._disabled_because)
 
+    def _keep_within(self, limit: int, nbytes: int) -> None:
+        used, held = self.driver.pool_bytes()
+        if used + nbytes > limit:
+            raise self._out_of_memory(nbytes)
+        if held + nbytes > limit:
+            self.driver.release()
+
     def _out_of_memory(self, nbytes: int) -> MemoryError:
         return MemoryError(
             f"Out of memory on {self.name}: {nbytes / 1e6:,.1f} MB more are needed, and "
-            f"{self.driver.free_bytes() / 1e6:,.1f} MB are free. Free other arrays on the GPU, "
+            f"{self.free_bytes() / 1e6:,.1f} MB are free. Free other arrays on the GPU, "
             'pass the data as a host array or a DataIter, or pass device="cpu".'
         )
+
+
+def read_memory_limit(name: str, value: float | str) -> int:
+    try:
+        limit = int(float(value))
+    except (TypeError, ValueError, OverflowError):
+        limit = 0
+    if limit <= 0:
+        raise ValueError(f"{name} must be a positive number of bytes, such as 4e9, not {value!r}.")
+    return limit
 
 
 def _check_sizes(source: Array, target: Array) -> None:

@@ -53,6 +53,16 @@ class Function(Protocol):
         """Enqueue it. `values` are the `arguments` as the hardware takes them."""
 
 
+class Communicator(Protocol):
+    """One GPU's place in a group of them."""
+
+    def all_reduce(self, array: DeviceArray) -> None:
+        """Enqueue the sum of an int64 array over the group."""
+
+    def abort(self) -> None:
+        """Leave the group, and stop the sums that are waiting for others."""
+
+
 class Driver(Protocol):
     """Unchecked operations on one GPU. `Device` documents and checks them.
 
@@ -67,9 +77,12 @@ class Driver(Protocol):
 
     def free_bytes(self) -> int: ...
 
+    def pool_bytes(self) -> tuple[int, int]:
+        """What our arrays use, and what is held for them, the freed ones' memory included."""
+
     def release(self) -> None: ...
 
-    def pinned(self, nbytes: int) -> NDArray[np.uint8]: ...
+    def pinned(self, nbytes: int, pooled: bool = True) -> NDArray[np.uint8]: ...
 
     def zero(self, array: DeviceArray) -> None: ...
 
@@ -94,6 +107,15 @@ class Driver(Protocol):
     def load(self, source: str, name: str) -> Function: ...
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]: ...
+
+    def group_address(self) -> str | None:
+        """What tells this GPU from the host's others; None if it cannot join a group."""
+
+    def new_group(self) -> Any:
+        """A name, which can be pickled, under which GPUs meet."""
+
+    def join_group(self, group: Any, rank: int, count: int) -> Communicator:
+        """Block until all have joined."""
 
     def borrow(self, user_array: Any) -> ForeignArray: ...
 

@@ -28,7 +28,10 @@ class Uploader:
     def stream(self, table: HostRows, whole: bool) -> Iterator[FeatureChunk]:
         row_bytes = table.feature_count * table.dtype.itemsize
         if table.row_count * row_bytes > DIRECT_BYTES:
-            step = table.row_count if whole else max(1, CHUNK_BYTES // row_bytes)
+            step = table.row_count
+            if not whole:
+                ring_bytes = self._device.affordable_bytes(DEVICE_BUFFERS * CHUNK_BYTES)
+                step = max(1, ring_bytes // (DEVICE_BUFFERS * row_bytes))
             yield from self._through_ring(table, min(step, table.row_count))
         elif table.row_count:
             flat = np.empty(table.row_count * table.feature_count, table.dtype)
