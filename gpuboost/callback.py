@@ -12,8 +12,6 @@ from gpuboost.model.atomic import write_atomically
 from gpuboost.params import suggestion
 from gpuboost.params.values import read_non_negative, whole_between
 
-# Set name -> metric name -> a score per round. In `cv` a score is (mean, standard deviation).
-EvalsLog: TypeAlias = dict[str, dict[str, list[Any]]]
 Schedule: TypeAlias = Callable[[int], float] | Sequence[float]
 
 UNLIMITED = sys.maxsize
@@ -26,7 +24,8 @@ class TrainingCallback:
     counts this call's rounds from 0, also when training continues an earlier model.
     """
 
-    EvalsLog = EvalsLog
+    # Set -> metric -> a score per round. In `cv` a score is (mean, standard deviation).
+    EvalsLog: TypeAlias = dict[str, dict[str, list[Any]]]
 
     def before_training(self, model: Any) -> Any:
         return model
@@ -48,6 +47,9 @@ class TrainingCallback:
         this promise: it holds only for the class that defines the method.
         """
         return 1
+
+
+EvalsLog: TypeAlias = TrainingCallback.EvalsLog
 
 
 class EarlyStopping(TrainingCallback):

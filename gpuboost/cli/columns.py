@@ -73,7 +73,7 @@ class _Survey:
                 differing = values.filter(pc.not_equal(read[first], read[second]))
                 self.disputed.setdefault(option, differing[0].as_py())
         if self.fitting:
-            self.was_readable |= len(values) >= SAMPLED_CELLS
+            self.was_readable = True
         else:
             self.sample = values[:SAMPLED_CELLS].to_pylist()
 

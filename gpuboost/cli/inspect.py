@@ -1,6 +1,7 @@
 """`gpuboost inspect`: what is in a model file."""
 
 from pathlib import Path
+from typing import cast
 
 from gpuboost.cli.describe import show_features, show_importance
 from gpuboost.cli.output import new_file
@@ -52,10 +53,12 @@ def _show_summary(model: Model) -> None:
 
 
 def _draw(model: Model, importance: str, top: int, tree: int | None, path: Path) -> None:
+    from matplotlib.figure import Figure
+
     from gpuboost.explain.plots import plot_importance, plot_tree
 
     if tree is None:
         axes = plot_importance(model, importance_type=importance, max_num_features=top)
     else:
         axes = plot_tree(model, tree_idx=tree)
-    axes.figure.savefig(path, bbox_inches="tight", dpi=150)
+    cast(Figure, axes.figure).savefig(path, bbox_inches="tight", dpi=150)

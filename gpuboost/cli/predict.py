@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -55,10 +56,12 @@ def _predictions(model: Model, file: TableFile, ids: list[str]) -> Iterator[pa.T
     if layout.row_count == 0:
         nothing = pa.array([], pa.string())
         yield _output(dict.fromkeys(ids, nothing), _predicted(model, None))
+    empty_rows = 0
     for batch in file.batches(list(dict.fromkeys([*sources, *ids]))):
         features = {name: layout.columns[name].read(batch[name]) for name in sources}
         features |= {name: known.respelled(features[name]) for name, known in levels.items()}
         table = pa.table(list(features.values()), names=list(schema.display_names))
+        empty_rows += reduce(pc.and_, map(pc.is_null, features.values())).true_count
         yield _output({name: batch[name] for name in ids}, _predicted(model, table))
     for name, known in levels.items():
         if known.unseen:
@@ -67,6 +70,8 @@ def _predictions(model: Model, file: TableFile, ids: list[str]) -> Iterator[pa.T
                 f"{known.unseen.total():,} of the {layout.row_count:,} rows have a level of "
                 f"{name!r} that training never saw, such as {next(iter(known.unseen))!r}.",
             )
+    if empty_rows:
+        note("warning", f"{empty_rows:,} of the predicted rows have no value for any feature.")
     if file.blank_rows:
         note("warning", f"{file.blank_rows:,} rows with no value at all got no prediction.")
 

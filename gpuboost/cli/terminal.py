@@ -8,7 +8,8 @@ def printable(text: object) -> str:
 
 
 def say(line: str = "") -> None:
-    print(printable(line), flush=True)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(printable(line).encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def note(kind: str, message: object) -> None:

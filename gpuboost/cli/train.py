@@ -1,5 +1,6 @@
 """`gpuboost train`: from a labelled file to a saved model."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ from gpuboost.training.loop import Rounds
 LEARNING_RATE = 0.1
 MOST_INFERRED_CLASSES = 10
 TOP_FEATURES = 10
+_NEED_LABELS = {"objective", "num_class"}  # before they can be checked
 
 
 @dataclass(frozen=True)
@@ -49,13 +51,7 @@ def train_file(
 ) -> None:
     settings = _read_settings(recipe)
     # Mistakes in the options show before a large file is read.
-    early = Params.parse(
-        {
-            **settings,
-            "num_class": settings.get("num_class", 2),
-            "objective": settings.get("objective", "reg:squarederror"),
-        }
-    )
+    early = Params.parse({name: settings[name] for name in settings.keys() - _NEED_LABELS})
     fraction = read_proper_fraction("--validation-fraction", recipe.validation_fraction)
     stopping = EarlyStopping(rounds=recipe.patience, save_best=True)
     rounds = Rounds.plan(recipe.rounds, [stopping], None, None, False)
@@ -155,6 +151,7 @@ def _read_task(
         if task is None and is_whole and pc.count_distinct(labels).as_py() <= MOST_INFERRED_CLASSES:
             task = "classification"
         if task != "classification":
+            _check_no_total(dataset.target, numbers)
             return numbers, None
         labels = pa.array(numbers.astype(np.int64) if is_whole else numbers)
     coded = labels.dictionary_encode()  # so that no Python object is made for each row
@@ -166,6 +163,14 @@ def _read_task(
             "too few of each to learn from. Is it the right column?"
         )
     return codes.astype(np.int32)[coded.indices.to_numpy()], classes
+
+
+def _check_no_total(target: str, labels: NDArray[np.float64]) -> None:
+    """A spreadsheet's last row often sums the others, and would train as one huge outlier."""
+    last, others = labels[-1], labels[:-1]
+    stands_out = len(others) > 2 and abs(last) > np.abs(others).max()
+    if stands_out and np.isfinite(last) and math.isclose(last, others.sum(), rel_tol=1e-6):
+        raise ValueError(f"The last row's {target!r} is the total of all others; remove that row.")
 
 
 def _show_plan(

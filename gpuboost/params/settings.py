@@ -127,6 +127,8 @@ class Params:
     def _check_together(self) -> None:
         if self.objective.startswith("multi:") and self.num_class < 2:
             raise ValueError(f"{self.objective} needs num_class, the number of classes: 2 or more.")
+        if self.num_class > 1 and not self.objective.startswith("multi:"):
+            raise ValueError(f"num_class belongs to multi:softprob, not to {self.objective}.")
         if self.objective == "reg:quantileerror" and not self.quantile_alpha:
             raise ValueError("reg:quantileerror needs quantile_alpha, such as 0.5 or [0.1, 0.9].")
 

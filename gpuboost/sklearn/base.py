@@ -177,8 +177,8 @@ class GPUBoostModel(BoosterParameters):
             None,
             verbose,
         )
-        encoded, settings, classes = self._encode(sets, settings, start)
-        params = (start.params if start else Params()).updated(settings)
+        encoded, completed, classes = self._encode(sets, settings, start)
+        params = (start.params if start else Params()).updated(completed)
         self._check_objective(params.objective)
         training = self._matrix(encoded[0])
         scored = [

@@ -146,7 +146,7 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostModel):  # type: ignore[misc]
             )
         by_row = _weighted(np.ones(len(classes)), codes, weights)
         totals = np.bincount(codes.astype(np.intp), by_row, len(classes))
-        share = totals.sum() / max(np.count_nonzero(totals), 1)
+        share = totals.sum() / max(int(np.count_nonzero(totals)), 1)
         return np.array(share / np.where(totals > 0, totals, np.inf))
 
     def _check_objective(self, objective: str) -> None:

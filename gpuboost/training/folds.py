@@ -77,7 +77,7 @@ def _group_codes(matrix: DMatrix, groups: Any) -> NDArray[Any] | None:
     if groups.shape != (matrix.num_row(),):
         raise ValueError(f"groups has shape {groups.shape} for {matrix.num_row()} rows.")
     try:
-        return np.unique(groups, return_inverse=True)[1]
+        return np.asarray(np.unique(groups, return_inverse=True)[1])
     except TypeError:
         raise ValueError("groups must be all texts or all numbers, with none missing.") from None
 

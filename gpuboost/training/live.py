@@ -108,7 +108,7 @@ class LiveBooster(Booster):
         return self._run.best_iteration
 
     @best_iteration.setter
-    def best_iteration(self, iteration: int) -> None:
+    def best_iteration(self, iteration: int | None) -> None:
         self._run.best_iteration = iteration
 
     @property
@@ -118,7 +118,7 @@ class LiveBooster(Booster):
         return self._run.best_score
 
     @best_score.setter
-    def best_score(self, score: float) -> None:
+    def best_score(self, score: float | None) -> None:
         self._run.best_score = score
 
     def num_boosted_rounds(self) -> int:
