@@ -65,6 +65,7 @@ scan_splits(const Settings* __restrict__ settings, const TreeState* __restrict__
   run_hessians[run][lane] = in_run.hessian;
   if (run == RUN_COUNT - 1) {
     allowed[lane] = column_index < column_count && !column.unordered &&
+                    (column.fold == ANY_FOLD || column.fold == model / settings->output_count) &&
                     feature_is_allowed(column.feature, *settings, tree, model, nodes, node, columns, feature_groups);
   }
   __syncthreads();

@@ -13,10 +13,13 @@ struct Settings {
   uint64 seed, sample_below;
   int32 feature_count, tree_features, level_features, node_features;
   int32 output_count, bounded_gradients, bounds_weights, group_words;
+  int32 max_cat_to_onehot, max_cat_threshold;
 };
 
+constexpr int ANY_FOLD = -1;
+
 struct Column {
-  int32 feature, bin_count, tie_rank, monotone, unordered;
+  int32 feature, bin_count, tie_rank, monotone, unordered, fold;
 };
 
 struct TreeState {

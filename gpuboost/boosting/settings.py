@@ -43,6 +43,8 @@ def settings_record(
     settings["bounded_gradients"] = bounded_gradients
     settings["bounds_weights"] = params.max_delta_step > 0 or columns["monotone"].any()
     settings["group_words"] = 0 if groups is None else groups.shape[1]
+    settings["max_cat_to_onehot"] = params.max_cat_to_onehot
+    settings["max_cat_threshold"] = params.max_cat_threshold
     return scheduled(settings, params)
 
 
@@ -51,7 +53,7 @@ def column_records(layout: BinLayout, signs: NDArray[np.int8] | None) -> NDArray
     columns = np.zeros(layout.column_count, COLUMN)
     columns["feature"], columns["bin_count"] = layout.feature, layout.bin_count
     columns["tie_rank"][np.argsort(layout.feature, kind="stable")] = np.arange(len(columns))
-    columns["unordered"] = layout.unordered
+    columns["unordered"], columns["fold"] = layout.unordered, layout.fold
     if signs is not None:
         columns["monotone"] = signs[layout.feature]
         if len(categorical := np.flatnonzero(columns["monotone"] * (layout.level_table >= 0))):

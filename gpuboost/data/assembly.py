@@ -58,6 +58,7 @@ def number_layout(schema: Schema, layout: BinLayout) -> BinLayout:
         level_table=layout.level_table[kept],
         level_tables=(),
         unordered=layout.unordered[kept],
+        fold=layout.fold[kept],
     )
 
 
@@ -118,6 +119,7 @@ def _joined_layout(schema: Schema, numbers: BinLayout, columns: Sequence[LevelCo
         level_table=joined(numbers.level_table, range(len(columns))),
         level_tables=tuple(column.table for column in columns),
         unordered=joined(numbers.unordered, [column.unordered for column in columns]),
+        fold=joined(numbers.fold, [column.fold for column in columns]),
     )
 
 

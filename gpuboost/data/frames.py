@@ -125,7 +125,7 @@ def _rounded(name: str, series: Any) -> Column:
 
 def _category(series: Any) -> Category:
     native, polars = series.to_native(), dependencies.get_polars()
-    if dependencies.is_polars_series(native):
+    if series.implementation.is_polars():
         if native.dtype != polars.Enum:
             native = native.cast(polars.Enum(native.unique().drop_nulls().cast(polars.String)))
         codes = native.to_physical().cast(polars.Int32).fill_null(NO_LEVEL)

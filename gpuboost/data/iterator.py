@@ -74,7 +74,8 @@ class Stream:
         self._codes: list[dict[int, Category]] | None = None
         self.device: str | None = None
         schemas: list[Schema] = []
-        infos, ids = [], []
+        infos: list[RowInfo] = []
+        ids = []
         for batch, source in self._pass():
             self._fingerprints.append(_fingerprint(source))
             self.device = source.numbers.device

@@ -114,7 +114,8 @@ def join_row_info(parts: Sequence[RowInfo], qid: NDArray[Any] | None) -> RowInfo
         if len(widths) > 1:
             raise ValueError(f"Every batch must give the same columns of {name}, or none may.")
         fields.append(given[0] and RowField(name, stacked([field.table for field in given])))
-    row_count, queries = sum(part.row_count for part in parts), []
+    row_count = sum(part.row_count for part in parts)
+    queries: list[NDArray[np.int32]] = []
     for part in parts:
         if part.query_of_row is not None and part.row_count:
             queries.append(part.query_of_row + (queries[-1].max() + 1 if queries else 0))

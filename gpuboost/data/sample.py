@@ -41,19 +41,31 @@ def counted_rows(row_count: int, weights: RowField | None) -> Indices:
 def draw_sample(
     row_count: int, feature_count: int, weights: RowField | None, workers: Workers
 ) -> RowSample:
-    """One row from each of many equal runs of all workers' rows."""
-    rows, size = counted_rows(row_count, weights), sample_size(feature_count)
-    counts = workers.gather(len(rows))
-    total, first = sum(counts), sum(counts[: workers.rank])
-    if total > size:
-        bounds = np.arange(0, (size + 1) * total, total) >> size.bit_length() - 1
-        drawn = bounds[:-1] + (_fractions()[:size] * np.diff(bounds) >> 32)
-        low, high = np.searchsorted(drawn, [first, first + len(rows)])
-        own = drawn[low:high] - first
-        rows = own if isinstance(rows, range) else rows[own]
+    counted = counted_rows(row_count, weights)
+    rows, is_complete = spread_rows(counted, sample_size(feature_count), workers)
     sampled = workers.gather(None if weights is None else weights.host(rows)[:, 0])
     parts = [part for part in sampled if part is not None]
-    return RowSample(rows, _masses(np.concatenate(parts)) if parts else None, total <= size)
+    return RowSample(rows, _masses(np.concatenate(parts)) if parts else None, is_complete)
+
+
+def spread_rows(rows: Indices, size: int, workers: Workers) -> tuple[Indices, bool]:
+    """This worker's share of one row from each of `size` equal runs of all workers' `rows`.
+
+    Also says whether that is all of them. `size` is a power of two.
+    """
+    counts = workers.gather(len(rows))
+    total, first = sum(counts), sum(counts[: workers.rank])
+    if total <= size:
+        return rows, True
+    bounds = np.arange(0, (size + 1) * total, total)
+    bounds >>= size.bit_length() - 1
+    drawn = np.diff(bounds)  # in place from here on: fresh memory costs more than the arithmetic
+    drawn *= _fractions()[:size]
+    drawn >>= 32
+    drawn += bounds[:-1]
+    drawn -= first
+    low, high = np.searchsorted(drawn, [0, len(rows)])
+    return drawn[low:high] if isinstance(rows, range) else rows[drawn[low:high]], False
 
 
 @cache

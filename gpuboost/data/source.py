@@ -78,7 +78,9 @@ class Source:
         if not source.categories:
             return source
         categories = {
-            feature: _recode(category, schema, feature, order[feature] not in self.categories)
+            feature: _recode(
+                category, schema, feature, order[feature] not in self.categories, self.names is None
+            )
             for feature, category in source.categories.items()
         }
         return replace(source, categories=categories)
@@ -157,7 +159,7 @@ class Source:
             raise self._wrong_type(feature, f"categories such as {used.popitem()[1]!r}", kind)
         lookup = np.full(len(category.levels) + 1, np.nan)
         lookup[list(used)] = list(used.values())
-        return lookup.take(category.codes)
+        return lookup[category.codes]
 
     def _wrong_type(self, feature: int, found: str, kind: str) -> ValueError:
         return ValueError(
@@ -166,13 +168,15 @@ class Source:
         )
 
 
-def _recode(category: Category, schema: Schema, feature: int, from_numbers: bool) -> Category:
+def _recode(
+    category: Category, schema: Schema, feature: int, from_numbers: bool, is_bare: bool
+) -> Category:
     levels, code_of = schema.levels[feature], schema.level_codes[feature]
     assert levels is not None
     if category.levels is levels:
         return category
     used, unknown = category.used_levels(), len(levels) if schema.xgboost_rules else NO_LEVEL
-    if schema.xgboost_rules and (from_numbers or levels == tuple(range(len(levels)))):
+    if schema.levels_are_codes or (schema.xgboost_rules and from_numbers and is_bare):
         given = {code: category.levels[code] if from_numbers else code for code in used}
         codes = {old: int(new) if 0 <= new < unknown else unknown for old, new in given.items()}
     elif levels_are_comparable(used.values(), levels):

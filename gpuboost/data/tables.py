@@ -24,7 +24,7 @@ def compose(outer: Indices, inner: Indices) -> Indices:
     """`outer[inner]`."""
     if isinstance(outer, range) and not isinstance(inner, range):
         return inner + outer.start
-    return outer[as_index(inner)]  # type: ignore[index]
+    return outer[as_index(inner)]  # type: ignore[return-value]
 
 
 def copy_numbers(out: NDArray[Any], values: NDArray[Any], missing: float) -> None:

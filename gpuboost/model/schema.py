@@ -19,14 +19,15 @@ Levels: TypeAlias = tuple[Level, ...]
 class Schema:
     """A category's code is its position in `levels[feature]`, which is None for other types.
 
-    An imported model has `xgboost_rules`: an absent sparse entry is missing, a number given for
-    a category is its code, and an unknown level has the code after the last.
+    An imported model has `xgboost_rules`: an absent sparse entry is missing, a bare array holds
+    the codes of categories, and an unknown level has the code after the last.
     """
 
     feature_names: tuple[str, ...] | None  # None for a table without column names
     feature_types: tuple[str, ...]
     levels: tuple[Levels | None, ...]
     xgboost_rules: bool = False
+    levels_are_codes: bool = False  # the file named no levels, so a frame's own codes are used
 
     @classmethod
     def of_numbers(cls, feature_count: int, names: tuple[str, ...] | None = None) -> "Schema":
@@ -66,6 +67,7 @@ class Schema:
             "feature_types": list(self.feature_types),
             "levels": [None if levels is None else list(levels) for levels in self.levels],
             "xgboost_rules": self.xgboost_rules,
+            "levels_are_codes": self.levels_are_codes,
         }
 
     @classmethod
@@ -83,9 +85,9 @@ class Schema:
         for kind, values in zip(types, levels, strict=True):
             if not (_are_distinct(values, (str, int, float)) if kind == CATEGORY else not values):
                 raise ValueError("levels must be distinct texts or numbers, on categories only")
-        xgboost_rules = fields.get("xgboost_rules", False)
-        if not isinstance(xgboost_rules, bool):
-            raise ValueError("xgboost_rules must be true or false")
+        flags = [fields.get(key, False) for key in ("xgboost_rules", "levels_are_codes")]
+        if not all(isinstance(flag, bool) for flag in flags):
+            raise ValueError("xgboost_rules and levels_are_codes must be true or false")
         return cls(
             None if names is None else tuple(names),
             tuple(types),
@@ -93,7 +95,7 @@ class Schema:
                 tuple(values) if kind == CATEGORY else None
                 for kind, values in zip(types, levels, strict=True)
             ),
-            xgboost_rules,
+            *flags,
         )
 
 

@@ -25,7 +25,9 @@ def read_bins(bins, backend):
 def searched_bins(values, layout):
     values = np.asarray(values, np.float64)
     rows = []
-    for feature, count, thresholds in zip(layout.feature, layout.bin_count, layout.thresholds):
+    for feature, count, thresholds in zip(
+        layout.feature, layout.bin_count, layout.thresholds, strict=True
+    ):
         found = np.searchsorted(thresholds[: count - 1], values[:, feature], side="right")
         rows.append(np.where(np.isnan(values[:, feature]), 0, found))
     return np.array(rows, np.uint8)

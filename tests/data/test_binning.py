@@ -192,7 +192,9 @@ def test_bins_made_on_one_backend_train_on_the_other(
     placement = storage.Placement.FAST if copies else storage.Placement.TIGHT
     first = storage._first_placement
     monkeypatch.setattr(
-        storage, "_first_placement", lambda on, *shape: placement if on.on_gpu else first(on, *shape)
+        storage,
+        "_first_placement",
+        lambda on, *shape: placement if on.on_gpu else first(on, *shape),
     )
     from_gpu = bins_of(QuantileDMatrix(values, np.zeros(100), device="cuda"), cpu_backend)
     assert np.array_equal(read_bins(from_gpu, cpu_backend), expected)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gpuboost.backends.contracts.memory import Array
 
 MISSING_BIN = 0
+ANY_FOLD = -1
 COLUMN_BINS = 256
 TILE_COLUMNS = 32  # one memory sector per row, and one shared-memory bank per column
 
@@ -33,6 +34,9 @@ class BinLayout:
     level_table: NDArray[np.int32]
     level_tables: tuple[NDArray[np.uint8], ...]  # each [levels]: the bin of every level
     unordered: NDArray[np.bool_]  # [columns] split into any two sets of bins, not at a threshold
+    # [columns] the only fold that may split on the column, or ANY_FOLD. A column made from labels
+    # belongs to the fold whose training rows they are.
+    fold: NDArray[np.int32]
 
     @property
     def column_count(self) -> int:

@@ -31,6 +31,8 @@ SETTINGS = np.dtype(
         ("bounded_gradients", np.int32),
         ("bounds_weights", np.int32),
         ("group_words", np.int32),  # 0: no interaction constraints
+        ("max_cat_to_onehot", np.int32),
+        ("max_cat_threshold", np.int32),
     ],
     align=True,
 )
@@ -42,6 +44,7 @@ COLUMN = np.dtype(
         ("tie_rank", np.int32),  # place in the order of (feature, column)
         ("monotone", np.int32),  # -1, 0 or 1
         ("unordered", np.int32),
+        ("fold", np.int32),  # the only one that may use the column, or ANY_FOLD
     ],
     align=True,
 )

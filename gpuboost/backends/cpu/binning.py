@@ -53,7 +53,7 @@ class _Search:
     def __init__(self, edges: NDArray[Any], row_count: int) -> None:
         """`edges` [columns, SEARCH_WIDTH] holds the lower edges of bins 1, 2, ..., then NaN."""
         self.edges = edges.ravel()
-        self._starts = np.arange(0, edges.size, SEARCH_WIDTH, dtype=np.int32)[:, None]
+        self._starts = np.arange(0, edges.size, SEARCH_WIDTH)[:, None]
         thresholds = edges[:, 1:COLUMN_BINS]
         self._steps = int((thresholds == thresholds).sum(axis=1).max()).bit_length()
         self._grid: NDArray[np.uint8] | None = None
@@ -105,7 +105,8 @@ class _Search:
         return found
 
     def edges_at(self, positions: NDArray[np.uint8], shift: int = 0) -> NDArray[Any]:
-        return self.edges.take(positions + (self._starts + shift).astype(np.intp), mode="wrap")
+        edges: NDArray[Any] = self.edges.take(positions + (self._starts + shift), mode="wrap")
+        return edges
 
 
 class _CpuBinner:

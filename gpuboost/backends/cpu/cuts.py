@@ -16,7 +16,7 @@ def select_edges(
 
     def select(feature: int) -> int:
         values, run_masses = _runs(sample[:, feature], masses)
-        chosen = values if len(values) <= bin_count else values[_bin_starts(run_masses, bin_count)]
+        chosen = values if len(values) <= bin_count else values[bin_starts(run_masses, bin_count)]
         edges[feature, : len(chosen)] = chosen + 0.0  # -0.0 becomes 0.0
         return len(values)
 
@@ -44,7 +44,7 @@ def _runs(
     return ordered[starts], np.add.reduceat(masses[:present], starts, dtype=np.int64)
 
 
-def _bin_starts(masses: NDArray[np.int64], bin_count: int) -> NDArray[np.intp]:
+def bin_starts(masses: NDArray[np.int64], bin_count: int) -> NDArray[np.intp]:
     """The runs that begin a bin."""
     total = int(masses.sum())
     cap = -(-total // bin_count)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.bins import MISSING_BIN
+from gpuboost.backends.contracts.bins import ANY_FOLD, MISSING_BIN
 from gpuboost.backends.contracts.growth import (
     COLUMN_SHIFT,
     MISSING_LEFT_BIT,
@@ -14,6 +14,7 @@ from gpuboost.backends.contracts.growth import (
     GrowthState,
     Level,
 )
+from gpuboost.backends.cpu.category_scan import offer_category_splits
 from gpuboost.backends.cpu.histogram import HistogramLayout
 from gpuboost.backends.cpu.split import (
     Fixed,
@@ -65,7 +66,9 @@ def price_thresholds(
     state: GrowthState, model: int, nodes: Indices, histograms: Fixed, cells: HistogramLayout
 ) -> Thresholds:
     table, columns = state.nodes[model], state.columns[cells.columns]
-    usable = np.broadcast_to(columns["unordered"] == 0, (len(nodes), len(columns)))
+    fold = model // state.settings[0]["output_count"]
+    in_fold = (columns["fold"] == ANY_FOLD) | (columns["fold"] == fold)
+    usable = np.broadcast_to(in_fold & (columns["unordered"] == 0), (len(nodes), len(columns)))
     if (allowed := allowed_features(state, model, nodes)) is not None:
         usable = usable & allowed[:, columns["feature"]]
     filled = histograms[:, 1] != 0
@@ -142,6 +145,7 @@ def scan_splits(
     if nodes[0] == 0:
         weigh_root(state, model, histograms[0, :, : cells.bin_counts[0]].sum(1, keepdims=True))
     splits = best_thresholds(state, model, nodes, histograms, cells)
+    offer_category_splits(state, model, nodes, histograms, cells.start_of_column, splits)
     state.nodes[model]["split"][nodes] = splits
     children = nodes - state.trees[model]["first_fresh"]
     state.fresh_gains[model * level.children + children] = splits["gain"]

@@ -92,7 +92,11 @@ class CudaGrowthSteps:
         self.tasks = device.empty(children, TASK)
         self.task_totals = device.empty(1, TASK_TOTALS)
         self.strip_count = -(-state.layout.column_count // STRIP_COLUMNS)
-        self.candidate_count = self.strip_count
+        unordered = np.flatnonzero(state.layout.unordered).astype(np.int32)
+        self.unordered = device.upload(unordered)
+        widest = int(state.layout.bin_count[unordered].max(initial=1))
+        self.category_threads = -(-widest // WARP_LANES) * WARP_LANES
+        self.candidate_count = self.strip_count + len(unordered)
         self.candidates = device.empty(children * self.candidate_count, SPLIT)
 
     def start_trees(self) -> None:
@@ -182,6 +186,15 @@ class CudaGrowthSteps:
             level.histograms if level.keeps_siblings(state.model_count) else None,
             *(state.nodes, state.routes, state.node_capacity),
             *(self.candidate_count, self.candidates),
+        )
+        self.device.launch(
+            Kernel("category_scan", "scan_categories", defines),
+            (level.children * len(self.unordered), state.model_count),
+            self.category_threads,
+            *(state.settings, state.trees, state.columns, self.unordered, len(self.unordered)),
+            *(state.feature_groups, self.tile_starts, layout.tile_count),
+            *(level.histograms, level.parents, state.model_count * level.built),
+            *(state.nodes, state.node_capacity, self.strip_count, self.candidates),
         )
         self.device.launch(
             Kernel("scan", "choose_splits", defines),

@@ -1,0 +1,145 @@
+"""Finds the best two sets of bins in unordered columns. Twin: kernels/category_scan.cu.
+
+Each bin is tried against the rest. In a column of `max_cat_to_onehot` levels or more, so is each
+prefix of the bins sorted by their smoothed mean gradients, which is where the best set lies.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.bins import COLUMN_BINS, MISSING_BIN
+from gpuboost.backends.contracts.growth import (
+    COLUMN_SHIFT,
+    MISSING_LEFT_BIT,
+    TIE_RANK_SHIFT,
+    UNORDERED_BIT,
+    GrowthState,
+)
+from gpuboost.backends.cpu.split import (
+    Fixed,
+    Floats,
+    Indices,
+    allowed_features,
+    node_pricing,
+    node_score,
+    split_gain,
+)
+
+# Histograms hold no counts, so these are in units of the tree's mean hessian.
+SMOOTHING_ROWS = 10.0
+LEAST_ROWS = 5.0
+
+
+def offer_category_splits(
+    state: GrowthState,
+    model: int,
+    nodes: Indices,
+    histograms: Fixed,
+    start_of_column: Indices,
+    splits: NDArray[np.void],
+) -> None:
+    """Replace those of SPLIT [nodes] that a set of bins beats.
+
+    `histograms` is [nodes, gradient | hessian, cells].
+    """
+    unordered = np.flatnonzero(state.layout.unordered)
+    if not len(unordered) or state.nodes[model, 0]["hessian"] == 0:
+        return
+    allowed = allowed_features(state, model, nodes)
+    # Columns of like widths go together, padded with empty bins.
+    width_classes = np.frexp(state.layout.bin_count[unordered] - 1)[1] // 2
+    for width_class in np.unique(width_classes):
+        columns = unordered[width_classes == width_class]
+        columns = columns[np.argsort(state.columns["tie_rank"][columns])]
+        bin_counts = state.layout.bin_count[columns, None]
+        bins = np.arange(bin_counts.max())
+        cells = start_of_column[columns, None] + np.minimum(bins, bin_counts - 1)
+        sums = histograms.take(cells, axis=2).swapaxes(0, 1) * (bins < bin_counts)
+        if allowed is not None:
+            sums *= allowed[:, state.layout.feature[columns], None]
+        _offer(state, model, nodes, columns, sums, splits)
+
+
+def _offer(
+    state: GrowthState,
+    model: int,
+    nodes: Indices,
+    columns: Indices,
+    sums: Fixed,
+    splits: NDArray[np.void],
+) -> None:
+    """`sums` is [gradient | hessian, nodes, columns, bins]."""
+    settings, table = state.settings[0], state.nodes[model]
+    total = np.stack([table["gradient"][nodes], table["hessian"][nodes]])
+    row_hessian = float(table["hessian"][0]) / float(state.trees[model]["row_count"])
+    leans = _leans(sums, total[:, :, None, None], row_hessian)
+    through, below = _sums_through(sums, leans)
+    above = np.count_nonzero(leans, axis=2, keepdims=True) - below
+    is_sorted = state.layout.bin_count[columns, None] - 1 >= settings["max_cat_to_onehot"]
+    through *= is_sorted & (np.minimum(below, above) <= settings["max_cat_threshold"])
+
+    # Candidates in the order that breaks ties: by column, by bin, alone and then as a prefix.
+    left = np.stack([sums, through * (sums[1] > 0)], axis=-1).reshape(2, len(nodes), -1)
+    counts = np.full(len(nodes), left.shape[2])
+    pricing, totals = node_pricing(state, model, nodes), total.repeat(counts, axis=1)
+    parent_score = node_score(total[0], total[1], pricing).repeat(counts)
+    gains = split_gain(
+        (left[0].ravel(), left[1].ravel()),
+        (totals[0], totals[1]),
+        *(parent_score, 0, pricing.repeated(counts)),
+    ).reshape(len(nodes), -1)
+    best, gain = gains.argmax(axis=1), gains.max(axis=1)
+    place, choice = np.divmod(best, 2 * sums.shape[3])
+    tie_order = state.columns["tie_rank"][columns[place]] << TIE_RANK_SHIFT | choice
+    is_tie = (gain == splits["gain"]) & (tie_order < splits["tie_order"])
+    won = np.flatnonzero((gain > splits["gain"]) | (is_tie & (gain > 0)))
+    if not len(won):
+        return
+
+    place, (chosen, is_prefix), left = (
+        place[won],
+        np.divmod(choice[won], 2),
+        left[:, won, best[won]],
+    )
+    leans, bins = leans[won, place], np.arange(sums.shape[3])
+    lean = leans[np.arange(len(won)), chosen]
+    goes_left = np.zeros((len(won), COLUMN_BINS), np.bool_)
+    goes_left[:, : len(bins)] = np.where(
+        is_prefix[:, None], leans <= lean[:, None], bins == chosen[:, None]
+    ) & (bins < state.layout.bin_count[columns[place], None])
+    # Where no row was missing, a later one that is joins the heavier child.
+    none_missing = sums[1, won, place, MISSING_BIN] == 0
+    goes_left[none_missing, MISSING_BIN] = (2 * left[1] > total[1, won])[none_missing]
+    splits["gain"][won], splits["tie_order"][won] = gain[won], tie_order[won]
+    splits["left_gradient"][won], splits["left_hessian"][won] = left
+    splits["test"][won] = (
+        columns[place] << COLUMN_SHIFT
+        | UNORDERED_BIT
+        | goes_left[:, MISSING_BIN] * MISSING_LEFT_BIT
+    )
+    splits["left_bins"][won] = np.packbits(goes_left, axis=1, bitorder="little").view("<u4")
+
+
+def _leans(sums: Fixed, total: Fixed, row_hessian: float) -> Floats:
+    """How far each bin pulls away from its node. Bins with too few rows tie at 0."""
+    gradient, hessian = sums.astype(np.float64)
+    leans: Floats = gradient - hessian * (total[0] / total[1])
+    leans /= hessian + SMOOTHING_ROWS * row_hessian
+    leans[hessian < LEAST_ROWS * row_hessian] = 0
+    return leans
+
+
+def _sums_through(sums: Fixed, leans: Floats) -> tuple[Fixed, Fixed]:
+    """For each bin, the sums of all that lean no further, and how many of those lean at all."""
+    width = leans.shape[-1]
+    starts = np.arange(0, leans.size, width)[:, None]
+    order = leans.reshape(-1, width).argsort() + starts
+    ordered = leans.take(order)
+    ends_tie = np.ones(order.shape, np.bool_)
+    ends_tie[:, :-1] = ordered[:, :-1] != ordered[:, 1:]
+    tie_ends = np.flatnonzero(ends_tie)
+    last_equal = np.empty(leans.size, np.intp)
+    last_equal[order.ravel()] = tie_ends.repeat(np.diff(tie_ends, prepend=-1))
+    through = sums.reshape(2, -1).take(order, axis=1).cumsum(axis=2).reshape(2, -1)
+    below = (ordered != 0).cumsum(axis=1).take(last_equal)
+    return through.take(last_equal, axis=1).reshape(sums.shape), below.reshape(leans.shape)
