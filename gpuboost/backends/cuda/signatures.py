@@ -105,7 +105,7 @@ def _pointer_converter(declaration: str, dtype: np.dtype[Any] | None) -> Callabl
 def _number_converter(declaration: str, dtype: np.dtype[Any]) -> Callable[[Any], Value]:
     scalar: Callable[[Any], Value] = dtype.type
     exact = float if dtype.kind == "f" else int
-    accepted = (exact, int, np.integer, np.floating if exact is float else np.bool_)
+    accepted: Any = (exact, int, np.integer, np.floating if exact is float else np.bool_)
 
     def convert(number: Any) -> Value:
         if not isinstance(number, accepted):

@@ -17,6 +17,10 @@ Defines = tuple[tuple[str, str], ...]
 _INCLUDE = re.compile(r'\s*#include "([^"]+)"')
 
 
+def kernel_files() -> list[str]:
+    return sorted(path.stem for path in KERNEL_FOLDER.glob("*.cu"))
+
+
 @cache
 def kernel_source(file: str, defines: Defines = ()) -> str:
     """`kernels/<file>.cu` with its headers pasted in, because CuPy's cache cannot see into them."""

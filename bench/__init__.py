@@ -1,0 +1,1 @@
+"""Benchmarks beside XGBoost. Start with `python -m bench --help`."""

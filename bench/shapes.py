@@ -1,0 +1,96 @@
+"""Synthetic tables. They are made on the host, so that every device gets the same numbers."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+QUERY_ROWS = 100
+BLOCK_CELLS = 1 << 21
+INFORMATIVE_COLUMNS = 24
+MOST_HELD_OUT_ROWS = 1_000_000
+
+
+def normal_columns(normal: Floats, random: np.random.Generator) -> Floats:
+    return normal
+
+
+def mostly_flags(normal: Floats, random: np.random.Generator) -> Floats:
+    """Ten columns of numbers, then 0/1 columns from common to rare, as in the Covertype table."""
+    flags = normal[:, 10:]
+    flags[:] = flags > np.linspace(0, 2.5, flags.shape[1])
+    return normal
+
+
+def skewed_and_missing(normal: Floats, random: np.random.Generator) -> Floats:
+    return np.where(random.random(normal.shape, np.float32) < 0.6, np.nan, np.exp(2 * normal))
+
+
+def few_valued(normal: Floats, random: np.random.Generator) -> Floats:
+    return np.floor(np.exp(normal).clip(max=12))
+
+
+@dataclass(frozen=True)
+class Shape:
+    rows: int
+    features: int
+    task: Literal["binary", "regression", "counts", "classes", "ranking"]
+    classes: int = 1
+    columns: Callable[[Floats, np.random.Generator], Floats] = normal_columns
+
+
+@dataclass(frozen=True)
+class Table:
+    features: Any  # float32 [rows, features], on the host or on a device
+    labels: Any  # float32 [rows]
+
+    def head(self, rows: int) -> "Table":
+        return Table(self.features[:rows], self.labels[:rows])
+
+
+@lru_cache(maxsize=1)
+def make_tables(shape: Shape) -> tuple[Table, Table]:
+    """The training rows, and a quarter as many held-out rows."""
+    held_out = max(min(shape.rows // 4, MOST_HELD_OUT_ROWS), QUERY_ROWS)
+    return _make_table(shape, seed=1), _make_table(replace(shape, rows=held_out), seed=2)
+
+
+def _make_table(shape: Shape, seed: int) -> Table:
+    features = np.empty((shape.rows, shape.features), np.float32)
+    labels = np.empty(shape.rows, np.float32)
+    step = BLOCK_CELLS // shape.features
+
+    def fill(start: int) -> None:
+        random, rows = np.random.default_rng([seed, start]), slice(start, start + step)
+        normal = random.standard_normal(features[rows].shape, np.float32)
+        labels[rows] = _labels(shape, _scores(normal, shape.classes), random)
+        features[rows] = shape.columns(normal, random)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(fill, range(0, shape.rows, step)))
+    return Table(features, labels)
+
+
+def _scores(normal: Floats, outputs: int) -> Floats:
+    """Smooth terms and interactions of columns spread over the table; shape [rows, outputs]."""
+    chosen = normal[:, :: max(normal.shape[1] // INFORMATIVE_COLUMNS, 1)][:, :INFORMATIVE_COLUMNS]
+    terms = np.hstack([np.sin(2 * chosen), chosen, chosen * (np.roll(chosen, 1, axis=1) > 0)])
+    weights = np.random.default_rng(0).standard_normal((terms.shape[1], outputs), np.float32)
+    return np.einsum("rt,to->ro", terms, weights * (2.5 / len(weights) ** 0.5))
+
+
+def _labels(shape: Shape, scores: Floats, random: np.random.Generator) -> NDArray[Any]:
+    if shape.task == "classes":
+        return (scores + random.gumbel(size=scores.shape)).argmax(axis=1)
+    if shape.task == "counts":
+        return random.poisson(np.exp(scores[:, 0] / 4))
+    noisy = scores[:, 0] + random.logistic(size=len(scores))
+    if shape.task == "ranking":
+        return np.digitize(noisy, [0, 2, 3.5, 5])
+    return noisy > 0 if shape.task == "binary" else noisy
