@@ -1,6 +1,8 @@
 """Which type of feature each column is. Every cell has a say, and nothing is guessed."""
 
+import itertools
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -21,6 +23,8 @@ FEWEST_IDENTIFIERS = 100  # fewer texts may all differ by chance
 _RIVALS = {"decimal": ("point", "comma"), "date_order": ("dmy", "mdy")}
 _WANTED = {NUMBER: "a number", DATE: "a date", DURATION: "a time such as 13:05"}
 _KIND_OF = {spelling: kind for kind, names in SPELLINGS_OF.items() for spelling in names}
+
+_pool = ThreadPoolExecutor(pa.cpu_count())  # Arrow's functions release the GIL
 
 
 @dataclass(frozen=True)
@@ -161,8 +165,8 @@ def survey(
     surveys = [_Survey(name, kind, file) for name, kind in kinds.items()]
     row_count = 0
     for batch in batches:
-        for column in surveys:
-            column.add(batch[column.name], row_count)
+        cells = [batch[name] for name in kinds]
+        list(_pool.map(_Survey.add, surveys, cells, itertools.repeat(row_count)))
         row_count += len(next(iter(batch.values())))
     choices = {}
     for option, rivals in _RIVALS.items():
@@ -173,6 +177,11 @@ def survey(
         elif not shown and earlier_choices and earlier_choices.get(option) in rivals:
             choices[option] = earlier_choices[option]
     return Layout({column.name: column.conclude(choices) for column in surveys}, row_count, choices)
+
+
+def read_columns(columns: Mapping[str, Column], batch: Batch) -> Batch:
+    read = _pool.map(Column.read, columns.values(), [batch[name] for name in columns])
+    return dict(zip(columns, read, strict=True))
 
 
 def _present(cells: Cells, missing: tuple[str, ...]) -> Cells:

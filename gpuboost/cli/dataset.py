@@ -1,23 +1,26 @@
 """A labelled file, surveyed once and then streamed to the trainer."""
 
+import io
+import itertools
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gpuboost.cli.columns import Column, survey
+from gpuboost.cli.columns import Column, read_columns, survey
 from gpuboost.cli.files import Batch, TableFile
 from gpuboost.cli.options import ReadOptions
 from gpuboost.data.matrix import DataIter
 from gpuboost.model.schema import CATEGORY, NUMBER
 
-# The batches of a smaller file are kept, and a larger one is read again for each pass.
-KEPT_BYTES = 256 << 20
+# Up to this size a file stays in memory. A larger one is read again, into a temporary file.
+KEPT_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -62,17 +65,31 @@ class Dataset:
             raise ValueError(f"{path} has no column to learn from besides {self.target!r}.")
         self.labels = self._read_labels(roles.task)
         self.weights = None if weight is None else self._whole(weight, columns[weight])
-        self._tables = None if self._kept is None else [self._table(one) for one in self._kept]
+        self._spool = self._converted()
         self._fields, self._kept = {}, None
 
     def tables(self) -> Iterator[pa.Table]:
         """The features of consecutive rows."""
-        if self._tables is not None:
-            return iter(self._tables)
-        return map(self._table, self.file.batches(list(self.features)))
+        reader = pa.ipc.open_file(self._spool)
+        return (pa.table(reader.get_batch(index)) for index in range(reader.num_record_batches))
 
-    def _table(self, batch: Batch) -> pa.Table:
-        return pa.table({name: column.read(batch[name]) for name, column in self.features.items()})
+    def close(self) -> None:
+        self._spool.close()
+
+    def _converted(self) -> IO[bytes]:
+        """Binning takes several passes, and text is far slower to read than Arrow's own format."""
+        batches = self._kept or self.file.batches(list(self.features))
+        tables = (pa.table(read_columns(self.features, batch)) for batch in batches)
+        first = next(tables)
+        spool = io.BytesIO() if self._kept else tempfile.TemporaryFile()  # noqa: SIM115
+        row_count = 0
+        with pa.ipc.new_file(spool, first.schema) as writer:
+            for table in itertools.chain([first], tables):
+                writer.write_table(table)
+                row_count += len(table)
+        if row_count != self.layout.row_count:
+            raise ValueError(f"{self.file.path} changed while it was being read.")
+        return spool
 
     def _first_pass(self, names: list[str]) -> Iterator[Batch]:
         size = 0
@@ -125,8 +142,6 @@ class ChosenRows(DataIter):
             rows = slice(self._first_row, self._first_row + len(table))
             self._first_row = rows.stop
             chosen = self._chosen[rows]
-            if len(chosen) < len(table):
-                raise ValueError(f"{self._dataset.file.path} changed while it was being read.")
             if chosen.any():
                 fields = {name: values[rows][chosen] for name, values in self._fields.items()}
                 input_data(data=table.filter(chosen), **fields)

@@ -21,7 +21,9 @@ from gpuboost.params import suggestion
 
 Batch: TypeAlias = dict[str, Any]  # an Arrow array by column name
 
-BATCH_BYTES = 32 << 20
+# Arrow reads many batches ahead, so they are small; a wide table's grow, to hold enough rows.
+BATCH_BYTES = 4 << 20
+COLUMNS_PER_BATCH = 500
 HEADER_WITHIN_LINES = 100
 SEPARATORS = "\t;,|"  # in this order of trust: a name often holds a comma, and seldom a tab
 SNIFFED_LETTERS = 2000
@@ -91,8 +93,11 @@ class TableFile:
                 raise self._encoding_error() from None
             raise ValueError(f"Cannot read {self.path}: {error}") from None
 
+    def _batch_bytes(self) -> int:
+        return BATCH_BYTES * min(1 + len(self.names) // COLUMNS_PER_BATCH, 16)
+
     def _parquet_batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        row_count = max(1024, BATCH_BYTES // (8 * len(columns)))
+        row_count = max(1, self._batch_bytes() // (8 * len(columns)))
         with pyarrow.parquet.ParquetFile(self.path) as file:
             for batch in file.iter_batches(row_count, columns=list(columns)):
                 yield {name: batch[name] for name in columns}
@@ -108,7 +113,7 @@ class TableFile:
             pyarrow.csv.ReadOptions(
                 column_names=places,
                 skip_rows=self._header.last_line,
-                block_size=BATCH_BYTES,
+                block_size=self._batch_bytes(),
                 encoding=self.options.encoding,
                 use_threads=False,  # so that errors carry the row's number
             ),

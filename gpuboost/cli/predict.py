@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from gpuboost import classes as class_labels
 from gpuboost.booster import Booster
-from gpuboost.cli.columns import survey
+from gpuboost.cli.columns import read_columns, survey
 from gpuboost.cli.files import TableFile, folded
 from gpuboost.cli.options import ReadOptions
 from gpuboost.cli.output import new_file, write_tables
@@ -58,7 +58,7 @@ def _predictions(model: Model, file: TableFile, ids: list[str]) -> Iterator[pa.T
         yield _output(dict.fromkeys(ids, nothing), _predicted(model, None))
     empty_rows = 0
     for batch in file.batches(list(dict.fromkeys([*sources, *ids]))):
-        features = {name: layout.columns[name].read(batch[name]) for name in sources}
+        features = read_columns(layout.columns, batch)
         features |= {name: known.respelled(features[name]) for name, known in levels.items()}
         table = pa.table(list(features.values()), names=list(schema.display_names))
         empty_rows += reduce(pc.and_, map(pc.is_null, features.values())).true_count

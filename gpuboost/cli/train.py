@@ -3,7 +3,9 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +58,7 @@ def train_file(
     stopping = EarlyStopping(rounds=recipe.patience, save_best=True)
     rounds = Rounds.plan(recipe.rounds, [stopping], None, None, False)
     backend = select_backend(early.device, early.nthread)
-    with new_file(output, inputs=[data]) as scratch:
-        dataset = Dataset(data, roles, options)
+    with new_file(output, [data]) as scratch, closing(Dataset(data, roles, options)) as dataset:
         labelled = _labelled_rows(dataset, recipe.skip_unlabelled)
         labels, classes = _read_task(dataset, labelled, roles.task or _task_of(settings))
         if classes is not None:
@@ -70,16 +71,7 @@ def train_file(
         _show_plan(dataset, classes, params, labelled, held)
         say(f"Device:   {describe_device(backend)}")
         started = time.perf_counter()
-        fields = {"label": np.zeros(len(labelled), labels.dtype)}
-        fields["label"][labelled] = labels
-        if dataset.weights is not None:
-            fields["weight"] = pc.cast(dataset.weights, pa.float64()).to_numpy()
-        training = QuantileDMatrix(
-            ChosenRows(dataset, labelled & ~held, fields), max_bin=params.max_bin
-        )
-        validation = QuantileDMatrix(
-            ChosenRows(dataset, held, fields), max_bin=params.max_bin, ref=training
-        )
+        training, validation = _matrices(dataset, labels, labelled, held, params)
         notes = {
             "classes": classes,
             "attributes": {"target": dataset.target, **dataset.layout.choices},
@@ -91,6 +83,25 @@ def train_file(
         _show_result(booster, history, recipe.rounds, time.perf_counter() - started)
         scratch.write_bytes(booster.save_raw())
     say(f"Saved {output}")
+
+
+def _matrices(
+    dataset: Dataset,
+    labels: NDArray[Any],
+    labelled: NDArray[np.bool_],
+    held: NDArray[np.bool_],
+    params: Params,
+) -> tuple[QuantileDMatrix, QuantileDMatrix]:
+    """The binned training rows and held-out rows."""
+    fields = {"label": np.zeros(len(labelled), labels.dtype)}
+    fields["label"][labelled] = labels
+    if dataset.weights is not None:
+        fields["weight"] = pc.cast(dataset.weights, pa.float64()).to_numpy()
+    binned = partial(
+        QuantileDMatrix, max_bin=params.max_bin, device=params.device, nthread=params.nthread
+    )
+    training = binned(ChosenRows(dataset, labelled & ~held, fields))
+    return training, binned(ChosenRows(dataset, held, fields), ref=training)
 
 
 def _read_settings(recipe: Recipe) -> dict[str, Any]:
