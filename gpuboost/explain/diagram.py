@@ -1,13 +1,15 @@
 """One tree as labelled boxes, which dot, Mermaid and matplotlib each draw in their own way."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuboost.explain.rules import Rule, depth_first, tree_rules
 from gpuboost.explain.wording import amount_text, level_question, number_question
+from gpuboost.model.forest import Forest
 from gpuboost.model.model import Model
 from gpuboost.model.structure import node_scores
 
@@ -16,8 +18,7 @@ NO_COLOR = "#c8451f"
 DIRECTIONS = ("TB", "LR", "BT", "RL")
 
 
-@dataclass(frozen=True)
-class Box:
+class Box(NamedTuple):
     node: int
     depth: int
     lines: list[str]
@@ -37,33 +38,41 @@ def tree_boxes(
         raise ValueError(f"there is no tree {tree!r}: the model has {count}, numbered from 0")
     if max_depth is not None and max_depth < 0:
         raise ValueError(f"max_depth must be 0 or more, not {max_depth}")
-    nodes, scores = model.forest.tree_nodes(tree), node_scores(model.forest.select([tree]))
+    values = model.forest.tree_nodes(tree)["value"].tolist()
+    statistics = _statistics(model.forest.select([tree])) if with_stats else [[] for _ in values]
     rules = [rule and rule.with_fewer_levels() for rule in tree_rules(model, tree)]
     edges: dict[int, tuple[int | None, bool, str]] = {0: (None, False, "")}
     boxes = []
     for node, depth in depth_first(rules):
         if max_depth is not None and depth > max_depth:
             continue
-        rule, value = rules[node], float(nodes["value"][node])
-        amounts = {"cover": nodes["hessian"][node], "score": scores[node]}
+        rule = rules[node]
         if rule is None:
-            lines = [f"leaf={amount_text(value)}"]
+            lines = [f"leaf={amount_text(values[node])}"]
         else:
             lines = _question(model, rule, names[rule.feature])
             lines += ["(more below)"] * (depth == max_depth)
-            amounts = {"gain": nodes["gain"][node], **amounts}
             yes = rule.missing if rule.levels == () else rule.yes
             for child in (rule.yes, rule.no):
                 answer = ("yes" if child == yes else "no") + ", missing" * (child == rule.missing)
                 edges[child] = (node, child == yes, answer)
-        statistics = [
-            f"{key}={amount_text(amount)}"
-            for key, amount in amounts.items()
-            if with_stats and not np.isnan(amount)  # an imported tree has no score
-        ]
-        leaf_value = value if rule is None else None
-        boxes.append(Box(node, depth, lines, statistics, leaf_value, *edges[node]))
+        leaf_value = values[node] if rule is None else None
+        boxes.append(Box(node, depth, lines, statistics[node], leaf_value, *edges[node]))
     return boxes
+
+
+def _statistics(tree: Forest) -> list[list[str]]:
+    """Lines for each node. A leaf has no gain, and an imported tree no scores."""
+    gains = np.where(tree.is_leaf, np.nan, tree.nodes["gain"])
+    amounts = np.stack([gains, tree.nodes["hessian"], node_scores(tree)], axis=1)
+    return [
+        [
+            f"{key}={amount_text(amount)}"
+            for key, amount in zip(("gain", "cover", "score"), row, strict=True)
+            if not math.isnan(amount)
+        ]
+        for row in amounts.tolist()
+    ]
 
 
 def _question(model: Model, rule: Rule, name: str) -> list[str]:

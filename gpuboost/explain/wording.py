@@ -16,6 +16,8 @@ _WORD_END = re.compile(r"(?<=[ _./-])|(?<=[a-z])(?=[A-Z])")
 
 def printable(text: object) -> str:
     """One line, with every control character spelt out as Python would."""
+    if str(text).isprintable():
+        return str(text)
     return "".join(
         letter if letter.isprintable() or letter == "\xa0" else repr(letter)[1:-1]
         for letter in str(text)
