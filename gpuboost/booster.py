@@ -32,8 +32,9 @@ class Booster(ExplainsModel):
     Everything it knows is in `model`, which is immutable: a change replaces it.
     """
 
-    _model: Model | None = None
-    _params = Params()  # until there is a model
+    _model: Model
+    # Only until there is a model: the parameters to train with, and the matrix to start from.
+    _pending: Params | None = None
     _first_matrix: DMatrix | None = None
 
     def __init__(
@@ -42,6 +43,7 @@ class Booster(ExplainsModel):
         cache: Sequence[DMatrix] | None = None,
         model_file: "Booster | ModelSource | None" = None,
     ) -> None:
+        self._pending = Params()
         if isinstance(model_file, Booster):
             self.model = model_file.model
         elif model_file is not None:
@@ -59,23 +61,20 @@ class Booster(ExplainsModel):
 
     @property
     def model(self) -> Model:
-        if self._model is None:
+        if self._pending is not None:
             if self._first_matrix is None:
                 raise ValueError("this Booster holds no model yet: use train, or load_model")
-            with Trainer(self._params, self._first_matrix) as trainer:
-                self._model, self._first_matrix = trainer.model(), None
+            with Trainer(self._pending, self._first_matrix) as trainer:
+                self.model = trainer.model()
         return self._model
 
     @model.setter
     def model(self, model: Model) -> None:
-        self._model, self._first_matrix = model, None
-
-    def _is_blank(self) -> bool:
-        return self._model is None and type(self).model is Booster.model
+        self._model, self._pending, self._first_matrix = model, None, None
 
     @property
     def params(self) -> Params:
-        return self._params if self._is_blank() else self.model.params
+        return self._pending or self.model.params
 
     def predict(
         self,
@@ -139,7 +138,7 @@ class Booster(ExplainsModel):
         self, dtrain: DMatrix, iteration: int = 0, fobj: Callable[..., Any] | None = None
     ) -> None:
         """Grow one more round. Each call first predicts `dtrain`, so `train` is much faster."""
-        start = None if self._is_blank() else self.model
+        start = None if self._pending else self.model
         with Trainer(self.params, dtrain, start=start, objective=fobj) as trainer:
             trainer.advance(1)
             self.model = replace(trainer.model(), best_iteration=None, best_score=None)
@@ -198,8 +197,8 @@ class Booster(ExplainsModel):
     def set_param(self, params: Any, value: Any = None) -> None:
         """Change parameters, given as a dict, a list of pairs, or a name and its value."""
         updated = self.params.updated({params: value} if isinstance(params, str) else params)
-        if self._is_blank():
-            self._params = updated
+        if self._pending:
+            self._pending = updated
         else:
             check_outputs(updated, self.model.output_count)
             self.model = replace(self.model, params=updated)
@@ -251,14 +250,14 @@ class Booster(ExplainsModel):
         self.set_attr(best_score=score)
 
     def _best(self, name: str) -> float:
-        value: float | None = None if self._is_blank() else getattr(self.model, name)
+        value: float | None = None if self._pending else getattr(self.model, name)
         if value is None:
             raise AttributeError(f"{name} is only defined when early stopping is used")
         return value
 
     @property
     def feature_names(self) -> list[str] | None:
-        names = None if self._is_blank() else self.model.schema.feature_names
+        names = None if self._pending else self.model.schema.feature_names
         return None if names is None else list(names)
 
     @feature_names.setter
@@ -269,7 +268,7 @@ class Booster(ExplainsModel):
 
     @property
     def feature_types(self) -> list[str] | None:
-        return None if self._is_blank() else list(self.model.schema.feature_types)
+        return None if self._pending else list(self.model.schema.feature_types)
 
     def get_categories(self) -> dict[str, Levels]:
         """The levels of each categorical feature, by its name."""
@@ -281,7 +280,7 @@ class Booster(ExplainsModel):
         return self.model.schema.feature_count
 
     def num_boosted_rounds(self) -> int:
-        return 0 if self._is_blank() else self.model.round_count
+        return 0 if self._pending else self.model.round_count
 
     def __getitem__(self, rounds: int | slice) -> "Booster":
         """A booster of one round, or of a slice of them. It has no best round."""
@@ -304,7 +303,7 @@ class Booster(ExplainsModel):
         return self
 
     def copy(self) -> "Booster":
-        return Booster(self._params) if self._is_blank() else Booster.from_model(self.model)
+        return Booster(self._pending) if self._pending else Booster.from_model(self.model)
 
     def __copy__(self) -> "Booster":
         return self.copy()
@@ -317,9 +316,10 @@ class Booster(ExplainsModel):
         settings = self.params.to_dict()
         if settings["device"] != "cpu":
             settings["device"] = "auto"  # the pickle may be opened where there is no GPU
-        return {"params": settings, "model": None if self._is_blank() else to_document(self.model)}
+        return {"params": settings, "model": None if self._pending else to_document(self.model)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        self._pending = Params()
         if state["model"] is not None:
             self.model = from_document(state["model"])
         self.set_param(Params.parse(state["params"]))

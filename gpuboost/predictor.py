@@ -32,10 +32,12 @@ objective_of = lru_cache(maxsize=32)(make_objective)
 def backend_for(params: Params, data_device: str | None, walks: int) -> Backend:
     if data_device is not None:
         return select.select_backend(data_device, params.nthread)
-    may_skip_gpu = params.device == "auto" and not select.gpus.opened
-    if walks < (WALKS_WORTH_STARTING_CUDA if may_skip_gpu else WALKS_WORTH_A_TRANSFER):
-        return select.select_backend("cpu", params.nthread)
-    return select.select_backend(params.device, params.nthread)
+    cpu = select.select_backend("cpu", params.nthread)
+    if params.device == "auto" and not select.gpus.opened and walks < WALKS_WORTH_STARTING_CUDA:
+        return cpu
+    # Selected for few rows too, so that an unusable GPU is an error on the first call.
+    chosen = select.select_backend(params.device, params.nthread)
+    return cpu if walks < WALKS_WORTH_A_TRANSFER else chosen
 
 
 class Predictor:

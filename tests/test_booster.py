@@ -2,6 +2,7 @@ import copy
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -203,6 +204,7 @@ def test_the_histogram_of_thresholds_counts_every_split(booster):
 
 
 def test_a_gpu_models_pickle_predicts_without_cupy(booster, rows, tmp_path):
+    expected = repr(booster.predict(rows[:1]).item())
     booster.set_param("device", "cuda")
     (tmp_path / "pickle").write_bytes(pickle.dumps((booster, np.tile(rows, (20, 1)))))
     script = """
@@ -213,4 +215,18 @@ print(*{"cupy", "sklearn", "pandas", "matplotlib", "scipy"} & set(sys.modules))
 """
     command = [sys.executable, "-c", script, tmp_path / "pickle"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert printed.split() == [repr(booster.predict(rows[:1]).item())]
+    assert printed.split() == [expected]
+
+
+def test_a_gpu_that_is_not_there_is_an_error_even_for_one_row(booster, rows, emulator):
+    booster.set_param("device", "cuda:7")
+    with pytest.raises(ValueError, match="cuda:7"):
+        booster.predict(rows[:1])
+
+
+def test_threads_share_a_booster(booster, rows):
+    ranges = [(begin, end) for end in range(1, 6) for begin in range(end)] * 4
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda rounds: booster.predict(rows, iteration_range=rounds), ranges))
+    for rounds, predictions in zip(ranges, found, strict=True):
+        np.testing.assert_array_equal(predictions, booster[slice(*rounds)].predict(rows))

@@ -216,10 +216,9 @@ def _can_be_codes(levels: Levels) -> bool:
 
 def _has_only_codes(schema: Schema) -> bool:
     """Whether the model knows its categories as codes alone, from arrays or from XGBoost."""
-    all_levels = [levels for levels in schema.levels if levels is not None]
     if schema.xgboost_rules:
-        return all(levels == tuple(range(len(levels))) for levels in all_levels)
-    return schema.feature_names is None and all(map(_can_be_codes, all_levels))
+        return schema.levels_are_codes
+    return schema.feature_names is None and all(map(_can_be_codes, filter(None, schema.levels)))
 
 
 def _recoder(schema: Schema, codes: Mapping[int, NDArray[np.int64]]) -> dict[str, Any]:

@@ -212,16 +212,18 @@ def _read_schema(learner: Document, forest: Forest, listed: dict[int, NDArray[np
     for node, codes in listed.items():
         feature = int(forest.nodes["feature"][node])
         code_counts[feature] = max(code_counts.get(feature, 1), int(codes.max(initial=0)) + 1)
-    encodings = learner["gradient_booster"]["model"].get("cats", {}).get("enc")
+    encodings = learner["gradient_booster"]["model"].get("cats", {}).get("enc", [])
+    has_levels = any(len(encoding["values"]) for encoding in encodings)
     levels: list[Levels | None] = [None] * count
     for feature, code_count in code_counts.items():
-        stored = read_levels(encodings[feature]) if encodings else None
+        stored = read_levels(encodings[feature]) if has_levels else None
         levels[feature] = stored or tuple(range(code_count))
     schema = Schema(
         tuple(learner.get("feature_names", ())) or None,
         tuple(NUMBER if own is None else CATEGORY for own in levels),
         tuple(levels),
         xgboost_rules=True,
+        levels_are_codes=not has_levels,
     )
     return Schema.from_dict(schema.to_dict())  # which validates it
 

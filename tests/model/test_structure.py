@@ -44,6 +44,14 @@ penalties = st.fixed_dictionaries(
     }
 )
 
+VARIANTS = [
+    {},
+    {"objective": "count:poisson"},
+    {"objective": "reg:absoluteerror"},
+    {"grow_policy": "lossguide", "max_leaves": 7, "subsample": 0.7},
+    {"monotone_constraints": (1, -1, 0, 1)},
+]
+
 
 def fitted(params, seed=0, rounds=2):
     rows, labels = table(120, seed)
@@ -52,10 +60,10 @@ def fitted(params, seed=0, rounds=2):
     return gpuboost.train({"device": "cpu", **params}, matrix, rounds), rows, labels, weights
 
 
-@settings(max_examples=30)
-@given(penalties, st.integers(0, 99))
-def test_each_split_lowers_the_score_by_half_its_gain_over_gamma(params, seed):
-    booster = fitted(params, seed)[0]
+@settings(max_examples=60)
+@given(penalties, st.sampled_from(VARIANTS), st.integers(0, 99))
+def test_each_split_lowers_the_score_by_half_its_gain_over_gamma(params, variant, seed):
+    booster = fitted(params | variant, seed)[0]
     forest, gamma = booster.model.forest, params["gamma"]
     scores = node_scores(forest) + gamma / 2
     splits = np.flatnonzero(~forest.is_leaf)

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 
@@ -88,6 +89,13 @@ def test_unlisted_negative_and_out_of_range_codes_go_left(copies, to_device, to_
     ours, expected = imported(theirs), theirs.inplace_predict(rows)
     np.testing.assert_allclose(ours.predict(rows), expected, **CLOSE)
     np.testing.assert_allclose(to_host(ours.predict(to_device(rows))), expected, **CLOSE)
+
+
+def test_stored_levels_that_look_like_codes_are_still_matched_by_value():
+    frame = pd.DataFrame({"grade": pd.Categorical(np.arange(100) % 5)})
+    ours = imported(trained(4, frame, np.arange(100) % 5))
+    subset = pd.DataFrame({"grade": pd.Categorical([2, 4])})
+    np.testing.assert_array_equal(ours.predict(subset), ours.predict(frame)[[2, 4]])
 
 
 def test_without_a_recoder_a_frames_own_codes_count():
