@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from gpuboost import callback
     from gpuboost.booster import Booster
     from gpuboost.boosting.callables import on_device
+    from gpuboost.config import config_context, get_config, set_config
     from gpuboost.data.matrix import DataIter, DMatrix, QuantileDMatrix
     from gpuboost.explain.candidates import plot_split_candidates, split_candidates
     from gpuboost.explain.plots import (
@@ -47,14 +48,17 @@ __all__ = [
     "XGBRanker",
     "XGBRegressor",
     "callback",
+    "config_context",
     "cv",
     "estimate_memory",
+    "get_config",
     "memory_limit",
     "on_device",
     "plot_importance",
     "plot_learning_curve",
     "plot_split_candidates",
     "plot_tree",
+    "set_config",
     "shap_explanation",
     "split_candidates",
     "to_graphviz",
@@ -70,6 +74,7 @@ _MODULE_OF = {
     "shap_explanation": "explanation",
     **dict.fromkeys(("DMatrix", "DataIter", "QuantileDMatrix"), "data.matrix"),
     **dict.fromkeys(("MemoryEstimate", "estimate_memory", "memory_limit"), "memory"),
+    **dict.fromkeys(("config_context", "get_config", "set_config"), "config"),
     **dict.fromkeys(("cv", "train"), "training"),
     **dict.fromkeys(("plot_importance", "plot_learning_curve", "plot_tree"), "explain.plots"),
     **dict.fromkeys(("to_graphviz", "to_mermaid"), "explain.plots"),

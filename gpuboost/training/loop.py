@@ -15,6 +15,7 @@ from gpuboost.callback import (
     EvaluationMonitor,
     TrainingCallback,
 )
+from gpuboost.config import get_config
 from gpuboost.params.values import whole_between
 from gpuboost.training.custom_metric import CustomMetrics
 from gpuboost.training.live import Run
@@ -62,7 +63,8 @@ class Rounds:
             if callback.before_training(model) is not model:
                 raise TypeError(f"{type(callback).__name__}.before_training must return its model.")
         prints = run.is_evaluated and self.has(EvaluationMonitor)
-        shown = run.params.verbosity > 0 and run.rank == 0 and not prints
+        verbosity = min(run.params.verbosity, get_config()["verbosity"])
+        shown = verbosity > 0 and run.rank == 0 and not prints
         with closing(ProgressBar(self.count, shown)) as bar:
             self._loop(run, model, custom, bar)
 

@@ -136,6 +136,10 @@ def test_a_long_fit_shows_a_bar_on_a_terminal_only(dtrain, monkeypatch, capsys):
     xgb.train(SHALLOW, dtrain, 3)
     assert capsys.readouterr().err == ""
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    xgb.train(SHALLOW | {"verbosity": 0}, dtrain, 3)
+    with xgb.config_context(verbosity=0):
+        xgb.train(SHALLOW, dtrain, 3)
+    assert capsys.readouterr().err == ""
     xgb.train(SHALLOW, dtrain, 3)
     assert "/3" in capsys.readouterr().err
 

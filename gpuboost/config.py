@@ -1,0 +1,30 @@
+"""XGBoost's global configuration, of which only `verbosity` applies."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from gpuboost.params import Params
+
+_verbosity = ContextVar("verbosity", default=Params().verbosity)
+
+
+def get_config() -> dict[str, int]:
+    return {"verbosity": _verbosity.get()}
+
+
+def set_config(*, verbosity: int | None = None) -> None:
+    """A `verbosity` of 0 hides the progress bar of every fit in this thread."""
+    if verbosity is not None:
+        _verbosity.set(Params.parse({"verbosity": verbosity}).verbosity)
+
+
+@contextmanager
+def config_context(*, verbosity: int | None = None) -> Iterator[None]:
+    """`set_config` for the length of a `with` block."""
+    before = _verbosity.get()
+    set_config(verbosity=verbosity)
+    try:
+        yield
+    finally:
+        _verbosity.set(before)
