@@ -59,7 +59,7 @@ extern "C" __global__ void write_residual_keys(const double* __restrict__ labels
   keys[model * row_count + row] = order_key(label - (shifts ? margin + shifts[model] : margin));
 }
 
-// Grid: (row blocks, outputs, folds). Histograms are [models, groups, digits].
+// Grid: (row blocks, outputs, folds). Histograms are [models, groups, 2, digits].
 extern "C" __global__ void count_residual_digits(
     const uint32* __restrict__ keys, const NodeId* __restrict__ node_of_row,
     const double* __restrict__ weights, const uint8* __restrict__ membership, int64 row_count,
@@ -70,8 +70,8 @@ extern "C" __global__ void count_residual_digits(
   const int64 model = (int64)blockIdx.z * gridDim.y + blockIdx.y;
   const FoldRows rows = {weights, membership, row_count, (int)blockIdx.z};
   const double scale = scales[blockIdx.z];
-  searches += model * group_count;
-  histograms += model * group_count << bits;
+  searches += model * group_count * 2;
+  histograms += model * group_count * 2 << bits;
   constexpr int BATCH = 4;  // rows loaded before any is counted, to keep bytes in flight
   for (int64 first = first_index(); first < row_count; first += BATCH * grid_stride()) {
     uint32 digits[BATCH], groups[BATCH];
@@ -86,45 +86,70 @@ extern "C" __global__ void count_residual_digits(
 #pragma unroll
     for (int step = 0; step < BATCH; step++) {
       if (groups[step] & RESTING_BIT) continue;
-      if (shift + bits < KEY_BITS && digits[step] >> bits != searches[groups[step]].prefix)
-        continue;
+      int search = 2 * groups[step];
+      if (shift + bits < KEY_BITS) {
+        const uint32 prefix = digits[step] >> bits;
+        if (prefix != searches[search].prefix && prefix != searches[++search].prefix) continue;
+      }
       const int64 mass = (int64)(rows.weight(first + step * grid_stride()) * scale);
-      cache.add(groups[step] << bits | (digits[step] & ((1 << bits) - 1)), mass, histograms);
+      cache.add(search << bits | (digits[step] & ((1 << bits) - 1)), mass, histograms);
     }
   }
   cache.flush(histograms);
 }
 
-// A warp appends to one group's prefix the digit that holds its quantile, and clears its histogram.
-extern "C" __global__ void narrow_searches(const double* alphas, int output_count, int group_count,
-                                           int64 search_count, int bits, int shift,
-                                           int64* histograms, Search* searches, double* quantiles) {
-  const int64 index = first_index() / WARP_LANES;
-  if (index >= search_count) return;
-  const int lane = threadIdx.x % WARP_LANES, share = max(1, (1 << bits) / WARP_LANES);
-  const int first = min(lane * share, 1 << bits), last = min(first + share, 1 << bits);
-  int64* histogram = histograms + (index << bits);
-  Search search = {0, 0};
-  if (shift + bits < KEY_BITS) search = searches[index];
-  int64 own = 0;
-  for (int digit = first; digit < last; digit++) own += histogram[digit];
+// The digits of a histogram that one lane of a warp looks at.
+struct LaneDigits {
+  int first, last;
+
+  __device__ __forceinline__ int64 sum(const int64* histogram) const {
+    int64 own = 0;
+    for (int digit = first; digit < last; digit++) own += histogram[digit];
+    return own;
+  }
+};
+
+// The warp appends the digit at which the running weight reaches `search.remaining`.
+__device__ __forceinline__ Search narrow(Search search, const int64* histogram, LaneDigits digits,
+                                         int bits) {
+  const int64 own = digits.sum(histogram);
   const int64 through = warp_inclusive_sum(own);
-  const int64 total = __shfl_sync(ALL_LANES, through, WARP_LANES - 1);
-  if (shift + bits == KEY_BITS) {
-    const double alpha = alphas[index / group_count % output_count];
-    search.remaining = max(min((int64)ceil(alpha * (double)total), total), 1ll);
-  }
-  if (total == 0 && lane == 0) searches[index] = search, quantiles[index] = 0.0;
+  const int holder = __popc(__ballot_sync(ALL_LANES, through < search.remaining)) % WARP_LANES;
   int64 remaining = search.remaining - (through - own);
-  for (int digit = first; digit < last; digit++) {
-    const int64 mass = histogram[digit];
-    if (remaining > 0 && remaining <= mass) {
-      searches[index] = {remaining, search.prefix << bits | digit};
-      quantiles[index] = number_of_key((uint32)(search.prefix << bits | digit));
-    }
-    remaining -= mass;
-    histogram[digit] = 0;
+  int digit = digits.first;
+  while (digit + 1 < digits.last && remaining > histogram[digit]) remaining -= histogram[digit++];
+  return {__shfl_sync(ALL_LANES, remaining, holder),
+          search.prefix << bits | __shfl_sync(ALL_LANES, digit, holder)};
+}
+
+// A warp takes both searches of one group one digit further, and clears their histograms.
+extern "C" __global__ void narrow_searches(const double* alphas, int output_count, int group_count,
+                                           int64 all_groups, int bits, int shift, int64* histograms,
+                                           Search* searches, double* quantiles) {
+  const int64 group = first_index() / WARP_LANES;
+  if (group >= all_groups) return;
+  const int lane = threadIdx.x % WARP_LANES, size = 1 << bits, share = max(1, size / WARP_LANES);
+  const LaneDigits digits = {min(lane * share, size), min((lane + 1) * share, size)};
+  histograms += 2 * group * size;
+  const int64 total =
+      __shfl_sync(ALL_LANES, warp_inclusive_sum(digits.sum(histograms)), WARP_LANES - 1);
+  Search lower, upper;
+  if (shift + bits == KEY_BITS) {
+    const double wanted = alphas[group / group_count % output_count] * (double)total;
+    lower = {max(min((int64)ceil(wanted), total), 1ll), 0};
+    upper = {max(min((int64)wanted + 1, total), 1ll), 0};
+  } else {
+    lower = searches[2 * group], upper = searches[2 * group + 1];
   }
+  upper = narrow(upper, histograms + (upper.prefix == lower.prefix ? 0 : size), digits, bits);
+  lower = narrow(lower, histograms, digits, bits);
+  for (int digit = digits.first; digit < digits.last; digit++) {
+    histograms[digit] = histograms[size + digit] = 0;
+  }
+  if (lane > 0) return;
+  searches[2 * group] = lower, searches[2 * group + 1] = upper;
+  const double sum = number_of_key((uint32)lower.prefix) + number_of_key((uint32)upper.prefix);
+  quantiles[group] = total > 0 ? sum / 2 : 0.0;
 }
 
 // Calls `visit(node, left child)` for the splits at one depth, and waits for the whole block.

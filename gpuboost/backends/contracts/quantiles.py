@@ -1,7 +1,9 @@
 """Weighted quantiles of residuals, found digit by digit in integer histograms that all-reduce.
 
-Residuals (label - margin) are narrowed to float32. The alpha-quantile is the lowest residual at
-which the running weight reaches alpha times the total; with no weight at all it is 0.
+Residuals (label - margin) are narrowed to float32. Each group has two searches: for the lowest
+residual at which the running weight reaches alpha times the total, and for the lowest at which it
+passes that. The quantile is halfway between them, as a median is; with no weight at all it is 0.
+While the two have found the same digits, the second uses the histogram of the first.
 """
 
 from collections.abc import Callable
@@ -15,7 +17,7 @@ from gpuboost.backends.contracts.growth import GrowthState
 from gpuboost.backends.contracts.memory import Array
 
 KEY_BITS = 32
-MOST_HISTOGRAM_CELLS = 1 << 21
+MOST_HISTOGRAM_CELLS = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +29,7 @@ class QuantileSettings:
 
 def digit_bits(group_count: int) -> int:
     """Huge trees take more passes with shorter histograms, for the same result."""
-    return next((bits for bits in (8, 4) if group_count << bits <= MOST_HISTOGRAM_CELLS), 2)
+    return next((bits for bits in (8, 4) if 2 * group_count << bits <= MOST_HISTOGRAM_CELLS), 2)
 
 
 class Quantiles(Protocol):

@@ -11,6 +11,8 @@ from gpuboost.backends.cpu.elementary import Floats, number_of_key, order_key
 from gpuboost.backends.cpu.sums import map_chunks
 from gpuboost.backends.cpu.threads import Threads
 
+KEY_OF_ZERO = 1 << 31
+
 
 class CpuQuantiles:
     def __init__(self, threads: Threads, targets: Targets, settings: QuantileSettings) -> None:
@@ -49,41 +51,46 @@ class CpuQuantiles:
         keys, masses = self._keys_and_masses(model, margins, node_of_row)
         alpha = self._settings.alphas[model % len(self._settings.alphas)]
         bits = digit_bits(int(group_count))
-        groups = np.arange(group_count)
-        prefixes = np.zeros(group_count, np.int64)
+        firsts = np.arange(0, 2 * group_count, 2)[:, None]
+        prefixes = np.zeros((group_count, 2), np.int64)
         for shift in range(KEY_BITS - bits, -1, -bits):
             cells = keys >> shift
-            histogram = np.zeros((group_count, 1 << bits), np.int64)
-            if masses is None:
-                histogram += np.bincount(cells, minlength=histogram.size).reshape(histogram.shape)
-            else:
-                np.add.at(histogram.ravel(), cells, masses)
-            self._settings.all_reduce(histogram)
-            through = np.cumsum(histogram, axis=1)
+            histograms = _sum_by_cell(cells, masses, 2 * group_count << bits)
+            self._settings.all_reduce(histograms)
+            searches = firsts + (prefixes != prefixes[:, :1])
+            through = histograms.reshape(-1, 1 << bits).cumsum(axis=1)[searches]
             if shift + bits == KEY_BITS:
-                totals = through[:, -1]
-                remaining = np.minimum(np.ceil(alpha * totals).astype(np.int64), totals).clip(1)
-            digits = np.argmax(through >= remaining[:, None], axis=1)
-            remaining -= (through - histogram)[groups, digits]
+                totals = through[:, :1, -1]
+                wanted = alpha * totals
+                ranks = np.hstack([np.ceil(wanted).astype(np.int64), wanted.astype(np.int64) + 1])
+                remaining = np.minimum(ranks, totals).clip(1)
+            digits = np.argmax(through >= remaining[..., None], axis=2)
+            chosen = searches << bits | digits
+            remaining -= (
+                np.take_along_axis(through, digits[..., None], 2)[..., 0] - histograms[chosen]
+            )
             prefixes = prefixes << bits | digits
-            is_chosen = np.zeros(histogram.shape, np.bool_)
-            is_chosen[groups, digits] = True
-            matching = np.flatnonzero(is_chosen.ravel().take(cells))
-            keys, masses = keys[matching], None if masses is None else masses[matching]
-            keys = (keys >> (shift + bits) << shift) | (keys & ((1 << shift) - 1))
-        return np.where(totals > 0, number_of_key(prefixes.astype(np.uint32)), 0.0)
+            next_search = np.full(len(histograms), -1)
+            next_search[chosen] = firsts + (prefixes != prefixes[:, :1])
+            matching = np.flatnonzero((next_search >= 0).take(cells))
+            keys = next_search[cells[matching]] << shift | (keys[matching] & ((1 << shift) - 1))
+            masses = None if masses is None else masses[matching]
+        lower, upper = number_of_key(
+            np.where(totals > 0, prefixes, KEY_OF_ZERO).astype(np.uint32)
+        ).T
+        return np.asarray((lower + upper) / 2)
 
     def _keys_and_masses(
         self, model: int, margins: Floats, node_of_row: Array
     ) -> tuple[NDArray[np.int64], NDArray[np.int64] | None]:
-        """(node, order key of the residual) and the weight of each row that is not resting."""
+        """(search, order key of the residual) and the weight of each row that is not resting."""
         targets = self._targets
         fold, output = divmod(model, len(self._settings.alphas))
         labels = targets.labels[output % len(targets.labels)]
         keys = np.empty(len(labels), np.int64)
 
         def write_chunk(rows: slice) -> None:
-            np.left_shift(node_of_row[rows], KEY_BITS, out=keys[rows], dtype=np.int64)
+            np.left_shift(node_of_row[rows], KEY_BITS + 1, out=keys[rows], dtype=np.int64)
             keys[rows] |= order_key(labels[rows] - margins[rows])
 
         map_chunks(self._threads, write_chunk, len(labels))
@@ -92,6 +99,14 @@ class CpuQuantiles:
         if targets.weights is None:
             return keys[rows], None
         return keys[rows], (targets.weights[rows] * self._settings.scales[fold]).astype(np.int64)
+
+
+def _sum_by_cell(cells: Array, masses: Array | None, size: int) -> NDArray[np.int64]:
+    if masses is None:
+        return np.bincount(cells, minlength=size)
+    sums = np.zeros(size, np.int64)
+    np.add.at(sums, cells, masses)
+    return sums
 
 
 def _average_upwards(weight: Floats, nodes: Array, levels: list[NDArray[np.intp]]) -> None:

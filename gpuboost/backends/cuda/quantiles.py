@@ -46,11 +46,11 @@ class CudaQuantiles:
         if group_count == self._group_count:
             return
         self._group_count = group_count
-        searches = self._models * group_count
-        self._bits = digit_bits(searches)
-        self._searches = self._device.empty(searches, SEARCH)
-        self._quantiles = self._device.empty(searches, np.float64)
-        self._histograms = self._device.empty((searches, 1 << self._bits), np.int64)
+        groups = self._models * group_count
+        self._bits = digit_bits(groups)
+        self._searches = self._device.empty((groups, 2), SEARCH)
+        self._quantiles = self._device.empty(groups, np.float64)
+        self._histograms = self._device.empty((groups, 2, 1 << self._bits), np.int64)
         self._device.zero(self._histograms)
 
     def _write_keys(self, margins: Array | None, shifts: Array | None) -> None:
@@ -62,7 +62,7 @@ class CudaQuantiles:
         )
 
     def _select(self, node_of_row: Array | None, membership: Array | None) -> None:
-        targets, bits, searches = self._targets, self._bits, self._searches.shape[0]
+        targets, bits, groups = self._targets, self._bits, self._searches.shape[0]
         grid = sum_grid(self._device, targets.row_count, self._outputs, targets.fold_count)
         for shift in range(KEY_BITS - bits, -1, -bits):
             self._launch(
@@ -72,8 +72,8 @@ class CudaQuantiles:
             )
             self._all_reduce(self._histograms)
             self._launch(
-                *("narrow_searches", -(-searches * WARP_LANES // BLOCK), self._alphas),
-                *(self._outputs, self._group_count, searches, bits, shift),
+                *("narrow_searches", -(-groups * WARP_LANES // BLOCK), self._alphas),
+                *(self._outputs, self._group_count, groups, bits, shift),
                 *(self._histograms, self._searches, self._quantiles),
             )
 

@@ -124,6 +124,13 @@ def test_several_labels_are_averaged(backend):
     np.testing.assert_allclose(case.score("rmse", backend), np.sqrt(squares), rtol=1e-12)
 
 
+@pytest.mark.parametrize("name", ["logloss", "auc", "aucpr", "ndcg"])
+def test_a_fold_with_no_rows_scores_nan(backend, name):
+    case = random_case("binary:logistic", folds=2)
+    case.membership[0] = False
+    np.testing.assert_array_equal(np.isnan(case.score(name, backend)), [True, False])
+
+
 def test_an_area_with_one_class_is_nan(backend):
     assert np.isnan(Case({"objective": "binary:logistic"}, [1, 1], [0, 1]).score("auc", backend))
 
@@ -169,10 +176,10 @@ def test_query_metrics_match_xgboost(cpu_backend, name):
 
 
 @pytest.mark.parametrize("name", QUERY_METRICS)
-def test_query_metrics_are_the_same_on_backends_and_workers(cpu_backend, cuda_backend, name):
+def test_query_metrics_are_the_same_on_backends_and_workers(cpu_backend, backend, name):
     case = clicks(weighted=True, folds=2)
     cuts = [0, np.searchsorted(case.queries, 5)]
-    for found in case.on_workers(cuda_backend, cuts, lambda c, w: c.score(name, cuda_backend, w)):
+    for found in case.on_workers(backend, cuts, lambda c, w: c.score(name, backend, w)):
         assert_same_bits(found, case.score(name, cpu_backend))
 
 

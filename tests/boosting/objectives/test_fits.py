@@ -115,6 +115,19 @@ def test_scaled_and_offset_targets_give_the_same_fit(objective, scale, offset):
     np.testing.assert_allclose((moved - offset) / scale, predictions(case, features), atol=1e-4)
 
 
+@pytest.mark.parametrize("objective", ["reg:squarederror", "reg:absoluteerror"])
+@pytest.mark.parametrize("trouble", ["outlier", "heavy weights"])
+def test_ordinary_rows_are_learnt_beside_extreme_ones(objective, trouble):
+    features = np.arange(200.0)[:, None]
+    case = random_case(objective).but(labels=np.sin(features.T / 20), weights=np.ones(200))
+    if trouble == "outlier":
+        case.labels[0, 0] = 1e9
+    else:
+        case.weights[:10] = np.logspace(12, 3, 10)
+    found = predictions(case, features, rounds=60, eta=0.5, max_depth=6)
+    assert np.abs(found - case.labels[0])[20:].mean() < 0.02
+
+
 def test_separable_classes_with_no_penalty_stay_finite():
     features = np.arange(100.0)[:, None]
     for objective in ("binary:logistic", "multi:softprob"):

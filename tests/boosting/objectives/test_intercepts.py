@@ -37,6 +37,13 @@ def test_quantile_intercepts_are_weighted_quantiles(backend, scale):
 
 
 @pytest.mark.parametrize(
+    "labels", [[5], [-1, 2], [1, 1, 4, 4], [-9, 1, 1 + 2**-20, 3e9], [0, 1, 7]]
+)
+def test_an_even_median_lies_halfway(backend, labels):
+    assert Case({"objective": "reg:absoluteerror"}, labels).intercepts(backend) == np.median(labels)
+
+
+@pytest.mark.parametrize(
     "settings",
     [
         {"objective": "reg:squarederror"},

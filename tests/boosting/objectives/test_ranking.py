@@ -86,8 +86,9 @@ def test_backends_and_workers_give_the_same_bits(cpu_backend, cuda_backend, obje
     case = uneven_case(objective, **settings)
     case.weights = case.queries / 3
     expected = case.gradients(cpu_backend, round_index=5)
-    parts = case.on_workers(cuda_backend, [50, 50], lambda c, w: c.gradients(cuda_backend, w, 5))
-    assert_same_bits(np.concatenate(parts, axis=1), expected)
+    for backend in (cpu_backend, cuda_backend):
+        parts = case.on_workers(backend, [50, 50], lambda c, w, b=backend: c.gradients(b, w, 5))
+        assert_same_bits(np.concatenate(parts, axis=1), expected)
 
 
 def test_queries_need_not_be_sorted(backend):
