@@ -240,9 +240,13 @@ class Trainer:
 
     def _starting_margins(self, matrix: DMatrix, targets: Targets, training: bool) -> Array:
         backend, base_margin = self.backend, targets.base_margin
-        if self._start is not None:
-            chunks = matrix.feature_chunks(backend, self._schema)
-            return predict_margins(backend, self._start, chunks, targets.row_count, base_margin)
+        if (start := self._start) is not None:
+            if training:  # categories then take the out-of-fold statistics that their bins have
+                forest, chunks = matrix.as_trained(backend, self._schema, start.forest)
+                start = replace(start, forest=forest)
+            else:
+                chunks = matrix.feature_chunks(backend, self._schema)
+            return predict_margins(backend, start, chunks, targets.row_count, base_margin)
         intercepts = self._intercepts.reshape(-1)
         if not training:
             intercepts = self.model().intercepts_for(base_margin is not None)
@@ -264,7 +268,9 @@ class Trainer:
 
     def _harvest(self) -> None:
         outputs = self.objective.output_count
-        self._forests += [to_forest(grown, self._layout, outputs) for grown in joined(self._unharvested)]
+        self._forests += [
+            to_forest(grown, self._layout, outputs) for grown in joined(self._unharvested)
+        ]
         self._unharvested.clear()
 
     def _warn_if_no_split(self, forest: Forest) -> None:
