@@ -43,6 +43,7 @@ def estimate_memory(
     features: int,
     *,
     eval_rows: Sequence[int] = (),
+    scores_training: bool = False,
     weighted: bool = False,
     targets: int = 1,
     folds: int = 0,
@@ -54,6 +55,7 @@ def estimate_memory(
 
     Args:
         eval_rows: the number of rows of each evaluation set.
+        scores_training: whether the training matrix is among them too. Leave it out of `eval_rows`.
         weighted: whether the rows have weights.
         targets: the number of label columns.
         folds: the number of folds, for `cv`.
@@ -72,7 +74,7 @@ def estimate_memory(
         feature_count=features,
         model_count=objective.output_count * max(folds, 1),
         eval_rows=evaluated,
-        training_scores=2 if folds else 0,
+        training_scores=2 if folds else int(scores_training),
         metrics=settings.eval_metric or (objective.default_metric,),
     )
     labels = (rows + sum(evaluated)) * 8 * (targets + weighted) + rows * 2 * folds
@@ -107,7 +109,9 @@ def _binning_bytes(fit: Footprint, value_bytes: int) -> int:
     row_bytes = shape.feature_count * value_bytes
     together, buffers = 1, 0
     if placement == Placement.FAST:
-        together = max(map(len, cuts.feature_groups(sampled, shape.feature_count, cuts.SORTED_CELLS)))
+        together = max(
+            map(len, cuts.feature_groups(sampled, shape.feature_count, cuts.SORTED_CELLS))
+        )
         buffers = min(shape.row_count * row_bytes, DEVICE_BUFFERS * CHUNK_BYTES)
     sorting = together * sampled * cuts.sorting_bytes(value_bytes) + sampled * 4
     sorting += together * 8 * cuts.value_bins(shape.params.max_bin)

@@ -12,11 +12,11 @@ from gpuboost.backends.contracts.growth import (
     SPLIT,
     TREE_STATE,
 )
-from gpuboost.backends.contracts.quantiles import digit_bits
+from gpuboost.backends.contracts.quantiles import MOST_HISTOGRAM_CELLS
 from gpuboost.backends.contracts.sums import SUM_WORDS
 from gpuboost.backends.cuda.growth import STRIP_COLUMNS
 from gpuboost.boosting.journal import JOURNAL_BYTES, MOST_ROUNDS
-from gpuboost.boosting.levels import TreeRoom, plan_room
+from gpuboost.boosting.room import FIRST_STEERED_NODES, TreeRoom, plan_room
 from gpuboost.data.cuts import COLUMN_CUTS, value_bins
 from gpuboost.data.storage import Placement, placed_bytes
 from gpuboost.params import Params
@@ -24,7 +24,11 @@ from gpuboost.params import Params
 MOST_HISTOGRAM_BYTES = 8 << 30  # past this, nodes go in batches however much is free
 TIGHT_HISTOGRAM_SHARE = 4  # with less than a quarter of the bins' size, paging those is better
 TIGHT_JOURNAL_BYTES = 256 << 10
-LIKELY_STEERED_NODES = 1 << 16  # their tables grow with the tree
+# The tables of a steered tree grow with it, and hold splits that are later undone.
+LIKELY_STEERED_NODES = 1 << 16
+LIKELY_NODES_PER_LEAF = 16
+SEARCH_BYTES, SEARCH_CELLS = 40, 512  # to find the quantile of a node
+CHILD_BYTES = 56  # a fresh node's task, counts and gain
 SMALL_ARRAYS_BYTES = 16 << 10  # settings and tables, of the loss and again of the grower
 
 # Bytes for each row and model.
@@ -53,13 +57,16 @@ class FitShape:
 class Width:
     column_count: int
     cells: int  # of one histogram
+    unordered_count: int = 0
 
     @classmethod
     def of_numbers(cls, feature_count: int, max_bin: int) -> "Width":
         """That of features that fill all their bins."""
-        columns = feature_count * -(-(value_bins(max_bin) - 1) // COLUMN_CUTS)
-        lanes = -(-columns // TILE_COLUMNS) * TILE_COLUMNS
-        return cls(columns, lanes * 2 * min(max_bin + 1, COLUMN_BINS))
+        full, other_cuts = divmod(value_bins(max_bin) - 1, COLUMN_CUTS)
+        columns = feature_count * (full + (other_cuts > 0))
+        tiles, full_tiles = -(-columns // TILE_COLUMNS), -(-feature_count * full // TILE_COLUMNS)
+        bins = full_tiles * COLUMN_BINS + (tiles - full_tiles) * (other_cuts + 2)
+        return cls(columns, 2 * TILE_COLUMNS * bins)
 
 
 def journal_bytes(placement: Placement) -> int:
@@ -121,18 +128,19 @@ class Footprint:
         shape, models = self.shape, self.shape.model_count
         nodes = models * room.most_nodes
         if not room.fixed_children:
-            nodes = min(nodes, models * LIKELY_STEERED_NODES)
+            likely = shape.params.max_leaves * LIKELY_NODES_PER_LEAF or LIKELY_STEERED_NODES
+            nodes = min(nodes, models * max(likely, FIRST_STEERED_NODES))
         sums = sum(3 * models if name.startswith("auc") else 2 for name in shape.metrics)
         sums *= len(shape.eval_rows) + shape.training_scores
         kept = nodes * GROWING_NODE.itemsize + models * TREE_STATE.itemsize + sums * SUM_WORDS * 8
         total = room.histogram_bytes + kept + nodes * ROUTE.itemsize
         if shape.params.objective in ("reg:absoluteerror", "reg:quantileerror"):
             kept += nodes * ROUTE.itemsize
-            total += nodes * (24 + (8 << digit_bits(nodes)))
+            total += nodes * SEARCH_BYTES + 8 * min(nodes * SEARCH_CELLS, MOST_HISTOGRAM_CELLS)
         if room.fixed_children:
             total += min(max(journal_bytes(self.placement), kept), MOST_ROUNDS * kept)
-        candidates = -(-self.width.column_count // STRIP_COLUMNS) + 1  # one more stands for tasks
+        candidates = -(-self.width.column_count // STRIP_COLUMNS) + self.width.unordered_count
         per_model = shape.row_count * (GROWING_BYTES + room.node_ids.itemsize)
-        per_model += 2 * room.pair_capacity * candidates * SPLIT.itemsize
+        per_model += 2 * room.pair_capacity * (candidates * SPLIT.itemsize + CHILD_BYTES)
         total += self.width.column_count * COLUMN.itemsize
         return total + models * (per_model + 8 * MAGNITUDE_KINDS * EXPONENT_COUNT)

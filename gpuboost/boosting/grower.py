@@ -15,9 +15,11 @@ from gpuboost.backends.contracts.growth import (
 )
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.boosting import settings
-from gpuboost.boosting.levels import FixedLevels, Levels, LevelWork, SteeredLevels, plan_room
+from gpuboost.boosting.levels import FixedLevels, Levels, LevelWork
 from gpuboost.boosting.memory_plan import Budget
 from gpuboost.boosting.objectives import Loss
+from gpuboost.boosting.room import plan_room
+from gpuboost.boosting.steering import SteeredLevels
 from gpuboost.model.schema import Schema
 from gpuboost.params import Params
 

@@ -44,7 +44,8 @@ class MemoryPlan:
         assert len(stores) == len(bins)
         if not backend.on_gpu:
             return [store.held() for store in stores], Budget()
-        width = Width(layout.column_count, backend.growth.histogram_cells(layout))
+        cells = backend.growth.histogram_cells(layout)
+        width = Width(layout.column_count, cells, int(layout.unordered.sum()))
         chosen = fast = Footprint(self._shape, width, Placement.FAST)
         available = backend.free_bytes() + _held_bytes(fast, stores)
         if fast.total > available:

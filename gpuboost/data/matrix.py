@@ -69,7 +69,7 @@ class DMatrix:
         qid: Any = None,
         **options: Any,
     ) -> None:
-        _check_options(options)
+        check_options(options)
         if isinstance(data, DataIter):
             raise TypeError("DMatrix holds its table whole; give a DataIter to QuantileDMatrix.")
         fields = {"label": label, "weight": weight, "base_margin": base_margin}
@@ -132,7 +132,7 @@ class DMatrix:
         **options: Any,
     ) -> None:
         """Replace each field that is given."""
-        _check_options(options)
+        check_options(options)
         info = self._info.updated(group, qid, label=label, weight=weight, base_margin=base_margin)
         info.settle()
         if feature_names is not None:
@@ -316,7 +316,7 @@ class QuantileDMatrix(DMatrix):
         workers: Workers = ALONE,
         **options: Any,
     ) -> None:
-        _check_options(options)
+        check_options(options)
         if ref is not None and not isinstance(ref, DMatrix):
             raise TypeError(f"ref must be the training matrix, not {type(ref).__name__}.")
         if max_bin is None and isinstance(ref, QuantileDMatrix):
@@ -366,7 +366,7 @@ def _agreed_schema(own: Schema, workers: Workers, trained: Schema | None) -> Sch
     return merged if trained is None else extend_schema(trained, merged)
 
 
-def _check_options(options: dict[str, Any]) -> None:
+def check_options(options: dict[str, Any]) -> None:
     for name, value in options.items():
         if name not in _HARMLESS_OPTIONS + _UNIMPLEMENTED_OPTIONS:
             raise TypeError(f"A matrix takes no argument named {name!r}.")

@@ -195,10 +195,15 @@ class GPUBoostModel(BoosterParameters):
             as_metric([metric for metric in self._metrics() if callable(metric)]),
             notes={"classes": classes},
         )
-        history: EvalsLog = {}
         evals = [(matrix, f"validation_{index}") for index, matrix in enumerate(scored)]
-        self._booster, self._history = fit.run(training, evals, history), history
+        self._booster, self._history = self._run(fit, training, evals)
         return self
+
+    def _run(
+        self, fit: Fit, training: DMatrix, evals: Sequence[tuple[DMatrix, str]]
+    ) -> tuple[Booster, EvalsLog]:
+        history: EvalsLog = {}
+        return fit.run(training, evals, history), history
 
     def _encode(
         self, sets: list[Rows], settings: Mapping[str, Any], start: Model | None

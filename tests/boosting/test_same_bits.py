@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpuboost
-from gpuboost.boosting import levels
+from gpuboost.boosting import room
 from tests.boosting.fits import assert_backends_agree, assert_same_model, fit, labels_for, table
 
 pytestmark = [
@@ -101,8 +101,8 @@ def test_a_tight_histogram_budget_changes_nothing(device, settings, monkeypatch)
     y, extra = labels_for("multi:softprob", signal)
     params = {"objective": "multi:softprob", "device": device, **extra, **settings}
     roomy = fit(x, y, 1, **params)
-    monkeypatch.setattr(levels, "MAX_PAIRS", 3)
-    monkeypatch.setattr(levels, "FIRST_STEERED_NODES", 3)
+    monkeypatch.setattr(room, "MAX_PAIRS", 3)
+    monkeypatch.setattr(room, "FIRST_STEERED_NODES", 3)
     assert_same_model(fit(x, y, 1, **params), roomy)
 
 

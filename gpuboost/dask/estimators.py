@@ -1,0 +1,125 @@
+"""The scikit-learn estimators, for Dask arrays and frames."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NoReturn
+
+import dask
+import dask.array as da
+import numpy as np
+from distributed import Client
+from numpy.typing import NDArray
+
+from gpuboost.booster import Booster
+from gpuboost.callback import EvalsLog
+from gpuboost.classes import codes_among, find_classes, read_labels
+from gpuboost.dask.matrix import DaskDMatrix
+from gpuboost.dask.partitions import Part, delayed_parts, usable_client
+from gpuboost.dask.prediction import calling, map_rows
+from gpuboost.dask.training import run_fit
+from gpuboost.model.model import Model
+from gpuboost.sklearn import GPUBoostClassifier, GPUBoostModel, GPUBoostRanker, GPUBoostRegressor
+from gpuboost.sklearn.ranker import QUERY_COLUMN
+from gpuboost.sklearn.rows import Rows
+from gpuboost.training.fit import Fit
+
+
+class DaskModel(GPUBoostModel):
+    """Fits on the workers of `client`, or of the default one. Predictions are lazy."""
+
+    client: Client | None = None
+    _local: type[GPUBoostModel]
+
+    def predict(self, X: Any, *, base_margin: Any = None, **options: Any) -> Any:
+        return self._map(calling(self._local.predict, **options), X, base_margin)
+
+    def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Any:
+        return self._map(lambda model, table, _: model.apply(table, iteration_range), X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **fields: Any) -> float:
+        """As in memory, to which it brings the rows: keep them few."""
+        X, y, sample_weight, fields = dask.compute(X, y, sample_weight, fields)
+        return float(self._in_memory().score(X, y, sample_weight, **fields))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "client"}
+
+    def _in_memory(self) -> Any:
+        local = self._local(missing=self.missing)
+        local._booster = self.get_booster()
+        return local
+
+    def _map(self, method: Any, X: Any, base_margin: Any = None) -> Any:
+        return map_rows(self.client, self._in_memory(), self.get_booster(), method, X, base_margin)
+
+    def _matrix(self, rows: Rows) -> Any:
+        fields = {name: getattr(rows, name) for name in ("weight", "base_margin", "group", "qid")}
+        reading = {"missing": self.missing, "feature_types": self.feature_types}
+        return DaskDMatrix(self.client, rows.X, rows.y, **fields, **reading)
+
+    def _hold_out(self, matrix: Any, seed: int, has_classes: bool) -> NoReturn:
+        raise ValueError(
+            "On Dask, give early stopping an eval_set; validation_fraction is lacking."
+        )
+
+    def _run(self, fit: Fit, training: Any, evals: Sequence[Any]) -> tuple[Booster, EvalsLog]:
+        trained = run_fit(self.client, fit, training, evals)
+        return trained["booster"], trained["history"]
+
+
+class DaskXGBRegressor(DaskModel, GPUBoostRegressor):
+    _local = GPUBoostRegressor
+
+
+class DaskXGBRanker(DaskModel, GPUBoostRanker):
+    _local = GPUBoostRanker
+
+    def _encode(
+        self, sets: list[Rows], settings: Mapping[str, Any], start: Model | None
+    ) -> tuple[list[Rows], Mapping[str, Any], NDArray[Any] | None]:
+        return super()._encode([_without_query_column(rows) for rows in sets], settings, start)
+
+
+class DaskXGBClassifier(DaskModel, GPUBoostClassifier):
+    _local = GPUBoostClassifier
+
+    def predict_proba(  # type: ignore[override]
+        self, X: Any, *, base_margin: Any = None, **options: Any
+    ) -> Any:
+        return self._map(calling(GPUBoostClassifier.predict_proba, **options), X, base_margin)
+
+    def _encode(
+        self, sets: list[Rows], settings: Mapping[str, Any], start: Model | None
+    ) -> tuple[list[Rows], Mapping[str, Any], NDArray[Any] | None]:
+        if self.class_weight is not None:
+            raise ValueError("On Dask, give sample_weight in place of class_weight.")
+        distinct = [dask.delayed(_distinct)(part) for part in delayed_parts({"data": sets[0].y})]
+        client = usable_client(self.client)
+        labels = np.concatenate([own for own in client.compute(distinct, sync=True) if len(own)])
+        _, settings, classes = super()._encode([Rows(None, labels)], settings, start)
+        encoded = [replace(rows, y=_coded(rows.y, classes)) for rows in sets]
+        return encoded, settings, classes
+
+
+def _without_query_column(rows: Rows) -> Rows:
+    if QUERY_COLUMN not in getattr(rows.X, "columns", ()):
+        return rows
+    if rows.qid is not None:
+        raise ValueError('Give queries either as qid or as a column "qid", not both.')
+    return replace(rows, X=rows.X.drop(columns=QUERY_COLUMN), qid=rows.X[QUERY_COLUMN])
+
+
+def _distinct(part: Part) -> NDArray[Any]:
+    labels = read_labels(part["data"])
+    return find_classes(labels)[0] if len(labels) else labels
+
+
+def _coded(labels: Any, classes: Any) -> Any:
+    values = labels if isinstance(labels, da.Array) else labels.to_dask_array()
+    return values.map_blocks(partial(_codes, classes), meta=np.empty((0,) * values.ndim))
+
+
+def _codes(classes: NDArray[Any], labels: Any) -> NDArray[np.float64]:
+    codes = codes_among(read_labels(labels), classes, "y") if len(labels) else np.empty(0)
+    return codes.astype(np.float64).reshape(labels.shape)

@@ -1,0 +1,132 @@
+"""The client's part in a fit: sharing out the rows, and watching the workers."""
+
+import uuid
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypedDict
+
+import cloudpickle
+from distributed import Client, wait
+
+from gpuboost.booster import Booster
+from gpuboost.callback import EvalsLog, TrainingCallback
+from gpuboost.dask.exchange import add_handler, lost_worker
+from gpuboost.dask.matrix import DaskDMatrix
+from gpuboost.dask.partitions import usable_client
+from gpuboost.dask.worker import Job, run_pickled_job
+from gpuboost.params import Params, Settings
+from gpuboost.training.custom_metric import MetricFunction
+from gpuboost.training.fit import Fit, ModelSource, ObjectiveFunction, starting_model
+from gpuboost.training.loop import Rounds
+
+WATCH_SECONDS = 0.25
+
+
+class Trained(TypedDict):
+    booster: Booster
+    history: EvalsLog
+
+
+def train(
+    client: Client | None,
+    params: Settings | None,
+    dtrain: DaskDMatrix,
+    num_boost_round: int = 10,
+    *,
+    evals: Sequence[tuple[DaskDMatrix, str]] | None = None,
+    obj: ObjectiveFunction | None = None,
+    maximize: bool | None = None,
+    early_stopping_rounds: int | None = None,
+    xgb_model: ModelSource | None = None,
+    verbose_eval: bool | int | None = True,
+    callbacks: Sequence[TrainingCallback] | None = None,
+    custom_metric: MetricFunction | None = None,
+) -> Trained:
+    """As `gpuboost.train`, and with the same model, on all of the client's workers.
+
+    Each worker runs its own copy of `callbacks`, and gives `obj` and `custom_metric` its own rows.
+    The first worker prints scores and writes checkpoints. A lost worker is a ConnectionError.
+    """
+    start = starting_model(xgb_model)
+    rounds = Rounds.plan(num_boost_round, callbacks, early_stopping_rounds, maximize, verbose_eval)
+    settings = (start.params if start else Params()).updated(params)
+    return run_fit(client, Fit(settings, rounds, start, obj, custom_metric), dtrain, evals or ())
+
+
+def run_fit(
+    client: Client | None, fit: Fit, dtrain: DaskDMatrix, evals: Sequence[tuple[DaskDMatrix, str]]
+) -> Trained:
+    client = usable_client(client)
+    matrices = _distinct_matrices(dtrain, evals)
+    # After a loss, Dask makes the partitions anew; this also raises if it cannot.
+    client.gather([matrix.no_rows for matrix in matrices])
+    wait([part for matrix in matrices for part in matrix.parts])
+    addresses = _nearest_workers(client, dtrain)
+    client.run(add_handler, workers=addresses)
+    job = Job(
+        f"gpuboost-train-{uuid.uuid4().hex}",
+        addresses,
+        fit,
+        [matrix.reading for matrix in matrices],
+        [(matrices.index(matrix), name) for matrix, name in evals],
+    )
+    pickled = cloudpickle.dumps(job)  # so that workers in one process have callbacks of their own
+    shares = [matrix.shares(len(addresses)) for matrix in matrices]
+    tasks = []
+    try:
+        for rank, address in enumerate(addresses):
+            own = [
+                runs[rank] if rank < len(runs) else [matrix.no_rows]
+                for matrix, runs in zip(matrices, shares, strict=True)
+            ]
+            key = f"{job.name}-{rank}"
+            tasks.append(client.submit(run_pickled_job, pickled, own, key=key, workers=[address]))
+        booster, history = _first_result(client, tasks, addresses)
+    finally:
+        client.cancel(tasks)
+    params = replace(booster.model.params, nthread=fit.params.nthread)
+    booster.model = replace(booster.model, params=params)
+    return {"booster": booster, "history": history}
+
+
+def _distinct_matrices(dtrain: object, evals: Sequence[Any]) -> list[DaskDMatrix]:
+    if not all(isinstance(entry, tuple | list) and len(entry) == 2 for entry in evals):
+        raise TypeError('evals must be a list of pairs, such as [(dvalid, "valid")].')
+    matrices = []
+    for matrix in (dtrain, *(matrix for matrix, _ in evals)):
+        if not isinstance(matrix, DaskDMatrix):
+            raise TypeError(f"Training on Dask takes a DaskDMatrix, not {type(matrix).__name__}.")
+        matrices.append(matrix)
+    return list(dict.fromkeys(matrices))
+
+
+def _nearest_workers(client: Client, dtrain: DaskDMatrix) -> list[str]:
+    """A worker for each share of the rows, in rank order: one that holds much of it already."""
+    idle = sorted(client.nthreads())
+    if not idle:
+        raise ValueError("The Dask cluster has no workers.")
+    holders, addresses = client.who_has(dtrain.parts), []
+    for share in dtrain.shares(len(idle)):
+        held = Counter(address for part in share for address in holders.get(part.key, ()))
+        addresses.append(max(idle, key=held.__getitem__))
+        idle.remove(addresses[-1])
+    return addresses
+
+
+def _first_result(client: Client, tasks: list[Any], addresses: list[str]) -> Any:
+    """Dask would keep a lost worker's task until the worker came back, so look who is there."""
+    pending = tasks
+    while pending:
+        with suppress(TimeoutError):
+            wait(pending, WATCH_SECONDS, "FIRST_COMPLETED")
+        present = client.nthreads()
+        for task, address in zip(tasks, addresses, strict=True):
+            if address not in present and (task in pending or task is tasks[0]):
+                raise lost_worker(address)
+        for task in [task for task in pending if task.done()]:
+            if task.status != "finished":
+                task.result()  # raises
+            pending = [other for other in pending if other is not task]
+    return tasks[0].result()

@@ -1,0 +1,193 @@
+"""One worker's part in a fit."""
+
+import pickle
+import socket
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask.array as da
+from dask.dataframe.dispatch import concat
+from distributed import Status, get_worker, secede
+
+from gpuboost.backends.contracts.workers import Workers
+from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends.cuda.nccl import NcclWorkers
+from gpuboost.backends.protocol import Backend
+from gpuboost.backends.select import select_backend
+from gpuboost.booster import Booster
+from gpuboost.callback import EvalsLog, TrainingCallback
+from gpuboost.dask.exchange import DaskWorkers
+from gpuboost.dask.matrix import Reading
+from gpuboost.dask.partitions import Part
+from gpuboost.data.matrix import DataIter, DMatrix, QuantileDMatrix, borrowed_matrix
+from gpuboost.training.fit import Fit
+
+WATCH_SECONDS = 0.1
+WORKING = (Status.running, Status.paused, Status.closing_gracefully)
+
+# Two groups on one stream could each wait for the other, so a second fit goes through Dask.
+_nccl_in_use = threading.Lock()
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """What all workers are told alike."""
+
+    name: str
+    addresses: Sequence[str]  # by rank
+    fit: Fit
+    readings: Sequence[Reading]  # of each matrix; the first is trained on
+    evals: Sequence[tuple[int, str]]  # a matrix by its position, and its name
+
+
+def run_pickled_job(
+    pickled: bytes, shares: Sequence[Sequence[Part]]
+) -> tuple[Booster, EvalsLog] | None:
+    """Fit on this worker's partitions of each matrix. Rank 0 returns the result."""
+    job: Job = pickle.loads(pickled)
+    worker, params = get_worker(), job.fit.params
+    task = worker.state.tasks[worker.get_current_task()]
+    secede()  # a thread that waits for others must not keep a task of theirs from starting
+    params = replace(params, nthread=params.nthread or worker.state.nthreads)
+    backend = select_backend(params.device, params.nthread)
+    hosts = DaskWorkers(worker, job.name, job.addresses, backend)
+    groups: list[DaskWorkers | NcclWorkers] = [hosts]
+    with ExitStack() as stack:
+        stack.enter_context(_closing_when_cancelled(worker, task, groups))
+        workers: Workers = hosts
+        if len(set(hosts.gather(backend.on_gpu))) > 1:
+            raise ValueError(
+                'Only some workers can use a GPU. Pass device="cuda" to learn why, or device="cpu".'
+            )
+        if isinstance(backend, CudaBackend) and _can_use_nccl(backend, hosts, stack):
+            groups.append(workers := NcclWorkers(backend.device, hosts))
+            workers.connect()
+        callbacks = [_agreeing(callback, hosts) for callback in job.fit.rounds.callbacks]
+        fit = replace(job.fit, params=params, rounds=replace(job.fit.rounds, callbacks=callbacks))
+        matrices: list[DMatrix] = []
+        for reading, parts in zip(job.readings, shares, strict=True):
+            matrices.append(_matrix(fit, reading, parts, matrices[:1], backend, workers))
+        history: EvalsLog = {}
+        evals = [(matrices[index], name) for index, name in job.evals]
+        booster = fit.run(matrices[0], evals, history, workers)
+        hosts.gather(None)  # nobody leaves while another is still summing
+    return (booster, history) if hosts.rank == 0 else None
+
+
+@contextmanager
+def _closing_when_cancelled(
+    worker: Any, task: Any, groups: list[DaskWorkers | NcclWorkers]
+) -> Iterator[None]:
+    """The client cancels all tasks when one fails or is lost, as does Dask if the client goes."""
+    has_ended = threading.Event()
+
+    def watch() -> None:
+        while not has_ended.wait(WATCH_SECONDS):
+            if task.state not in ("executing", "long-running") or worker.status not in WORKING:
+                for group in groups:
+                    group.close("The fit was cancelled.")
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        has_ended.set()
+        watcher.join()
+        for group in groups:
+            group.close("The fit has ended.")
+
+
+def _can_use_nccl(backend: CudaBackend, hosts: Workers, stack: ExitStack) -> bool:
+    if hosts.count == 1:
+        return False
+    is_free = _nccl_in_use.acquire(blocking=False)
+    if is_free:
+        stack.callback(_nccl_in_use.release)
+    gpus = hosts.gather((socket.gethostname(), backend.device.driver.group_address()))
+    obstacle = None
+    if any(address is None for _, address in gpus):
+        obstacle = "NCCL cannot be loaded on every worker: install nvidia-nccl-cu12 or -cu13"
+    elif len(set(gpus)) < len(gpus):
+        obstacle = "several workers share a GPU: give each its own with CUDA_VISIBLE_DEVICES"
+    if obstacle and hosts.rank == 0:
+        warnings.warn(f"Summing through host memory, which is slower, as {obstacle}.", stacklevel=1)
+    return all(hosts.gather(is_free)) and obstacle is None
+
+
+class _Batches(DataIter):
+    def __init__(self, parts: Sequence[Part]) -> None:
+        super().__init__()
+        self._parts = parts
+        self._remaining = iter(parts)
+
+    def reset(self) -> None:
+        self._remaining = iter(self._parts)
+
+    def next(self, input_data: Any) -> bool:
+        part = next(self._remaining, None)
+        if part is not None:
+            input_data(**part)
+        return part is not None
+
+
+def _matrix(
+    fit: Fit,
+    reading: Reading,
+    parts: Sequence[Part],
+    training: Sequence[DMatrix],
+    backend: Backend,
+    workers: Workers,
+) -> DMatrix:
+    """Partitions are binned one by one, unless a model to continue needs their raw values."""
+    if fit.start is not None and not reading.only_bins:
+        whole = {name: _concatenated([part[name] for part in parts]) for name in parts[0]}
+        return borrowed_matrix(**whole, **reading.options)
+    return QuantileDMatrix(
+        _Batches(parts),
+        max_bin=reading.max_bin or fit.params.max_bin,
+        ref=training[0] if training else None,
+        nthread=fit.params.nthread,
+        device=backend.name,
+        workers=workers,
+        **reading.options,
+    )
+
+
+def _concatenated(pieces: list[Any]) -> Any:
+    if len(pieces) == 1:
+        return pieces[0]
+    if hasattr(pieces[0], "iloc"):
+        return concat(pieces)
+    return da.core.concatenate_lookup.dispatch(type(pieces[0]))(pieces, axis=0)
+
+
+def _agreeing(callback: TrainingCallback, workers: Workers) -> TrainingCallback:
+    """Our own callbacks decide by scores, which all workers share."""
+    is_ours = type(callback).__module__ == TrainingCallback.__module__
+    return callback if is_ours or workers.count == 1 else _Agreed(callback, workers)
+
+
+class _Agreed(TrainingCallback):
+    """Stops all workers when a user's callback stops one, as a clock may make it."""
+
+    def __init__(self, callback: TrainingCallback, workers: Workers) -> None:
+        self._callback, self._workers = callback, workers
+
+    def before_training(self, model: Any) -> Any:
+        return self._callback.before_training(model)
+
+    def after_training(self, model: Any) -> Any:
+        return self._callback.after_training(model)
+
+    def before_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        stops = self._callback.before_iteration(model, epoch, evals_log)
+        return any(self._workers.gather(bool(stops)))
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        stops = self._callback.after_iteration(model, epoch, evals_log)
+        return any(self._workers.gather(bool(stops)))

@@ -1,0 +1,73 @@
+"""Sums from GPU to GPU, with no Dask."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import gpuboost
+from gpuboost.backends.contracts.workers import ALONE
+from gpuboost.backends.cuda.nccl import NcclWorkers
+from gpuboost.params import Params
+from gpuboost.training.fit import Fit
+from gpuboost.training.loop import Rounds
+from tests.boosting.fits import assert_same_model, fit, table
+from tests.emulator import EmulatedBackend
+
+
+@pytest.fixture(params=[pytest.param("cuda_backend", marks=pytest.mark.gpu), "emulator"])
+def one_rank(request):
+    backend = request.getfixturevalue(request.param)
+    if backend.device.driver.group_address() is None:
+        pytest.skip("needs NCCL")
+    workers = NcclWorkers(backend.device, ALONE)
+    workers.connect()
+    yield backend, workers
+    workers.close()
+
+
+def test_one_rank_sums_all_64_bits_and_grows_the_same_model(one_rank):
+    backend, workers = one_rank
+    values = np.array([-(2**62), 2**62 + 1, 0, -1], np.int64)
+    array = backend.upload(values)
+    workers.all_reduce(array)
+    np.testing.assert_array_equal(backend.download(array), values)
+
+    x, y = table(0, 2000, 5)
+    params = {"max_depth": 3, "verbosity": 0}
+    job = Fit(Params.parse({"device": "cuda", **params}), Rounds(1, []))
+    booster = job.run(gpuboost.DMatrix(x, y), [], workers=workers)
+    assert_same_model(booster, fit(x, y, 1, device="cpu", **params))
+
+
+def test_a_closed_group_refuses_work(one_rank):
+    backend, workers = one_rank
+    workers.close("Worker 1 is lost.")
+    with pytest.raises(ConnectionError, match="Worker 1 is lost"):
+        workers.all_reduce(backend.empty(1, np.int64))
+
+
+class OthersAreLost:
+    rank, count = 0, 2
+
+    def __init__(self):
+        self.has_gathered = threading.Event()
+
+    def gather(self, value):
+        self.has_gathered.set()
+        return [value, None]
+
+
+def test_closing_ends_the_wait_for_a_worker_that_never_joins(monkeypatch):
+    backend, hosts, test_is_over = EmulatedBackend(), OthersAreLost(), threading.Event()
+    monkeypatch.setattr(backend.driver, "new_group", str)
+    monkeypatch.setattr(backend.driver, "join_group", lambda *_: test_is_over.wait())
+    workers = NcclWorkers(backend.device, hosts)
+    with ThreadPoolExecutor(1) as pool:
+        connecting = pool.submit(workers.connect)
+        hosts.has_gathered.wait()
+        workers.close("Worker 1 is lost.")
+        with pytest.raises(ConnectionError, match="Worker 1 is lost"):
+            connecting.result(10)
+    test_is_over.set()
