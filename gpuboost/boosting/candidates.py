@@ -91,7 +91,8 @@ def _params_of(model: Model, tree: int) -> Params:
     record = model.forest.trees[tree]
     names = [name for name in TREE.names or () if record[name].dtype == np.float64]
     known = {name: float(record[name]) for name in names if not np.isnan(record[name])}
-    return model.params.updated({**known, "max_depth": 1, "max_leaves": 0, "subsample": 1})
+    stump = {"max_depth": 1, "max_leaves": 0, "subsample": 1, "colsample_bytree": 1}
+    return model.params.updated({**known, **stump})
 
 
 def _ancestors(model: Model, tree: int, node: int) -> list[int]:

@@ -15,6 +15,7 @@ from gpuboost.backends.contracts.growth import (
     UNORDERED_BIT,
     GrowthState,
 )
+from gpuboost.backends.cpu.histogram import ABSENT
 from gpuboost.backends.cpu.split import (
     Fixed,
     Floats,
@@ -42,7 +43,7 @@ def offer_category_splits(
 
     `histograms` is [nodes, gradient | hessian, cells].
     """
-    unordered = np.flatnonzero(state.layout.unordered)
+    unordered = np.flatnonzero(state.layout.unordered & (start_of_column != ABSENT))
     if not len(unordered) or state.nodes[model, 0]["hessian"] == 0:
         return
     allowed = allowed_features(state, model, nodes)

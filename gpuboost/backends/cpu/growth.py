@@ -1,19 +1,26 @@
-"""Runs the twins that grow trees, model by model."""
+"""Runs the twins that grow trees: those on rows model by model, those on nodes for all at once."""
 
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.bins import COLUMN_BINS, BinLayout, BinPage
+from gpuboost.backends.contracts.bins import ANY_FOLD, COLUMN_BINS, BinLayout, BinPage
 from gpuboost.backends.contracts.growth import GrowthState, Level
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.backends.cpu import expand, histogram, partition, roots, scan
-from gpuboost.backends.cpu.histogram import HistogramLayout
+from gpuboost.backends.cpu import expand, packing, partition, roots, scan, split
+from gpuboost.backends.cpu.fresh import Families, Fresh, choose_families
+from gpuboost.backends.cpu.histogram import HistogramLayout, Summation
 from gpuboost.backends.cpu.threads import Threads
 
+Item = TypeVar("Item")
+
 SCAN_CELLS = 1 << 15  # nodes times cells per call, which keeps the temporaries in cache
-THREADED_ROWS = 1 << 14  # with fewer, threads cost more than they save
+THREADED_CELLS = 1 << 19  # with less work than this, threads cost more than they save
+MOST_THREADS = 4  # more would only queue for the GIL between NumPy's calls
 
 
 class CpuGrowth:
@@ -25,9 +32,9 @@ class CpuGrowth:
 
     def by_column(self, layout: BinLayout, histogram: NDArray[np.int64]) -> NDArray[np.int64]:
         cells = HistogramLayout(layout)
-        bins = np.arange(cells.bin_total) - cells.starts[cells.rank_of_cell]
+        bins = np.arange(cells.bin_total) - cells.starts[cells.place_of_cell]
         sums = np.zeros((2, layout.column_count, COLUMN_BINS), np.int64)
-        sums[:, cells.columns[cells.rank_of_cell], bins] = histogram.reshape(2, -1)
+        sums[:, cells.columns[cells.place_of_cell], bins] = histogram.reshape(2, -1)
         return sums
 
     def start_margins(self, intercepts: Array, base_margin: Array | None, margins: Array) -> None:
@@ -38,63 +45,159 @@ class CpuGrowth:
 
 
 class CpuGrowthSteps:
+    fresh: Fresh
+    families: Families
+
     def __init__(self, threads: Threads, state: GrowthState) -> None:
         self.threads, self.state = threads, state
         self.models = range(state.model_count)
-        self.cells = HistogramLayout(state.layout)
-        self.listed: dict[int, partition.ListedRows] = {}
+        self.every_column = HistogramLayout(state.layout)
+        self.cells = [self.every_column for _ in self.models]
+        self.sums_fit_float64 = [False for _ in self.models]
+        self.packing: packing.Packing | None = None
 
     def start_trees(self) -> None:
-        for model in self.models:
-            roots.start_trees(self.state, model)
+        self._share(partial(roots.start_trees, self.state), self.models, self.state.gradients.size)
 
     def plant_roots(self) -> None:
-        for model in self.models:
-            roots.plant_root(self.state, model)
+        state, settings = self.state, self.state.settings[0]
+        self.sums_fit_float64 = [bits < 53 for bits in roots.plant_roots(state)]
+        models = np.arange(state.model_count)
+        self.fresh = Fresh(models, 0 * models, 0 * models)
+        if settings["tree_features"] < settings["feature_count"] or self._has_folds:
+            self.cells = [self._tree_columns(model) for model in self.models]
 
     def clear_histograms(self, level: Level) -> None:
-        trees, family = self.state.trees, level.children // level.built
-        for model, fresh_count in enumerate(trees["node_count"] - trees["first_fresh"]):
-            level.histograms[model * level.built :][: fresh_count // family] = 0
+        family = level.children // level.built
+        for model, (_, fresh_count) in enumerate(self._fresh_ranges()):
+            slots = level.histograms[model * level.built :][: fresh_count // family]
+            slots[:, : 2 * self.cells[model].bin_total] = 0
 
     def partition_rows(self, level: Level, page: BinPage) -> None:
-        trees = self.state.trees
-        self.listed = {
-            model: partition.partition_rows(self.state, model, level, page)
-            for model in self.models
-            if trees[model]["first_fresh"] < trees[model]["node_count"]
-        }
+        state, fresh = self.state, self.fresh
+        growing = [(model, span) for model, span in enumerate(self._fresh_ranges()) if span[1]]
+        if growing and fresh.nodes[0] != 0:
+            self._on_rows(partition.Router(state, page).move, [each[0] for each in growing], page)
+        sizes = None
+        if level.parents is not None and state.builds_by_rows and growing:
+            counted = [partition.child_sizes(state.node_of_row[m], *span) for m, span in growing]
+            sizes = np.concatenate(counted)
+        elif level.parents is not None:
+            sizes = state.nodes["hessian"][fresh.models, fresh.nodes]
+        self.families = choose_families(fresh, level, state.model_count, sizes)
 
     def build_histograms(self, level: Level, page: BinPage) -> None:
-        columns = np.arange(self.state.layout.column_count)
-        for model, listed in self.listed.items():
-            if self.state.trees[model]["non_finite"]:
+        state, family = self.state, level.children // level.built
+        built = self.fresh.children[self.families.built]
+        for model, (start, stop) in enumerate(pairwise(self.families.model_starts)):
+            if start == stop or state.trees["non_finite"][model]:
                 continue
-            shares = self.threads.count if len(listed.slots) >= THREADED_ROWS else 1
-            self.threads.map(
-                partial(
-                    histogram.build_histograms, self.state, model, level, page, listed, self.cells
-                ),
-                np.array_split(columns, min(shares, len(columns))),
-            )
+            ids = partition.page_node_ids(state, model, page)
+            first_fresh = int(state.trees["first_fresh"][model])
+            listed = partition.list_rows(ids, first_fresh, built[start:stop], family)
+            histograms = level.histograms[model * level.built :]
+            self._sum(Summation(state, model, page, listed, self.cells[model], histograms))
 
     def scan_splits(self, level: Level) -> None:
-        state = self.state
+        state, starts = self.state, self.families.model_starts
         state.fresh_gains[: state.model_count * level.children] = 0
-        batch = max(SCAN_CELLS // self.cells.bin_total, 1)
-        for model in self.models:
-            fresh = np.arange(state.trees[model]["first_fresh"], state.trees[model]["node_count"])
-            for first in range(0, len(fresh), batch):
-                scan.scan_splits(state, model, level, fresh[first : first + batch], self.cells)
+        family = level.children // level.built
+        shared = self.cells[0] is self.every_column
+        batches = []
+        for model, (start, stop) in enumerate(pairwise([0, starts[-1]] if shared else starts)):
+            size = max(SCAN_CELLS // (family * self.cells[model].bin_total), 1)
+            batches += [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
+        cell_count = len(self.fresh.nodes) * self.cells[0].bin_total
+        self._share(partial(self._scan, level, self._usable_columns()), batches, cell_count)
 
     def expand_nodes(self, chosen: Array | None) -> None:
-        for model in self.models:
-            expand.expand_nodes(self.state, model, None if chosen is None else chosen[model])
+        self.fresh = expand.expand_nodes(self.state, self.fresh, chosen)
 
     def settle_rows(self, page: BinPage) -> None:
-        for model in self.models:
-            partition.move_rows(self.state, model, page, to_leaves=True)
+        router = partition.Router(self.state, page, undone_splits=True)
+        self._on_rows(router.move, self.models, page)
 
     def add_leaves(self, page: BinPage, margins: Array, from_root: bool) -> None:
-        for model in self.models:
-            partition.add_leaves(self.state, model, page, margins, from_root)
+        router = partition.Router(self.state, page, undone_splits=not from_root)
+        self._on_rows(partial(router.add_leaves, margins, from_root), self.models, page)
+
+    @cached_property
+    def _has_folds(self) -> bool:
+        return bool((self.state.layout.fold != ANY_FOLD).any())
+
+    def _tree_columns(self, model: int) -> HistogramLayout:
+        layout, fold = self.state.layout, model // self.state.settings[0]["output_count"]
+        usable = split.sampled_features(self.state, model, None)[0, layout.feature]
+        return HistogramLayout(layout, usable & ((layout.fold == ANY_FOLD) | (layout.fold == fold)))
+
+    def _usable_columns(self) -> NDArray[np.bool_] | None:
+        """Which of its tree's columns each fresh node may cut; [nodes, columns], None for all."""
+        state, fresh, settings = self.state, self.fresh, self.state.settings[0]
+        usable = None
+        if state.layout.unordered.any():
+            usable = np.tile(~state.layout.unordered, (len(fresh.nodes), 1))
+        if settings["node_features"] < settings["tree_features"] or settings["group_words"]:
+            if usable is None:
+                usable = np.ones((len(fresh.nodes), state.layout.column_count), np.bool_)
+            for model in np.unique(fresh.models).tolist():
+                own = fresh.models == model
+                allowed = split.allowed_features(state, model, fresh.nodes[own])
+                assert allowed is not None
+                usable[own] &= allowed[:, state.layout.feature]
+        return usable
+
+    def _fresh_ranges(self) -> list[tuple[int, int]]:
+        """Each model's first fresh node, and how many it has."""
+        firsts, ends = (self.state.trees[name].tolist() for name in ("first_fresh", "node_count"))
+        return [(first, end - first) for first, end in zip(firsts, ends, strict=True)]
+
+    def _sum(self, summation: Summation) -> None:
+        columns = summation.cells.columns
+        cell_count = summation.listed.row_count * len(columns)
+        shares = self._thread_count(cell_count)
+        if summation.fills_bins and self.sums_fit_float64[summation.model]:
+            parts = summation.parts(self._packed(summation.page), shares)
+            self._share(partial(summation.add_part, shares > 1), parts, cell_count)
+        else:
+            groups = [columns[first::shares] for first in range(min(shares, len(columns)))]
+            self.threads.map(summation.add_cells, groups)
+
+    def _packed(self, page: BinPage) -> packing.Packing:
+        assert page.columns is not None
+        if page.row_count < self.state.row_count:
+            return packing.unpacked(page.columns, self.state.layout.bin_count)
+        if self.packing is None:
+            self.packing = packing.packed(page.columns, self.state.layout.bin_count)
+        return self.packing
+
+    def _scan(self, level: Level, usable: NDArray[np.bool_] | None, families: slice) -> None:
+        state, fresh = self.state, self.fresh
+        cells = self.cells[fresh.models[self.families.built[families.start]]]
+        members, histograms = scan.family_histograms(
+            state, level, fresh, self.families, families, 2 * cells.bin_total
+        )
+        models = fresh.models[members]
+        if usable is not None:
+            usable = usable[members][:, cells.columns]
+        scanned = scan.Scanned(models, fresh.nodes[members], histograms, usable)
+        gains = scan.scan_splits(state, scanned, cells)
+        state.fresh_gains[models * level.children + fresh.children[members]] = gains
+
+    def _on_rows(
+        self, work: Callable[[int, slice], None], models: Sequence[int], page: BinPage
+    ) -> None:
+        tasks = [(model, rows) for model in models for rows in partition.chunks(page)]
+        self._share(lambda task: work(*task), tasks, len(models) * page.row_count)
+
+    def _thread_count(self, cell_count: int) -> int:
+        return 1 if cell_count < THREADED_CELLS else min(self.threads.count, MOST_THREADS)
+
+    def _share(self, work: Callable[[Item], None], items: Sequence[Item], cell_count: int) -> None:
+        """Do the work on every item, in as many threads as pay."""
+        shares, waiting = min(self._thread_count(cell_count), len(items)), iter(items)
+
+        def take_items(_: int) -> None:
+            for item in waiting:
+                work(item)
+
+        self.threads.map(take_items, range(shares))

@@ -1,67 +1,125 @@
 """Sums fixed-point gradients into per-node histograms. Twin: kernels/histogram.cu."""
 
-import numpy as np
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from gpuboost.backends.contracts.bins import BinLayout, BinPage
-from gpuboost.backends.contracts.growth import GrowthState, Level
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.bins import COLUMN_BINS, BinLayout, BinPage
+from gpuboost.backends.contracts.growth import GrowthState
+from gpuboost.backends.cpu.packing import Chunk, Lanes, Packing, Part, Sums
 from gpuboost.backends.cpu.partition import ListedRows
 from gpuboost.backends.cpu.split import Fixed, Indices
 
+ABSENT = -1
 CHUNK_CELLS = 1 << 15  # rows times columns per call, which keeps the temporaries in cache
+CHUNK_ROWS = 1 << 14
+THREADED_CHUNK_ROWS = 1 << 16  # longer calls, between which threads wait for the GIL less often
+PACKED_ROWS = 2048  # with fewer, the calls per column cost more than they save
+PART_SUMS = 1 << 19  # of the lanes that are summed together: 8 MB
+LEAST_PART_LANES = 4  # each part rounds the gradients again
 
 
 class HistogramLayout:
     """A histogram is [gradient | hessian][column][bin], with no padding.
 
-    Columns come in the order that breaks ties, so the first of equal candidates is the winner.
+    It holds only the columns that its tree may use, in the order that breaks ties, so the first
+    of equal candidates is the winner.
     """
 
-    def __init__(self, layout: BinLayout) -> None:
-        self.columns = np.argsort(layout.feature, kind="stable")
+    def __init__(self, layout: BinLayout, usable: NDArray[np.bool_] | None = None) -> None:
+        by_rank = layout.feature.argsort(kind="stable")
+        self.tie_ranks = np.arange(len(by_rank)) if usable is None else usable[by_rank].nonzero()[0]
+        self.columns = by_rank[self.tie_ranks]
         self.bin_counts = layout.bin_count[self.columns]
-        self.starts = np.cumsum(self.bin_counts) - self.bin_counts
-        self.bin_total = int(self.bin_counts.sum())
-        self.rank_of_cell = np.arange(layout.column_count).repeat(self.bin_counts)
-        self.start_of_column = np.empty_like(self.starts)
+        self.ends = self.bin_counts.cumsum()
+        self.starts = self.ends - self.bin_counts
+        self.bin_total = int(self.ends[-1])
+        self.place_of_cell = np.arange(len(self.columns)).repeat(self.bin_counts)
+        self.start_of_column = np.full(layout.column_count, ABSENT)
         self.start_of_column[self.columns] = self.starts
 
 
-def fixed_point(state: GrowthState, model: int, rows: Indices | slice) -> tuple[Fixed, Fixed]:
-    tree, pairs = state.trees[model], state.gradients[model, rows].astype(np.float64)
-    least_hessian = 1
-    if state.weights is not None:
-        pairs *= state.weights[rows, None]
-        least_hessian = state.weights[rows] > 0
-    with np.errstate(invalid="ignore"):  # non-finite gradients are reported with their round
-        gradient = np.rint(pairs[:, 0] * 2.0 ** int(tree["gradient_shift"]))
-        hessian = np.rint(pairs[:, 1] * 2.0 ** int(tree["hessian_shift"]))
+@dataclass(frozen=True, eq=False)
+class Summation:
+    """The listed rows of one model, and the histograms that they are added to."""
+
+    state: GrowthState
+    model: int
+    page: BinPage
+    listed: ListedRows
+    cells: HistogramLayout
+    histograms: Fixed  # the level's, from the model's first slot on
+
+    @property
+    def fills_bins(self) -> bool:
+        """Whether there are rows enough to pay for `add_part`'s work on every bin."""
+        return self.listed.row_count >= max(PACKED_ROWS, self.listed.slot_count * COLUMN_BINS)
+
+    def fixed_point(self, rows: Indices | slice) -> Sums:
+        """gradient + hessian * 1j, each a whole number."""
+        state, first_row, tree = self.state, self.page.first_row, self.state.trees[self.model]
+        pairs = state.gradients[self.model, first_row:].view(np.complex64)[:, 0]
+        values: Sums = (pairs[rows] if isinstance(rows, slice) else pairs.take(rows)).astype(
+            complex
+        )
+        gradient, hessian = values.real, values.imag
         if state.weights is not None:
-            gradient[state.weights[rows] == 0] = hessian[state.weights[rows] == 0] = 0
-        return gradient.astype(np.int64), np.maximum(hessian.astype(np.int64), least_hessian)
+            weights = state.weights[first_row:][rows]
+            gradient *= weights
+            hessian *= weights
+        gradient *= 2.0 ** int(tree["gradient_shift"])
+        hessian *= 2.0 ** int(tree["hessian_shift"])
+        np.maximum(hessian, 1.0, out=hessian)
+        np.rint(values.view(np.float64), out=values.view(np.float64))
+        return values
 
+    def add_cells(self, columns: Indices) -> None:
+        """Add every cell of these columns straight to its int64 sums."""
+        assert self.page.columns is not None
+        bins, gradient_sums = self.page.columns.reshape(-1), self.histograms.reshape(-1)
+        hessian_sums = gradient_sums[self.cells.bin_total :]
+        first_bins = columns[:, None] * self.page.row_count
+        starts = self.cells.start_of_column[columns, None]
+        for rows, slots, values in self._chunks(CHUNK_CELLS):
+            if isinstance(rows, slice):
+                rows = np.arange(rows.start, rows.stop)
+            width = min(CHUNK_CELLS // len(rows), len(columns))
+            repeated = np.empty((2, width, len(rows)), np.int64)
+            repeated[:] = values.view(np.float64).reshape(-1, 1, 2).T.astype(np.int64, order="C")
+            gradient, hessian = repeated.reshape(2, -1)
+            for first in range(0, len(columns), width):
+                some = slice(first, first + width)
+                cells = bins.take(first_bins[some] + rows, mode="wrap").astype(np.intp)
+                cells += starts[some]
+                if slots is not None:
+                    cells += slots * self.histograms.shape[1]
+                np.add.at(gradient_sums, cells.reshape(-1), gradient[: cells.size])
+                np.add.at(hessian_sums, cells.reshape(-1), hessian[: cells.size])
 
-def build_histograms(
-    state: GrowthState,
-    model: int,
-    level: Level,
-    page: BinPage,
-    listed: ListedRows,
-    cells: HistogramLayout,
-    columns: Indices,
-) -> None:
-    """Add the listed rows to the histograms of the given columns."""
-    assert page.columns is not None
-    gradient_cells = level.histograms[model * level.built :].reshape(-1)
-    hessian_cells = gradient_cells[cells.bin_total :]
-    for first in range(0, len(listed.slots), CHUNK_CELLS):
-        last = min(first + CHUNK_CELLS, len(listed.slots))
-        rows = np.arange(first, last) if listed.rows is None else listed.rows[first:last]
-        gradient, hessian = fixed_point(state, model, page.first_row + rows)
-        slot_starts = listed.slots[first:last] * (2 * cells.bin_total)
-        group_size = CHUNK_CELLS // len(rows)
-        for group in range(0, len(columns), group_size):
-            some = columns[group : group + group_size, None]
-            bins = page.columns.reshape(-1).take(some * page.row_count + rows)
-            at = (slot_starts + cells.start_of_column[some] + bins).reshape(-1)
-            np.add.at(gradient_cells, at, np.tile(gradient, len(some)))
-            np.add.at(hessian_cells, at, np.tile(hessian, len(some)))
+    def parts(self, packing: Packing, thread_count: int) -> list[Part]:
+        """What holds the tree's columns, divided so that threads can share it."""
+        used = (self.cells.start_of_column != ABSENT).tolist()
+        lanes = [lane for lane in packing.lanes if any(used[each.column] for each in lane.digits)]
+        most = min(PART_SUMS // (self.listed.slot_count * COLUMN_BINS), len(lanes) / thread_count)
+        count = int(np.ceil(len(lanes) / max(most, LEAST_PART_LANES)))
+        return [*packing.entry_lists, *(Lanes(lanes[first::count]) for first in range(count))]
+
+    def add_part(self, threaded: bool, part: Part) -> None:
+        """Only for sums below 2**53, which float64 holds exactly."""
+        slot_count, bin_total = self.listed.slot_count, self.cells.bin_total
+        histograms = self.histograms[:slot_count, : 2 * bin_total].reshape(slot_count, 2, bin_total)
+        # A chunk should touch each sum that it brings into the cache more than once.
+        size = max(THREADED_CHUNK_ROWS if threaded else CHUNK_ROWS, slot_count * COLUMN_BINS)
+        for column, first_bin, sums in part.sum(self._chunks(size), slot_count):
+            if (start := self.cells.start_of_column[column]) != ABSENT:
+                pairs = sums[:, None, :, None].view(np.float64).swapaxes(1, 3)[..., 0]
+                histograms[:, :, start + first_bin :][..., : sums.shape[1]] += pairs.astype(
+                    np.int64, order="C"
+                )
+
+    def _chunks(self, size: int) -> Iterator[Chunk]:
+        for first in range(0, self.listed.row_count, size):
+            rows, slots = self.listed.chunk(first, size)
+            yield rows, slots, self.fixed_point(rows)

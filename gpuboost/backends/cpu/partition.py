@@ -12,50 +12,27 @@ from gpuboost.backends.contracts.growth import (
     MISSING_LEFT_BIT,
     UNORDERED_BIT,
     GrowthState,
-    Level,
     resting_bit,
 )
-from gpuboost.backends.cpu.split import Indices
+from gpuboost.backends.cpu.split import Floats, Indices
 
 CHUNK_ROWS = 1 << 15  # temporaries stay in cache
+ROW_STEPS = np.arange(CHUNK_ROWS)
+EVERY_BIN_LEFT = MISSING_LEFT_BIT | BIN_MASK
+# Which child is smaller only affects speed, so it is judged from about this many rows of each.
+SAMPLED_ROWS = 256
 
 
 class ListedRows(NamedTuple):
     rows: Indices | None  # within the page, ascending; None for all of them
-    slots: Indices  # of each row, among its model's built slots
+    slots: Indices | None  # of each row, among its model's built slots; None if there is one
+    row_count: int
+    slot_count: int
 
-
-class Walker:
-    """Takes rows of a page one node down one tree."""
-
-    def __init__(self, state: GrowthState, model: int, page: BinPage) -> None:
-        assert page.columns is not None
-        node_count = state.trees[model]["node_count"]
-        routes = state.routes[model, :node_count]
-        self.bins = page.columns.reshape(-1)
-        self.splits = routes["left"] != 0
-        test = np.where(self.splits, routes["test"], MISSING_LEFT_BIT | BIN_MASK)
-        self.column_start = (test >> COLUMN_SHIFT).astype(np.intp) * page.row_count
-        self.left = np.where(self.splits, routes["left"], np.arange(node_count))
-        # Subtracting one in uint8 moves the missing bin from below all others to above them.
-        self.offset = (test & MISSING_LEFT_BIT == 0).astype(np.uint8)
-        self.first_right = ((test & BIN_MASK) + 1 - self.offset).astype(np.uint16)
-        self.unordered = test & UNORDERED_BIT != 0
-        self.left_bins = state.nodes[model]["split"]["left_bins"] if self.unordered.any() else None
-
-    def step(self, nodes: Indices, rows: Indices) -> Indices:
-        bins = self.bins.take(self.column_start.take(nodes) + rows)
-        goes_right = bins - self.offset.take(nodes) >= self.first_right.take(nodes)
-        if self.left_bins is not None:
-            at = np.flatnonzero(self.unordered.take(nodes))
-            goes_right[at] = self.left_bins[nodes[at], bins[at] // 32] >> bins[at] % 32 & 1 == 0
-        moved: Indices = self.left.take(nodes) + goes_right
-        return moved
-
-    def descend(self, nodes: Indices, rows: Indices) -> Indices:
-        while self.splits.take(nodes).any():
-            nodes = self.step(nodes, rows)
-        return nodes
+    def chunk(self, first: int, size: int) -> tuple[Indices | slice, Indices | None]:
+        part = slice(first, min(first + size, self.row_count))
+        slots = None if self.slots is None else self.slots[part].astype(np.intp)
+        return part if self.rows is None else self.rows[part], slots
 
 
 def chunks(page: BinPage) -> list[slice]:
@@ -68,52 +45,93 @@ def page_node_ids(state: GrowthState, model: int, page: BinPage) -> NDArray[Any]
     return node_ids[page.first_row : page.first_row + page.row_count]
 
 
-def move_rows(state: GrowthState, model: int, page: BinPage, to_leaves: bool) -> None:
-    walker, node_ids = Walker(state, model, page), page_node_ids(state, model, page)
-    resting = resting_bit(node_ids.dtype)
-    walk = walker.descend if to_leaves else walker.step
-    for rows in chunks(page):
-        ids = node_ids[rows]
-        nodes = walk((ids & resting - 1).astype(np.intp), np.arange(rows.start, rows.stop))
-        ids &= resting
-        ids |= nodes.astype(ids.dtype)
+class Router:
+    """Takes rows of a page one node down their trees. No training row is ever further behind.
 
+    Lookups use mode="wrap" throughout the twins, as it is the fastest; no index is out of range.
+    """
 
-def partition_rows(state: GrowthState, model: int, level: Level, page: BinPage) -> ListedRows:
-    tree = state.trees[model]
-    fresh = state.nodes[model, tree["first_fresh"] : tree["node_count"]]
-    first_slot = model * level.built
-    if level.all_rows:
-        fresh["slot"] = first_slot
-        return ListedRows(None, np.zeros(page.row_count, np.intp))
-    move_rows(state, model, page, to_leaves=False)
-    # Resting rows and those of older nodes come out past the last child.
-    node_ids = page_node_ids(state, model, page)
-    children = np.minimum(node_ids - node_ids.dtype.type(tree["first_fresh"]), len(fresh))
-    slot_of_child = np.arange(len(fresh))
-    built = np.append(np.ones(len(fresh), bool), False)
-    if level.parents is not None:
-        sizes = fresh["hessian"]
-        if state.builds_by_rows:
-            sizes = np.bincount(children, minlength=len(fresh))[: len(fresh)]
-        built[1:-1:2] = sizes[1::2] < sizes[::2]
-        built[:-1:2] = ~built[1:-1:2]
-        slot_of_child //= 2
-    fresh["slot"] = first_slot + slot_of_child + ~built[:-1] * state.model_count * level.built
-    rows = np.flatnonzero(built.take(children))
-    return ListedRows(rows, slot_of_child.take(children.take(rows)))
+    def __init__(self, state: GrowthState, page: BinPage, undone_splits: bool = False) -> None:
+        """`undone_splits`: some routes may lead up the tree, from nodes that were dropped."""
+        assert page.columns is not None
+        self.state, self.page, self.bins = state, page, page.columns.reshape(-1)
+        self.resting = resting_bit(state.node_of_row.dtype)
+        self.node_counts = state.trees["node_count"].tolist()
+        routes = state.routes[:, : max(self.node_counts)]
+        self.values, nodes = routes["value"], np.arange(routes.shape[1], dtype=np.int32)
+        is_leaf = routes["left"] == 0
+        self.left = np.where(is_leaf, nodes, routes["left"])
+        self.test = np.where(is_leaf, EVERY_BIN_LEFT, routes["test"])
+        self.column_start = (self.test >> COLUMN_SHIFT) * np.intp(page.row_count)
+        self.left_bins = state.nodes["split"]["left_bins"] if state.layout.unordered.any() else None
+        if undone_splits:
+            for left, node_count in zip(self.left, self.node_counts, strict=True):
+                climbing = (left[:node_count] < nodes[:node_count]).nonzero()[0]
+                while len(climbing := climbing[left[left[climbing]] < left[climbing]]):
+                    left[climbing] = left[left[climbing]]
 
+    def step(self, model: int, nodes: NDArray[Any], rows: slice) -> NDArray[np.int32]:
+        nodes = nodes.astype(np.intp)
+        cells = self.column_start[model].take(nodes, mode="wrap")
+        cells += ROW_STEPS[: len(nodes)]
+        bins = self.bins[rows.start :].take(cells, mode="wrap")
+        test = self.test[model].take(nodes, mode="wrap")
+        # Subtracting one in uint8 moves the missing bin from below all others to above them.
+        offset = (test & MISSING_LEFT_BIT == 0).view(np.uint8)
+        goes_right = bins - offset > test.astype(np.uint8) - offset
+        if self.left_bins is not None:
+            at = (test & UNORDERED_BIT != 0).nonzero()[0]
+            set_bins = bins[at]
+            words = self.left_bins[model][nodes[at], set_bins >> 5]
+            goes_right[at] = words >> (set_bins & 31) & 1 == 0
+        moved: NDArray[np.int32] = self.left[model].take(nodes, mode="wrap")
+        moved += goes_right
+        return moved
 
-def add_leaves(
-    state: GrowthState, model: int, page: BinPage, margins: NDArray[np.float64], from_root: bool
-) -> None:
-    walker = Walker(state, model, page)
-    values = state.routes[model]["value"].copy()
-    margins = margins[model, page.first_row :]
-    for rows in chunks(page):
+    def move(self, model: int, rows: slice) -> None:
+        ids = page_node_ids(self.state, model, self.page)[rows]
+        moved = self.step(model, ids & self.resting - 1, rows)
+        ids &= self.resting
+        ids |= moved.astype(ids.dtype)
+
+    def add_leaves(self, margins: Floats, from_root: bool, model: int, rows: slice) -> None:
+        node_count = self.node_counts[model]
         if from_root:
-            nodes = np.zeros(rows.stop - rows.start, np.intp)
+            nodes = np.zeros(rows.stop - rows.start, np.int32)
+            for _ in range(self.state.nodes["depth"][model, :node_count].max()):
+                nodes = self.step(model, nodes, rows)
         else:
-            ids = page_node_ids(state, model, page)[rows]
-            nodes = (ids & resting_bit(ids.dtype) - 1).astype(np.intp)
-        margins[rows] += values.take(walker.descend(nodes, np.arange(rows.start, rows.stop)))
+            ids = page_node_ids(self.state, model, self.page)[rows]
+            nodes = self.step(model, ids & self.resting - 1, rows)
+        values = self.values[model, :node_count].take(nodes, mode="wrap")
+        margins[model, self.page.first_row :][rows] += values
+
+
+def _fresh_of_rows(ids: NDArray[Any], first_fresh: int, fresh_count: int) -> NDArray[Any]:
+    """Each row's place among the fresh nodes; `fresh_count` if resting or in an older node."""
+    children: NDArray[Any] = np.minimum(ids - first_fresh, fresh_count)
+    return children
+
+
+def child_sizes(ids: NDArray[Any], first_fresh: int, fresh_count: int) -> NDArray[np.intp]:
+    """In proportion to the rows of each fresh node, roughly."""
+    stride = len(ids) // (SAMPLED_ROWS * fresh_count) | 1
+    children = _fresh_of_rows(ids[::stride], first_fresh, fresh_count)
+    return np.bincount(children, minlength=fresh_count + 1)[:-1]
+
+
+def list_rows(ids: NDArray[Any], first_fresh: int, built: Indices, family: int) -> ListedRows:
+    """The rows of the `built` children, one of every `family`."""
+    fresh_count = family * len(built)
+    children = _fresh_of_rows(ids, first_fresh, fresh_count)
+    if len(built) == 1:
+        rows = (children == int(built[0])).nonzero()[0]
+        return ListedRows(None if len(rows) == len(ids) else rows, None, len(rows), 1)
+    is_built = np.zeros(fresh_count + 1, np.bool_)
+    is_built[built] = True
+    listed = np.empty(len(ids), np.bool_)
+    for first in range(0, len(ids), CHUNK_ROWS):
+        part = slice(first, first + CHUNK_ROWS)
+        is_built.take(children[part], mode="wrap", out=listed[part])
+    rows = listed.nonzero()[0]
+    return ListedRows(rows, children.take(rows, mode="wrap") // family, len(rows), len(built))

@@ -1,5 +1,7 @@
 """Starts a round: which rows count, and the scale of their gradients. Twin: kernels/roots.cu."""
 
+from bisect import bisect_left
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +52,16 @@ def count_magnitudes(counts: NDArray[np.int64], values: NDArray[np.float64]) -> 
     counts[0] -= len(values) - np.count_nonzero(values)
 
 
+def count_unweighted(counts: NDArray[np.int64], pairs: NDArray[np.float32]) -> None:
+    """The counts of rows of weight 1, read from the bits of their (gradient, hessian)."""
+    fields = (pairs.view(np.uint32) >> 23).astype(np.uint8)
+    for kind in (GRADIENT, HESSIAN):
+        by_field = np.bincount(fields[:, kind], minlength=256)
+        counts[kind, EXPONENT_OFFSET - 126 : EXPONENT_OFFSET + 128] += by_field[1:-1]
+        counts[kind, NON_FINITE] += by_field[-1]
+    counts[WEIGHT, EXPONENT_OFFSET] += len(pairs)
+
+
 def counted_rows(state: GrowthState, model: int, rows: slice) -> NDArray[np.bool_]:
     settings = state.settings[0]
     fold, output = divmod(model, int(settings["output_count"]))
@@ -58,10 +70,11 @@ def counted_rows(state: GrowthState, model: int, rows: slice) -> NDArray[np.bool
         counted &= state.weights[rows] > 0
     if state.membership is not None:
         counted &= state.membership[fold, rows] != 0
-    if settings["sample_below"] >> 32 == 0:
+    if (sample_below := int(settings["sample_below"])) < 1 << 32:
         key = stream_key(settings["seed"], Purpose.ROW_SAMPLE, state.round_counter, output)
-        global_rows = np.arange(state.first_row + rows.start, state.first_row + rows.stop)
-        counted &= random_bits(key, global_rows) >> 32 < settings["sample_below"]
+        first = state.first_row + rows.start
+        global_rows = np.arange(first, first + len(counted), dtype=np.uint64)
+        counted &= random_bits(key, global_rows) < sample_below << 32
     return counted
 
 
@@ -72,11 +85,16 @@ def start_trees(state: GrowthState, model: int) -> None:
         rows = slice(first, min(first + CHUNK_ROWS, state.row_count))
         counted = counted_rows(state, model, rows)
         state.node_of_row[model, rows] = ~counted * resting
-        kept = rows if counted.all() else first + np.flatnonzero(counted)
-        gradients = state.gradients[model, kept]
-        weights = np.ones(len(gradients)) if state.weights is None else state.weights[kept]
-        count_magnitudes(counts[GRADIENT], gradients[:, 0] * weights)
-        count_magnitudes(counts[HESSIAN], gradients[:, 1] * weights)
+        pairs = state.gradients[model, rows]
+        kept = None if counted.all() else counted.nonzero()[0]
+        if kept is not None:
+            pairs = pairs.take(kept, axis=0)
+        if state.weights is None:
+            count_unweighted(counts, pairs)
+            continue
+        weights = state.weights[rows] if kept is None else state.weights[rows].take(kept)
+        count_magnitudes(counts[GRADIENT], pairs[:, 0] * weights)
+        count_magnitudes(counts[HESSIAN], pairs[:, 1] * weights)
         count_magnitudes(counts[WEIGHT], weights)
 
 
@@ -88,16 +106,19 @@ class Magnitudes(NamedTuple):
 
 
 def summarise(counts: NDArray[np.int64]) -> Magnitudes:
-    exponents = np.flatnonzero(counts)
-    if not len(exponents):
+    occupied = counts.nonzero()[0]
+    if not len(occupied):
         return Magnitudes(0, 0, -EXPONENT_OFFSET, False)
-    present, top = counts[exponents], int(exponents[-1])
-    so_far = present.cumsum()
-    total = int(((((present << FRACTION_BITS) - 1) >> np.minimum(top - exponents, 62)) + 1).sum())
+    exponents, present = occupied.tolist(), counts[occupied].tolist()  # a few dozen at most
+    so_far, top = list(accumulate(present)), exponents[-1]
+    total = sum(
+        (((count << FRACTION_BITS) - 1) >> top - exponent) + 1
+        for exponent, count in zip(exponents, present, strict=True)
+    )
     return Magnitudes(
-        int(so_far[-1]),
+        so_far[-1],
         top - EXPONENT_OFFSET + 1 - FRACTION_BITS + total.bit_length(),
-        int(exponents[np.count_nonzero(10 * so_far < so_far[-1])]) - EXPONENT_OFFSET,
+        exponents[bisect_left(so_far, -(-so_far[-1] // 10))] - EXPONENT_OFFSET,
         top == NON_FINITE,
     )
 
@@ -116,21 +137,26 @@ def choose_shift(values: Magnitudes, weights: Magnitudes, bounded: bool) -> int:
     return min(shift, TOTAL_BITS - values.total_exponent)
 
 
-def plant_root(state: GrowthState, model: int) -> None:
-    settings = state.settings[0]
-    gradients, hessians, weights = map(summarise, state.magnitude_counts[model])
-    state.magnitude_counts[model] = 0
-    round_index = state.trees[model]["round"] + 1
+def plant_roots(state: GrowthState) -> list[int]:
+    """Returns, for each model, a power of two that its rows stay below in all, before rounding."""
+    settings, trees = state.settings[0], state.trees
+    round_index, bounded = int(trees["round"][0]) + 1, bool(settings["bounded_gradients"])
     state.round_counter[0] = round_index + 1
-    state.trees[model] = (
-        *(weights.nonzero, round_index, 1, 0),
-        choose_shift(gradients, weights, settings["bounded_gradients"]),
-        choose_shift(hessians, weights, settings["bounded_gradients"]),
-        gradients.non_finite or hessians.non_finite,
-    )
-    output = model % settings["output_count"]
-    limit = settings["max_delta_step"] or np.inf
-    state.nodes[model, 0] = state.routes[model, 0] = 0
-    root = state.nodes[model, 0]
-    root["lower"], root["upper"], root["parent"] = -limit, limit, -1
-    root["path_key"] = stream_key(settings["seed"], Purpose.NODE_COLUMNS, round_index, output)[0]
+    total_bits = []
+    for model, counts in enumerate(state.magnitude_counts):
+        gradients, hessians, weights = map(summarise, counts)
+        shifts = [choose_shift(values, weights, bounded) for values in (gradients, hessians)]
+        non_finite = gradients.non_finite or hessians.non_finite
+        trees[model] = (weights.nonzero, round_index, 1, 0, *shifts, non_finite)
+        total_bits.append(
+            max(gradients.total_exponent + shifts[0], hessians.total_exponent + shifts[1])
+        )
+    state.magnitude_counts[:] = 0
+
+    roots, limit = state.nodes[:, 0], settings["max_delta_step"] or np.inf
+    roots["lower"], roots["upper"], roots["parent"] = -limit, limit, -1
+    roots["left"] = roots["depth"] = state.routes["left"][:, 0] = 0
+    if settings["node_features"] < settings["level_features"]:
+        outputs = np.arange(state.model_count) % settings["output_count"]
+        roots["path_key"] = stream_key(settings["seed"], Purpose.NODE_COLUMNS, round_index, outputs)
+    return total_bits

@@ -1,11 +1,11 @@
 """Finds the best threshold of every fresh node. Twin: kernels/scan.cu."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.bins import ANY_FOLD, MISSING_BIN
+from gpuboost.backends.contracts.bins import MISSING_BIN
 from gpuboost.backends.contracts.growth import (
     COLUMN_SHIFT,
     MISSING_LEFT_BIT,
@@ -15,137 +15,194 @@ from gpuboost.backends.contracts.growth import (
     Level,
 )
 from gpuboost.backends.cpu.category_scan import offer_category_splits
+from gpuboost.backends.cpu.fresh import Families, Fresh
 from gpuboost.backends.cpu.histogram import HistogramLayout
 from gpuboost.backends.cpu.split import (
     Fixed,
     Floats,
     Indices,
-    allowed_features,
     leaf_weight,
     node_pricing,
     node_score,
     split_gain,
 )
 
-
-def node_histograms(state: GrowthState, model: int, level: Level, nodes: Indices) -> Fixed:
-    """Shape [nodes, gradient | hessian, cells]. Siblings are kept if the level has room."""
-    table, built_slots = state.nodes[model], state.model_count * level.built
-    slots = table["slot"][nodes]
-    histograms: Fixed = level.histograms[slots % built_slots]
-    if level.parents is not None:
-        derived = np.flatnonzero(slots >= built_slots)
-        parent_slots = table["slot"][table["parent"][nodes[derived]]]
-        histograms[derived] = siblings = level.parents[parent_slots] - histograms[derived]
-        if level.keeps_siblings(state.model_count):
-            level.histograms[slots[derived]] = siblings
-    return histograms.reshape(len(nodes), 2, -1)
+# Picking out the candidates pays when they are under this share of at least so many cells.
+PICKED_SHARE = 0.45
+PICKED_CELLS = 1 << 11
+SPLIT_BYTES = np.dtype((np.void, SPLIT.itemsize))  # copied whole, not field by field
 
 
-def weigh_root(state: GrowthState, model: int, sums: Fixed) -> None:
-    """`sums` has shape [gradient | hessian, 1]."""
-    root, pricing = state.nodes[model, 0], node_pricing(state, model, np.zeros(1, np.intp))
-    root["gradient"], root["hessian"] = sums[:, 0]
-    root["weight"] = leaf_weight(sums[0], sums[1], pricing)[0]
-    state.routes[model, 0]["value"] = state.settings[0]["learning_rate"] * root["weight"]
+class Scanned(NamedTuple):
+    """Nodes that are scanned together."""
+
+    models: Indices
+    nodes: Indices
+    histograms: Fixed  # [nodes, gradient | hessian, cells]
+    usable: NDArray[np.bool_] | None  # [nodes, columns of `cells`]; None if all are
 
 
-class Thresholds(NamedTuple):
-    """A candidate per node and non-empty bin, node by node and in the order that breaks ties."""
+class EveryCell:
+    """Lines arrays up with the candidates, which are all of [nodes, cells]."""
 
-    counts: Indices  # [nodes]
-    cell: Indices
-    gain: Floats
-    left_gradient: Fixed
-    left_hessian: Fixed
-    missing_left: NDArray[np.bool_]
-    any_missing: NDArray[np.bool_]
+    def __init__(self, cells: HistogramLayout, usable: NDArray[np.bool_] | None) -> None:
+        self.cells, self.usable = cells, usable
+
+    def of_nodes(self, values: NDArray[Any]) -> NDArray[Any]:
+        return values[..., None]
+
+    def of_columns(self, values: NDArray[Any]) -> NDArray[Any]:
+        return values.repeat(self.cells.bin_counts, axis=-1)
+
+    def of_cells(self, values: NDArray[Any]) -> NDArray[Any]:
+        return values
+
+    def by_cell(self, gains: Floats) -> Floats:
+        return gains if self.usable is None else gains * self.usable
 
 
-def price_thresholds(
-    state: GrowthState, model: int, nodes: Indices, histograms: Fixed, cells: HistogramLayout
-) -> Thresholds:
-    table, columns = state.nodes[model], state.columns[cells.columns]
-    fold = model // state.settings[0]["output_count"]
-    in_fold = (columns["fold"] == ANY_FOLD) | (columns["fold"] == fold)
-    usable = np.broadcast_to(in_fold & (columns["unordered"] == 0), (len(nodes), len(columns)))
-    if (allowed := allowed_features(state, model, nodes)) is not None:
-        usable = usable & allowed[:, columns["feature"]]
-    filled = histograms[:, 1] != 0
-    if not usable.all():
-        filled &= usable.repeat(cells.bin_counts, axis=1)
-    counts = np.count_nonzero(filled, axis=1)
-    node_start = np.arange(len(nodes)).repeat(counts) * cells.bin_total
-    cell = np.flatnonzero(filled) - node_start
-    node_start *= 2
-    rank, flat = cells.rank_of_cell.take(cell), histograms.reshape(-1)
-    column_start = cells.starts.take(rank)
+class PickedCells:
+    """The same for a flat list of candidates."""
 
-    # Every column sums to its node's total, so taking that off at each column's first candidate
-    # restarts one running sum. It may wrap on the way, which cancels.
-    opens_column = np.flatnonzero(np.diff(node_start + column_start)) + 1
-    total = (table["gradient"][nodes].repeat(counts), table["hessian"][nodes].repeat(counts))
-    through, missing = [], []
-    for kind, kind_total in enumerate(total):
-        kind_cells = flat[kind * cells.bin_total :]
-        in_bin = kind_cells.take(node_start + cell)
-        in_bin[opens_column] -= kind_total[opens_column - 1]
-        through.append(in_bin.cumsum())
-        missing.append(kind_cells.take(node_start + column_start))
+    def __init__(self, cells: HistogramLayout, offered: NDArray[np.bool_]) -> None:
+        self.cells, self.shape, self.at = cells, offered.shape, offered.reshape(-1).nonzero()[0]
+        self.nodes = self.at // cells.bin_total
 
-    pricing = node_pricing(state, model, nodes)
-    with np.errstate(invalid="ignore"):  # of a root with no rows, which has no candidate
-        parent_score = node_score(table["gradient"][nodes], table["hessian"][nodes], pricing)
-    monotone: Indices | int = 0
-    if state.bounds_weights:
-        monotone = columns["monotone"].take(rank) * (cell - column_start != MISSING_BIN)
-    priced = (total, parent_score.repeat(counts), monotone, pricing.repeated(counts))
-    gain = split_gain((through[0], through[1]), *priced)
-    any_missing = missing_left = missing[1] != 0
-    if any_missing.any():
-        right_gain = split_gain((through[0] - missing[0], through[1] - missing[1]), *priced)
-        right_gain[through[1] == total[1]] = 0  # it repeats the split at MISSING_BIN
-        missing_left = gain > right_gain
-        gain = np.maximum(gain, right_gain)
-        through = [sums - ~missing_left * lost for sums, lost in zip(through, missing, strict=True)]
-    return Thresholds(counts, cell, gain, through[0], through[1], missing_left, any_missing)
+    def of_nodes(self, values: NDArray[Any]) -> NDArray[Any]:
+        return values.take(self.nodes, axis=-1, mode="wrap")
+
+    def of_columns(self, values: NDArray[Any]) -> NDArray[Any]:
+        places = self.cells.place_of_cell.take(self.at - self.nodes * self.cells.bin_total)
+        places += self.nodes * len(self.cells.columns)
+        return values.reshape(*values.shape[:-2], -1).take(places, axis=-1, mode="wrap")
+
+    def of_cells(self, values: NDArray[Any]) -> NDArray[Any]:
+        return values.reshape(*values.shape[:-2], -1).take(self.at, axis=-1, mode="wrap")
+
+    def by_cell(self, gains: Floats) -> Floats:
+        spread = np.zeros(self.shape)
+        spread.reshape(-1)[self.at] = gains
+        return spread
+
+
+def choose_candidates(scanned: Scanned, cells: HistogramLayout) -> EveryCell | PickedCells:
+    """An empty bin repeats the split before it, which wins the tie, so it may be left out."""
+    hessians, usable = scanned.histograms[:, 1], scanned.usable
+    if usable is not None:
+        usable = usable.repeat(cells.bin_counts, axis=1)
+    if hessians.size >= PICKED_CELLS:
+        offered = hessians != 0
+        if usable is not None:
+            offered &= usable
+        if np.count_nonzero(offered) < PICKED_SHARE * offered.size:
+            return PickedCells(cells, offered)
+    return EveryCell(cells, usable)
+
+
+def running_sums(histograms: Fixed, total: Fixed, cells: HistogramLayout) -> Fixed:
+    """Each bin and those before it in its column; [gradient | hessian, nodes, cells].
+
+    Every column sums to its node's total, so taking that off at its last bin restarts one running
+    sum. That bin then shows no rows to the left instead of none to the right: no split either way.
+    """
+    sums, last_bins = histograms.swapaxes(0, 1), cells.ends - 1
+    last_sums = sums[:, :, last_bins]
+    sums[:, :, last_bins] = last_sums - total[:, :, None]
+    through: Fixed = sums.cumsum(axis=2, out=np.empty(sums.shape, np.int64))
+    sums[:, :, last_bins] = last_sums
+    return through
 
 
 def best_thresholds(
-    state: GrowthState, model: int, nodes: Indices, histograms: Fixed, cells: HistogramLayout
+    state: GrowthState, scanned: Scanned, total: Fixed, cells: HistogramLayout
 ) -> NDArray[np.void]:
-    """SPLIT [nodes]."""
-    found = price_thresholds(state, model, nodes, histograms, cells)
+    """SPLIT [nodes], given their `total` [gradient | hessian, nodes]."""
+    candidates = choose_candidates(scanned, cells)
+    through = running_sums(scanned.histograms, total, cells)
+    pricing = node_pricing(state, scanned.models, scanned.nodes)
+    parent_score = candidates.of_nodes(node_score(total[0], total[1], pricing))
+    monotone: Indices | int = 0
+    if state.bounds_weights and (signs := state.columns["monotone"][cells.columns]).any():
+        signs = signs.repeat(cells.bin_counts)
+        signs[cells.starts + MISSING_BIN] = 0
+        monotone = candidates.of_cells(np.broadcast_to(signs, through.shape[1:]))
+    whole, pricing = candidates.of_nodes(total), pricing.mapped(candidates.of_nodes)
+
+    def gains_of(left: Fixed) -> Floats:
+        sums = ((left[0], left[1]), (whole[0], whole[1]))
+        return candidates.by_cell(split_gain(*sums, parent_score, monotone, pricing))
+
+    left = candidates.of_cells(through)
+    gains = right_gains = gains_of(left)
+    missing = scanned.histograms.take(cells.starts + MISSING_BIN, axis=2).swapaxes(0, 1)
+    if any_missing := np.count_nonzero(missing[1]):
+        right_gains = gains_of(left - candidates.of_columns(missing))
+        gains = np.maximum(gains, right_gains)
+
+    nodes, best = np.arange(len(gains)), gains.argmax(axis=1)
+    place, left = cells.place_of_cell[best], through[:, nodes, best]
+    bins = best - cells.starts[place]
     splits = np.zeros(len(nodes), SPLIT)
-    offered = np.flatnonzero(found.counts)
-    if not len(offered):
-        return splits
-    starts = (found.counts.cumsum() - found.counts)[offered]
-    best_gain = np.maximum.reduceat(found.gain, starts)
-    leaders = np.flatnonzero(found.gain == best_gain.repeat(found.counts[offered]))
-    best = leaders[np.searchsorted(leaders, starts)]
-    rank = cells.rank_of_cell[found.cell[best]]
-    bins = found.cell[best] - cells.starts[rank]
+    splits["gain"] = gain = gains[nodes, best]
+    tie_order = cells.tie_ranks[place] << TIE_RANK_SHIFT | bins << 1
     # Where no row was missing, a later one that is joins the heavier child.
-    heavier_left = 2 * found.left_hessian[best] > state.nodes[model]["hessian"][nodes[offered]]
-    missing_left = np.where(found.any_missing[best], found.missing_left[best], heavier_left)
-    splits["gain"][offered] = best_gain
-    splits["left_gradient"][offered] = found.left_gradient[best]
-    splits["left_hessian"][offered] = found.left_hessian[best]
-    splits["tie_order"][offered] = rank << TIE_RANK_SHIFT | bins << 1 | found.missing_left[best]
-    test = cells.columns[rank] << COLUMN_SHIFT | missing_left * MISSING_LEFT_BIT | bins
-    splits["test"][offered] = test
+    missing_left = 2 * left[1] > total[1]
+    if any_missing:
+        better_left, lost = gain > right_gains[nodes, best], missing[:, nodes, place]
+        left -= lost * ~better_left
+        tie_order |= better_left
+        missing_left = np.where(lost[1], better_left, missing_left)
+    splits["left_gradient"], splits["left_hessian"] = left
+    splits["tie_order"] = tie_order
+    splits["test"] = cells.columns[place] << COLUMN_SHIFT | missing_left * MISSING_LEFT_BIT | bins
     return splits
 
 
-def scan_splits(
-    state: GrowthState, model: int, level: Level, nodes: Indices, cells: HistogramLayout
-) -> None:
-    histograms = node_histograms(state, model, level, nodes)
+def family_histograms(
+    state: GrowthState, level: Level, fresh: Fresh, families: Families, some: slice, width: int
+) -> tuple[Indices, Fixed]:
+    """Which fresh nodes some families have, and the first `width` cells of their histograms."""
+    members, slots = families.built[some], families.slots[some]
+    histograms: Fixed = level.histograms[slots, :width]
+    slot_of_node = state.nodes["slot"]
+    if level.parents is not None:
+        at = fresh.models[members], fresh.nodes[members]
+        siblings = level.parents[slot_of_node[at[0], state.nodes["parent"][at]], :width]
+        siblings -= histograms
+        sibling_slots = slots + state.model_count * level.built
+        if level.keeps_siblings(state.model_count):
+            level.histograms[sibling_slots, :width] = siblings
+        members = np.concatenate([members, members ^ 1])
+        slots = np.concatenate([slots, sibling_slots])
+        histograms = np.concatenate([histograms, siblings])
+    slot_of_node[fresh.models[members], fresh.nodes[members]] = slots
+    return members, histograms.reshape(len(members), 2, -1)
+
+
+def weigh_roots(state: GrowthState, models: Indices, total: Fixed) -> None:
+    roots = state.nodes[:, 0]
+    roots["gradient"][models], roots["hessian"][models] = total
+    weights = leaf_weight(total[0], total[1], node_pricing(state, models, 0 * models))
+    roots["weight"][models] = weights
+    state.routes["value"][models, 0] = state.settings[0]["learning_rate"] * weights
+
+
+def scan_splits(state: GrowthState, scanned: Scanned, cells: HistogramLayout) -> Floats:
+    """Note each node's best split, and return its gain."""
+    models, nodes, histograms, _ = scanned
+    total = histograms[:, :, : cells.bin_counts[0]].sum(axis=2).T
     if nodes[0] == 0:
-        weigh_root(state, model, histograms[0, :, : cells.bin_counts[0]].sum(1, keepdims=True))
-    splits = best_thresholds(state, model, nodes, histograms, cells)
-    offer_category_splits(state, model, nodes, histograms, cells.start_of_column, splits)
-    state.nodes[model]["split"][nodes] = splits
-    children = nodes - state.trees[model]["first_fresh"]
-    state.fresh_gains[model * level.children + children] = splits["gain"]
+        weigh_roots(state, models, total)
+    with np.errstate(invalid="ignore"):  # of a root with no rows, which has no candidate
+        splits = best_thresholds(state, scanned, total, cells)
+    if state.layout.unordered.any():
+        for model in np.unique(models).tolist():
+            own = (models == model).nonzero()[0]
+            offered = splits[own]
+            offer_category_splits(
+                state, model, nodes[own], histograms[own], cells.start_of_column, offered
+            )
+            splits[own] = offered
+    state.nodes["split"].view(SPLIT_BYTES)[models, nodes] = splits.view(SPLIT_BYTES)
+    gains: Floats = splits["gain"]
+    return gains

@@ -1,7 +1,7 @@
 """Leaf weights, the gain of a split, and which splits are allowed. Twin: kernels/split.cuh."""
 
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,35 +17,47 @@ Indices: TypeAlias = NDArray[np.integer[Any]]
 GAIN_NOISE = 2.0**-48
 
 
-@dataclass(frozen=True)
-class Pricing:
-    """All that prices the splits of some nodes of one tree."""
+class Pricing(NamedTuple):
+    """All that prices the splits of some nodes. Arrays have a value per node."""
 
-    gradient_unit: float
-    hessian_unit: float
+    gradient_unit: float | Floats
+    hessian_unit: float | Floats
     reg_lambda: float
     reg_alpha: float
     gamma: float
     min_child_weight: float
-    bounds: tuple[Floats, Floats] | None  # lower and upper, per node, if weights may be clipped
+    bounds: tuple[Floats, Floats] | None  # lower and upper, if weights may be clipped
+
+    def mapped(self, function: Callable[[Floats], Floats]) -> "Pricing":
+        """The same with `function` applied to each array."""
+        gradient_unit, hessian_unit, bounds = self.gradient_unit, self.hessian_unit, self.bounds
+        return Pricing(
+            gradient_unit if isinstance(gradient_unit, float) else function(gradient_unit),
+            hessian_unit if isinstance(hessian_unit, float) else function(hessian_unit),
+            *(self.reg_lambda, self.reg_alpha, self.gamma, self.min_child_weight),
+            None if bounds is None else (function(bounds[0]), function(bounds[1])),
+        )
 
     def repeated(self, counts: Indices) -> "Pricing":
-        """The same with each node's bounds repeated, once per candidate."""
-        if self.bounds is None:
-            return self
-        return replace(self, bounds=(self.bounds[0].repeat(counts), self.bounds[1].repeat(counts)))
+        """The same with each node's values repeated, once per candidate."""
+        return self.mapped(lambda values: values.repeat(counts))
 
 
-def node_pricing(state: GrowthState, model: int, nodes: Indices) -> Pricing:
-    settings, tree, table = state.settings[0], state.trees[model], state.nodes[model]
+def node_pricing(state: GrowthState, models: int | Indices, nodes: Indices) -> Pricing:
+    """`models` is the model of all the nodes, or that of each."""
+    settings, trees, table = state.settings[0], state.trees, state.nodes
+    if state.model_count == 1:
+        models = 0
     return Pricing(
-        2.0 ** -int(tree["gradient_shift"]),
-        2.0 ** -int(tree["hessian_shift"]),
+        np.ldexp(1.0, -trees["gradient_shift"][models]),
+        np.ldexp(1.0, -trees["hessian_shift"][models]),
         settings["reg_lambda"],
         settings["reg_alpha"],
         settings["gamma"],
         settings["min_child_weight"],
-        (table["lower"][nodes], table["upper"][nodes]) if state.bounds_weights else None,
+        (table["lower"][models, nodes], table["upper"][models, nodes])
+        if state.bounds_weights
+        else None,
     )
 
 
@@ -90,8 +102,15 @@ def children_score(
         return score
     left_pull, left_curvature = leaf_of(*left, pricing)
     right_pull, right_curvature = leaf_of(*right, pricing)
-    score = left_pull * left_pull * right_curvature + right_pull * right_pull * left_curvature
-    return score / (left_curvature * right_curvature)
+    # (left_pull**2 * right_curvature + right_pull**2 * left_curvature) / both curvatures, in place
+    left_pull *= left_pull
+    left_pull *= right_curvature
+    right_pull *= right_pull
+    right_pull *= left_curvature
+    left_pull += right_pull
+    left_curvature *= right_curvature
+    left_pull /= left_curvature
+    return left_pull
 
 
 def split_gain(
@@ -103,12 +122,19 @@ def split_gain(
 ) -> Floats:
     """The gain of sending `left` (gradient, hessian) of `total` left, or 0 if not allowed."""
     right = (total[0] - left[0], total[1] - left[1])
-    lighter = np.minimum(left[1], right[1])
     with np.errstate(divide="ignore", invalid="ignore"):  # of an empty child, refused below
         score = children_score(left, right, monotone, pricing)
         gain = score - parent_score
-    allowed = (lighter > 0) & (lighter * pricing.hessian_unit >= pricing.min_child_weight)
-    allowed &= (gain > np.abs(score) * GAIN_NOISE) & (gain >= pricing.gamma)
+    noise = np.abs(score, out=score)
+    noise *= GAIN_NOISE
+    allowed = gain > noise
+    lighter = np.minimum(left[1], right[1], out=right[1])
+    if pricing.min_child_weight:
+        allowed &= lighter * pricing.hessian_unit >= pricing.min_child_weight
+    else:
+        allowed &= lighter > 0
+    if pricing.gamma:
+        allowed &= gain >= pricing.gamma
     return np.where(allowed, gain, 0.0)
 
 
