@@ -76,6 +76,23 @@ class Forest:
         trees = _join([forest.trees for forest in forests], TREE)
         return cls(trees, nodes, tuple(tables.values()))
 
+    def with_tables_in_order(self) -> "Forest":
+        """Each level table once, in order of first use, so that equal trees give equal files."""
+        if not self.level_tables:
+            return self
+        nodes = self.nodes.copy()
+        tested = np.flatnonzero(nodes["level_table"] != NO_TABLE)
+        own = nodes["level_table"][tested]
+        renumbered, tables = np.zeros(len(self.level_tables), own.dtype), []
+        position: dict[bytes, int] = {}
+        for index in dict.fromkeys(own.tolist()):
+            table = self.level_tables[index]
+            renumbered[index] = position.setdefault(table.tobytes(), len(tables))
+            if len(position) > len(tables):
+                tables.append(table)
+        nodes["level_table"][tested] = renumbered[own]
+        return Forest(self.trees, nodes, tuple(tables))
+
     def __reduce__(self) -> tuple[object, ...]:
         return Forest, (self.trees, self.nodes, self.level_tables)  # without the cached arrays
 

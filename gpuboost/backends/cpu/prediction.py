@@ -18,10 +18,10 @@ from gpuboost.model.forest import Forest
 # Walking in bits takes calls for each tree and each slot, which this many rows repay (measured).
 ROWS_PER_TREE = 600
 ROWS_PER_SLOT = 150
-BLOCK_ROWS = 16_384
+BLOCK_ROWS = 32_768  # long calls, so that threads seldom wait for the interpreter
 BLOCK_BYTES = 24 << 20  # for a block's columns and answers
 GATHERED_PAIRS = 1 << 14  # (tree, row) pairs in one step, whose arrays stay in the cache
-REACHED_BYTES = 1 << 19  # for the bits of the trees that cross their top levels together
+REACHED_BYTES = 1 << 21  # for the bits of the trees that cross their top levels together
 FEW_SUMS = 32
 
 

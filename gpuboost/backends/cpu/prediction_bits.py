@@ -13,7 +13,7 @@ from gpuboost.backends.cpu.prediction_steps import Floats, Indices, Steps, level
 
 WORD_ROWS = 64
 MAX_LEVELS = 8  # a row's path is gathered into a byte
-COMPARED_CELLS = 1 << 18  # answers stay in the cache until they are packed
+COMPARED_CELLS = 1 << 20  # answers stay in the cache until they are packed
 
 # Measured costs in nanoseconds per row. They choose between methods that give the same result.
 QUESTION_COST = 0.05
