@@ -41,7 +41,7 @@ def find_classes(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
             return np.array([0, 1], labels.dtype), labels
     import pandas
 
-    flat = labels.ravel().astype(labels.dtype.newbyteorder("="), copy=False)
+    flat = (labels if labels.dtype.isnative else labels.astype(labels.dtype.newbyteorder())).ravel()
     codes, distinct = pandas.factorize(flat)  # hashing is far faster than sorting texts
     if (codes < 0).any():
         raise ValueError(f"y holds a missing label (NaN) in row {_first_row(codes < 0, labels)}.")

@@ -164,6 +164,17 @@ class GPUBoostModel(BoosterParameters):
         self, sets: list[Rows], verbose: bool | int, source: Any, feature_weights: Any
     ) -> Self:
         """Fit on the first of `sets`, and score the others."""
+        try:
+            with dropping_locals_on_interrupt():
+                self._booster, self._history = self._grown(sets, verbose, source, feature_weights)
+        finally:  # the bins outlive the trainer, which has given back all else
+            for backend in list(select.gpus.opened.values()):
+                backend.release()
+        return self
+
+    def _grown(
+        self, sets: list[Rows], verbose: bool | int, source: Any, feature_weights: Any
+    ) -> tuple[Booster, EvalsLog]:
         if sets[0].y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."

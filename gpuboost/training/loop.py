@@ -1,8 +1,9 @@
 """The round loop of `train` and `cv`: the trainer runs as far ahead as the callbacks allow."""
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import closing
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,7 +66,7 @@ class Rounds:
         prints = run.is_evaluated and self.has(EvaluationMonitor)
         verbosity = min(run.params.verbosity, get_config()["verbosity"])
         shown = verbosity > 0 and run.rank == 0 and not prints
-        with closing(ProgressBar(self.count, shown)) as bar:
+        with dropping_locals_on_interrupt(), closing(ProgressBar(self.count, shown)) as bar:
             self._loop(run, model, custom, bar)
 
     def finish(self, model: Any) -> Any:
@@ -76,12 +77,16 @@ class Rounds:
         return model
 
     def _loop(self, run: Run, model: Any, custom: CustomMetrics | None, bar: ProgressBar) -> None:
-        before, after = self._hooks("before_iteration"), self._hooks("after_iteration")
+        before = [callback.before_iteration for callback in self._using("before_iteration")]
+        listeners = self._using("after_iteration")
+        after = [callback.after_iteration for callback in listeners]
         history = run.history
         while run.rounds < self.count:
             if before and _any_stops(before, model, run.rounds, history):
                 return
-            limit = 1 if custom or before else min(self.count - run.rounds, self._rounds_ahead())
+            limit = (
+                1 if custom or before else min(self.count - run.rounds, _rounds_ahead(listeners))
+            )
             for scores in run.trainer.advance(limit):
                 if custom:
                     scores = custom.added_to(scores, run.num_boosted_rounds())
@@ -94,18 +99,32 @@ class Rounds:
                     return
             bar.show(run.rounds, history)
 
-    def _hooks(self, name: str) -> list[Callable[..., bool]]:
-        """The per-round methods that do something."""
-        idle = getattr(TrainingCallback, name)
-        hooks = [getattr(callback, name) for callback in self.callbacks]
-        return [hook for hook in hooks if getattr(hook, "__func__", None) is not idle]
-
-    def _rounds_ahead(self) -> int:
-        allowed = (
-            callback.rounds_ahead() if "rounds_ahead" in vars(type(callback)) else 1
+    def _using(self, hook: str) -> list[TrainingCallback]:
+        """The callbacks whose method of this name does something."""
+        idle = getattr(TrainingCallback, hook)
+        return [
+            callback
             for callback in self.callbacks
-        )
-        return max(1, min(allowed, default=UNLIMITED))
+            if getattr(getattr(callback, hook), "__func__", None) is not idle
+        ]
+
+
+@contextmanager
+def dropping_locals_on_interrupt() -> Iterator[None]:
+    """A notebook keeps the last traceback, whose frames would hold on to the fit's GPU arrays."""
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        traceback.clear_frames(interrupt.__traceback__)
+        raise
+
+
+def _rounds_ahead(callbacks: Sequence[TrainingCallback]) -> int:
+    allowed = (
+        callback.rounds_ahead() if "rounds_ahead" in vars(type(callback)) else 1
+        for callback in callbacks
+    )
+    return max(1, min(allowed, default=UNLIMITED))
 
 
 def _any_stops(hooks: list[Callable[..., bool]], model: Any, epoch: int, log: EvalsLog) -> bool:
