@@ -29,7 +29,12 @@ class Machine:
     inputs = ("numpy",)
 
     def place(self, table: Table, container: str) -> Table:
-        return table
+        if container == "numpy" or self.device == "cpu":
+            return table
+        backend = select.select_backend(self.device, 0)
+        arrays = [backend.export_array(backend.upload(a), None) for a in vars(table).values()]
+        backend.release()
+        return Table(*arrays)
 
     def synchronize(self) -> None:
         """Wait for every library's work."""
@@ -67,17 +72,6 @@ class Emulator(Machine):
     kind, device = "emulator", "cuda"
     inputs = ("numpy", "cupy")
 
-    def __init__(self) -> None:
-        from tests import emulator
-
-        emulator.install()
-        self._user_array = emulator.UserArray
-
-    def place(self, table: Table, container: str) -> Table:
-        if container == "numpy":
-            return table
-        return Table(self._user_array(table.features), self._user_array(table.labels))
-
 
 class Gpu(Machine):
     kind = "gpu"
@@ -90,14 +84,6 @@ class Gpu(Machine):
         self.device = self.peer_device = device
         self._gpu = cupy.cuda.Device(int(device.removeprefix("cuda:")))
         self._gpu.use()
-
-    def place(self, table: Table, container: str) -> Table:
-        if container == "numpy":
-            return table
-        backend = select.select_backend(self.device, 0)
-        arrays = [backend.export_array(backend.upload(a), None) for a in vars(table).values()]
-        backend.release()
-        return Table(*arrays)
 
     def synchronize(self) -> None:
         self._gpu.synchronize()
@@ -130,6 +116,9 @@ class Gpu(Machine):
 
 def open_machine(device: str) -> Machine:
     if device == "emulator":
+        from tests import emulator  # only a rehearsal needs the tests
+
+        emulator.install()
         return Emulator()
     backend = select.select_backend(device, 0)
     return Gpu(backend.name) if backend.on_gpu else Machine()

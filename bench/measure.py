@@ -32,7 +32,7 @@ class Plan:
         if self.threads:
             params["nthread"] = self.threads
         tables = [
-            machine.place(table, "numpy" if device == "cpu" else container)
+            table if device == "cpu" else machine.place(table, container)
             for table in make_tables(case.shape)
         ]
         return Contender(importlib.import_module(library), case, params, *tables)

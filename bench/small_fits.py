@@ -5,6 +5,7 @@ This is the program that compute-sanitizer watches.
 
 import argparse
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,10 +27,12 @@ class SmallFit:
     container: str = "cupy"
     dtype: type = np.float32
     explained: bool = False
+    objective: Callable[[Any, Any], Any] | None = None
 
 
 WEIGHTED = {"weight": np.geomspace(1e-3, 1e6, ROWS)}  # wide enough to overflow the int32 cells
-QUERIES = {"qid": np.arange(ROWS) // 50}
+QUERIES = {"qid": np.maximum(np.arange(ROWS) // 50, 7)}  # one long query, and several short ones
+OFFSETS = {"base_margin": np.linspace(-1, 1, 3 * ROWS).reshape(3, ROWS).T}
 CATEGORIES = {"feature_types": ["c", "c", *["q"] * (FEATURES - 2)], "enable_categorical": True}
 
 FITS = {
@@ -44,7 +47,9 @@ FITS = {
         },
         classes=2,
     ),
-    "softmax": SmallFit({"objective": "multi:softprob", "num_class": 3}, classes=3),
+    "softmax": SmallFit({"objective": "multi:softprob", "num_class": 3}, 3, OFFSETS),
+    "huber": SmallFit({"objective": "reg:pseudohubererror"}),
+    "custom": SmallFit({}, objective=lambda margins, _: (margins - np.arange(ROWS), np.ones(ROWS))),
     "lossguide": SmallFit({"grow_policy": "lossguide", "max_leaves": 6, "max_bin": 512}),
     "quantiles": SmallFit({"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.8]}),
     "ranking": SmallFit({"objective": "rank:ndcg", "eval_metric": ["ndcg@5"]}, 4, QUERIES),
@@ -70,11 +75,11 @@ def outcome(fit: SmallFit, machine: Machine) -> list[bytes]:
     matrix = gpuboost.DMatrix(table.features, table.labels, **fit.matrix)
     scored = gpuboost.DMatrix(table.features, table.labels, **fit.matrix)
     params, scores = {"max_depth": 4, **fit.params, "device": machine.device}, {}
-    booster = gpuboost.train(
-        params, matrix, ROUNDS, [(scored, "scored")], evals_result=scores, verbose_eval=False
-    )
+    options = {"obj": fit.objective, "evals_result": scores, "verbose_eval": False}
+    booster = gpuboost.train(params, matrix, ROUNDS, [(scored, "scored")], **options)
     rows = machine.place(make_table(fit), "cupy").features  # a few host rows would stay on the CPU
-    arrays = [booster.predict(rows), booster.predict(rows, pred_leaf=True)]
+    predictions = booster.inplace_predict(rows, base_margin=fit.matrix.get("base_margin"))
+    arrays = [predictions, booster.predict(rows, pred_leaf=True)]
     if fit.explained:
         arrays.append(booster.predict(rows[:40], pred_contribs=True))
         arrays.append(booster.predict(rows[:3], pred_interactions=True))
