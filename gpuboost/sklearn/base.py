@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import NotFittedError
 
+from gpuboost.backends import select
 from gpuboost.booster import Booster, ModelSource
 from gpuboost.callback import EarlyStopping, EvalsLog
 from gpuboost.data.fields import host_vector
@@ -23,7 +24,7 @@ from gpuboost.sklearn.parameters import BoosterParameters
 from gpuboost.sklearn.rows import Rows, evaluation_rows
 from gpuboost.training.fit import Fit, starting_model
 from gpuboost.training.folds import held_out_rows
-from gpuboost.training.loop import Rounds
+from gpuboost.training.loop import Rounds, dropping_locals_on_interrupt
 
 DEFAULT_VALIDATION_FRACTION = 0.1
 
@@ -207,8 +208,7 @@ class GPUBoostModel(BoosterParameters):
             notes={"classes": classes},
         )
         evals = [(matrix, f"validation_{index}") for index, matrix in enumerate(scored)]
-        self._booster, self._history = self._run(fit, training, evals)
-        return self
+        return self._run(fit, training, evals)
 
     def _run(
         self, fit: Fit, training: DMatrix, evals: Sequence[tuple[DMatrix, str]]

@@ -23,6 +23,8 @@ def with_first(value, values):
     "labels",
     [
         np.where(high, "yes", "no"),
+        np.where(high, "yes", "no").astype(np.dtypes.StringDType()),
+        (3 * high).astype(">i4"),
         high,
         np.where(high, 1, -1),
         np.where(high, 70, np.where(X[:, 1] > 0, 3, 5)).astype(np.uint8),

@@ -131,6 +131,17 @@ def test_an_interrupted_fit_frees_the_device(table, emulator, failure, interface
     assert emulator.counters.live_bytes == 0
 
 
+def test_a_kept_traceback_of_ctrl_c_holds_no_device_memory(table, emulator, monkeypatch):
+    def interrupted(runner):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("gpuboost.boosting.rounds.RoundRunner.fetch", interrupted)
+    with pytest.raises(KeyboardInterrupt) as kept:
+        xgb.XGBRegressor(**SHALLOW, device="cuda").fit(*table, X_val=table[0] + 1, y_val=table[1])
+    assert kept.tb is not None
+    assert emulator.counters.live_bytes == 0
+
+
 def test_a_long_fit_shows_a_bar_on_a_terminal_only(dtrain, monkeypatch, capsys):
     monkeypatch.setattr("gpuboost.training.progress.PATIENCE_SECONDS", 0)
     xgb.train(SHALLOW, dtrain, 3)
