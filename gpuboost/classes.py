@@ -28,6 +28,8 @@ def read_labels(y: Any) -> NDArray[Any]:
     labels = y.toarray() if hasattr(y, "toarray") else host_vector(y)
     if labels.dtype.kind == "c":
         raise ValueError("Complex data not supported: y holds complex numbers.")
+    if labels.dtype.kind == "T":  # scikit-learn's metrics cannot read NumPy's StringDType
+        labels = labels.astype(object)
     if labels.ndim not in (1, 2):
         raise ValueError(f"y should be a 1d array, or 2d for several labels; got {labels.shape}.")
     return labels[:, 0] if labels.shape[1:] == (1,) else labels
