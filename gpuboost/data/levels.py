@@ -100,6 +100,7 @@ def level_columns(
 
 
 EXCLUSIVE = True
+EXACT = False
 
 
 def _level_sums(codes: NDArray[np.integer], size: int, evidence: Evidence) -> NDArray[np.int64]:
@@ -130,7 +131,7 @@ def _statistics(
         excess = amounts / ROW_MASS - rows * (amounts.sum(axis=1, keepdims=True) / totals)
         yield excess / (rows + _prior_rows(rows[PARTS], excess[PARTS], variance)), MEAN_BINS
     if np.count_nonzero(rows[PARTS]) >= MIN_COUNT_LEVELS:
-        yield sums[0] / totals, COUNT_BINS
+        yield (np.broadcast_to(rows[PARTS], rows.shape) if EXACT else sums[0] / totals), COUNT_BINS
 
 
 def _prior_rows(rows: NDArray[np.float64], excess: NDArray[np.float64], variance: float) -> float:

@@ -21,7 +21,7 @@ from gpuboost.data.fields import RowField, host_vector
 from gpuboost.data.iterator import DataIter, Stream
 from gpuboost.data.levels import LevelColumn, level_columns
 from gpuboost.data.row_info import FIELDS, RowInfo
-from gpuboost.data.schemas import extend_schema, merge_schemas
+from gpuboost.data.schemas import extend_schema, merge_schemas, warn_of_numbers_as_text
 from gpuboost.data.source import Source
 from gpuboost.model.forest import Forest
 from gpuboost.model.schema import Schema
@@ -238,6 +238,7 @@ class DMatrix:
         schema: Schema | None = None,
     ) -> Bins:
         schema = self.training_schema(workers, schema)
+        warn_of_numbers_as_text(schema)
         source = self.source.conform(schema)
         numbers = self._number_bins(backend, source, schema, params.max_bin, workers)
         self._level_columns = level_columns(

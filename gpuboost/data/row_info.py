@@ -28,6 +28,7 @@ class RowInfo:
     weight: RowField | None = None  # for each row, or for each query
     base_margin: RowField | None = None
     query_of_row: NDArray[np.int32] | None = None  # numbered in the order of their first rows
+    query_ids: NDArray[Any] | None = None  # each query's qid
 
     def updated(self, group: Any = None, qid: Any = None, **values: Any) -> "RowInfo":
         """With each of FIELDS, `group` and `qid` that is not None."""
@@ -41,9 +42,13 @@ class RowInfo:
         if group is not None and qid is not None:
             raise ValueError("Give either group or qid, not both.")
         if group is not None:
-            changes["query_of_row"] = _queries_of_sizes(host_vector(group), self.row_count)
+            queries = _queries_of_sizes(host_vector(group), self.row_count)
+            changes |= {"query_of_row": queries, "query_ids": None}
         if qid is not None:
-            changes["query_of_row"] = query_codes(host_vector(qid), self.row_count)
+            ids = host_vector(qid)
+            queries = query_codes(ids, self.row_count)
+            first_rows = np.flatnonzero(np.diff(np.maximum.accumulate(queries), prepend=-1))
+            changes |= {"query_of_row": queries, "query_ids": ids.ravel()[first_rows]}
         return replace(self, **changes)
 
     def settle(self, backend: Backend | None = None) -> None:
@@ -87,6 +92,8 @@ class RowInfo:
         if self.label is None:
             raise ValueError("The matrix has no label: pass label=, or call set_label.")
         weight = self.checked_weight(backend, workers)
+        if workers.count > 1:
+            _check_queries_are_whole(workers.gather(self.query_ids))
         return Targets(
             self.row_count,
             self.label.on(backend),
@@ -151,6 +158,17 @@ def _queries_of_sizes(sizes: NDArray[Any], row_count: int) -> NDArray[np.int32]:
         raise ValueError(f"group sums to {sizes.sum():,}, but the data has {row_count:,} rows.")
     sizes = sizes[sizes > 0].astype(np.int64)
     return np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+
+
+def _check_queries_are_whole(ids_by_worker: list[NDArray[Any] | None]) -> None:
+    seen: set[Any] = set()
+    for ids in ids_by_worker:
+        own = set() if ids is None else set(ids.tolist())
+        if shared := own & seen:
+            raise ValueError(
+                f"Query {min(shared)!r} has rows on several workers. Partition the data by qid."
+            )
+        seen |= own
 
 
 def _check_weights(weight: RowField) -> None:

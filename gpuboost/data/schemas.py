@@ -1,5 +1,7 @@
 """Pairing the columns of two tables, and agreeing on one schema for several."""
 
+import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -9,6 +11,9 @@ from gpuboost.model.schema import CATEGORY, NUMBER, Level, Levels, Schema
 from gpuboost.params import suggestion
 
 NAMES_SHOWN = 5
+LEVELS_INSPECTED = 200
+FEW_DECIMALS = 20  # as many versions or sizes are
+_DECIMAL = re.compile(r"\s*[-+]?\d*[.,]\d+(e[-+]?\d+)?\s*", re.IGNORECASE)
 
 
 def checked_names(names: Iterable[object], feature_count: int) -> tuple[str, ...]:
@@ -84,6 +89,20 @@ def extend_schema(trained: Schema, own: Schema) -> Schema:
         if new and levels_are_comparable(new, known):
             levels[feature] = (*known, *new)
     return trained if tuple(levels) == trained.levels else replace(trained, levels=tuple(levels))
+
+
+def warn_of_numbers_as_text(schema: Schema) -> None:
+    """Whole numbers may well be ids, but many decimals are a measurement that was read badly."""
+    for feature in schema.category_features:
+        levels = schema.levels[feature] or ()
+        some = levels[:: len(levels) // LEVELS_INSPECTED + 1]
+        decimals = [text for text in some if isinstance(text, str) and _DECIMAL.fullmatch(text)]
+        if len(decimals) > max(FEW_DECIMALS, len(some) // 2):
+            warnings.warn(
+                f"Column {schema.display_names[feature]!r} holds numbers as text, such as "
+                f"{decimals[0]!r}, so each is a category of its own. Convert it to numbers.",
+                stacklevel=2,
+            )
 
 
 def levels_are_comparable(given: Iterable[Level], known: Iterable[Level]) -> bool:

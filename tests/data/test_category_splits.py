@@ -78,7 +78,8 @@ def test_both_backends_choose_the_same_sets(cuda_backend, params):
     frame = frame_of(codes, x=rng.random(1500), few=few.astype(str), many=many.astype(str))
     matrix = gb.DMatrix(frame, labels, weight=rng.integers(0, 4, 1500))
     on_cpu, on_gpu = (
-        gb.train({"max_depth": 4, "device": device} | params, matrix, 2) for device in ("cpu", "cuda")
+        gb.train({"max_depth": 4, "device": device} | params, matrix, 2)
+        for device in ("cpu", "cuda")
     )
     assert on_cpu.save_raw() == on_gpu.save_raw()
     assert "c" in on_cpu.get_score()
