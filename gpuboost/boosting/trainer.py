@@ -144,7 +144,7 @@ class Trainer:
         if self._start is None:
             self._warn_if_no_split(forest)
             return Model(
-                forest,
+                forest.with_tables_in_order(),
                 self._intercepts[fold],
                 self.params,
                 self._schema,
@@ -152,7 +152,7 @@ class Trainer:
             )
         return replace(
             self._start,
-            forest=Forest.concatenate([self._start.forest, forest]),
+            forest=Forest.concatenate([self._start.forest, forest]).with_tables_in_order(),
             params=self.params,
             schema=self._schema,
             best_iteration=None,

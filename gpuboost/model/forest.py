@@ -81,17 +81,7 @@ class Forest:
         if not self.level_tables:
             return self
         nodes = self.nodes.copy()
-        tested = np.flatnonzero(nodes["level_table"] != NO_TABLE)
-        own = nodes["level_table"][tested]
-        renumbered, tables = np.zeros(len(self.level_tables), own.dtype), []
-        position: dict[bytes, int] = {}
-        for index in dict.fromkeys(own.tolist()):
-            table = self.level_tables[index]
-            renumbered[index] = position.setdefault(table.tobytes(), len(tables))
-            if len(position) > len(tables):
-                tables.append(table)
-        nodes["level_table"][tested] = renumbered[own]
-        return Forest(self.trees, nodes, tuple(tables))
+        return Forest(self.trees, nodes, _keep_used_tables(nodes, self.level_tables))
 
     def __reduce__(self) -> tuple[object, ...]:
         return Forest, (self.trees, self.nodes, self.level_tables)  # without the cached arrays
@@ -191,10 +181,14 @@ def _join(parts: Sequence[NDArray[np.void]], dtype: np.dtype[np.void]) -> NDArra
 def _keep_used_tables(
     nodes: NDArray[np.void], tables: tuple[NDArray[np.uint8], ...]
 ) -> tuple[NDArray[np.uint8], ...]:
-    """The tables that `nodes` use, which are renumbered in place to match."""
+    """The distinct tables that `nodes` use, in order; `nodes` are renumbered in place."""
     if not tables:
         return ()
     uses_table = nodes["level_table"] != NO_TABLE
-    used, renumbered = np.unique(nodes["level_table"][uses_table], return_inverse=True)
-    nodes["level_table"][uses_table] = renumbered
-    return tuple(tables[index] for index in used)
+    own = nodes["level_table"][uses_table]
+    renumbered = np.zeros(len(tables), own.dtype)
+    kept: dict[bytes, tuple[int, NDArray[np.uint8]]] = {}
+    for index in dict.fromkeys(own.tolist()):
+        renumbered[index], _ = kept.setdefault(tables[index].tobytes(), (len(kept), tables[index]))
+    nodes["level_table"][uses_table] = renumbered[own]
+    return tuple(table for _, table in kept.values())
