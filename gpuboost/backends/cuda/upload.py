@@ -15,6 +15,7 @@ from gpuboost.backends.cuda.device import Device, Event
 
 CHUNK_BYTES = 32 << 20
 DIRECT_BYTES = 1 << 20  # below this, threads and events cost more than they save
+TRIFLING_BYTES = 64 << 10  # not worth asking whether there is room
 PINNED_BUFFERS = 3  # one on the bus, and two being filled
 DEVICE_BUFFERS = 2  # one on the bus, and one being read by kernels
 MAX_FILL_THREADS = 12  # enough to fill the bus
@@ -27,7 +28,7 @@ class Uploader:
 
     def stream(self, table: HostRows, whole: bool) -> Iterator[FeatureChunk]:
         row_bytes = table.feature_count * table.dtype.itemsize
-        if table.row_count * row_bytes > DIRECT_BYTES:
+        if not self._goes_directly(table.row_count * row_bytes):
             step = table.row_count
             if not whole:
                 ring_bytes = self._device.affordable_bytes(DEVICE_BUFFERS * CHUNK_BYTES)
@@ -37,6 +38,11 @@ class Uploader:
             flat = np.empty(table.row_count * table.feature_count, table.dtype)
             table.fill(_as_rows(flat, table), 0)
             yield _as_chunk(self._device.upload(flat), table, 0)
+
+    def _goes_directly(self, nbytes: int) -> bool:
+        if nbytes > DIRECT_BYTES:
+            return False
+        return nbytes <= TRIFLING_BYTES or self._device.affordable_bytes(nbytes) == nbytes
 
     def _through_ring(self, table: HostRows, step: int) -> Iterator[FeatureChunk]:
         device, width = self._device, table.feature_count
