@@ -1,13 +1,18 @@
 """Every threshold that a node could have been split at, priced on given rows."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.bins import COLUMN_BINS, MISSING_BIN, BinLayout
+from gpuboost.backends.contracts.features import FeatureChunk
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.cpu.category_scan import _leans, _sums_through
 from gpuboost.backends.cpu.split import (
     Fixed,
+    Indices,
     Pricing,
     children_score,
     node_score,
@@ -22,12 +27,16 @@ from gpuboost.model.forest import NO_TABLE, TREE
 from gpuboost.model.model import Model
 from gpuboost.params import Params
 
+# The node's sums are rounded to other units than in training. With equal hessians, that must not
+# tip a level of exactly the least number of rows under the limit.
+_JUST_BELOW_ONE = 1 - 2.0**-18
+
 CANDIDATE = np.dtype(
     [
         ("feature", np.int32),
         ("column", np.int32),  # of the layout
-        ("bin", np.int32),  # the last that goes left; MISSING_BIN parts missing from present
-        ("threshold", np.float64),  # NaN in a column of levels
+        ("threshold", np.float64),  # NaN for a set of levels
+        ("left_bins", np.uint8, COLUMN_BINS // 8),  # of a set of levels, as np.packbits has them
         ("missing_left", np.bool_),
         ("gain", np.float64),  # of the better direction for missing values; it may be negative
         ("allowed", np.bool_),  # by gamma, min_child_weight and monotone constraints
@@ -60,20 +69,25 @@ def candidate_gains(
     params = _params_of(model, tree)
     targets = matrix.targets(backend)
     bins = matrix.training_bins(backend, params, targets, schema=model.schema)
-    targets = replace(
-        targets, membership=backend.upload(_rows_in(backend, model, tree, node, matrix))
-    )
-    loss = make_objective(params, targets.labels.shape[0]).bind(backend, targets)
-    chunks = matrix.feature_chunks(backend, model.schema)
+    forest, chunks = matrix.as_trained(backend, model.schema, model.forest)
+    trained = replace(model, forest=forest)
     margins = predict_margins(
-        backend, model, chunks, targets.row_count, targets.base_margin, range(round_index)
+        backend, trained, chunks, targets.row_count, targets.base_margin, range(round_index)
     )
 
-    # The node's rows make the root of a stump, whose histogram is then the node's.
-    grower = Grower(TrainingRows(bins, model.schema, loss), params, round_index)
-    loss.write_gradients(margins, grower.state.round_counter, grower.state.gradients)
-    histogram = backend.download(grower.root_histograms()[output])
-    state = backend.download(grower.state.trees)[output]
+    def as_root(membership: Array | None) -> tuple[Grower, Fixed, np.void]:
+        """These rows make the root of a stump, whose histogram is then theirs."""
+        objective = make_objective(params, targets.labels.shape[0])
+        loss = objective.bind(backend, replace(targets, membership=membership))
+        grower = Grower(TrainingRows(bins, model.schema, loss), params, round_index)
+        loss.write_gradients(margins, grower.state.round_counter, grower.state.gradients)
+        histogram = backend.download(grower.root_histograms()[output])
+        by_column = backend.growth.by_column(bins.layout, histogram)
+        return grower, by_column, backend.download(grower.state.trees)[output]
+
+    _, chunks = matrix.as_trained(backend, model.schema, model.forest)
+    in_node = _rows_in(backend, trained, tree, node, chunks, targets.row_count)
+    grower, by_column, state = as_root(backend.upload(in_node))
     if state["row_count"] == 0:
         raise ValueError(f"None of these rows reaches node {node} of tree {tree}.")
     signs = backend.download(grower.state.columns)["monotone"]
@@ -83,8 +97,15 @@ def candidate_gains(
         *(params.reg_lambda, params.reg_alpha, params.gamma, params.min_child_weight),
         _bounds(model, tree, node) if grower.state.bounds_weights else None,
     )
-    by_column = backend.growth.by_column(bins.layout, histogram)
-    return Candidates(_price(by_column, bins.layout, signs, pricing), bins.layout)
+    tables = [_thresholds(by_column, bins.layout, signs, pricing)]
+    if bins.layout.unordered.any():
+        _, whole, root = as_root(None)
+        shift = int(state["hessian_shift"]) - int(root["hessian_shift"])
+        row_hessian = whole[1, 0].sum() / root["row_count"] * 2.0**shift * _JUST_BELOW_ONE
+        settings = backend.download(grower.state.settings)[0]
+        tables.append(_sets(by_column, bins.layout, row_hessian, settings, pricing))
+    table = np.concatenate(tables, dtype=CANDIDATE)
+    return Candidates(table[np.argsort(table["feature"], kind="stable")], bins.layout)
 
 
 def _params_of(model: Model, tree: int) -> Params:
@@ -104,13 +125,17 @@ def _ancestors(model: Model, tree: int, node: int) -> list[int]:
 
 
 def _rows_in(
-    backend: Backend, model: Model, tree: int, node: int, matrix: DMatrix
+    backend: Backend,
+    model: Model,
+    tree: int,
+    node: int,
+    chunks: Iterable[FeatureChunk],
+    row_count: int,
 ) -> NDArray[np.uint8]:
     """Shape [1, rows]."""
     round_index, output = divmod(tree, model.output_count)
-    chunks = matrix.feature_chunks(backend, model.schema)
     rounds = range(round_index, round_index + 1)
-    leaves = backend.download(predict_leaves(backend, model, chunks, matrix.num_row(), rounds))
+    leaves = backend.download(predict_leaves(backend, model, chunks, row_count, rounds))
     left = model.forest.tree_nodes(tree)["left"]
     below = np.zeros(len(left), np.uint8)
     layer = np.array([node])
@@ -136,22 +161,67 @@ def _bounds(model: Model, tree: int, node: int) -> tuple[NDArray[np.float64], ND
     return np.array([lower]), np.array([upper])
 
 
-def _price(
+def _thresholds(
     by_column: Fixed, layout: BinLayout, signs: NDArray[np.int32], pricing: Pricing
 ) -> NDArray[np.void]:
     """`by_column` is [gradient | hessian, columns, COLUMN_BINS]."""
     through = by_column.cumsum(axis=2)
     total = through[:, 0, -1:]
     offered = (by_column[1] != 0) & (through[1] != total[1]) & ~layout.unordered[:, None]
-    order = np.argsort(layout.feature, kind="stable")
-    rank, bins = np.divmod(np.flatnonzero(offered[order]), COLUMN_BINS)
-    column = order[rank]
+    column, bins = np.nonzero(offered)
     missing = by_column[:, column, MISSING_BIN]
-    # [gradient | hessian, missing right | missing left, candidates]
     left = np.stack([through[:, column, bins] - missing, through[:, column, bins]], axis=1)
+    table = _price(left, total, missing[1] > 0, signs[column] * (bins != MISSING_BIN), pricing)
+    table["feature"], table["column"] = layout.feature[column], column
+    of_levels = (layout.level_table[column] != NO_TABLE) & (bins != MISSING_BIN)
+    table["threshold"] = np.where(of_levels, np.nan, layout.thresholds[column, bins])
+    table["left_bins"][of_levels] = np.packbits(np.arange(COLUMN_BINS) <= bins[of_levels, None], 1)
+    return table
+
+
+def _sets(
+    by_column: Fixed, layout: BinLayout, row_hessian: float, settings: np.void, pricing: Pricing
+) -> NDArray[np.void]:
+    """The sets of bins that training tries in the unordered columns, each parting of rows once."""
+    columns, total = np.flatnonzero(layout.unordered), by_column[:, 0].sum(axis=1, keepdims=True)
+    sums = by_column[:, None, columns]
+    leans = _leans(sums, total[:, :, None, None], row_hessian)
+    through, below = _sums_through(sums, leans)
+    above = np.count_nonzero(leans, axis=2, keepdims=True) - below
+    is_sorted = layout.bin_count[columns, None] - 1 >= settings["max_cat_to_onehot"]
+    through *= is_sorted & (np.minimum(below, above) <= settings["max_cat_threshold"])
+    left = np.stack([sums, through * (sums[1] > 0)], axis=-1)
+    place, bins, is_prefix = np.nonzero((left[1, 0] > 0) & (left[1, 0] < total[1]))
+    goes_left = np.where(
+        is_prefix[:, None],
+        leans[0, place] <= leans[0, place, bins, None],
+        np.arange(COLUMN_BINS) == bins[:, None],
+    )
+    filled = sums[1, 0, place] > 0
+    first_side = goes_left[np.arange(len(place)), filled.argmax(axis=1), None]
+    partings = np.column_stack([place, np.packbits((goes_left == first_side) & filled, axis=1)])
+    kept = np.sort(np.unique(partings, axis=0, return_index=True)[1])
+
+    any_missing = filled[kept, MISSING_BIN]
+    either_side = left[:, 0, place, bins, is_prefix][:, None, kept].repeat(2, axis=1)
+    table = _price(either_side, total, any_missing, 0, pricing)
+    table["missing_left"][any_missing] = goes_left[kept, MISSING_BIN][any_missing]
+    table["column"], table["threshold"] = columns[place[kept]], np.nan
+    table["feature"] = layout.feature[table["column"]]
+    table["left_bins"] = np.packbits(goes_left[kept], axis=1)
+    return table
+
+
+def _price(
+    left: Fixed,
+    total: Fixed,
+    any_missing: NDArray[np.bool_],
+    monotone: Indices | int,
+    pricing: Pricing,
+) -> NDArray[np.void]:
+    """`left` is [gradient | hessian, missing right | missing left, candidates]."""
     right = total[:, :, None] - left
     parent_score = node_score(total[0], total[1], pricing)
-    monotone = signs[column] * (bins != MISSING_BIN)
     kept = split_gain((left[0], left[1]), (total[0], total[1]), parent_score, monotone, pricing)
     with np.errstate(divide="ignore", invalid="ignore"):
         gain = children_score((left[0], left[1]), (right[0], right[1]), 0, pricing) - parent_score
@@ -161,10 +231,7 @@ def _price(
     at = (side, np.arange(len(side)))
 
     table = np.zeros(len(side), CANDIDATE)
-    table["feature"], table["column"], table["bin"] = layout.feature[column], column, bins
-    of_levels = (layout.level_table[column] != NO_TABLE) & (bins != MISSING_BIN)
-    table["threshold"] = np.where(of_levels, np.nan, layout.thresholds[column, bins])
-    table["missing_left"] = np.where(missing[1] > 0, side, left[1][at] > right[1][at])
+    table["missing_left"] = np.where(any_missing, side, left[1][at] > right[1][at])
     table["gain"], table["allowed"] = gain[at], allowed
     for name, sums in (("left", left), ("right", right)):
         table[f"{name}_gradient"] = sums[0][at] * pricing.gradient_unit

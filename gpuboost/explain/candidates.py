@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.contracts.bins import MISSING_BIN
 from gpuboost.backends.select import select_backend
 from gpuboost.boosting.candidates import Candidates, candidate_gains
 from gpuboost.data.matrix import DMatrix
@@ -73,7 +74,9 @@ def _levels_and_choice(
             own_table = model.forest.level_tables[node["level_table"]]
             taken = levels_going_left(own_table, len(levels), node["threshold"], False)
         for index in np.flatnonzero((table["column"] == column) & np.isnan(table["threshold"])):
-            left = levels_going_left(bin_of_level, len(levels), table["bin"][index] + 1, False)
+            left_bins = np.unpackbits(table["left_bins"][index])
+            entries = np.where(bin_of_level == MISSING_BIN, 0, 2 - left_bins[bin_of_level])
+            left = levels_going_left(entries, len(levels), 2, False)
             categories[index] = levels[left].tolist()
             chosen[index] = taken is not None and np.array_equal(left, taken)
     return categories, chosen
@@ -132,7 +135,7 @@ def _draw_feature(ax: "Axes", model: Model, table: Any) -> dict[str, Any]:
         ax.set_xlabel("Threshold in seconds" if kind == DURATION else "Threshold")
     else:
         x = np.array([len(left) if left else -np.inf for left in table["Category"]], float)
-        ax.set_xlabel("Levels sent left")
+        ax.set(xlabel="Levels sent left", xlim=(0, len(levels)))
         ax.locator_params(axis="x", integer=True)
     is_missing_split, finite = x == -np.inf, x[np.isfinite(x)]
     x = x.clip(finite.min(), finite.max()) if len(finite) else np.zeros_like(x)
@@ -142,7 +145,8 @@ def _draw_feature(ax: "Axes", model: Model, table: Any) -> dict[str, Any]:
 
     gain, allowed = table["Gain"].to_numpy(), table["Allowed"].to_numpy()
     curve = np.flatnonzero(~is_missing_split)[np.argsort(x[~is_missing_split])]
-    ax.plot(x[curve], gain[curve], color="C0", lw=0.8, alpha=0.6)
+    if levels is None:  # sets of levels lie on no one curve
+        ax.plot(x[curve], gain[curve], color="C0", lw=0.8, alpha=0.6)
     styles: dict[str, tuple[NDArray[np.bool_], dict[str, Any]]] = {
         "allowed": (allowed & ~is_missing_split, {"marker": ".", "color": "C0", "ms": 4}),
         "not allowed": (~allowed & ~is_missing_split, {"marker": "x", "color": "gray", "ms": 4}),

@@ -50,6 +50,21 @@ def test_the_best_candidate_is_the_split_that_training_made(device):
         assert table["Gain"][0] == pytest.approx(split.Gain, rel=1e-4)
 
 
+def test_many_levels_are_priced_as_in_training():
+    random = np.random.default_rng(0)
+    codes = random.integers(400, size=4000)
+    frame = pd.DataFrame({"item": codes.astype(str), "size": random.normal(size=4000)})
+    matrix = gpuboost.DMatrix(frame, codes % 2 + frame["size"] / 2 > 0.5)
+    params = {"objective": "binary:logistic", "max_depth": 2, "device": "cpu"}
+    booster = gpuboost.train(params, matrix, 3)
+    splits = booster.trees_to_dataframe().query("Feature != 'Leaf'")
+    assert "item" in set(splits["Feature"])
+    for split in splits.itertuples():
+        best = gpuboost.split_candidates(booster, matrix, split.Tree, split.Node).iloc[0]
+        assert best["Chosen"]
+        assert best["Gain"] == pytest.approx(split.Gain, rel=1e-4)
+
+
 def test_each_row_describes_the_rows_that_go_left():
     booster, matrix, frame, label = mixed_table("cpu")
     frame["day"] = (frame["day"] - pd.Timestamp(0)).dt.total_seconds()
