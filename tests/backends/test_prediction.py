@@ -90,9 +90,9 @@ def test_chunks_and_layout_change_nothing(backend, order):
 
 
 def test_blocks_and_threads_change_nothing(monkeypatch):
-    monkeypatch.setattr(cpu_prediction, "BLOCK_ROWS", 1024)
+    monkeypatch.setattr(cpu_prediction, "BLOCK_ROWS", 400)
     model = random_model(4, rounds=3, outputs=2)
-    assert_walks_alike(select.select_backend("cpu", 3), model, random_rows(2, model, 2100))
+    assert_walks_alike(select.select_backend("cpu", 2), model, random_rows(2, model, 2500))
 
 
 @pytest.mark.parametrize("copies", [1, 20])

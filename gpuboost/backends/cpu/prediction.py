@@ -18,10 +18,13 @@ from gpuboost.model.forest import Forest
 # Walking in bits takes calls for each tree and each slot, which this many rows repay (measured).
 ROWS_PER_TREE = 600
 ROWS_PER_SLOT = 150
-BLOCK_ROWS = 32_768  # long calls, so that threads seldom wait for the interpreter
+# One thread is fastest on blocks that suit its cache. Several take turns at the interpreter between
+# calls, so their blocks grow with their number; past four, measured times rise again.
+BLOCK_ROWS = 16_384
 BLOCK_BYTES = 24 << 20  # for a block's columns and answers
+MAX_THREADS = 4
 GATHERED_PAIRS = 1 << 14  # (tree, row) pairs in one step, whose arrays stay in the cache
-REACHED_BYTES = 1 << 21  # for the bits of the trees that cross their top levels together
+REACHED_NODES = 512  # in the padded top levels of the trees that are crossed together
 FEW_SUMS = 32
 
 
@@ -40,12 +43,13 @@ class CpuForest:
     def walks_in_bits(self, row_count: int) -> bool:
         return row_count >= self._many_rows and self.steps.depth > 0
 
-    def block_rows(self, rows: Floats) -> int:
+    def block_rows(self, rows: Floats, thread_count: int) -> int:
         if not self.walks_in_bits(len(rows)):
             return min(max(GATHERED_PAIRS // self.tree_count, 1), self._many_rows - 1)
         row_bytes = len(self.steps.slot_features) * rows.itemsize + self.top.question_count // 8
-        fitting = BLOCK_BYTES // row_bytes // WORD_ROWS * WORD_ROWS
-        return max(min(fitting, BLOCK_ROWS), self._many_rows)
+        alone = max(min(BLOCK_BYTES // row_bytes, BLOCK_ROWS), self._many_rows)
+        share = -(-len(rows) // thread_count)
+        return min(max(share, alone), alone * thread_count)
 
     def leaves_of_few(self, rows: Floats) -> Indices:
         """[trees, rows]: indices into all nodes."""
@@ -67,7 +71,7 @@ class CpuForest:
         answers = top.answer(columns)
         row_indices = np.arange(count)
         levels_left = (steps.depths - top.depth).tolist()
-        together = max(REACHED_BYTES // (answers[0].nbytes << max(top.depth, 4)), 1)
+        together = REACHED_NODES >> max(top.depth, 4)
         for first in range(0, self.tree_count, together):
             positions = top.positions(answers, slice(first, first + together))
             for tree, position in enumerate(positions[:, :count], first):
@@ -130,18 +134,18 @@ class CpuPrediction:
         """Call `work` with each block of the chunk's rows, and its place among all rows."""
         if forest.tree_count == 0 or chunk.row_count == 0:
             return
-        size = forest.block_rows(chunk.values)
-
-        def run(start: int) -> None:
-            rows = chunk.values[start : start + size]
-            work(rows, slice(chunk.first_row + start, chunk.first_row + start + len(rows)))
-
+        threads = min(self._threads.count, MAX_THREADS)
+        size = forest.block_rows(chunk.values, threads)
         starts = range(0, chunk.row_count, size)
-        if forest.walks_in_bits(size):
-            self._threads.map(run, starts)
-        else:
-            for start in starts:  # calls this short would only contend for the interpreter
-                run(start)
+        # Gathering's calls are so short that threads would only contend for the interpreter.
+        threads = min(threads, len(starts)) if forest.walks_in_bits(size) else 1
+
+        def run(thread: int) -> None:
+            for start in starts[thread::threads]:
+                rows = chunk.values[start : start + size]
+                work(rows, slice(chunk.first_row + start, chunk.first_row + start + len(rows)))
+
+        self._threads.map(run, range(threads))
 
 
 def _add_in_order(sums: NDArray[np.float64], values: NDArray[np.float64]) -> None:
