@@ -8,6 +8,7 @@
 
 constexpr double SMOOTHING_ROWS = 10;
 constexpr double LEAST_ROWS = 5;
+constexpr int FREE_LEVELS = 8;
 
 // How far a bin pulls away from its node. Bins with too few rows tie at 0, and so stay together.
 __device__ __forceinline__ double lean_of(FixedSums sums, FixedSums total, double row_hessian) {
@@ -75,7 +76,9 @@ extern "C" __global__ void __launch_bounds__(COLUMN_BINS)
         if (leans[other] != 0) is_below ? below++ : above++;
       }
       const double gain = split_gain<BOUNDED_WEIGHTS>(through, total, parent_score, 0, pricing);
-      if (gain > best.gain && min(below, above) <= settings->max_cat_threshold) {
+      const double level_price = tree.gradient_squares / (nodes[0].hessian * pricing.hessian_unit);
+      if (gain > best.gain && min(below, above) <= settings->max_cat_threshold &&
+          gain > level_price * (below + above - FREE_LEVELS)) {
         best = {gain, tie_order | 1};
         left = through;
       }

@@ -17,6 +17,7 @@ constexpr int TOTAL_BITS = 61;
 constexpr int FEW_ROWS = 1024;
 constexpr int FEW_ROWS_TOTAL_BITS = 52;
 constexpr int FRACTION_BITS = 20;
+constexpr double MEAN_SQUARED_MANTISSA = 2.25;
 constexpr int ROWS_IN_FLIGHT = 4;
 
 // Grid: (blocks, models).
@@ -86,6 +87,7 @@ struct Magnitudes {
   int total_exponent;  // their sum is below 2 to this power
   int small_exponent;  // of the tenth percentile
   bool non_finite;
+  double squares;  // roughly their sum
 };
 
 __device__ __forceinline__ int bit_length(int64 value) { return 64 - __clzll(value); }
@@ -111,15 +113,17 @@ __device__ inline Magnitudes summarise(int64* counts) {
     top = max(top, __shfl_xor_sync(ALL_LANES, top, distance));
   }
   const int64 count = warp_sum(in_run);
-  int64 so_far = warp_inclusive_sum(in_run) - in_run, total = 0, below_percentile = 0;
+  int64 so_far = warp_inclusive_sum(in_run) - in_run, total = 0, squares = 0, below_percentile = 0;
 #pragma unroll
   for (int step = 0; step < RUN; step++) {
     so_far += run[step];
     below_percentile += 10 * so_far < count;
     if (run[step]) total += (((run[step] << FRACTION_BITS) - 1) >> min(top - first - step, 62)) + 1;
+    if (run[step]) squares += run[step] << FRACTION_BITS >> min(2 * (top - first - step), 62);
   }
   return {count, top - EXPONENT_OFFSET + 1 - FRACTION_BITS + bit_length(warp_sum(total)),
-          (int)warp_sum(below_percentile) - EXPONENT_OFFSET, top == NON_FINITE};
+          (int)warp_sum(below_percentile) - EXPONENT_OFFSET, top == NON_FINITE,
+          MEAN_SQUARED_MANTISSA * warp_sum(squares) * power_of_two(2 * (top - EXPONENT_OFFSET) - FRACTION_BITS)};
 }
 
 __device__ inline int choose_shift(const Magnitudes& values, const Magnitudes& weights, bool bounded) {
@@ -146,7 +150,7 @@ extern "C" __global__ void plant_roots(const Settings* settings, int64* magnitud
   trees[model] = {kinds[WEIGHT].count, round, 1, 0,
                   choose_shift(kinds[GRADIENT], kinds[WEIGHT], settings->bounded_gradients),
                   choose_shift(kinds[HESSIAN], kinds[WEIGHT], settings->bounded_gradients),
-                  kinds[GRADIENT].non_finite || kinds[HESSIAN].non_finite};
+                  kinds[GRADIENT].non_finite || kinds[HESSIAN].non_finite, kinds[GRADIENT].squares};
   const double limit = settings->max_delta_step > 0 ? settings->max_delta_step : infinity();
   GrowingNode root = {};
   root.lower = -limit;

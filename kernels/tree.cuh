@@ -25,6 +25,7 @@ struct Column {
 struct TreeState {
   int64 row_count;
   int32 round, node_count, first_fresh, gradient_shift, hessian_shift, non_finite;
+  double gradient_squares;
 };
 
 struct Split {

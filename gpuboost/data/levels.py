@@ -1,4 +1,8 @@
-"""How each category becomes columns of bins."""
+"""How each category becomes columns of bins.
+
+Where its levels have enough rows, each has a bin, and trees part them into any two sets. Where
+they are many, they are also ordered by their mean labels, and by how common they are.
+"""
 
 import math
 from collections.abc import Iterator
@@ -17,13 +21,12 @@ from gpuboost.data.evidence import PARTS, ROW_MASS, Evidence, gather_evidence
 from gpuboost.model.schema import Schema
 from gpuboost.params import Params
 
-MAX_SET_LEVELS = 255
-MIN_MEAN_LEVELS = 3
-MIN_COUNT_LEVELS = 3
-MEAN_BINS = 64
-COUNT_BINS = 16
-PRIOR_ROWS = (1.0, 1000.0)
-SET_ROWS = 0
+FEW_LEVELS = 32  # these need no statistics, and have bins however few their rows
+COMMON_LEVEL_ROWS = 50
+SET_COLUMN_LEVELS = COLUMN_BINS - 2  # besides the missing bin, and one for all other levels
+MAX_SET_COLUMNS = 2
+MEAN_BINS = 64  # finer ones would mostly tell the parts of the rows apart
+PRIOR_ROWS = (0.1, 1000.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,36 +74,58 @@ def level_columns(
     targets: Targets,
     workers: Workers,
 ) -> list[LevelColumn]:
-    sizes = {f: len(category.levels) + schema.xgboost_rules for f, category in categories.items()}
-    columns = []
     if not categories:
+        return []
+    counted = slice(None) if targets.weights is None else backend.download(targets.weights) > 0
+    columns: list[LevelColumn] = []
+    many_levels: dict[int, int] = {}
+    for feature, category in categories.items():
+        size = len(category.levels) + schema.xgboost_rules
+        own = np.bincount(category.codes[counted].astype(np.intp) + 1, minlength=size + 1)[1:]
+        counts = np.sum(workers.gather(own), axis=0)
+        columns += _set_columns(feature, counts)
+        if np.count_nonzero(counts) > FEW_LEVELS:
+            many_levels[feature] = size
+    if not many_levels:
         return columns
     for fold, evidence in enumerate(gather_evidence(backend, params, targets, workers)):
-        for feature, size in sizes.items():
-            sums = sum(workers.gather(_level_sums(categories[feature].codes, size, evidence)))
-            used = np.flatnonzero(sums[0, PARTS])
-            rows = sums[0, PARTS].sum() / ROW_MASS
-            has_set = len(used) < MIN_MEAN_LEVELS or (
-                len(used) <= MAX_SET_LEVELS and rows >= SET_ROWS * len(used)
-            )
-            if has_set:
-                table = np.zeros(size, np.uint8)
-                table[used] = np.arange(len(used)) + 1
-                columns.append(LevelColumn(feature, table, max(len(used), 1) + 1, True))
-            if len(used) >= MIN_MEAN_LEVELS and not (has_set and EXCLUSIVE):
-                for values, bin_count in _statistics(sums, evidence):
-                    tables, bin_count = _binned(values, sums[0], bin_count)
-                    cross_fit = CrossFit(tables, evidence.part_of_row)
-                    columns.append(
-                        LevelColumn(
-                            feature, tables[PARTS].copy(), bin_count, False, cross_fit, fold
-                        )
-                    )
+        for feature, size in many_levels.items():
+            own = _level_sums(categories[feature].codes, size, evidence)
+            columns += _statistic_columns(feature, fold, np.sum(workers.gather(own), 0), evidence)
     return columns
 
 
-EXCLUSIVE = True
-EXACT = False
+def _set_columns(feature: int, counts: NDArray[np.int64]) -> Iterator[LevelColumn]:
+    """Bins for the commonest levels, unless most rows are of rare ones."""
+    used = np.flatnonzero(counts)
+    chosen = used[np.argsort(-counts[used], kind="stable")[: MAX_SET_COLUMNS * SET_COLUMN_LEVELS]]
+    common = counts[chosen][counts[chosen] >= COMMON_LEVEL_ROWS]
+    if len(used) > FEW_LEVELS and 2 * common.sum() < counts.sum():
+        return
+    if len(used) == SET_COLUMN_LEVELS + 1:
+        chosen = chosen[:-1]  # the last has the bin of all others to itself
+    for first in range(0, max(len(chosen), 1), SET_COLUMN_LEVELS):
+        levels = np.sort(chosen[first : first + SET_COLUMN_LEVELS])
+        table = np.full(len(counts), MISSING_BIN, np.uint8)
+        table[used] = len(levels) + 1
+        table[levels] = np.arange(len(levels)) + 1
+        yield LevelColumn(feature, table, int(table.max(initial=1)) + 1, unordered=True)
+
+
+def _statistic_columns(
+    feature: int, fold: int, sums: NDArray[np.int64], evidence: Evidence
+) -> Iterator[LevelColumn]:
+    """Each outcome's mean, shrunk toward that of all rows; then the levels' sizes."""
+    masses, rows = sums[0], sums[0] / ROW_MASS
+    totals = np.maximum(masses.sum(axis=1, keepdims=True), 1)
+    for amounts, variance in zip(sums[1:], evidence.variances, strict=True):
+        excess = amounts / ROW_MASS - rows * (amounts.sum(axis=1, keepdims=True) / totals)
+        means = excess / (rows + _prior_rows(rows[PARTS], excess[PARTS], variance))
+        tables, bin_count = _binned(means, masses, MEAN_BINS)
+        cross_fit = CrossFit(tables, evidence.part_of_row)
+        yield LevelColumn(feature, tables[PARTS].copy(), bin_count, False, cross_fit, fold)
+    (table,), bin_count = _binned(rows[PARTS:], masses[PARTS:], COLUMN_BINS - 1)
+    yield LevelColumn(feature, table, bin_count, fold=fold)
 
 
 def _level_sums(codes: NDArray[np.integer], size: int, evidence: Evidence) -> NDArray[np.int64]:
@@ -121,19 +146,6 @@ def _level_sums(codes: NDArray[np.integer], size: int, evidence: Evidence) -> ND
     return others
 
 
-def _statistics(
-    sums: NDArray[np.int64], evidence: Evidence
-) -> Iterator[tuple[NDArray[np.float64], int]]:
-    """Values [parts + 1, levels], each with the number of bins that it deserves."""
-    rows = sums[0] / ROW_MASS
-    for amounts, variance in zip(sums[1:], evidence.variances, strict=True):
-        totals = np.maximum(sums[0].sum(axis=1, keepdims=True), 1)
-        excess = amounts / ROW_MASS - rows * (amounts.sum(axis=1, keepdims=True) / totals)
-        yield excess / (rows + _prior_rows(rows[PARTS], excess[PARTS], variance)), MEAN_BINS
-    if np.count_nonzero(rows[PARTS]) >= MIN_COUNT_LEVELS:
-        yield (np.broadcast_to(rows[PARTS], rows.shape) if EXACT else sums[0] / totals), COUNT_BINS
-
-
 def _prior_rows(rows: NDArray[np.float64], excess: NDArray[np.float64], variance: float) -> float:
     """How many rows the overall mean is worth: the variance within levels over that between."""
     rows, excess = rows[rows > 0], excess[rows > 0]
@@ -152,13 +164,16 @@ def _prior_rows(rows: NDArray[np.float64], excess: NDArray[np.float64], variance
 def _binned(
     values: NDArray[np.float64], masses: NDArray[np.int64], most_bins: int
 ) -> tuple[NDArray[np.uint8], int]:
-    """Tables [parts + 1, levels], and their bin count. A level with no rows is missing."""
-    used = masses[PARTS] > 0
-    distinct, run_of_level = np.unique(values[PARTS, used], return_inverse=True)
+    """A table for each row of `values`, cut by the last; and the bin count.
+
+    A level with no rows is missing, so trees learn from rare levels what to do with new ones.
+    """
+    used = masses[-1] > 0
+    distinct, run_of_level = np.unique(values[-1, used], return_inverse=True)
     starts = np.arange(1, len(distinct))
     if len(distinct) > most_bins:
         run_masses = np.zeros(len(distinct), np.int64)
-        np.add.at(run_masses, run_of_level, masses[PARTS, used])
+        np.add.at(run_masses, run_of_level, masses[-1, used])
         starts = bin_starts(run_masses, most_bins)[1:]
     cuts = (distinct[starts - 1] + distinct[starts]) / 2
     tables = np.where(masses > 0, np.searchsorted(cuts, values, side="right") + 1, MISSING_BIN)

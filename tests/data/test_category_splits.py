@@ -14,11 +14,12 @@ def frame_of(codes, **others):
 
 
 @pytest.mark.parametrize("levels", [2, 30, 31, 32, 33, 63, 64, 65, 254, 255])
-def test_one_split_parts_any_two_sets_of_levels(device, levels):
+def test_one_split_parts_any_two_sets_of_levels(device, levels, monkeypatch):
+    monkeypatch.setattr("gpuboost.data.levels.FEW_LEVELS", 256)  # no statistics to split by
     rng = np.random.default_rng(levels)
     effects = rng.permutation(np.arange(levels) % 2)
     effects[-2:] = 0, 1
-    codes = np.arange(levels).repeat(40)
+    codes = np.arange(levels).repeat(10)
     matrix = gb.DMatrix(frame_of(codes), effects[codes])
     history = {}
     params = STUMP | {"device": device, "max_cat_threshold": 255}
@@ -51,6 +52,15 @@ def test_parameters_limit_the_size_of_a_set(device, params, most):
     matrix = gb.DMatrix(frame_of(codes), codes * 1.0)
     model = gb.train(STUMP | params | {"device": device}, matrix, 1)
     assert np.unique(model.predict(frame_of(range(12))), return_counts=True)[1].min() == most
+
+
+def test_a_set_must_gain_more_than_noise_would(device):
+    codes = np.arange(30).repeat(20)
+    noise = np.random.default_rng(0).normal(size=600)
+    for labels, smaller_side in [(noise, 1), (noise + codes % 2 * 2, 15)]:
+        model = gb.train({"max_depth": 1, "device": device}, gb.DMatrix(frame_of(codes), labels), 1)
+        sides = np.unique(model.predict(frame_of(range(30))), return_counts=True)[1]
+        assert sides.min() == smaller_side
 
 
 def test_a_new_level_joins_the_heavier_child(device):

@@ -58,6 +58,7 @@ TREE_STATE = np.dtype(
         ("gradient_shift", np.int32),
         ("hessian_shift", np.int32),
         ("non_finite", np.int32),  # a gradient or hessian was NaN or infinite: nothing is summed
+        ("gradient_squares", np.float64),  # roughly their sum: it is found from the exponents
     ],
     align=True,
 )

@@ -2,6 +2,7 @@
 
 Each bin is tried against the rest. In a column of `max_cat_to_onehot` levels or more, so is each
 prefix of the bins sorted by their smoothed mean gradients, which is where the best set lies.
+Sorting finds a gain in pure noise too, and more with each level, so a prefix must gain more.
 """
 
 import numpy as np
@@ -29,6 +30,9 @@ from gpuboost.backends.cpu.split import (
 # Histograms hold no counts, so these are in units of the tree's mean hessian.
 SMOOTHING_ROWS = 10.0
 LEAST_ROWS = 5.0
+# Noise gains about two thirds of sum(g^2) / sum(h) for each level. A prefix must gain all of that
+# for each level past these, whose sets are about as few as a number's thresholds.
+FREE_LEVELS = 8
 
 
 def offer_category_splits(
@@ -89,6 +93,12 @@ def _offer(
         (totals[0], totals[1]),
         *(parent_score, 0, pricing.repeated(counts)),
     ).reshape(len(nodes), -1)
+    level_price = state.trees[model]["gradient_squares"] / (
+        table["hessian"][0] * 2.0 ** -int(state.trees[model]["hessian_shift"])
+    )
+    gains[:, 1::2] *= gains[:, 1::2] > (level_price * (below + above - FREE_LEVELS)).reshape(
+        len(nodes), -1
+    )
     best, gain = gains.argmax(axis=1), gains.max(axis=1)
     place, choice = np.divmod(best, 2 * sums.shape[3])
     tie_order = state.columns["tie_rank"][columns[place]] << TIE_RANK_SHIFT | choice

@@ -34,6 +34,7 @@ FEW_ROWS = 1024
 FEW_ROWS_TOTAL_BITS = 52
 # Magnitudes are summed as integers, in units this far below the largest.
 FRACTION_BITS = 20
+MEAN_SQUARED_MANTISSA = 2.25
 
 CHUNK_ROWS = 1 << 15  # temporaries stay in cache
 
@@ -103,16 +104,21 @@ class Magnitudes(NamedTuple):
     total_exponent: int  # their sum is below 2 to this power
     small_exponent: int  # of the tenth percentile
     non_finite: bool
+    squares: float  # roughly their sum
 
 
 def summarise(counts: NDArray[np.int64]) -> Magnitudes:
     occupied = counts.nonzero()[0]
     if not len(occupied):
-        return Magnitudes(0, 0, -EXPONENT_OFFSET, False)
+        return Magnitudes(0, 0, -EXPONENT_OFFSET, False, 0.0)
     exponents, present = occupied.tolist(), counts[occupied].tolist()  # a few dozen at most
     so_far, top = list(accumulate(present)), exponents[-1]
     total = sum(
         (((count << FRACTION_BITS) - 1) >> top - exponent) + 1
+        for exponent, count in zip(exponents, present, strict=True)
+    )
+    squares = sum(
+        count << FRACTION_BITS >> 2 * (top - exponent)
         for exponent, count in zip(exponents, present, strict=True)
     )
     return Magnitudes(
@@ -120,6 +126,7 @@ def summarise(counts: NDArray[np.int64]) -> Magnitudes:
         top - EXPONENT_OFFSET + 1 - FRACTION_BITS + total.bit_length(),
         exponents[bisect_left(so_far, -(-so_far[-1] // 10))] - EXPONENT_OFFSET,
         top == NON_FINITE,
+        MEAN_SQUARED_MANTISSA * squares * 2.0 ** (2 * (top - EXPONENT_OFFSET) - FRACTION_BITS),
     )
 
 
@@ -147,7 +154,7 @@ def plant_roots(state: GrowthState) -> list[int]:
         gradients, hessians, weights = map(summarise, counts)
         shifts = [choose_shift(values, weights, bounded) for values in (gradients, hessians)]
         non_finite = gradients.non_finite or hessians.non_finite
-        trees[model] = (weights.nonzero, round_index, 1, 0, *shifts, non_finite)
+        trees[model] = (weights.nonzero, round_index, 1, 0, *shifts, non_finite, gradients.squares)
         total_bits.append(
             max(gradients.total_exponent + shifts[0], hessians.total_exponent + shifts[1])
         )

@@ -1,0 +1,155 @@
+"""Categories with many levels."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gpuboost as gb
+from gpuboost.backends.contracts.workers import ALONE
+from gpuboost.data import evidence
+from gpuboost.data.levels import level_columns
+from gpuboost.params import Params
+from tests.data.helpers import bins_of, read_bins
+
+CPU = {"device": "cpu", "max_depth": 4}
+
+
+def table(rows, levels, seed=0):
+    """A frame, and each row's level's effect."""
+    rng = np.random.default_rng(seed)
+    codes = rng.integers(0, levels, rows)
+    frame = pd.DataFrame({"id": np.char.add("u", codes.astype(str)), "x": rng.random(rows)})
+    return frame, np.random.default_rng(99).normal(size=levels)[codes]
+
+
+def noise(rows, seed=1):
+    return np.random.default_rng(seed).normal(size=rows)
+
+
+def rmse(errors):
+    return np.sqrt(np.mean(np.square(errors)))
+
+
+@pytest.mark.parametrize("levels", [255, 256, 257, 600])
+def test_the_effects_of_many_levels_are_learnt(levels):
+    frame, effects = table(8000, levels)
+    model = gb.train(CPU, gb.DMatrix(frame, effects + 0.5 * noise(8000)), 15)
+    held_out, effects = table(2000, levels, seed=1)
+    assert rmse(model.predict(held_out) - effects) < 0.22
+
+
+def test_levels_that_mislead_on_their_own_are_learnt_beside_other_features():
+    frame, effects = table(12_000, 150)
+    frame["x"] = frame["x"] - effects  # so every level has the same mean label
+    labels = frame["x"] + effects
+    model = gb.train({"device": "cpu"}, gb.DMatrix(frame[:10_000], labels[:10_000]), 40)
+    assert rmse(model.predict(frame[10_000:]) - labels[10_000:]) < 0.4 * labels.std()
+
+
+@pytest.mark.parametrize("levels", [100, 2000, 10**6])
+def test_levels_that_say_nothing_teach_nothing(levels):
+    frame, labels = table(4000, levels)[0][["id"]], noise(4000)
+    matrix, history = gb.DMatrix(frame, labels), {}
+    gb.train(CPU, matrix, 10, [(matrix, "train")], evals_result=history, verbose_eval=False)
+    assert history["train"]["rmse"][-1] > 0.93 * labels.std()
+
+
+def test_a_rows_mean_is_that_of_the_other_parts(cpu_backend):
+    frame, effects = table(2000, 200)
+    matrix = gb.DMatrix(frame, effects + noise(2000))
+    targets, source = matrix.targets(cpu_backend), matrix.source.conform(matrix.schema)
+    arguments = cpu_backend, source.categories, matrix.schema, Params.parse(), targets
+    column = level_columns(*arguments, ALONE)[0]
+    codes, labels = source.categories[0].codes, matrix.get_label()
+    labels = labels.clip(*np.sort(labels)[[2, -3]])
+    for part in range(evidence.PARTS):
+        others = column.cross_fit.part_of_row != part
+        counts = np.bincount(codes[others], minlength=200)
+        sums = np.bincount(codes[others], labels[others] - labels[others].mean(), 200)
+        bins = column.cross_fit.tables[part]
+        assert np.array_equal(bins == 0, counts == 0)
+        for count in set(counts) - {0}:  # equal counts are shrunk equally
+            same = np.flatnonzero(counts == count)
+            assert (np.diff(bins[same][np.argsort(sums[same])].astype(int)) >= 0).all()
+
+
+def test_held_out_labels_reach_no_folds_model(device):
+    frame, effects = table(900, 80)
+    labels, rows = effects + noise(900), np.arange(900)
+    folds = [(rows[rows % 3 != fold], rows[rows % 3 == fold]) for fold in range(3)]
+
+    def cross_validate(labels):
+        matrix = gb.DMatrix(frame, labels)
+        return gb.cv(CPU | {"device": device}, matrix, 2, folds=folds, return_details=True)
+
+    result, changed = cross_validate(labels), cross_validate(np.where(rows % 3 == 1, 50, labels))
+    assert result.models[1].save_raw() == changed.models[1].save_raw()
+    assert "id" in result.models[1].get_score()
+    by_fold = [rmse((result.predictions - labels)[test]) for _, test in folds]
+    assert result.history["test-rmse-mean"].iloc[-1] == pytest.approx(np.mean(by_fold))
+
+
+@pytest.mark.parametrize("kind", [gb.DMatrix, gb.QuantileDMatrix])
+@pytest.mark.parametrize(
+    "params", [{"subsample": 0.8}, {"objective": "multi:softprob", "num_class": 3}]
+)
+def test_continued_training_gives_the_bits_of_one_fit(device, kind, params, tmp_path):
+    frame, effects = table(600, 70)
+    frame = frame.assign(few=list("abc") * 200).mask(np.eye(600, 3, dtype=bool))
+    labels, params = np.digitize(effects + noise(600), [-1, 1]), CPU | params | {"device": device}
+    gb.train(params, kind(frame, labels), 2).save_model(tmp_path / "model.json")
+    continued = gb.train(params, kind(frame, labels), 2, xgb_model=tmp_path / "model.json")
+    assert continued.save_raw() == gb.train(params, kind(frame, labels), 4).save_raw()
+
+
+def test_continued_training_learns_new_levels():
+    first = gb.train(CPU, gb.DMatrix(pd.DataFrame({"c": ["m", "z"] * 20}), [0, 1] * 20), 20)
+    more = pd.DataFrame({"c": ["a", "m", "z"] * 20})
+    model = gb.train(CPU, gb.DMatrix(more, [5, 0, 1] * 20), 30, xgb_model=first)
+    assert model.predict(more[:3]) == pytest.approx([5, 0, 1], abs=0.01)
+
+
+def test_rows_of_weight_zero_change_no_statistic(cpu_backend):
+    frame, effects = table(1500, 100)
+    kept = noise(1500) < 0.5
+    weighted = gb.DMatrix(frame, np.where(kept, effects, 1e9), weight=kept)
+    expected = read_bins(bins_of(gb.DMatrix(frame[kept], effects[kept]), cpu_backend), cpu_backend)
+    assert np.array_equal(read_bins(bins_of(weighted, cpu_backend), cpu_backend)[:, kept], expected)
+
+
+@pytest.mark.parametrize(
+    "change", [lambda y: y * 1e-8, lambda y: y + 1e9, lambda y: np.append(1e9, y[1:])]
+)
+def test_statistics_survive_the_scale_of_labels_and_an_outlier(cpu_backend, change):
+    frame, effects = table(4000, 200)
+    bins = bins_of(gb.DMatrix(frame[["id"]], change(effects)), cpu_backend)
+    assert np.corrcoef(read_bins(bins, cpu_backend)[0], effects)[0, 1] > 0.9
+
+
+def test_each_class_and_target_has_its_own_statistic():
+    frame, effects = table(5000, 400)
+    classes = np.digitize(effects, [-1, 0, 1]) * 3 % 4
+    params = CPU | {"objective": "multi:softmax", "num_class": 4, "max_depth": 1}
+    model = gb.train(params, gb.DMatrix(frame, classes), 1)
+    assert np.mean(model.predict(frame) == classes) > 0.99
+    targets = np.stack([effects > 0, np.abs(effects) > 0.7], axis=1)
+    model = gb.train(CPU | {"max_depth": 1, "eta": 1}, gb.DMatrix(frame, targets), 1)
+    assert np.mean(model.predict(frame).round() == targets) > 0.99
+
+
+def test_statistics_allow_for_exposure(cpu_backend):
+    frame, effects = table(6000, 300)
+    exposure = np.exp(2 * noise(300)[frame["id"].str[1:].astype(int)] + 3)
+    counts = np.random.default_rng(0).poisson(exposure * np.exp(effects / 2))
+    matrix = gb.DMatrix(frame[["id"]], counts, base_margin=np.log(exposure))
+    bins = bins_of(matrix, cpu_backend, objective="count:poisson")
+    assert np.corrcoef(read_bins(bins, cpu_backend)[0], effects)[0, 1] > 0.9
+
+
+def test_ranking_statistics_allow_for_the_query():
+    frame, effects = table(6000, 300)
+    queries = np.arange(6000) // 6
+    labels = np.digitize(effects, [-1, 0, 1]) + queries % 20
+    matrix = gb.DMatrix(frame, labels, qid=queries)
+    model = gb.train(CPU | {"objective": "rank:pairwise"}, matrix, 5)
+    assert np.corrcoef(model.predict(frame), effects)[0, 1] > 0.85
