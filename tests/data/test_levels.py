@@ -26,6 +26,11 @@ def noise(rows, seed=1):
     return np.random.default_rng(seed).normal(size=rows)
 
 
+def mean_bins(bins, backend):
+    """Those of the first statistic, in a table whose levels are too rare for sets."""
+    return read_bins(bins, backend)[bins.layout.level_table == 0][0]
+
+
 def rmse(errors):
     return np.sqrt(np.mean(np.square(errors)))
 
@@ -123,7 +128,7 @@ def test_rows_of_weight_zero_change_no_statistic(cpu_backend):
 def test_statistics_survive_the_scale_of_labels_and_an_outlier(cpu_backend, change):
     frame, effects = table(4000, 200)
     bins = bins_of(gb.DMatrix(frame[["id"]], change(effects)), cpu_backend)
-    assert np.corrcoef(read_bins(bins, cpu_backend)[0], effects)[0, 1] > 0.9
+    assert np.corrcoef(mean_bins(bins, cpu_backend), effects)[0, 1] > 0.9
 
 
 def test_each_class_and_target_has_its_own_statistic():
@@ -143,7 +148,7 @@ def test_statistics_allow_for_exposure(cpu_backend):
     counts = np.random.default_rng(0).poisson(exposure * np.exp(effects / 2))
     matrix = gb.DMatrix(frame[["id"]], counts, base_margin=np.log(exposure))
     bins = bins_of(matrix, cpu_backend, objective="count:poisson")
-    assert np.corrcoef(read_bins(bins, cpu_backend)[0], effects)[0, 1] > 0.9
+    assert np.corrcoef(mean_bins(bins, cpu_backend), effects)[0, 1] > 0.9
 
 
 def test_ranking_statistics_allow_for_the_query():
