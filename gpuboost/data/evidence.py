@@ -23,7 +23,7 @@ SCALE_SAMPLE_ROWS = 1 << 16
 MAX_OUTCOMES = 8  # each costs a column for every category
 TRIMMED_SHARE = 0.001  # at each end, so that one wild label does not flatten the others
 # A mass times an outcome, summed over 2^31 rows, stays below 2^63.
-ROW_MASS = 1 << 10
+ROW_MASS = 1 << 10  # of a row of the mean weight
 MAX_ROW_MASS = 1 << 18
 OUTCOME_RANGE = 1 << 13
 
@@ -61,14 +61,17 @@ def gather_evidence(
         rows = range(len(counted)) if counted.all() else np.flatnonzero(counted)
         sampled = as_index(spread_rows(rows, SCALE_SAMPLE_ROWS, workers)[0])
         sample = np.concatenate(workers.gather(labels[:, sampled]), axis=1)
-        outcomes = list(_outcomes(params, labels, sample))
-        amounts = np.stack([values for values, _ in outcomes])
         masses = None
+        sample_masses = np.full(sample.shape[1], ROW_MASS)
         if weights is not None:
-            masses = _masses(weights, np.concatenate(workers.gather(weights[sampled])))
+            sample_weights = np.concatenate(workers.gather(weights[sampled]))
+            mean = math.fsum(sample_weights.tolist()) / len(sample_weights)
+            masses, sample_masses = _masses(weights / mean), _masses(sample_weights / mean)
+        outcomes, of_sample = zip(*_outcomes(params, labels, sample), strict=True)
+        amounts = np.stack(outcomes)
         amounts *= ROW_MASS if masses is None else masses
-        parts = _parts(len(counted), rows, queries, workers)
-        yield Evidence(parts, masses, amounts, [variance for _, variance in outcomes])
+        variances = [_variance(values, sample_masses) for values in of_sample]
+        yield Evidence(_parts(len(counted), rows, queries, workers), masses, amounts, variances)
 
 
 def _without_margin(
@@ -88,8 +91,8 @@ def _without_margin(
 
 def _outcomes(
     params: Params, labels: NDArray[np.float64], sample: NDArray[np.float64]
-) -> Iterator[tuple[NDArray[np.int64], float]]:
-    """Each target, or whether a row is of each of the commonest classes, with its variance."""
+) -> Iterator[list[NDArray[np.int64]]]:
+    """Each target, or each of the commonest classes as 0 or 1: in all rows, and in the sample."""
     if params.objective.startswith("multi:"):
         classes, counts = np.unique(sample[0], return_counts=True)
         commonest = classes[np.argsort(-counts, kind="stable")[:MAX_OUTCOMES], None]
@@ -102,19 +105,20 @@ def _outcomes(
         if low == high:
             low, high = low - 1, high + 1
         scale = OUTCOME_RANGE / max(high - low, np.finfo(np.float64).tiny * OUTCOME_RANGE)
-        whole, of_sample = (
+        yield [
             np.rint((part.clip(low, high) - low) * scale).astype(np.int64)
             for part in (values, sampled)
-        )
-        count, total = len(of_sample), int(of_sample.sum())
-        yield whole, (count * int((of_sample * of_sample).sum()) - total * total) / count**2
+        ]
 
 
-def _masses(weights: NDArray[np.float64], sample: NDArray[np.float64]) -> NDArray[np.int64]:
-    """A row of the mean weight counts as one row."""
-    relative = weights * (len(sample) / math.fsum(sample.tolist()))
-    masses: NDArray[np.int64] = np.rint(relative * ROW_MASS).clip(1, MAX_ROW_MASS).astype(np.int64)
-    return masses
+def _variance(values: NDArray[np.int64], masses: NDArray[np.int64]) -> float:
+    mass, total, squares = (int((masses * values**power).sum()) for power in range(3))
+    return (mass * squares - total * total) / mass**2
+
+
+def _masses(relative_weights: NDArray[np.float64]) -> NDArray[np.int64]:
+    masses: NDArray[np.float64] = np.rint(relative_weights * ROW_MASS).clip(1, MAX_ROW_MASS)
+    return masses.astype(np.int64)
 
 
 def _parts(

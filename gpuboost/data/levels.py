@@ -1,7 +1,7 @@
 """How each category becomes columns of bins.
 
-Where its levels have enough rows, each has a bin, and trees part them into any two sets. Where
-they are many, they are also ordered by their mean labels, and by how common they are.
+Where its levels have enough rows, each has a bin, and trees part them into any two sets; else they
+are ordered by their sizes. Where they are many, they are also ordered by their mean labels.
 """
 
 import math
@@ -83,7 +83,8 @@ def level_columns(
         size = len(category.levels) + schema.xgboost_rules
         own = np.bincount(category.codes[counted].astype(np.intp) + 1, minlength=size + 1)[1:]
         counts = np.sum(workers.gather(own), axis=0)
-        columns += _set_columns(feature, counts)
+        sets = list(_set_columns(feature, counts))
+        columns += sets or [_size_column(feature, counts)]
         if np.count_nonzero(counts) > FEW_LEVELS:
             many_levels[feature] = size
     if not many_levels:
@@ -91,7 +92,7 @@ def level_columns(
     for fold, evidence in enumerate(gather_evidence(backend, params, targets, workers)):
         for feature, size in many_levels.items():
             own = _level_sums(categories[feature].codes, size, evidence)
-            columns += _statistic_columns(feature, fold, np.sum(workers.gather(own), 0), evidence)
+            columns += _mean_columns(feature, fold, np.sum(workers.gather(own), 0), evidence)
     return columns
 
 
@@ -112,10 +113,15 @@ def _set_columns(feature: int, counts: NDArray[np.int64]) -> Iterator[LevelColum
         yield LevelColumn(feature, table, int(table.max(initial=1)) + 1, unordered=True)
 
 
-def _statistic_columns(
+def _size_column(feature: int, counts: NDArray[np.int64]) -> LevelColumn:
+    (table,), bin_count = _binned(counts[None].astype(np.float64), counts[None], COLUMN_BINS - 1)
+    return LevelColumn(feature, table, bin_count)
+
+
+def _mean_columns(
     feature: int, fold: int, sums: NDArray[np.int64], evidence: Evidence
 ) -> Iterator[LevelColumn]:
-    """Each outcome's mean, shrunk toward that of all rows; then the levels' sizes."""
+    """Each outcome's mean, shrunk toward that of all rows."""
     masses, rows = sums[0], sums[0] / ROW_MASS
     totals = np.maximum(masses.sum(axis=1, keepdims=True), 1)
     for amounts, variance in zip(sums[1:], evidence.variances, strict=True):
@@ -124,8 +130,6 @@ def _statistic_columns(
         tables, bin_count = _binned(means, masses, MEAN_BINS)
         cross_fit = CrossFit(tables, evidence.part_of_row)
         yield LevelColumn(feature, tables[PARTS].copy(), bin_count, False, cross_fit, fold)
-    (table,), bin_count = _binned(rows[PARTS:], masses[PARTS:], COLUMN_BINS - 1)
-    yield LevelColumn(feature, table, bin_count, fold=fold)
 
 
 def _level_sums(codes: NDArray[np.integer], size: int, evidence: Evidence) -> NDArray[np.int64]:

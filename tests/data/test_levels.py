@@ -28,7 +28,7 @@ def noise(rows, seed=1):
 
 def mean_bins(bins, backend):
     """Those of the first statistic, in a table whose levels are too rare for sets."""
-    return read_bins(bins, backend)[bins.layout.level_table == 0][0]
+    return read_bins(bins, backend)[bins.layout.level_table == 1][0]
 
 
 def rmse(errors):
@@ -64,7 +64,7 @@ def test_a_rows_mean_is_that_of_the_other_parts(cpu_backend):
     matrix = gb.DMatrix(frame, effects + noise(2000))
     targets, source = matrix.targets(cpu_backend), matrix.source.conform(matrix.schema)
     arguments = cpu_backend, source.categories, matrix.schema, Params.parse(), targets
-    column = level_columns(*arguments, ALONE)[0]
+    column = level_columns(*arguments, ALONE)[1]
     codes, labels = source.categories[0].codes, matrix.get_label()
     labels = labels.clip(*np.sort(labels)[[2, -3]])
     for part in range(evidence.PARTS):
