@@ -149,11 +149,18 @@ def test_memory_running_out_at_any_point_is_an_error_to_carry_on_from(emulator, 
 def test_the_gpu_gets_its_memory_back():
     program = """if True:
         import cupy, numpy, gpuboost
-        x = numpy.random.default_rng(0).random((2_000_000, 20), numpy.float32)
-        gpuboost.XGBRegressor(n_estimators=3, device="cuda").fit(x, x[:, 0]).predict(x)
-        driver = gpuboost.backends.select.select_backend("cuda", 0).device.driver
-        pools = driver._small_pool, driver._large_pool, cupy.get_default_memory_pool()
-        assert [pool.total_bytes() for pool in pools] == [0, 0, 0]
+        from gpuboost.backends.cuda.pools import SLAB_BYTES
+        from gpuboost.backends.select import select_backend
+        def held():
+            return select_backend("cuda", 0).device.driver.pool_bytes()[1]
+        x = numpy.random.default_rng(0).random((5_000_000, 20), numpy.float32)
+        model = gpuboost.XGBRegressor(n_estimators=3, device="cuda").fit(x, x[:, 0])
+        assert held() == 0, f"{held()} after a fit"
+        gpuboost.train({"device": "cuda"}, gpuboost.QuantileDMatrix(x, x[:, 0]), 3)
+        assert held() <= SLAB_BYTES, f"{held()} after dropping the matrix"
+        model.predict(x)
+        assert held() <= SLAB_BYTES, f"{held()} after predicting"
+        assert cupy.get_default_memory_pool().total_bytes() == 0
     """
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
 

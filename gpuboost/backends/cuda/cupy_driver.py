@@ -1,5 +1,6 @@
 """The `Driver` seam on a real GPU. This is the only module that imports CuPy."""
 
+import os
 import sys
 import threading
 import warnings
@@ -22,12 +23,10 @@ from gpuboost.backends.cuda.driver import (
     Function,
 )
 from gpuboost.backends.cuda.nvml import OLDEST_CAPABILITY
+from gpuboost.backends.cuda.pools import Pools
 from gpuboost.backends.cuda.signatures import Value
 from gpuboost.backends.cuda.sources import COMPILER_OPTIONS
 
-# cudaMalloc and cudaFree would dominate a small fit, so small arrays are cut from shared slabs.
-SLAB_BYTES = 64 << 20
-LARGEST_SMALL_ARRAY = SLAB_BYTES // 2
 RESERVED_BYTES = 256 << 20  # for kernels, graphs, and what the pools lose to rounding
 
 
@@ -51,45 +50,27 @@ class CupyDriver:
             shared_bytes_per_block=attributes["MaxSharedMemoryPerBlockOptin"],
             shared_bytes_per_multiprocessor=attributes["MaxSharedMemoryPerMultiprocessor"],
         )
-        # Two pools, so that a small array that outlives a fit cannot hold a large block back.
-        self._small_pool = cupy.cuda.MemoryPool()
-        self._large_pool = cupy.cuda.MemoryPool()
+        self._pools = Pools(cupy.cuda.MemoryPool, self._gpu)
         self._pinned_pool = cupy.cuda.PinnedMemoryPool()
-        self._capture_lock = threading.Lock()
         self._capturing_thread: int | None = None
 
     # Memory
 
     def allocate(self, nbytes: int) -> tuple[int, object]:
         with self._current():
-            memory = self._malloc(nbytes)
-        return memory.ptr, memory
-
-    def _malloc(self, nbytes: int) -> Any:
-        pool = self._small_pool if nbytes <= LARGEST_SMALL_ARRAY else self._large_pool
-        try:
-            if pool is self._small_pool and pool.free_bytes() < nbytes:
-                pool.malloc(SLAB_BYTES)  # returns to the pool at once, to be split
-            return pool.malloc(nbytes)
-        except MemoryError:
-            self.release()
-            return pool.malloc(nbytes)
+            return self._pools.allocate(nbytes)
 
     def free_bytes(self) -> int:
+        used, held = self.pool_bytes()
         with self._gpu:
-            pooled = self._small_pool.free_bytes() + self._large_pool.free_bytes()
-            return max(int(runtime.memGetInfo()[0] + pooled) - RESERVED_BYTES, 0)
+            return max(int(runtime.memGetInfo()[0]) + held - used - RESERVED_BYTES, 0)
 
     def pool_bytes(self) -> tuple[int, int]:
-        pools = self._small_pool, self._large_pool
-        with self._gpu:
-            return sum(p.used_bytes() for p in pools), sum(p.total_bytes() for p in pools)
+        return self._pools.used_and_held_bytes()
 
     def release(self) -> None:
-        with self._capture_lock, self._gpu:  # freeing waits for the GPU, which a capture forbids
-            self._copy_stream.synchronize()
-            self._small_pool.free_all_blocks()
-            self._large_pool.free_all_blocks()
+        self._copy_stream.synchronize()
+        self._pools.release()
 
     def pinned(self, nbytes: int, pooled: bool = True) -> NDArray[np.uint8]:
         with self._gpu:
@@ -132,7 +113,7 @@ class CupyDriver:
         self._copy(source.pointer, target.pointer, source.nbytes, self.working_stream())
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
-        with self._capture_lock, self._gpu:
+        with self._pools.frozen, self._gpu:
             self._capture_stream.begin_capture()
             try:
                 self._capturing_thread = threading.get_ident()
@@ -186,7 +167,7 @@ class CupyDriver:
         self.stream.synchronize()
 
     def sort(self, keys: DeviceArray) -> None:
-        with self._current(), cupy.cuda.using_allocator(self._malloc):
+        with self._current(), cupy.cuda.using_allocator(self._pools.malloc):
             memory = cupy.cuda.UnownedMemory(keys.pointer, keys.nbytes, keys, self.index)
             cupy.ndarray(keys.shape, keys.dtype, cupy.cuda.MemoryPointer(memory, 0)).sort()
 
@@ -277,7 +258,8 @@ class _Loan:
     def __init__(self, array: Any, stream: Any) -> None:
         self._array = array
         self._stream = stream
+        self._process = os.getpid()
 
     def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not is_exiting():
+        if not is_exiting() and os.getpid() == self._process:
             self._stream.synchronize()
