@@ -64,7 +64,7 @@ __device__ __forceinline__ float narrowed(double x) {
 }
 
 // An unsigned integer that orders like the narrowed number.
-__device__ __forceinline__ uint32 order_key(double x) {
+__device__ __forceinline__ uint32 narrowed_key(double x) {
   const uint32 bits = __float_as_uint(narrowed(x));
   return bits ^ ((bits >> 31) ? 0xffffffffu : 0x80000000u);
 }

@@ -56,7 +56,7 @@ extern "C" __global__ void write_residual_keys(const double* __restrict__ labels
   if (row >= row_count) return;
   const double margin = margins ? margins[model % margin_count * row_count + row] : 0.0;
   const double label = labels[blockIdx.y % target_count * row_count + row];
-  keys[model * row_count + row] = order_key(label - (shifts ? margin + shifts[model] : margin));
+  keys[model * row_count + row] = narrowed_key(label - (shifts ? margin + shifts[model] : margin));
 }
 
 // Grid: (row blocks, outputs, folds). Histograms are [models, groups, 2, digits].

@@ -3,7 +3,7 @@
 #include "elementary.cuh"
 
 __device__ __forceinline__ uint64 falling_key(double value, int64 position) {
-  return (uint64)~order_key(value) << 32 | position;
+  return (uint64)~narrowed_key(value) << 32 | position;
 }
 
 __device__ __forceinline__ int position_of(uint64 key) { return (int)(uint32)key; }

@@ -3,8 +3,8 @@ from scipy.special import gammaln
 
 from gpuboost.backends.cpu.elementary import (
     log_gamma,
+    narrowed_key,
     number_of_key,
-    order_key,
     portable_exp,
     portable_log,
 )
@@ -38,6 +38,6 @@ def test_log_gamma_matches_scipy():
 
 def test_order_keys_order_like_their_numbers():
     x = np.array([-np.inf, -3e38, -1.5, -1e-30, 0.0, 1e-30, 2.0, np.inf])
-    assert (np.diff(order_key(x).astype(np.int64)) > 0).all()
-    np.testing.assert_array_equal(number_of_key(order_key(x)), x.astype(np.float32))
-    assert len(set(order_key(np.array([-1e-40, -0.0, 0.0, 1e-40])))) == 1
+    assert (np.diff(narrowed_key(x).astype(np.int64)) > 0).all()
+    np.testing.assert_array_equal(number_of_key(narrowed_key(x)), x.astype(np.float32))
+    assert len(set(narrowed_key(np.array([-1e-40, -0.0, 0.0, 1e-40])))) == 1

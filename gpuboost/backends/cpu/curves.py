@@ -5,7 +5,7 @@ import numpy as np
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.metrics import CurveSettings
 from gpuboost.backends.contracts.targets import Targets
-from gpuboost.backends.cpu.elementary import Floats, order_key
+from gpuboost.backends.cpu.elementary import Floats, narrowed_key
 from gpuboost.backends.cpu.links import softmax
 from gpuboost.backends.cpu.sums import Words, exact_sum
 from gpuboost.backends.cpu.threads import Threads
@@ -37,7 +37,7 @@ class CpuCurves:
         return self._threads.map(areas, range(len(scores)))
 
     def _areas(self, scores: Floats, labels: Floats, weights: Floats | None, scale: float) -> Words:
-        keys = (~order_key(scores)).astype(np.uint64)
+        keys = (~narrowed_key(scores)).astype(np.uint64)
         keys <<= 32
         keys |= np.arange(len(keys), dtype=np.uint64)
         keys.sort()

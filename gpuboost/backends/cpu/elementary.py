@@ -104,7 +104,7 @@ def flushed(x: Floats) -> Floats:
     return np.where(tiny, 0.0, x) if tiny.any() else x
 
 
-def order_key(x: Floats) -> NDArray[np.uint32]:
+def narrowed_key(x: Floats) -> NDArray[np.uint32]:
     """Unsigned integers that order like the numbers narrowed to float32."""
     with np.errstate(over="ignore"):
         bits = flushed(x).astype(np.float32).view(np.int32)

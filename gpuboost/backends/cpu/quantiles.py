@@ -7,7 +7,7 @@ from gpuboost.backends.contracts.growth import COLUMN_SHIFT, GrowthState, restin
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.quantiles import KEY_BITS, QuantileSettings, digit_bits
 from gpuboost.backends.contracts.targets import Targets
-from gpuboost.backends.cpu.elementary import Floats, number_of_key, order_key
+from gpuboost.backends.cpu.elementary import Floats, narrowed_key, number_of_key
 from gpuboost.backends.cpu.sums import map_chunks
 from gpuboost.backends.cpu.threads import Threads
 
@@ -91,7 +91,7 @@ class CpuQuantiles:
 
         def write_chunk(rows: slice) -> None:
             np.left_shift(node_of_row[rows], KEY_BITS + 1, out=keys[rows], dtype=np.int64)
-            keys[rows] |= order_key(labels[rows] - margins[rows])
+            keys[rows] |= narrowed_key(labels[rows] - margins[rows])
 
         map_chunks(self._threads, write_chunk, len(labels))
         active = node_of_row < resting_bit(node_of_row.dtype)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.ranking import Queries, QueryScore, Relevance
-from gpuboost.backends.cpu.elementary import Floats, flushed, order_key, portable_exp
+from gpuboost.backends.cpu.elementary import Floats, flushed, narrowed_key, portable_exp
 from gpuboost.backends.cpu.sums import weighted_sums
 
 LN2 = 0.6931471805599453
@@ -46,7 +46,7 @@ class CpuRanker:
         """One plain sort of (query, falling key, offset) serves as many queries as fit 64 bits."""
         offset_bits = self.queries.longest.bit_length()
         packed = self.query_of_position.view(np.uint64) << 32
-        packed |= ~order_key(values)
+        packed |= ~narrowed_key(values)
         packed <<= offset_bits
         packed |= self.rank_of_place.view(np.uint64)
         for part in np.split(packed, self.queries.starts[:: 1 << (32 - offset_bits)][1:]):
