@@ -7,7 +7,7 @@
 #endif
 
 constexpr double SMOOTHING_ROWS = 10;
-constexpr double LEAST_ROWS = 5;
+constexpr double LEAST_ROWS = 4.5;
 constexpr int FREE_LEVELS = 8;
 
 // How far a bin pulls away from its node. Bins with too few rows tie at 0, and so stay together.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gpuboost.backends.contracts.bins import COLUMN_BINS, MISSING_BIN, BinLayout
 from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.backends.cpu.category_scan import _leans, _sums_through
+from gpuboost.backends.cpu.category_scan import Noise, list_sets, tree_noise
 from gpuboost.backends.cpu.split import (
     Fixed,
     Indices,
@@ -27,10 +27,6 @@ from gpuboost.model.forest import NO_TABLE, TREE
 from gpuboost.model.model import Model
 from gpuboost.params import Params
 
-# The node's sums are rounded to other units than in training. With equal hessians, that must not
-# tip a level of exactly the least number of rows under the limit.
-_JUST_BELOW_ONE = 1 - 2.0**-18
-
 CANDIDATE = np.dtype(
     [
         ("feature", np.int32),
@@ -39,7 +35,7 @@ CANDIDATE = np.dtype(
         ("left_bins", np.uint8, COLUMN_BINS // 8),  # of a set of levels, as np.packbits has them
         ("missing_left", np.bool_),
         ("gain", np.float64),  # of the better direction for missing values; it may be negative
-        ("allowed", np.bool_),  # by gamma, min_child_weight and monotone constraints
+        ("allowed", np.bool_),  # by gamma, min_child_weight, constraints and a set's noise
         ("left_gradient", np.float64),
         ("left_hessian", np.float64),
         ("right_gradient", np.float64),
@@ -101,9 +97,10 @@ def candidate_gains(
     if bins.layout.unordered.any():
         _, whole, root = as_root(None)
         shift = int(state["hessian_shift"]) - int(root["hessian_shift"])
-        row_hessian = whole[1, 0].sum() / root["row_count"] * 2.0**shift * _JUST_BELOW_ONE
+        row_hessian, level_price = tree_noise(root, int(whole[1, 0].sum()))
+        noise = Noise(row_hessian * 2.0**shift, level_price)  # in the node's fixed point
         settings = backend.download(grower.state.settings)[0]
-        tables.append(_sets(by_column, bins.layout, row_hessian, settings, pricing))
+        tables.append(_sets(by_column, bins.layout, noise, settings, pricing))
     table = np.concatenate(tables, dtype=CANDIDATE)
     return Candidates(table[np.argsort(table["feature"], kind="stable")], bins.layout)
 
@@ -180,17 +177,12 @@ def _thresholds(
 
 
 def _sets(
-    by_column: Fixed, layout: BinLayout, row_hessian: float, settings: np.void, pricing: Pricing
+    by_column: Fixed, layout: BinLayout, noise: Noise, settings: np.void, pricing: Pricing
 ) -> NDArray[np.void]:
     """The sets of bins that training tries in the unordered columns, each parting of rows once."""
     columns, total = np.flatnonzero(layout.unordered), by_column[:, 0].sum(axis=1, keepdims=True)
     sums = by_column[:, None, columns]
-    leans = _leans(sums, total[:, :, None, None], row_hessian)
-    through, below = _sums_through(sums, leans)
-    above = np.count_nonzero(leans, axis=2, keepdims=True) - below
-    is_sorted = layout.bin_count[columns, None] - 1 >= settings["max_cat_to_onehot"]
-    through *= is_sorted & (np.minimum(below, above) <= settings["max_cat_threshold"])
-    left = np.stack([sums, through * (sums[1] > 0)], axis=-1)
+    leans, left, least_gain = list_sets(sums, total, layout.bin_count[columns], noise, settings)
     place, bins, is_prefix = np.nonzero((left[1, 0] > 0) & (left[1, 0] < total[1]))
     goes_left = np.where(
         is_prefix[:, None],
@@ -200,11 +192,14 @@ def _sets(
     filled = sums[1, 0, place] > 0
     first_side = goes_left[np.arange(len(place)), filled.argmax(axis=1), None]
     partings = np.column_stack([place, np.packbits((goes_left == first_side) & filled, axis=1)])
-    kept = np.sort(np.unique(partings, axis=0, return_index=True)[1])
+    least_gain = least_gain[0, place, bins, is_prefix]
+    easiest_first = np.argsort(least_gain, kind="stable")
+    kept = np.sort(easiest_first[np.unique(partings[easiest_first], axis=0, return_index=True)[1]])
 
     any_missing = filled[kept, MISSING_BIN]
     either_side = left[:, 0, place, bins, is_prefix][:, None, kept].repeat(2, axis=1)
     table = _price(either_side, total, any_missing, 0, pricing)
+    table["allowed"] &= table["gain"] > least_gain[kept]
     table["missing_left"][any_missing] = goes_left[kept, MISSING_BIN][any_missing]
     table["column"], table["threshold"] = columns[place[kept]], np.nan
     table["feature"] = layout.feature[table["column"]]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from gpuboost.backends.contracts.bins import COLUMN_BINS, MISSING_BIN, BinLayout, Bins
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.binned import BinnedTable
-from gpuboost.data.columns import NO_LEVEL, Category
+from gpuboost.data.columns import Category
 from gpuboost.data.levels import LevelColumn
 from gpuboost.data.source import Source
 from gpuboost.data.storage import BinStore, store_columns
@@ -107,8 +108,9 @@ def _joined_layout(schema: Schema, numbers: BinLayout, columns: Sequence[LevelCo
     thresholds[:, 0] = -np.inf
     order = np.argsort(-np.concatenate([numbers.bin_count, bin_counts]), kind="stable")
 
-    def joined(of_numbers: NDArray[np.generic], of_levels: object) -> NDArray:  # type: ignore[type-arg]
-        return np.concatenate([of_numbers, np.array(of_levels, of_numbers.dtype)])[order]
+    def joined(of_numbers: NDArray[Any], of_levels: object) -> NDArray[Any]:
+        both: NDArray[Any] = np.concatenate([of_numbers, np.array(of_levels, of_numbers.dtype)])
+        return both[order]
 
     features = np.array(schema.number_features, np.int32)[numbers.feature]
     return BinLayout(
@@ -130,5 +132,5 @@ def _with_numbers(layout: BinLayout, numbers: BinStore) -> NDArray[np.uint8]:
 
 
 def _look_up(table: NDArray[np.uint8], codes: NDArray[np.integer], out: NDArray[np.uint8]) -> None:
-    assert NO_LEVEL == -1  # so it wraps round to the entry that is added
+    """NO_LEVEL wraps round to the entry that is added."""
     np.append(table, np.uint8(MISSING_BIN)).take(codes, out=out, mode="wrap")

@@ -1,6 +1,6 @@
 """Numeric features as bins: choosing their cuts, binning them, and reading them back."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.binning import Binner
 from gpuboost.backends.contracts.bins import BinLayout
-from gpuboost.backends.contracts.features import DeviceCells
+from gpuboost.backends.contracts.features import DeviceCells, FeatureChunk
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.select import select_backend
@@ -72,7 +72,7 @@ class BinnedTable(HostTable):
         _ = self.columns  # downloaded now, not by the threads that call `fill`
         return self
 
-    def chunks(self, backend: Backend, whole: bool = False) -> Any:
+    def chunks(self, backend: Backend, whole: bool = False) -> Iterator[FeatureChunk]:
         return backend.binning.stream(self.on_host(), whole)
 
     def fill(self, out: NDArray[Any], start: int) -> None:
@@ -132,7 +132,7 @@ def quantize(
     capacity = STRAY_CAPACITY
     while True:
         watch = cuts.watch(few_valued, row_weights, capacity)
-        binner = backend.binning.binner(cuts.layout, numbers.row_count, watch)
+        binner = backend.binning.binner(cuts.watched_layout(few_valued), numbers.row_count, watch)
         store = _write_bins(backend, numbers, cuts.layout, binner)
         strays = binner.strays()
         if strays.count == len(strays.values):

@@ -11,6 +11,7 @@ from gpuboost.backends.contracts.bins import ANY_FOLD, COLUMN_BINS, BinLayout
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.tables import Table
+from gpuboost.model.thresholds import tolerant_thresholds
 
 COLUMN_CUTS = COLUMN_BINS - 2  # a byte also holds the missing bin and the bin below every cut
 SORTED_CELLS = 1 << 23  # at a time: bounds the sort's memory, and still fills a GPU
@@ -23,7 +24,7 @@ def value_bins(max_bin: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Cuts:
-    """Each bin's lowest known value, ascending and then NaN. All but the first are thresholds."""
+    """Each bin's lowest known value, ascending and then NaN. All but the first give thresholds."""
 
     edges: NDArray[np.float64]  # [features, value bins]
 
@@ -45,11 +46,19 @@ class Cuts:
 
     @cached_property
     def layout(self) -> BinLayout:
+        return self._laid_out(tolerant_thresholds(self.edges))
+
+    def watched_layout(self, features: NDArray[np.bool_]) -> BinLayout:
+        """With the known values of `features` as thresholds, to tell them from strays."""
+        edges = np.where(features[:, None], self.edges, tolerant_thresholds(self.edges))
+        return self._laid_out(edges)
+
+    def _laid_out(self, edges: NDArray[np.float64]) -> BinLayout:
         feature, first, cut_counts = self._columns
         thresholds = np.full((len(feature), COLUMN_BINS), np.nan)
         thresholds[:, 0] = -np.inf
-        for start in range(0, self.edges.shape[1] - 1, COLUMN_CUTS):
-            run, columns = self.edges[:, start + 1 :][:, :COLUMN_CUTS], first == start
+        for start in range(0, edges.shape[1] - 1, COLUMN_CUTS):
+            run, columns = edges[:, start + 1 :][:, :COLUMN_CUTS], first == start
             thresholds[columns, 1 : 1 + run.shape[1]] = run[feature[columns]]
         return BinLayout(
             feature_count=len(self.edges),
@@ -68,7 +77,7 @@ class Cuts:
         A column that is not its feature's first gives -inf for bin 1, which earlier ones refine.
         """
         feature, first, _ = self._columns
-        edges = np.roll(self.layout.thresholds, 1, axis=1)
+        edges = np.roll(self._laid_out(self.edges).thresholds, 1, axis=1)
         known = (first == 0) & (self.edge_counts[feature] > 0)
         edges[known, 1] = self.edges[feature[known], 0]
         return edges

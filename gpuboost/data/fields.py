@@ -44,6 +44,7 @@ class RowField:
         self.name, self.table = name, table
         self._arrays: dict[str, Array] = {}
         self._found: Found | None = None
+        self._host: NDArray[np.float64] | None = None
 
     @classmethod
     def read(cls, name: str, values: Any) -> "RowField":
@@ -81,6 +82,7 @@ class RowField:
     def settle(self, backend: Backend) -> None:
         """Convert now, and let go of the user's memory."""
         array = self.on(backend)
+        self._host = None
         width, row_count = array.shape
         if backend.on_gpu:
             flat, rows = array.reshape(width * row_count), range(row_count)
@@ -97,8 +99,11 @@ class RowField:
 
     def host(self, rows: Indices | None = None) -> NDArray[np.float64]:
         """[rows, columns], not to be written to."""
-        table = self.table if rows is None else self.table.take(rows)
-        return table.to_numpy().astype(np.float64, copy=False)
+        if rows is not None:
+            return self.table.take(rows).to_numpy().astype(np.float64, copy=False)
+        if self._host is None:  # a custom objective asks in every round
+            self._host = self.table.to_numpy().astype(np.float64, copy=False)
+        return self._host
 
     def take(self, rows: Indices) -> "RowField":
         return RowField(self.name, self.table.take(rows))

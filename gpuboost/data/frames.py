@@ -11,7 +11,6 @@ import numpy as np
 from narwhals import dependencies
 from numpy.typing import NDArray
 
-from gpuboost.backends.select import select_backend
 from gpuboost.data.columns import (
     NO_LEVEL,
     Category,
@@ -21,6 +20,7 @@ from gpuboost.data.columns import (
     object_column,
 )
 from gpuboost.data.limits import check_shape
+from gpuboost.data.tables import host_threads
 
 ROWS_WORTH_THREADS = 1 << 16
 
@@ -71,8 +71,7 @@ def _as_narwhals(data: Any) -> Any:
 def _read_all(read: Any, names: tuple[str, ...], columns: list[Any]) -> list[Column]:
     named = list(zip(names, columns, strict=True))
     if named and len(columns[0]) >= ROWS_WORTH_THREADS:
-        threads = select_backend("cpu", 0).threads  # type: ignore[attr-defined]
-        return list(threads.map(lambda pair: read(*pair), named))
+        return host_threads().map(lambda pair: read(*pair), named)
     return [read(*pair) for pair in named]
 
 

@@ -3,17 +3,24 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.features import DeviceCells, FeatureChunk, float_type
+from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.features import pieces
+from gpuboost.backends.cpu.threads import Threads
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.select import select_backend
 
 Indices: TypeAlias = range | NDArray[np.int64]  # a range has step 1
+
+
+def host_threads() -> Threads:
+    """For reading and copying, which come before any `nthread` is known."""
+    return cast(CpuBackend, select_backend("cpu", 0)).threads
 
 
 def as_index(indices: Indices) -> slice | NDArray[np.int64]:
@@ -134,9 +141,8 @@ class DenseTable(HostTable):
         values = self._values
         if self._rows is not None:
             return DenseTable(values[self._rows], self._missing)
-        threads = select_backend("cpu", 0).threads  # type: ignore[attr-defined]
         copy = np.empty_like(values)
-        threads.map(lambda rows: np.copyto(copy[rows], values[rows]), pieces(*values.shape))
+        host_threads().map(lambda rows: np.copyto(copy[rows], values[rows]), pieces(*values.shape))
         return DenseTable(copy, self._missing)
 
 

@@ -5,6 +5,8 @@ prefix of the bins sorted by their smoothed mean gradients, which is where the b
 Sorting finds a gain in pure noise too, and more with each level, so a prefix must gain more.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -29,10 +31,45 @@ from gpuboost.backends.cpu.split import (
 
 # Histograms hold no counts, so these are in units of the tree's mean hessian.
 SMOOTHING_ROWS = 10.0
-LEAST_ROWS = 5.0
+LEAST_ROWS = 4.5  # five, however they are rounded
 # Noise gains about two thirds of sum(g^2) / sum(h) for each level. A prefix must gain all of that
 # for each level past these, whose sets are about as few as a number's thresholds.
 FREE_LEVELS = 8
+
+
+class Noise(NamedTuple):
+    row_hessian: float  # the mean, in fixed point
+    level_price: float  # the gain that each level of a sorted column must bring
+
+
+class Sets(NamedTuple):
+    """In the order that breaks ties: by column, by bin, alone and then as the end of a prefix."""
+
+    leans: Floats  # [nodes, columns, bins]: a prefix has the bins that lean no further
+    left: Fixed  # [gradient | hessian, nodes, columns, bins, alone | prefix]; 0 if not tried
+    least_gain: Floats  # [nodes, columns, bins, alone | prefix]
+
+
+def tree_noise(tree: np.void, root_hessian: int) -> Noise:
+    """`tree` is a TREE_STATE."""
+    hessian = float(root_hessian)
+    price = tree["gradient_squares"] / (hessian * 2.0 ** -int(tree["hessian_shift"]))
+    return Noise(hessian / float(tree["row_count"]), price)
+
+
+def list_sets(
+    sums: Fixed, total: Fixed, bin_counts: NDArray[np.int32], noise: Noise, settings: np.void
+) -> Sets:
+    """`sums` is [gradient | hessian, nodes, columns, bins], and `total` [2, nodes]."""
+    leans = _leans(sums, total[:, :, None, None], noise.row_hessian)
+    through, below = _sums_through(sums, leans)
+    leaning = np.count_nonzero(leans, axis=2, keepdims=True)
+    is_sorted = bin_counts[:, None] - 1 >= settings["max_cat_to_onehot"]
+    is_small = np.minimum(below, leaning - below) <= settings["max_cat_threshold"]
+    through *= is_sorted & is_small & (sums[1] > 0)
+    least_gain = np.zeros((*leans.shape, 2))
+    least_gain[..., 1] = noise.level_price * (leaning - FREE_LEVELS)
+    return Sets(leans, np.stack([sums, through], axis=-1), least_gain)
 
 
 def offer_category_splits(
@@ -76,15 +113,11 @@ def _offer(
     """`sums` is [gradient | hessian, nodes, columns, bins]."""
     settings, table = state.settings[0], state.nodes[model]
     total = np.stack([table["gradient"][nodes], table["hessian"][nodes]])
-    row_hessian = float(table["hessian"][0]) / float(state.trees[model]["row_count"])
-    leans = _leans(sums, total[:, :, None, None], row_hessian)
-    through, below = _sums_through(sums, leans)
-    above = np.count_nonzero(leans, axis=2, keepdims=True) - below
-    is_sorted = state.layout.bin_count[columns, None] - 1 >= settings["max_cat_to_onehot"]
-    through *= is_sorted & (np.minimum(below, above) <= settings["max_cat_threshold"])
-
-    # Candidates in the order that breaks ties: by column, by bin, alone and then as a prefix.
-    left = np.stack([sums, through * (sums[1] > 0)], axis=-1).reshape(2, len(nodes), -1)
+    noise = tree_noise(state.trees[model], int(table["hessian"][0]))
+    leans, left, least_gain = list_sets(
+        sums, total, state.layout.bin_count[columns], noise, settings
+    )
+    left = left.reshape(2, len(nodes), -1)
     counts = np.full(len(nodes), left.shape[2])
     pricing, totals = node_pricing(state, model, nodes), total.repeat(counts, axis=1)
     parent_score = node_score(total[0], total[1], pricing).repeat(counts)
@@ -93,12 +126,7 @@ def _offer(
         (totals[0], totals[1]),
         *(parent_score, 0, pricing.repeated(counts)),
     ).reshape(len(nodes), -1)
-    level_price = state.trees[model]["gradient_squares"] / (
-        table["hessian"][0] * 2.0 ** -int(state.trees[model]["hessian_shift"])
-    )
-    gains[:, 1::2] *= gains[:, 1::2] > (level_price * (below + above - FREE_LEVELS)).reshape(
-        len(nodes), -1
-    )
+    gains *= gains > least_gain.reshape(gains.shape)
     best, gain = gains.argmax(axis=1), gains.max(axis=1)
     place, choice = np.divmod(best, 2 * sums.shape[3])
     tie_order = state.columns["tie_rank"][columns[place]] << TIE_RANK_SHIFT | choice
