@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gpuboost.backends.cpu import growth, histogram, packing, partition, scan
+from gpuboost.data.cuts import Cuts
 from tests.boosting.fits import assert_backends_agree, assert_same_model, fit, labels_for
 
 ROWS = 6000
@@ -27,29 +28,32 @@ def test_few_valued_columns_share_lanes_and_sparse_ones_are_listed():
     random = np.random.default_rng(1)
     bins = np.vstack([random.integers(1, 256, (1, ROWS)), random.integers(1, 3, (8, ROWS))])
     bins = np.vstack([bins, np.where(random.random(ROWS) < 0.05, bins[0], 7)]).astype(np.uint8)
-    packed = packing.packed(bins, bins.max(axis=1).astype(np.int32) + 1)
-    assert sorted(len(lane.digits) for lane in packed.lanes) == [1, 8]
+    layout = Cuts(np.tile(np.arange(255.0), (len(bins), 1))).layout
+    packed = packing.packed(bins, layout)
+    assert sorted(len(lane.columns) for lane in packed.lanes) == [1, 8]
     (listed,) = packed.entry_lists
     assert listed.columns.tolist() == [9]
     assert len(listed.entries) == np.count_nonzero(bins[9] != 7)
 
 
 @pytest.mark.usefixtures("cuda_backend")
-def test_packed_sums_are_the_kernels():
-    assert_backends_agree(*mixed_table(), max_depth=4)
+@pytest.mark.parametrize("max_bin", [256, 512])
+def test_packed_sums_are_the_kernels(max_bin):
+    assert_backends_agree(*mixed_table(), max_depth=4, max_bin=max_bin)
 
 
 @pytest.mark.parametrize(
     "options",
     [
         {},
+        {"max_bin": 700, "colsample_bytree": 0.8},
         {"subsample": 0.9, "colsample_bytree": 0.5, "colsample_bynode": 0.7},
         {"objective": "multi:softprob", "colsample_bytree": 0.6},
         {"grow_policy": "lossguide", "max_leaves": 12, "monotone_constraints": (1,) * 15},
         {"weight": np.random.default_rng(2).integers(0, 4, ROWS) / 3},
         {"weight": 1e9 ** np.random.default_rng(2).random(ROWS)},  # sums pass 2**53
     ],
-    ids=["plain", "sampled", "classes", "lossguide", "weights", "heavy weights"],
+    ids=["plain", "fine", "sampled", "classes", "lossguide", "weights", "heavy weights"],
 )
 def test_packing_picking_and_threads_change_nothing(options, monkeypatch):
     x, signal = mixed_table()

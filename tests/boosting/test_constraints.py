@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpuboost.backends.cpu.random import random_bits, shuffled_position
+from gpuboost.backends.cpu.random import random_bits, shuffles
 from tests.boosting.fits import assert_same_model, fit, fit_gradients, table
 
 
@@ -45,13 +45,13 @@ def test_no_path_breaks_an_interaction_constraint():
 
 @pytest.mark.parametrize("size", [1, 2, 7, 100])
 def test_a_shuffle_is_a_permutation(size):
-    positions = shuffled_position(random_bits(0, np.arange(50))[:, None], np.arange(size), size)
+    positions = shuffles(random_bits(0, np.arange(50)), size)
     assert (np.sort(positions, axis=1) == np.arange(size)).all()
 
 
 def test_every_pair_of_features_is_drawn_equally_often():
     keys = random_bits(1, np.arange(20_000))[:, None]
-    drawn = (shuffled_position(keys, np.arange(6), 6) < 3).astype(float)
+    drawn = (shuffles(keys.ravel(), 6) < 3).astype(float)
     together = drawn.T @ drawn / len(drawn)
     np.testing.assert_allclose(together, np.where(np.eye(6), 1 / 2, 1 / 5), atol=0.015)
 

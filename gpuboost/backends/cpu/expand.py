@@ -9,7 +9,7 @@ from gpuboost.backends.cpu.random import random_bits
 from gpuboost.backends.cpu.split import Fixed, Floats, Indices, leaf_weight, node_pricing
 
 SIDES = np.array([[0], [1]])
-# Past the indices that shuffled_position draws from the same key.
+# Past the indices that `shuffles` draws from the same key.
 CHILD_KEY_INDICES = 64 + SIDES
 
 

@@ -18,7 +18,7 @@ from gpuboost.backends.cpu.threads import Threads
 
 Item = TypeVar("Item")
 
-SCAN_CELLS = 1 << 15  # nodes times cells per call, which keeps the temporaries in cache
+SCAN_CELLS = 1 << 16  # nodes times cells per call, which keeps the temporaries in cache
 THREADED_CELLS = 1 << 19  # with less work than this, threads cost more than they save
 MOST_THREADS = 4  # more would only queue for the GIL between NumPy's calls
 
@@ -134,12 +134,12 @@ class CpuGrowthSteps:
         """Which of its tree's columns each fresh node may cut; [nodes, columns], None for all."""
         state, fresh, settings = self.state, self.fresh, self.state.settings[0]
         usable = None
-        if state.layout.unordered.any():
+        if self.every_column.has_unordered:
             usable = np.tile(~state.layout.unordered, (len(fresh.nodes), 1))
         if settings["node_features"] < settings["tree_features"] or settings["group_words"]:
             if usable is None:
                 usable = np.ones((len(fresh.nodes), state.layout.column_count), np.bool_)
-            for model in np.unique(fresh.models).tolist():
+            for model in dict.fromkeys(fresh.models.tolist()):
                 own = fresh.models == model
                 allowed = split.allowed_features(state, model, fresh.nodes[own])
                 assert allowed is not None
@@ -152,22 +152,23 @@ class CpuGrowthSteps:
         return [(first, end - first) for first, end in zip(firsts, ends, strict=True)]
 
     def _sum(self, summation: Summation) -> None:
-        columns = summation.cells.columns
+        columns = summation.cells.stored_columns
         cell_count = summation.listed.row_count * len(columns)
         shares = self._thread_count(cell_count)
         if summation.fills_bins and self.sums_fit_float64[summation.model]:
             parts = summation.parts(self._packed(summation.page), shares)
             self._share(partial(summation.add_part, shares > 1), parts, cell_count)
         else:
-            groups = [columns[first::shares] for first in range(min(shares, len(columns)))]
+            size = -(-len(columns) // shares)
+            groups = [columns[first : first + size] for first in range(0, len(columns), size)]
             self.threads.map(summation.add_cells, groups)
 
     def _packed(self, page: BinPage) -> packing.Packing:
         assert page.columns is not None
         if page.row_count < self.state.row_count:
-            return packing.unpacked(page.columns, self.state.layout.bin_count)
+            return packing.unpacked(page.columns, self.state.layout)
         if self.packing is None:
-            self.packing = packing.packed(page.columns, self.state.layout.bin_count)
+            self.packing = packing.packed(page.columns, self.state.layout)
         return self.packing
 
     def _scan(self, level: Level, usable: NDArray[np.bool_] | None, families: slice) -> None:

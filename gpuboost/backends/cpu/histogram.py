@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.bins import COLUMN_BINS, BinLayout, BinPage
 from gpuboost.backends.contracts.growth import GrowthState
-from gpuboost.backends.cpu.packing import Chunk, Lanes, Packing, Part, Sums
+from gpuboost.backends.cpu.packing import Bytes, Chunk, Lanes, Packing, Part, Sums
 from gpuboost.backends.cpu.partition import ListedRows
 from gpuboost.backends.cpu.split import Fixed, Indices
 
 ABSENT = -1
 CHUNK_CELLS = 1 << 15  # rows times columns per call, which keeps the temporaries in cache
-CHUNK_ROWS = 1 << 14
+CHUNK_ROWS = 1 << 15
 THREADED_CHUNK_ROWS = 1 << 16  # longer calls, between which threads wait for the GIL less often
 PACKED_ROWS = 2048  # with fewer, the calls per column cost more than they save
 PART_SUMS = 1 << 19  # of the lanes that are summed together: 8 MB
@@ -32,6 +32,8 @@ class HistogramLayout:
         by_rank = layout.feature.argsort(kind="stable")
         self.tie_ranks = np.arange(len(by_rank)) if usable is None else usable[by_rank].nonzero()[0]
         self.columns = by_rank[self.tie_ranks]
+        self.stored_columns = np.sort(self.columns)  # in the order of a page
+        self.has_unordered = bool(layout.unordered[self.columns].any())
         self.bin_counts = layout.bin_count[self.columns]
         self.ends = self.bin_counts.cumsum()
         self.starts = self.ends - self.bin_counts
@@ -76,23 +78,18 @@ class Summation:
         return values
 
     def add_cells(self, columns: Indices) -> None:
-        """Add every cell of these columns straight to its int64 sums."""
-        assert self.page.columns is not None
-        bins, gradient_sums = self.page.columns.reshape(-1), self.histograms.reshape(-1)
+        """Add every cell of these ascending columns straight to its int64 sums."""
+        gradient_sums = self.histograms.reshape(-1)
         hessian_sums = gradient_sums[self.cells.bin_total :]
-        first_bins = columns[:, None] * self.page.row_count
-        starts = self.cells.start_of_column[columns, None]
         for rows, slots, values in self._chunks(CHUNK_CELLS):
-            if isinstance(rows, slice):
-                rows = np.arange(rows.start, rows.stop)
-            width = min(CHUNK_CELLS // len(rows), len(columns))
-            repeated = np.empty((2, width, len(rows)), np.int64)
-            repeated[:] = values.view(np.float64).reshape(-1, 1, 2).T.astype(np.int64, order="C")
+            width = min(CHUNK_CELLS // len(values), len(columns))
+            repeated = np.empty((2, width, len(values)), np.int64)
+            repeated[0], repeated[1] = values.real.astype(np.int64), values.imag.astype(np.int64)
             gradient, hessian = repeated.reshape(2, -1)
             for first in range(0, len(columns), width):
-                some = slice(first, first + width)
-                cells = bins.take(first_bins[some] + rows, mode="wrap").astype(np.intp)
-                cells += starts[some]
+                some = columns[first : first + width]
+                cells = self._bins(some, rows).astype(np.intp)
+                cells += self.cells.start_of_column[some][:, None]
                 if slots is not None:
                     cells += slots * self.histograms.shape[1]
                 np.add.at(gradient_sums, cells.reshape(-1), gradient[: cells.size])
@@ -101,8 +98,9 @@ class Summation:
     def parts(self, packing: Packing, thread_count: int) -> list[Part]:
         """What holds the tree's columns, divided so that threads can share it."""
         used = (self.cells.start_of_column != ABSENT).tolist()
-        lanes = [lane for lane in packing.lanes if any(used[each.column] for each in lane.digits)]
-        most = min(PART_SUMS // (self.listed.slot_count * COLUMN_BINS), len(lanes) / thread_count)
+        lanes = [lane for lane in packing.lanes if any(used[column] for column in lane.columns)]
+        width = max((lane.code_count for lane in lanes), default=1)
+        most = min(PART_SUMS // (self.listed.slot_count * width), len(lanes) / thread_count)
         count = int(np.ceil(len(lanes) / max(most, LEAST_PART_LANES)))
         return [*packing.entry_lists, *(Lanes(lanes[first::count]) for first in range(count))]
 
@@ -118,6 +116,15 @@ class Summation:
                 histograms[:, :, start + first_bin :][..., : sums.shape[1]] += pairs.astype(
                     np.int64, order="C"
                 )
+
+    def _bins(self, columns: Indices, rows: Indices | slice) -> Bytes:
+        assert self.page.columns is not None
+        bins: Bytes = self.page.columns
+        if isinstance(rows, slice):
+            return bins[columns, rows]
+        if columns[-1] - columns[0] < len(columns):  # they lie together
+            return bins[columns[0] : columns[-1] + 1].take(rows, axis=1, mode="wrap")
+        return bins.take(columns[:, None] * self.page.row_count + rows, mode="wrap")
 
     def _chunks(self, size: int) -> Iterator[Chunk]:
         for first in range(0, self.listed.row_count, size):

@@ -4,13 +4,13 @@ Sums here are complex, gradient + hessian * 1j, so that one `np.add.at` does the
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from math import log2
+from math import log2, prod
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.bins import COLUMN_BINS
+from gpuboost.backends.contracts.bins import COLUMN_BINS, MISSING_BIN, BinLayout
 from gpuboost.backends.cpu.split import Indices
 
 Sums: TypeAlias = NDArray[np.complex128]
@@ -41,11 +41,69 @@ class Digit(NamedTuple):
     radix: int
 
 
-class Lane(NamedTuple):
-    """A byte per row: one column, or several few-valued ones as the digits of a number."""
+class Lane(Protocol):
+    """A code for each row, whose histogram yields those of one or more columns."""
 
-    codes: Bytes
-    digits: list[Digit]  # the most significant first
+    columns: list[int]
+    code_count: int
+
+    def codes(self, rows: Indices | slice) -> Indices: ...
+
+    def unfold(self, sums: Sums) -> Iterator[ColumnSums]:
+        """`sums` is [slots, code_count]."""
+
+
+def _of_rows(values: Bytes, rows: Indices | slice) -> Bytes:
+    return values[rows] if isinstance(rows, slice) else values.take(rows, mode="wrap")
+
+
+class DigitLane:
+    """One column, or several few-valued ones as the digits of a byte, the highest first."""
+
+    def __init__(self, bins: Bytes, digits: list[Digit]) -> None:
+        column, first_bin, radix = digits[0]
+        self.bytes = bins[column]
+        if len(digits) == 1:
+            digits = [Digit(column, 0, first_bin + radix)]
+        else:
+            self.bytes = self.bytes - first_bin
+            for column, first_bin, radix in digits[1:]:
+                self.bytes *= radix
+                self.bytes += bins[column] - first_bin
+        self.digits, self.columns = digits, [digit.column for digit in digits]
+        self.code_count = _code_count(digits)
+
+    def codes(self, rows: Indices | slice) -> Indices:
+        return _of_rows(self.bytes, rows)
+
+    def unfold(self, sums: Sums) -> Iterator[ColumnSums]:
+        for column, first_bin, radix in self.digits[:-1]:
+            by_digit = sums.reshape(len(sums), radix, -1)
+            yield ColumnSums(column, first_bin, by_digit.sum(axis=2))
+            sums = by_digit.sum(axis=1)
+        yield ColumnSums(self.digits[-1].column, self.digits[-1].first_bin, sums)
+
+
+class FineLane:
+    """A feature whose cuts take several columns. The sum of its bins tells them all."""
+
+    def __init__(self, bins: Bytes, columns: list[int], bin_counts: list[int]) -> None:
+        self.bins, self.columns, self.bin_counts = bins, columns, bin_counts
+        self.code_count = sum(bin_counts) - len(columns) + 1
+
+    def codes(self, rows: Indices | slice) -> Indices:
+        codes = _of_rows(self.bins[self.columns[0]], rows).astype(np.uint32)
+        for column in self.columns[1:]:
+            codes += _of_rows(self.bins[column], rows)
+        return codes
+
+    def unfold(self, sums: Sums) -> Iterator[ColumnSums]:
+        # The lowest number is in bin 1 of every column, and each cut that it passes adds one.
+        second = len(self.columns) + 1
+        for column, bin_count in zip(self.columns, self.bin_counts, strict=True):
+            starts = np.concatenate([[MISSING_BIN, 1], second + np.arange(bin_count - 2)])
+            yield ColumnSums(column, 0, np.add.reduceat(sums, starts, axis=1))
+            second += bin_count - 2
 
 
 class Lanes:
@@ -53,22 +111,18 @@ class Lanes:
         self.lanes = lanes
 
     def sum(self, chunks: Iterable[Chunk], slot_count: int) -> Iterator[ColumnSums]:
-        sums = np.zeros((len(self.lanes), slot_count * COLUMN_BINS), np.complex128)
+        width = max(lane.code_count for lane in self.lanes)
+        sums = np.zeros((len(self.lanes), slot_count * width), np.complex128)
         for rows, slots, values in chunks:
-            slot_starts = None if slots is None else slots * COLUMN_BINS
+            slot_starts = None if slots is None else slots * width
             cells = np.empty(len(values), np.intp)
-            for (codes, _), lane_sums in zip(self.lanes, sums, strict=True):
-                cells[:] = codes[rows] if isinstance(rows, slice) else codes.take(rows, mode="wrap")
+            for lane, lane_sums in zip(self.lanes, sums, strict=True):
+                cells[:] = lane.codes(rows)
                 if slot_starts is not None:
                     cells += slot_starts
                 np.add.at(lane_sums, cells, values)
-        for (_, digits), lane_sums in zip(self.lanes, sums, strict=True):
-            rest: Sums = lane_sums.reshape(slot_count, -1)[:, : _code_count(digits)]
-            for column, first_bin, radix in digits[:-1]:
-                rest = rest.reshape(slot_count, radix, -1)
-                yield ColumnSums(column, first_bin, rest.sum(axis=2))
-                rest = rest.sum(axis=1)
-            yield ColumnSums(digits[-1].column, digits[-1].first_bin, rest)
+        for lane, lane_sums in zip(self.lanes, sums, strict=True):
+            yield from lane.unfold(lane_sums.reshape(slot_count, width)[:, : lane.code_count])
 
 
 class EntryList:
@@ -123,34 +177,34 @@ class Packing(NamedTuple):
 
 
 def _code_count(digits: Sequence[Digit]) -> int:
-    count = 1
-    for digit in digits:
-        count *= digit.radix
-    return count
+    return prod(digit.radix for digit in digits)
 
 
-def _lane(bins: Bytes, digits: list[Digit]) -> Lane:
-    if len(digits) == 1:
-        column, first_bin, radix = digits[0]
-        return Lane(bins[column], [Digit(column, 0, first_bin + radix)])
-    codes = np.zeros(bins.shape[1], np.uint8)
-    for column, first_bin, radix in digits:
-        codes *= radix % COLUMN_BINS
-        codes += bins[column] - first_bin
-    return Lane(codes, digits)
+def _fine_lanes(bins: Bytes, layout: BinLayout) -> tuple[list[Lane], list[int]]:
+    """Those of the layout, and the columns that are in none of them."""
+    of_numbers = layout.level_table < 0
+    is_fine = np.bincount(layout.feature[of_numbers], minlength=layout.feature_count) > 1
+    lanes: list[Lane] = []
+    for feature in is_fine.nonzero()[0]:
+        columns = (of_numbers & (layout.feature == feature)).nonzero()[0]
+        lanes.append(FineLane(bins, columns.tolist(), layout.bin_count[columns].tolist()))
+    return lanes, (~(of_numbers & is_fine[layout.feature])).nonzero()[0].tolist()
 
 
-def unpacked(bins: Bytes, bin_counts: NDArray[np.int32]) -> Packing:
+def unpacked(bins: Bytes, layout: BinLayout) -> Packing:
     """For a page that is not kept, on which packing would not pay."""
-    digits = [Digit(column, 0, count) for column, count in enumerate(bin_counts.tolist())]
-    return Packing([_lane(bins, [digit]) for digit in digits], [])
+    lanes, others = _fine_lanes(bins, layout)
+    lanes += [DigitLane(bins, [Digit(c, 0, int(layout.bin_count[c]))]) for c in others]
+    return Packing(lanes, [])
 
 
-def packed(bins: Bytes, bin_counts: NDArray[np.int32]) -> Packing:
+def packed(bins: Bytes, layout: BinLayout) -> Packing:
     """`bins` is [columns, rows]."""
+    lanes, others = _fine_lanes(bins, layout)
     sample = bins[:, :: bins.shape[1] // SAMPLE_ROWS | 1]
     digits, sparse, common = [], [], []
-    for column, column_bins in enumerate(bins):
+    for column in others:
+        column_bins = bins[column]
         counts, first_bin = np.bincount(sample[column]), int(column_bins.min())
         radix = int(column_bins.max()) - first_bin + 1
         share_of_lane = 1 / int(log2(COLUMN_BINS) / log2(max(radix, 2)))
@@ -162,15 +216,14 @@ def packed(bins: Bytes, bin_counts: NDArray[np.int32]) -> Packing:
 
     # The widest column left opens a lane, and the narrowest ones fill it.
     digits.sort(key=lambda digit: digit.radix)
-    lanes = []
     while digits:
         together = [digits.pop()]
         while digits and _code_count(together) * digits[0].radix <= COLUMN_BINS:
             together.append(digits.pop(0))
-        lanes.append(_lane(bins, together))
+        lanes.append(DigitLane(bins, together))
     entry_lists = []
     for first in range(0, len(sparse), LISTED_COLUMNS):
         columns = np.array(sparse[first : first + LISTED_COLUMNS])
         commons = np.array(common[first : first + LISTED_COLUMNS], np.uint8)
-        entry_lists.append(EntryList(bins, columns, commons, bin_counts[columns]))
+        entry_lists.append(EntryList(bins, columns, commons, layout.bin_count[columns]))
     return Packing(lanes, entry_lists)

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 SHUFFLE_ROUNDS = 12
+ROUND_INDICES = np.arange(SHUFFLE_ROUNDS + 1)[:, None, None]  # the last draws a rotation
+SHUFFLE_CELLS = 1 << 15  # per call, which keeps the temporaries in cache
 
 
 class Purpose(IntEnum):
@@ -40,13 +42,22 @@ def random_below(bits: NDArray[np.uint64], size: int) -> NDArray[np.uint64]:
     return ((bits >> 32) * size) >> 32
 
 
-def shuffled_position(key: ArrayLike, index: ArrayLike, size: int) -> NDArray[np.uint64]:
-    """Where the random permutation of 0..size-1 that `key` selects puts each `index`."""
-    rotation = random_below(random_bits(key, SHUFFLE_ROUNDS), size)
-    position = (np.asarray(index, np.uint64) + rotation) % size
-    for round_index in range(SHUFFLE_ROUNDS):
-        round_key = random_bits(key, round_index)
-        partner = (random_below(round_key, size) + size - position) % size
-        swaps = random_bits(round_key, np.maximum(position, partner)) & 1
-        position = np.where(swaps, partner, position)
-    return position
+def shuffles(keys: NDArray[np.uint64], size: int) -> NDArray[np.intp]:
+    """Where the random permutation that each key selects puts 0..size-1; shape [keys, size].
+
+    The kernel's `shuffled_position` follows one index through the same swaps.
+    """
+    places, block = np.arange(size), max(SHUFFLE_CELLS // (SHUFFLE_ROUNDS * size), 1)
+    positions = []
+    for first in range(0, len(keys), block):
+        round_keys = random_bits(keys[first : first + block, None], ROUND_INDICES)
+        pivots = random_below(round_keys, size).astype(np.intp)
+        rotation, partners = pivots[-1], pivots[:-1] - places
+        partners += (partners < 0) * size
+        swaps = random_bits(round_keys[:-1], np.maximum(places, partners)) & 1
+        starts = np.arange(len(rotation))[:, None] * size
+        position = (places + rotation) % size + starts
+        for moves in places + (partners - places) * swaps.view(np.int64) + starts:
+            position = moves.take(position)
+        positions.append(position - starts)
+    return np.concatenate(positions)

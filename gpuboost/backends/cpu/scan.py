@@ -158,23 +158,29 @@ def best_thresholds(
     return splits
 
 
+def _as_run(slots: Indices) -> Indices | slice:
+    """A slice, which saves a copy, if the ascending slots have no gap."""
+    first, last = int(slots[0]), int(slots[-1])
+    return slice(first, last + 1) if last - first < len(slots) else slots
+
+
 def family_histograms(
     state: GrowthState, level: Level, fresh: Fresh, families: Families, some: slice, width: int
 ) -> tuple[Indices, Fixed]:
     """Which fresh nodes some families have, and the first `width` cells of their histograms."""
     members, slots = families.built[some], families.slots[some]
-    histograms: Fixed = level.histograms[slots, :width]
-    slot_of_node = state.nodes["slot"]
+    count, slot_of_node = len(members), state.nodes["slot"]
+    histograms = np.empty((count if level.parents is None else 2 * count, width), np.int64)
+    histograms[:count] = level.histograms[_as_run(slots), :width]
     if level.parents is not None:
-        at = fresh.models[members], fresh.nodes[members]
-        siblings = level.parents[slot_of_node[at[0], state.nodes["parent"][at]], :width]
-        siblings -= histograms
+        models = fresh.models[members]
+        parent_slots = slot_of_node[models, state.nodes["parent"][models, fresh.nodes[members]]]
+        np.subtract(level.parents[parent_slots, :width], histograms[:count], out=histograms[count:])
         sibling_slots = slots + state.model_count * level.built
         if level.keeps_siblings(state.model_count):
-            level.histograms[sibling_slots, :width] = siblings
+            level.histograms[sibling_slots, :width] = histograms[count:]
         members = np.concatenate([members, members ^ 1])
         slots = np.concatenate([slots, sibling_slots])
-        histograms = np.concatenate([histograms, siblings])
     slot_of_node[fresh.models[members], fresh.nodes[members]] = slots
     return members, histograms.reshape(len(members), 2, -1)
 
@@ -193,11 +199,10 @@ def scan_splits(state: GrowthState, scanned: Scanned, cells: HistogramLayout) ->
     total = histograms[:, :, : cells.bin_counts[0]].sum(axis=2).T
     if nodes[0] == 0:
         weigh_roots(state, models, total)
-    with np.errstate(invalid="ignore"):  # of a root with no rows, which has no candidate
-        splits = best_thresholds(state, scanned, total, cells)
-    if state.layout.unordered.any():
-        for model in np.unique(models).tolist():
-            own = (models == model).nonzero()[0]
+    splits = best_thresholds(state, scanned, total, cells)
+    if cells.has_unordered:
+        for model in dict.fromkeys(models.tolist()):
+            own = slice(None) if state.model_count == 1 else (models == model).nonzero()[0]
             offered = splits[own]
             offer_category_splits(
                 state, model, nodes[own], histograms[own], cells.start_of_column, offered

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.growth import COLUMN_SHIFT, GrowthState
-from gpuboost.backends.cpu.random import Purpose, random_bits, shuffled_position, stream_key
+from gpuboost.backends.cpu.random import Purpose, random_bits, shuffles, stream_key
 
 Floats: TypeAlias = NDArray[np.float64]
 Fixed: TypeAlias = NDArray[np.int64]
@@ -46,11 +46,14 @@ class Pricing(NamedTuple):
 def node_pricing(state: GrowthState, models: int | Indices, nodes: Indices) -> Pricing:
     """`models` is the model of all the nodes, or that of each."""
     settings, trees, table = state.settings[0], state.trees, state.nodes
-    if state.model_count == 1:
-        models = 0
+    shifts = (trees["gradient_shift"], trees["hessian_shift"])
+    if len(trees) == 1:  # scalars cost less
+        gradient_unit, hessian_unit = (2.0 ** -int(shift[0]) for shift in shifts)
+    else:
+        gradient_unit, hessian_unit = (np.ldexp(1.0, -shift[models]) for shift in shifts)
     return Pricing(
-        np.ldexp(1.0, -trees["gradient_shift"][models]),
-        np.ldexp(1.0, -trees["hessian_shift"][models]),
+        gradient_unit,
+        hessian_unit,
         settings["reg_lambda"],
         settings["reg_alpha"],
         settings["gamma"],
@@ -71,23 +74,38 @@ def leaf_of(gradient: Fixed, hessian: Fixed, pricing: Pricing) -> tuple[Floats, 
     return pull, curvature
 
 
+def _weight_of(pull: Floats, curvature: Floats, pricing: Pricing) -> Floats:
+    weight = pull / curvature
+    np.negative(weight, out=weight)
+    if pricing.bounds is None:
+        return weight
+    return np.minimum(np.maximum(weight, pricing.bounds[0]), pricing.bounds[1])
+
+
 def leaf_weight(gradient: Fixed, hessian: Fixed, pricing: Pricing) -> Floats:
+    # A node with no rows has no gradient, so any hessian gives it the weight 0.
+    pull, curvature = leaf_of(gradient, np.maximum(hessian, 1), pricing)
+    return _weight_of(pull, curvature, pricing) + 0.0  # turns -0 into 0
+
+
+def bounded_leaf(gradient: Fixed, hessian: Fixed, pricing: Pricing) -> tuple[Floats, Floats]:
+    """A leaf's weight, and its score: twice the fall in penalised loss that it brings."""
     pull, curvature = leaf_of(gradient, hessian, pricing)
-    weight = np.divide(-pull, curvature, out=np.zeros_like(pull), where=hessian != 0)
-    if pricing.bounds is not None:
-        weight = np.clip(weight, *pricing.bounds)
-    return weight + 0.0  # turns -0 into 0
-
-
-def score_at(gradient: Fixed, hessian: Fixed, weight: Floats, pricing: Pricing) -> Floats:
-    """Twice the fall in penalised loss that a leaf of this weight brings."""
-    slope = gradient * pricing.gradient_unit * weight + pricing.reg_alpha * np.abs(weight)
-    return -(2 * slope + leaf_of(gradient, hessian, pricing)[1] * (weight * weight))
+    weight = _weight_of(pull, curvature, pricing)
+    if pricing.reg_alpha:
+        slope = gradient * pricing.gradient_unit * weight + pricing.reg_alpha * np.abs(weight)
+    else:
+        slope = pull * weight
+    slope *= -2
+    curvature *= weight * weight
+    slope -= curvature
+    return weight, slope
 
 
 def node_score(gradient: Fixed, hessian: Fixed, pricing: Pricing) -> Floats:
+    hessian = np.maximum(hessian, 1)  # as in `leaf_weight`
     if pricing.bounds is not None:
-        return score_at(gradient, hessian, leaf_weight(gradient, hessian, pricing), pricing)
+        return bounded_leaf(gradient, hessian, pricing)[1]
     pull, curvature = leaf_of(gradient, hessian, pricing)
     return pull * pull / curvature
 
@@ -96,9 +114,12 @@ def children_score(
     left: tuple[Fixed, Fixed], right: tuple[Fixed, Fixed], monotone: Indices | int, pricing: Pricing
 ) -> Floats:
     if pricing.bounds is not None:
-        left_weight, right_weight = leaf_weight(*left, pricing), leaf_weight(*right, pricing)
-        score = score_at(*left, left_weight, pricing) + score_at(*right, right_weight, pricing)
-        score[monotone * (right_weight - left_weight) < 0] = -np.inf
+        left_weight, score = bounded_leaf(*left, pricing)
+        right_weight, right_score = bounded_leaf(*right, pricing)
+        score += right_score
+        if isinstance(monotone, np.ndarray) or monotone:
+            right_weight -= left_weight
+            np.copyto(score, -np.inf, where=monotone * right_weight < 0)
         return score
     left_pull, left_curvature = leaf_of(*left, pricing)
     right_pull, right_curvature = leaf_of(*right, pricing)
@@ -148,11 +169,12 @@ def sampled_features(state: GrowthState, model: int, nodes: Indices | None) -> N
         draws.append((random_bits(level_key, table["depth"][nodes]), "level_features"))
         draws.append((table["path_key"][nodes], "node_features"))
     size = int(settings["feature_count"])
-    position = np.arange(size, dtype=np.uint64)[None]
+    position = np.arange(size)[None]
     sampled = np.ones((1 if nodes is None else len(nodes), size), bool)
     for keys, kept in draws:
         if settings[kept] < size:
-            position = shuffled_position(keys[:, None], position, size)
+            # Features that an earlier draw left out may land anywhere.
+            position = np.take_along_axis(shuffles(keys, size), position % size, axis=1)
             size = int(settings[kept])
             sampled &= position < size
     return sampled
