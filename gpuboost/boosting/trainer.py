@@ -35,6 +35,7 @@ Scores: TypeAlias = dict[str, dict[str, NDArray[np.float64]]]
 AHEAD_SECONDS = 0.2
 FIRST_ROUNDS_AHEAD = 4  # before a round has been timed
 HARVEST_BYTES = 1 << 20
+MAX_ROUND_TREES = 65_535  # they lie along the second axis of a CUDA grid
 
 # These shape the trees alone, so they may change between rounds, at the price of a new grower.
 REGROWABLE = (
@@ -92,15 +93,15 @@ class Trainer:
         """Grow from 1 to `limit` rounds, waiting for the device once."""
         if self._failure is not None:
             raise self._failure
+        # Workers differ in pace and in free memory, but must stop for the host at the same round.
+        count = min(self.workers.gather(min(limit, self._rounds_ahead, self._runner.capacity)))
         began = time.perf_counter()
-        count = min(limit, self._rounds_ahead, self._runner.capacity)
         for _ in range(count):
             self._runner.enqueue()
         if sum(grown.nodes.nbytes for grown in self._unharvested) >= HARVEST_BYTES:
             self._harvest()  # earlier rounds, while the device is busy with these
         grown, sums = self._runner.fetch()
-        pace = int(AHEAD_SECONDS * count / (time.perf_counter() - began))
-        self._rounds_ahead = max(min(self.workers.gather(pace)), 1)
+        self._rounds_ahead = max(int(AHEAD_SECONDS * count / (time.perf_counter() - began)), 1)
 
         if len(broken := np.flatnonzero(grown.trees["non_finite"].any(axis=1))):
             count = int(broken[0])  # an early stop may come before it
@@ -173,6 +174,7 @@ class Trainer:
         self.objective = make_objective(params, targets.labels.shape[0])
         if custom is not None:
             self.objective = custom_objective(custom, dtrain, self.objective)
+        _check_round_trees(self.objective.output_count, targets.fold_count)
         default = () if params.disable_default_eval_metric else (self.objective.default_metric,)
         names = params.eval_metric or default
         self.metrics = [make_metric(name, params, self.objective) for name in names]
@@ -279,6 +281,14 @@ class Trainer:
         self._warned = True
         message = f"No tree could split, so the model is a constant: {_why(forest, self.params)}."
         warnings.warn(message, stacklevel=2)
+
+
+def _check_round_trees(outputs: int, folds: int) -> None:
+    if outputs * folds > MAX_ROUND_TREES:
+        raise ValueError(
+            f"Each round would grow {outputs * folds:,} trees, one for each class, target or "
+            f"quantile in each fold, and the limit is {MAX_ROUND_TREES:,}. Use fewer of them."
+        )
 
 
 def _why(stumps: Forest, params: Params) -> str:

@@ -1,0 +1,33 @@
+"""Workers whose GPUs differ must still take every step together."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import gpuboost
+from gpuboost.boosting import trainer
+from gpuboost.params import Params
+from tests.boosting.fits import assert_same_model, fit, table
+from tests.boosting.labelled import ThreadWorkers
+
+
+def test_workers_with_journals_of_unequal_room_grow_the_same_rounds(cpu_backend, monkeypatch):
+    monkeypatch.setattr(trainer, "AHEAD_SECONDS", 1e6)
+    x, y = table(0, 200, 3)
+    params = {"device": "cpu", "max_depth": 2, "nthread": 1}
+    meeting = [None, None], threading.Barrier(2), threading.Lock()
+
+    def grow(rank):
+        rows = slice(100 * rank, 100 * rank + 100)
+        matrix = gpuboost.DMatrix(x[rows], y[rows])
+        workers = ThreadWorkers(cpu_backend, rank, 2, *meeting)
+        with workers.turn, trainer.Trainer(Params.parse(params), matrix, workers=workers) as run:
+            run._runner._journal.capacity = (2, 50)[rank]  # as when one has less free memory
+            counts = []
+            while sum(counts) < 5:
+                counts.append(len(run.advance(5 - sum(counts))))
+            return counts, gpuboost.Booster.from_model(run.model())
+
+    with ThreadPoolExecutor(2) as pool:
+        (counts, booster), (other_counts, _) = pool.map(grow, range(2))
+    assert counts == other_counts == [1, 2, 2]
+    assert_same_model(booster, fit(x, y, 5, **params))
