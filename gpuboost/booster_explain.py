@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.explain import dump, importance, table
+from gpuboost.explain.rules import shown_thresholds
 from gpuboost.model.forest import NO_TABLE
 from gpuboost.model.model import Model
 from gpuboost.model.structure import ScoreParts, score_parts
@@ -59,6 +60,7 @@ class ExplainsModel(ABC):
         if (splits["level_table"] != NO_TABLE).any():
             raise ValueError(f"{feature!r} is categorical, so its splits have no thresholds")
         thresholds = splits["threshold"][np.isfinite(splits["threshold"])]
+        thresholds = shown_thresholds(self.model.schema, thresholds)
         distinct = len(np.unique(thresholds))
         counts, edges = np.histogram(thresholds, max(min(distinct, bins or distinct), 1))
         histogram = np.column_stack([edges[1:], counts])[counts > 0]

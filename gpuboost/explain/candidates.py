@@ -10,7 +10,7 @@ from gpuboost.backends.select import select_backend
 from gpuboost.boosting.candidates import Candidates, candidate_gains
 from gpuboost.data.matrix import DMatrix
 from gpuboost.explain.plots import PLAIN_TEXT
-from gpuboost.explain.rules import levels_going_left
+from gpuboost.explain.rules import levels_going_left, shown_thresholds
 from gpuboost.explain.sources import ModelSource, model_of
 from gpuboost.explain.wording import amount_text, level_question, number_question, shortened
 from gpuboost.model.forest import NO_TABLE
@@ -43,7 +43,7 @@ def split_candidates(booster: ModelSource, data: DMatrix, tree_idx: int = 0, nod
     frame = pd.DataFrame(
         {
             "Feature": np.array(model.schema.display_names, object)[table["feature"]],
-            "Split": table["threshold"],
+            "Split": shown_thresholds(model.schema, table["threshold"]),
             "Category": categories,
             "MissingLeft": table["missing_left"],
             "Gain": table["gain"],

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gpuboost.model.forest import LEAF, NO_TABLE
 from gpuboost.model.model import Model
 from gpuboost.model.schema import Levels, Schema
-from gpuboost.model.thresholds import absorb_float32_cast, float32_ceiling
+from gpuboost.model.thresholds import FRACTIONS_END, absorb_float32_cast, float32_ceiling
 
 
 @dataclass(frozen=True)
@@ -71,12 +71,13 @@ def levels_going_left(
 
 
 def shown_thresholds(schema: Schema, thresholds: NDArray[np.float64]) -> NDArray[np.float64]:
-    """An imported threshold as XGBoost has it, without the float32 cast that was folded in."""
-    if not schema.xgboost_rules:
-        return thresholds
+    """As XGBoost would have them: one that makes room for rounding to a float32 is that float32."""
     narrow = float32_ceiling(thresholds)
-    is_imported = absorb_float32_cast(narrow) == thresholds
-    return np.where(is_imported, narrow.astype(str).astype(np.float64), thresholds)
+    has_room = absorb_float32_cast(narrow) == thresholds
+    has_room &= schema.xgboost_rules | (np.abs(thresholds) < FRACTIONS_END)
+    shown = thresholds.copy()
+    shown[has_room] = narrow[has_room].astype(str).astype(np.float64)
+    return shown
 
 
 def depth_first(rules: list[Rule | None]) -> Iterator[tuple[int, int]]:

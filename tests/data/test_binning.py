@@ -5,6 +5,7 @@ from gpuboost.backends.cpu import features as cpu_features
 from gpuboost.backends.cuda import upload
 from gpuboost.data import binned, cuts, sample, storage
 from gpuboost.data.matrix import DMatrix, QuantileDMatrix
+from gpuboost.model.thresholds import absorb_float32_cast
 from tests.data.helpers import (
     assert_same_layout,
     awkward_table,
@@ -73,7 +74,8 @@ def test_large_integers_stay_distinct(backend):
 def test_bins_hold_equal_shares(cpu_backend, max_bin, bins):
     values = np.random.default_rng(0).normal(size=bins * 10)
     found = cuts_of(bins_of(matrix(column(values)), cpu_backend, max_bin=max_bin).layout)
-    assert found.tolist() == np.sort(values)[10::10].tolist()
+    expected = absorb_float32_cast(np.sort(values)[10::10].astype(np.float32))
+    assert found.tolist() == expected.tolist()
 
 
 def test_sampled_cuts_of_sorted_rows_are_near_the_quantiles(cpu_backend):
