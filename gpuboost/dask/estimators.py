@@ -16,7 +16,7 @@ from gpuboost.callback import EvalsLog
 from gpuboost.classes import codes_among, find_classes, read_labels
 from gpuboost.dask.matrix import DaskDMatrix
 from gpuboost.dask.partitions import Part, delayed_parts, usable_client
-from gpuboost.dask.prediction import calling, map_rows
+from gpuboost.dask.prediction import calling, map_rows, with_index
 from gpuboost.dask.training import run_fit
 from gpuboost.model.model import Model
 from gpuboost.sklearn import GPUBoostClassifier, GPUBoostModel, GPUBoostRanker, GPUBoostRegressor
@@ -116,10 +116,11 @@ def _distinct(part: Part) -> NDArray[Any]:
 
 
 def _coded(labels: Any, classes: Any) -> Any:
-    values = labels if isinstance(labels, da.Array) else labels.to_dask_array()
-    return values.map_blocks(partial(_codes, classes), meta=np.empty((0,) * values.ndim))
+    each = labels.map_blocks if isinstance(labels, da.Array) else labels.map_partitions
+    return each(partial(_codes, classes), meta=_codes(classes, labels._meta))
 
 
-def _codes(classes: NDArray[Any], labels: Any) -> NDArray[np.float64]:
+def _codes(classes: NDArray[Any], labels: Any) -> Any:
     codes = codes_among(read_labels(labels), classes, "y") if len(labels) else np.empty(0)
-    return codes.astype(np.float64).reshape(labels.shape)
+    codes = codes.astype(np.float64).reshape(labels.shape)
+    return with_index(codes, labels.index) if hasattr(labels, "index") else codes

@@ -97,7 +97,7 @@ def map_rows(
     shared = usable_client(client).scatter(model, broadcast=True, hash=False)
     is_aligned = base_margin is None or isinstance(base_margin, dd.DataFrame | dd.Series)
     if isinstance(data, dd.DataFrame) and is_aligned and example.ndim <= 2:
-        meta = _indexed(example[:0], data._meta.index)
+        meta = with_index(example[:0], data._meta.index)
         on_frame = partial(_on_frame, method)
         return data.map_partitions(on_frame, dask.delayed(shared), base_margin, meta=meta)
     row_counts: Any
@@ -140,10 +140,10 @@ def _on_part(method: Method, model: Any, part: Part) -> Any:
 
 
 def _on_frame(method: Method, frame: Any, model: Any, base_margin: Any) -> Any:
-    return _indexed(method(model, frame, base_margin), frame.index)
+    return with_index(method(model, frame, base_margin), frame.index)
 
 
-def _indexed(values: Any, index: Any) -> Any:
+def with_index(values: Any, index: Any) -> Any:
     if values.ndim == 1:
         return pandas.Series(values, index, name="prediction")
     return pandas.DataFrame(values, index)

@@ -51,8 +51,14 @@ def client(cluster):
     return resized(cluster, 3)
 
 
-def use_emulator():
-    emulator.install()
+def use_emulator(has_nccl=True):
+    driver = emulator.install().driver
+    if not has_nccl:
+        driver.group_address = lambda: None
+
+
+def bytes_downloaded():
+    return select.gpus.opened[0].counters.bytes_downloaded
 
 
 def histograms_built():
@@ -156,7 +162,10 @@ def test_the_estimators_match_those_in_memory(client):
         assert_same_model(model.get_booster(), local.get_booster())
         np.testing.assert_array_equal(model.predict(lazy["X"]).compute(), local.predict(x))
         assert model.score(**lazy) == local.score(x, y, **fields)
-    np.testing.assert_array_equal(model.predict_proba(lazy["X"]).compute(), local.predict_proba(x))
+    frame = dd.from_pandas(pd.DataFrame(x, columns=list("abc")).assign(y=names), npartitions=3)
+    features = frame.drop(columns="y")
+    probabilities = model.fit(features, frame["y"]).predict_proba(features)
+    np.testing.assert_array_equal(probabilities.compute(), local.predict_proba(x))
 
 
 def test_one_worker_stops_all_or_fails_all_with_its_own_error(client):
@@ -185,6 +194,19 @@ def test_bad_input_names_its_cause(client):
     with pytest.raises(ValueError, match="label must be finite"):
         dxgb.train(client, CPU, dxgb.DaskDMatrix(client, lazy_x, *arrays(y)))
     assert_workers_are_idle(client)
+
+
+def test_histograms_stay_on_the_gpus_unless_nccl_is_missing(client):
+    x, y = table(5, 1200, 3)
+    dtrain, downloaded = dxgb.DaskDMatrix(client, *arrays(x, y)), []
+    for has_nccl in (True, False):
+        client.run(use_emulator, has_nccl)
+        trained = dxgb.train(client, {**CPU, "device": "cuda"}, dtrain, 1)
+        assert_same_model(trained["booster"], fit(x, y, 1, **CPU))
+        downloaded.append(max(client.run(bytes_downloaded).values()))
+    histogram_bytes = 131_072
+    assert downloaded[0] < histogram_bytes
+    assert downloaded[1] - downloaded[0] == pytest.approx(4 * histogram_bytes, rel=0.05)
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import gpuboost
+from gpuboost.backends.select import select_backend
 from gpuboost.boosting.memory_plan import MemoryPlan
 from gpuboost.data import storage
 from gpuboost.data.storage import Placement
+from gpuboost.params import Params
 from tests.boosting.fits import assert_same_model, fit, table
 from tests.scale.cases import PARAMS, Batches, awkward_frame, matrix, run
 
@@ -46,6 +48,14 @@ def expected(tables):
     return run(*map(matrix, tables), device="cpu")
 
 
+@pytest.fixture(scope="module")
+def most_bins(tables):
+    """Those of categories do not follow max_bin."""
+    dtrain, cpu = matrix(tables[0]), select_backend("cpu", 1)
+    bins = dtrain.training_bins(cpu, Params.parse(PARAMS), dtrain.targets(cpu))
+    return int(bins.layout.bin_count.max())
+
+
 def streamed(tables, device):
     bounds = [0, 1, 1, 700, 2301, 2302, ROWS]
     dtrain = gpuboost.QuantileDMatrix(Batches(tables[0], bounds), max_bin=32, device=device)
@@ -60,10 +70,10 @@ def test_uneven_batches_give_the_same_bits(tables, expected, device):
 @pytest.mark.parametrize("layout", ["tight", "paged"])
 @pytest.mark.parametrize("in_batches", [False, True])
 def test_a_small_cap_gives_the_same_bits(
-    tables, expected, cuda_backend, placements, layout, in_batches
+    tables, expected, most_bins, cuda_backend, placements, layout, in_batches
 ):
     sets = {"eval_rows": [VALID_ROWS], "scores_training": True, "weighted": True}
-    estimate = gpuboost.estimate_memory({**PARAMS, "max_bin": 70}, ROWS, 10, **sets)
+    estimate = gpuboost.estimate_memory({**PARAMS, "max_bin": most_bins}, ROWS, 10, **sets)
     with beside_others(cuda_backend, getattr(estimate, layout)):
         matrices = streamed(tables, "cuda") if in_batches else map(matrix, tables)
         assert run(*matrices, device="cuda") == expected
