@@ -67,6 +67,8 @@ def test_packing_picking_and_threads_change_nothing(options, monkeypatch):
     monkeypatch.setattr(histogram, "PACKED_ROWS", 1)
     monkeypatch.setattr(histogram, "THREADED_CHUNK_ROWS", 700)
     monkeypatch.setattr(partition, "CHUNK_ROWS", 1100)
+    monkeypatch.setattr(partition, "THREADED_CHUNK_ROWS", 1300)
+    monkeypatch.setattr(growth, "THREADED_ROWS", 0)
     monkeypatch.setattr(packing, "BLOCK_CELLS", 5000)
     monkeypatch.setattr(packing, "LISTED_COLUMNS", 4)
     monkeypatch.setattr(growth, "THREADED_CELLS", 0)

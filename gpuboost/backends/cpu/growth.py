@@ -20,6 +20,7 @@ Item = TypeVar("Item")
 
 SCAN_CELLS = 1 << 16  # nodes times cells per call, which keeps the temporaries in cache
 THREADED_CELLS = 1 << 19  # with less work than this, threads cost more than they save
+THREADED_ROWS = 1 << 14  # or with fewer rows, as a call then ends before another thread wakes
 MOST_THREADS = 4  # more would only queue for the GIL between NumPy's calls
 
 
@@ -57,7 +58,8 @@ class CpuGrowthSteps:
         self.packing: packing.Packing | None = None
 
     def start_trees(self) -> None:
-        self._share(partial(roots.start_trees, self.state), self.models, self.state.gradients.size)
+        for model in self.models:
+            roots.start_trees(self.state, model)
 
     def plant_roots(self) -> None:
         state, settings = self.state, self.state.settings[0]
@@ -152,8 +154,8 @@ class CpuGrowthSteps:
         return [(first, end - first) for first, end in zip(firsts, ends, strict=True)]
 
     def _sum(self, summation: Summation) -> None:
-        columns = summation.cells.stored_columns
-        cell_count = summation.listed.row_count * len(columns)
+        columns, row_count = summation.cells.stored_columns, summation.listed.row_count
+        cell_count = row_count * len(columns) if row_count >= THREADED_ROWS else 0
         shares = self._thread_count(cell_count)
         if summation.fills_bins and self.sums_fit_float64[summation.model]:
             parts = summation.parts(self._packed(summation.page), shares)
@@ -187,8 +189,9 @@ class CpuGrowthSteps:
     def _on_rows(
         self, work: Callable[[int, slice], None], models: Sequence[int], page: BinPage
     ) -> None:
-        tasks = [(model, rows) for model in models for rows in partition.chunks(page)]
-        self._share(lambda task: work(*task), tasks, len(models) * page.row_count)
+        chunks = partition.chunks(page, self._thread_count(page.row_count) > 1)
+        tasks = [(model, rows) for model in models for rows in chunks]
+        self._share(lambda task: work(*task), tasks, page.row_count)
 
     def _thread_count(self, cell_count: int) -> int:
         return 1 if cell_count < THREADED_CELLS else min(self.threads.count, MOST_THREADS)

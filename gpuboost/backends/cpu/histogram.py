@@ -9,13 +9,11 @@ from numpy.typing import NDArray
 from gpuboost.backends.contracts.bins import COLUMN_BINS, BinLayout, BinPage
 from gpuboost.backends.contracts.growth import GrowthState
 from gpuboost.backends.cpu.packing import Bytes, Chunk, Lanes, Packing, Part, Sums
-from gpuboost.backends.cpu.partition import ListedRows
+from gpuboost.backends.cpu.partition import CHUNK_ROWS, THREADED_CHUNK_ROWS, ListedRows
 from gpuboost.backends.cpu.split import Fixed, Indices
 
 ABSENT = -1
 CHUNK_CELLS = 1 << 15  # rows times columns per call, which keeps the temporaries in cache
-CHUNK_ROWS = 1 << 15
-THREADED_CHUNK_ROWS = 1 << 16  # longer calls, between which threads wait for the GIL less often
 PACKED_ROWS = 2048  # with fewer, the calls per column cost more than they save
 PART_SUMS = 1 << 19  # of the lanes that are summed together: 8 MB
 LEAST_PART_LANES = 4  # each part rounds the gradients again

@@ -1,5 +1,6 @@
 """Moves rows down the trees, and lists the rows to sum. Twin: kernels/partition.cu."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from gpuboost.backends.contracts.growth import (
 from gpuboost.backends.cpu.split import Floats, Indices
 
 CHUNK_ROWS = 1 << 15  # temporaries stay in cache
-ROW_STEPS = np.arange(CHUNK_ROWS)
+THREADED_CHUNK_ROWS = 1 << 17  # longer calls, between which threads wait for the GIL less often
 EVERY_BIN_LEFT = MISSING_LEFT_BIT | BIN_MASK
 # Which child is smaller only affects speed, so it is judged from about this many rows of each.
 SAMPLED_ROWS = 256
@@ -35,9 +36,15 @@ class ListedRows(NamedTuple):
         return part if self.rows is None else self.rows[part], slots
 
 
-def chunks(page: BinPage) -> list[slice]:
-    starts = range(0, page.row_count, CHUNK_ROWS)
-    return [slice(first, min(first + CHUNK_ROWS, page.row_count)) for first in starts]
+def chunks(page: BinPage, threaded: bool) -> list[slice]:
+    size = THREADED_CHUNK_ROWS if threaded else CHUNK_ROWS
+    starts = range(0, page.row_count, size)
+    return [slice(first, min(first + size, page.row_count)) for first in starts]
+
+
+@lru_cache(maxsize=4)
+def _row_steps(count: int) -> Indices:
+    return np.arange(count)
 
 
 def page_node_ids(state: GrowthState, model: int, page: BinPage) -> NDArray[Any]:
@@ -73,7 +80,7 @@ class Router:
     def step(self, model: int, nodes: NDArray[Any], rows: slice) -> NDArray[np.int32]:
         nodes = nodes.astype(np.intp)
         cells = self.column_start[model].take(nodes, mode="wrap")
-        cells += ROW_STEPS[: len(nodes)]
+        cells += _row_steps(len(nodes))
         bins = self.bins[rows.start :].take(cells, mode="wrap")
         test = self.test[model].take(nodes, mode="wrap")
         # Subtracting one in uint8 moves the missing bin from below all others to above them.
