@@ -72,7 +72,8 @@ class LabelledRows:
     def weight_scales(self) -> Floats:
         """For each fold, the power of two that puts its total weight just below 2^61."""
         exponents = np.frexp(self._sum_labels(1, False)[:, 0, 1])[1]
-        return np.ldexp(1.0, np.minimum(61 - exponents, 1023))
+        scales: Floats = np.ldexp(1.0, np.minimum(61 - exponents, 1023))
+        return scales
 
     def _sum_labels(self, output_count: int, as_classes: bool) -> Floats:
         return self.total(

@@ -17,7 +17,7 @@ def gain_domain(exponential: bool) -> Domain:
 
 
 def relevance_of(queries: Queries, score: QueryScore, cutoff: int, exponential: bool) -> Relevance:
-    discounts = 1.0 / (portable_log(np.arange(queries.longest) + 2.0) * LOG2_E)
+    discounts = 1.0 / (portable_log(np.arange(2, queries.longest + 2, dtype=np.float64)) * LOG2_E)
     return Relevance(score, cutoff, exponential, discounts)
 
 

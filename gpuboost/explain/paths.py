@@ -119,7 +119,9 @@ def _units(forest: Forest, leaves: NDArray[np.float64], output_count: int) -> ND
     largest = np.maximum.reduceat(np.abs(leaves), forest.tree_starts[:-1])
     _, exponents = np.frexp(np.bincount(forest.trees["output"], largest, output_count))
     smallest_normal = np.finfo(np.float64).minexp
-    return np.ldexp(np.ones(output_count), np.maximum(exponents - _UNIT_BITS, smallest_normal))
+    powers = np.maximum(exponents - _UNIT_BITS, smallest_normal)
+    units: NDArray[np.float64] = np.ldexp(np.ones(output_count), powers)
+    return units
 
 
 def _passes(

@@ -78,7 +78,8 @@ class CpuRanker:
             else:
                 terms = self._tie_areas(order, hits)
         # bincount adds in order, as the kernel's loop does.
-        return np.bincount(self.query_of_position, terms * (ranks < cutoff), self.queries.count)
+        sums = np.bincount(self.query_of_position, terms * (ranks < cutoff), self.queries.count)
+        return np.asarray(sums, np.float64)
 
     def _tie_areas(self, order: Order, hits: Floats) -> Floats:
         """The area that each run of equal margins adds, at the run's last place."""

@@ -69,4 +69,4 @@ class CurveMeter(Meter):
         whole = positive if self._settings.of_precision else positive * negative
         shares = (whole > 0) * (positive if self._settings.as_classes else 1.0)
         terms = np.where(whole > 0, area / whole, 0.0) * shares
-        return np.array([*map(math.fsum, terms)]) / np.array([*map(math.fsum, shares)])
+        return np.asarray(np.divide([*map(math.fsum, terms)], [*map(math.fsum, shares)]))

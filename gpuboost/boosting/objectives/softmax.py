@@ -43,7 +43,8 @@ class SoftmaxLoss(Loss):
         wanted = portable_log(self._shares + SHARE_FLOOR)
         intercepts = wanted if self.targets.base_margin is None else self._scale_towards(wanted)
         means = np.array([[math.fsum(fold) / len(fold)] for fold in intercepts.tolist()])
-        return intercepts - means
+        centred: Floats = intercepts - means
+        return centred
 
     def _scale_towards(self, wanted: Floats) -> Floats:
         """Iterative scaling: shift each class until its mean chance has the wanted logarithm."""
