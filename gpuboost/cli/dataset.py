@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -73,7 +73,10 @@ class Dataset:
         reader = pa.ipc.open_file(self._spool)
         return (pa.table(reader.get_batch(index)) for index in range(reader.num_record_batches))
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
         self._spool.close()
 
     def _converted(self) -> IO[bytes]:

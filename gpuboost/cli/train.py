@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -58,7 +57,7 @@ def train_file(
     stopping = EarlyStopping(rounds=recipe.patience, save_best=True)
     rounds = Rounds.plan(recipe.rounds, [stopping], None, None, False)
     backend = select_backend(early.device, early.nthread)
-    with new_file(output, [data]) as scratch, closing(Dataset(data, roles, options)) as dataset:
+    with new_file(output, [data]) as scratch, Dataset(data, roles, options) as dataset:
         labelled = _labelled_rows(dataset, recipe.skip_unlabelled)
         labels, classes = _read_task(dataset, labelled, roles.task or _task_of(settings))
         if classes is not None:
