@@ -68,9 +68,17 @@ extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
   });
 }
 
+__device__ __forceinline__ float2 faded_pair(Formula formula, double band, double margin,
+                                             double label) {
+  Derivatives derivatives = formula.evaluate(margin, label).derivatives;
+  const double distance = fabs(margin - label);
+  if (distance < band) derivatives.gradient *= distance / band;
+  return gradient_pair(derivatives);
+}
+
 // A thread takes two rows and loads both before it computes either, to keep enough bytes in flight.
 extern "C" __global__ void write_gradients(int kind, const double* parameters,
-                                           double positive_weight,
+                                           double positive_weight, const double* bands,
                                            const double* __restrict__ labels, int target_count,
                                            const double* __restrict__ margins, int64 row_count,
                                            float2* __restrict__ gradients) {
@@ -84,9 +92,9 @@ extern "C" __global__ void write_gradients(int kind, const double* parameters,
   const double margin = margins[row], label = labels[row];
   const double next_margin = has_next ? margins[next] : 0.0;
   const double next_label = has_next ? labels[next] : 0.0;
-  gradients[row] = gradient_pair(formula.evaluate(margin, label).derivatives);
-  if (has_next)
-    gradients[next] = gradient_pair(formula.evaluate(next_margin, next_label).derivatives);
+  const double band = bands ? bands[block_model()] : 0.0;
+  gradients[row] = faded_pair(formula, band, margin, label);
+  if (has_next) gradients[next] = faded_pair(formula, band, next_margin, next_label);
 }
 
 // Grid: (row blocks, folds). Each exponential waits in its gradient's eight bytes for the total.

@@ -47,6 +47,8 @@ class Formula:
     kind: LossKind
     parameters: Array  # float64 [outputs]: the one number that the loss may depend on
     positive_weight: float = 1.0  # multiplies the loss where the label is 1
+    # float64 [models]: `write_gradients` fades a gradient linearly to 0 this close to the label
+    bands: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)

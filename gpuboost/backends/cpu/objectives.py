@@ -76,8 +76,13 @@ class CpuObjectives:
                 output = model % len(losses)
                 own_labels = labels[output % len(labels), rows]
                 derivatives = losses[output].derivatives(margins[model, rows], own_labels)
-                weighed = weigh_positives(derivatives, own_labels, formula.positive_weight)
-                write_pairs(weighed, gradients[model, rows])
+                gradient, hessian = weigh_positives(
+                    derivatives, own_labels, formula.positive_weight
+                )
+                if formula.bands is not None and (band := formula.bands[model]) > 0:
+                    distance = np.abs(margins[model, rows] - own_labels)
+                    gradient = gradient * (np.fmin(distance, band) / band)
+                write_pairs((gradient, hessian), gradients[model, rows])
 
         map_chunks(self._threads, write_chunk, margins.shape[1])
 

@@ -1,13 +1,14 @@
 """Absolute and quantile error: signs of residuals shape a tree, and quantiles fill its leaves."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from gpuboost.backends.contracts.growth import GrowthState
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.objectives import LossKind
-from gpuboost.backends.contracts.quantiles import QuantileSettings
+from gpuboost.backends.contracts.quantiles import Quantiles, QuantileSettings
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.cpu.elementary import Floats
@@ -16,6 +17,10 @@ from gpuboost.boosting.objectives.base import Objective
 from gpuboost.boosting.objectives.pointwise import PointwiseLoss
 
 REFINEMENTS = 3  # each search finds a float32's 24 bits more of the intercept
+# A leaf creeps up on tied labels and never reaches them, so their bare signs would ask for the same
+# tree in every round. Signs fade within a share of the labels' spread, which no outlier can widen.
+BAND_SHARE = 0.02
+SPREAD_BETWEEN = (0.1, 0.9)
 
 
 class QuantileLoss(PointwiseLoss):
@@ -35,19 +40,30 @@ class QuantileLoss(PointwiseLoss):
         alphas = np.full(objective.output_count, alpha, np.float64)
         weighted = any(workers.gather(targets.weights is not None))
         scales = self.rows.weight_scales() if weighted else np.ones(targets.fold_count)
-        settings = QuantileSettings(alphas, scales, workers.all_reduce)
-        self._quantiles = backend.objectives.quantiles(targets, settings)
+
+        def search(shares: float | Floats) -> Quantiles:
+            settings = QuantileSettings(np.full(len(alphas), shares), scales, workers.all_reduce)
+            return backend.objectives.quantiles(targets, settings)
+
+        self._constants = self._best_constants(search(alphas))
+        low, high = (search(share).of_all_rows(self._constants) for share in SPREAD_BETWEEN)
+        bands = backend.upload(np.nan_to_num(high - low, posinf=0.0) * BAND_SHARE)
+        self._formula = replace(self._formula, bands=bands)
+        self._quantiles = search(alphas)
 
     def refit_leaves(self, state: GrowthState, margins: Array) -> None:
         self._quantiles.refit(state, margins)
 
     def _fit_intercepts(self) -> Floats:
-        intercepts = np.zeros(self.targets.fold_count * self.objective.output_count)
+        return self._constants.reshape(self.targets.fold_count, -1)
+
+    def _best_constants(self, quantiles: Quantiles) -> Floats:
+        constants = np.zeros(self.targets.fold_count * self.objective.output_count)
         for _ in range(REFINEMENTS):
-            corrections = self._quantiles.of_all_rows(intercepts)
+            corrections = quantiles.of_all_rows(constants)
             if not np.isfinite(corrections).all():
                 raise ValueError(f"{self.objective.name} needs labels below 3e38. Scale them down.")
             if not corrections.any():
                 break
-            intercepts += corrections
-        return intercepts.reshape(self.targets.fold_count, -1)
+            constants += corrections
+        return constants

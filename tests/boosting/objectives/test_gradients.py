@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, logsumexp, softmax
 
+import gpuboost
 from gpuboost.backends.cpu.losses import LOSSES
 from gpuboost.backends.select import select_backend
 from gpuboost.params import OBJECTIVES
@@ -52,8 +53,25 @@ def test_kinked_losses_have_their_slope_and_a_hessian_of_one(backend, objective)
     case = random_case(objective)
     slope, _ = differences(lambda step: KINKED[objective](case.margins + step, case.labels), 1e-7)
     gradients = case.gradients(backend)
-    np.testing.assert_allclose(gradients[..., 0], slope, atol=1e-6)
+    near = np.abs(case.margins - case.labels) < 0.02 * np.ptp(case.labels)
+    np.testing.assert_allclose(gradients[..., 0][~near], slope[~near], atol=1e-6)
+    assert near.mean() < 0.2
     assert (gradients[..., 1] == 1).all()
+
+
+def test_a_sign_fades_within_a_fiftieth_of_the_labels_spread(backend):
+    labels = np.repeat([0.0, 100.0], 4)
+    case = Case({"objective": "reg:absoluteerror"}, labels, labels + [-3, -1, 0, 0.5, 1, 2, 3, 9])
+    assert case.gradients(backend)[0, :, 0].tolist() == [-1, -0.5, 0, 0.25, 0.5, 1, 1, 1]
+
+
+@pytest.mark.parametrize("alpha", [0.1, 0.9])
+def test_a_quantile_of_tied_labels_does_not_stall(alpha):
+    X = np.random.default_rng(0).normal(size=(600, 2))
+    y = np.digitize(2 * X[:, 0] + np.sin(2 * X[:, 1]), [-2, 0, 2])
+    params = {"objective": "reg:quantileerror", "quantile_alpha": alpha, "device": "cpu"}
+    booster = gpuboost.train(params, gpuboost.DMatrix(X, y), 60)
+    assert np.abs(booster.predict(X) - y).mean() < 0.3  # bare signs stop near 0.7
 
 
 @pytest.mark.parametrize("kind", LOSSES)
