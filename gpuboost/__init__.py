@@ -67,7 +67,7 @@ __all__ = [
 ]
 
 # Each name loads on first use, so that serving a model never imports scikit-learn or matplotlib.
-_SUBMODULES = ("callback", "dask", "sklearn")
+_SUBMODULES = ("callback", "core", "dask", "plotting", "sklearn", "training")
 _MODULE_OF = {
     "Booster": "booster",
     "on_device": "boosting.callables",

@@ -21,6 +21,8 @@ PROBABILITY_OBJECTIVE = {
     "multi:softmax": "multi:softprob",
     "multi:softprob": "multi:softprob",
 }
+MULTICLASS_METRIC = {"logloss": "mlogloss", "error": "merror"}
+BINARY_METRIC = {several: two for two, several in MULTICLASS_METRIC.items()}
 
 
 def read_labels(y: Any) -> NDArray[Any]:
@@ -91,14 +93,18 @@ def check_classes(classes: NDArray[Any], codes: NDArray[Any]) -> None:
 def with_class_count(
     settings: Mapping[str, Any], count: int, softmax: bool = False
 ) -> dict[str, Any]:
-    """`settings` with the objective and `num_class` for `count` classes."""
+    """`settings` with the objective, metrics and `num_class` for `count` classes."""
     objective = settings.get("objective", "binary:logistic")
     if settings.get("num_class", count) not in (count, 0, *([1] if count == 2 else [])):
         raise ValueError(f"num_class is {settings['num_class']}, but there are {count} classes.")
     if (count > 2 or softmax) and PROBABILITY_OBJECTIVE.get(objective, "").endswith(":logistic"):
         objective = "multi:softprob"
     needs_count = str(objective).startswith("multi:")
-    return {**settings, "objective": objective, "num_class": count if needs_count else 0}
+    completed = {**settings, "objective": objective, "num_class": count if needs_count else 0}
+    if isinstance(metrics := settings.get("eval_metric"), list):
+        renamed = MULTICLASS_METRIC if needs_count else BINARY_METRIC
+        completed["eval_metric"] = [renamed.get(str(name), name) for name in metrics]
+    return completed
 
 
 def check_objective(objective: str) -> None:

@@ -42,6 +42,7 @@ ALIASES = {
 HARMLESS = frozenset(
     {
         "debug_synchronize",
+        "enable_categorical",
         "fail_on_invalid_gpu_id",
         "max_cached_hist_node",
         "num_target",
@@ -88,7 +89,6 @@ MISPLACED = {
     "early_stopping_rounds": "it is an argument of train and cv",
     "callbacks": "it is an argument of train and cv",
     "missing": "it is an argument of DMatrix",
-    "enable_categorical": "categorical columns need no flag",
     "importance_type": "it is an argument of Booster.get_score",
     "gpu_id": 'choose a GPU with device="cuda:N"',
 }

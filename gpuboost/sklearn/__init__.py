@@ -6,9 +6,20 @@ from gpuboost.sklearn.ranker import GPUBoostRanker
 from gpuboost.sklearn.regressor import GPUBoostRegressor
 
 XGBModel = GPUBoostModel
-XGBRegressor = GPUBoostRegressor
-XGBClassifier = GPUBoostClassifier
-XGBRanker = GPUBoostRanker
+
+
+# Classes of their own, since `make_pipeline` names a step after its class.
+class XGBRegressor(GPUBoostRegressor):
+    """`GPUBoostRegressor` under XGBoost's name."""
+
+
+class XGBClassifier(GPUBoostClassifier):
+    """`GPUBoostClassifier` under XGBoost's name."""
+
+
+class XGBRanker(GPUBoostRanker):
+    """`GPUBoostRanker` under XGBoost's name."""
+
 
 __all__ = [
     "GPUBoostClassifier",

@@ -109,7 +109,10 @@ class GPUBoostModel(BoosterParameters):
         return super().set_params(**params)
 
     def save_model(self, fname: FilePath) -> None:
-        self.get_booster().save_model(fname)
+        booster = self.get_booster().copy()
+        marks_missing = self.missing is not None and not np.isnan(self.missing)
+        booster.set_attr(missing=float(self.missing) if marks_missing else None)
+        booster.save_model(fname)
 
     def load_model(self, fname: ModelSource) -> None:
         """Take the model in a gpuboost or XGBoost file, and the parameters that grew it."""
@@ -120,6 +123,12 @@ class GPUBoostModel(BoosterParameters):
         self._kwargs = {}
         self.set_params(**{name: None for name in self.get_xgb_params() if name not in kept})
         self.set_params(**settings, n_estimators=booster.num_boosted_rounds())
+        if missing := booster.attr("missing"):
+            self.missing = float(missing)
+
+    @property
+    def evals_result_(self) -> EvalsLog:
+        return self.evals_result()
 
     @property
     def n_features_in_(self) -> int:

@@ -11,8 +11,8 @@ from gpuboost.callback import EvalsLog
 from gpuboost.model.model import Model
 from gpuboost.params import Params, Settings
 
-# Custom metrics named like XGBoost's rising ones, or like scikit-learn's scores.
-_RISING_NAME = re.compile(r"(?!mape)(auc|map|ndcg|pre).*|.*_score")
+# Custom metrics named like XGBoost's rising ones, or like scikit-learn's scores, but for losses.
+_RISING_NAME = re.compile(r"(?!mape|.*(brier|error|loss))((auc|map|ndcg|pre).*|.*_score)")
 
 
 class Run:

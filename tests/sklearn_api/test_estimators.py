@@ -68,9 +68,7 @@ def test_clones_keep_every_parameter_also_of_a_subclass():
 
     given = {"flavour": 1, "max_depth": 2, "class_weight": "balanced", "eta": 0.1}
     assert given.items() <= clone(Own(**given)).get_params().items()
-    assert (
-        repr(xgb.XGBClassifier(max_depth=2, eta=0.1)) == "GPUBoostClassifier(eta=0.1, max_depth=2)"
-    )
+    assert repr(xgb.XGBClassifier(max_depth=2, eta=0.1)) == "XGBClassifier(eta=0.1, max_depth=2)"
 
 
 def test_eval_set_and_x_val_stop_alike(capsys):
