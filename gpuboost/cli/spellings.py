@@ -17,11 +17,13 @@ LOOKS_MEASURED = re.compile(
     r"(\W{0,3}|[A-Z]{3} )\d[\d\s.,'\u2019/:-]*([eE][+-]?\d+)?(\W{0,3}|\s\w{1,4}\W?|[kKM])"
     r"|.{0,20}\b(19|20)\d\d\b(?<=[\s,./-]\d{4})[\d\s:,APMapm]*"
     r"|\d{4}-\d\d-\d\d[T ].*"
+    r"|(?i:\d{0,2}[ -]?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[ -]?\d{2,4}[\d\s:]*)"
 )
 
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _PLAIN_DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
 _MONTHS = ("%b %Y", "%B %Y")
+_ASIDES = r"^(Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? | (UTC|GMT)$"
 _STAMP = pa.timestamp("us")
 
 
@@ -55,6 +57,8 @@ def dates(cells: Cells, day_and_month: str) -> Cells:
 
     coded = pc.dictionary_encode(cells)
     texts = pd.Series(coded.dictionary.to_pylist(), dtype=object)
+    texts = texts.str.replace(_ASIDES, "", regex=True)
+    texts = texts.str.replace(r"^(\d\d?)([A-Za-z]{3})(?=\d)", r"\1 \2 ", regex=True)
     iso = texts.where(texts.str.match(r"\d{4}-\d\d"))
     stamps = pd.to_datetime(iso, format="ISO8601", utc=True, errors="coerce").dt.as_unit("us")
     unread = texts[stamps.isna() & texts.str.match(r"\w+[\s,./-]+\w+")]
