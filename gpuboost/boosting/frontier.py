@@ -82,7 +82,8 @@ class LimitedLeaves:
 
     def wanted(self) -> deque[int]:
         gain, left, best_first = self.gain, self.outline.left, self.best_first
-        self.order = order = []
+        order: list[int] = []
+        self.order = order
         # Ties, and all of depthwise growth, go by the order in which nodes would have been made.
         heap = [(0.0, 0, 0)] if gain[0] else []
         while heap and len(order) < self.max_splits:

@@ -105,7 +105,7 @@ class RoundRunner:
         return [(work, capturable and grower.capturable) for work, capturable in parts]
 
     def _joined_parts(self) -> list[Work]:
-        joined = []
+        joined: list[Work] = []
         for capturable, group in groupby(self._parts(), key=lambda part: part[1]):
             work = partial(_run_all, [part[0] for part in group])
             joined.append(Replayed(self.backend, work) if capturable else work)

@@ -56,6 +56,8 @@ class Folds:
 class Trainer:
     """A context manager: leaving it frees the device, and `model` still works afterwards."""
 
+    _runner: RoundRunner
+
     def __init__(
         self,
         params: Params,
