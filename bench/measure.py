@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import gpuboost
 from bench.cases import Case
 from bench.contender import Contender
 from bench.machine import Machine
@@ -84,6 +85,17 @@ class Match:
         )
         if with_rounds:
             self._note("round_seconds", self._round_seconds)
+        if plan.machine.device != "cpu" and self.case.job == "fit":
+            self._note("tight_peak_bytes", self._tight_peak_bytes)
+
+    def _tight_peak_bytes(self, library: str, contender: Contender) -> int | None:
+        """The peak when there is just room to keep the bins on the GPU."""
+        if library != "gpuboost":
+            return None
+        shape = self.case.shape
+        estimate = gpuboost.estimate_memory(contender.params, shape.rows, shape.features)
+        with gpuboost.memory_limit(estimate.tight):
+            return self.plan.machine.peak_bytes(lambda: contender.fit(WARM_UP_ROUNDS))
 
     def _round_seconds(self, _: str, contender: Contender) -> float:
         matrix = contender.matrix(contender.training)

@@ -28,6 +28,8 @@ def write_tables(results: dict[str, Any], page: Path) -> None:
 
 def draw_chart(results: dict[str, Any], path: Path) -> None:
     rows = [row for row in results["rows"] if row["group"] == "shapes" and report.speed_up(row)]
+    if not rows:
+        raise SystemExit("No chart was drawn: the results have none of the five shapes.")
     labels = {row["case"]: f"{row['case']}\n{row['rows']:,} x {row['features']}" for row in rows}
     figure = Figure(figsize=(8, 4), dpi=130, layout="constrained")
     axes = figure.subplots()

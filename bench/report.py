@@ -30,6 +30,10 @@ def milliseconds(seconds: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def megabytes(nbytes: int) -> str:
+    return f"{nbytes / 1e6:,.0f}"
+
+
 def describe_run(results: dict[str, Any]) -> str:
     machine = results["machine"]
     hardware = f"{machine['cpu']} ({results['threads'] or machine['cores']} threads)"
@@ -65,7 +69,7 @@ def render(results: dict[str, Any]) -> str:
 
 
 def cells_of(row: Row) -> dict[str, str]:
-    ratio = speed_up(row)
+    ratio, tight = speed_up(row), row["gpuboost"].get("tight_peak_bytes")
     return {
         "Case": row["case"],
         "Rows x columns": f"{row['rows']:,} x {row['features']:,}",
@@ -74,7 +78,8 @@ def cells_of(row: Row) -> dict[str, str]:
         "Speed-up": f"**{ratio:.{1 if ratio >= 1 else 2}f}x**" if ratio else "",
         "Round, ms": _pair(row, "round_seconds", milliseconds),
         "Predict, ms": _pair(row, "predict_seconds", milliseconds),
-        "Peak, MB": _pair(row, "peak_bytes", lambda nbytes: f"{nbytes / 1e6:,.0f}"),
+        "Peak, MB": _pair(row, "peak_bytes", megabytes),
+        "Tight peak, MB": megabytes(tight) if tight else "",
         "Held-out loss": _pair(row, "loss", "{:.4f}".format),
     }
 
