@@ -103,6 +103,7 @@ class Trainer:
         if sum(grown.nodes.nbytes for grown in self._unharvested) >= HARVEST_BYTES:
             self._harvest()  # earlier rounds, while the device is busy with these
         grown, sums = self._runner.fetch()
+        self.workers.gather(None)  # raises if a worker was lost, which leaves sums unfinished
         self._rounds_ahead = max(int(AHEAD_SECONDS * count / (time.perf_counter() - began)), 1)
 
         if len(broken := np.flatnonzero(grown.trees["non_finite"].any(axis=1))):

@@ -39,7 +39,9 @@ class DaskModel(GPUBoostModel):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, **fields: Any) -> float:
         """As in memory, to which it brings the rows: keep them few."""
-        X, y, sample_weight, fields = dask.compute(X, y, sample_weight, fields)
+        X, y, sample_weight, fields = dask.compute(
+            X, y, sample_weight, fields, scheduler=usable_client(self.client)
+        )
         return float(self._in_memory().score(X, y, sample_weight, **fields))
 
     def __getstate__(self) -> dict[str, Any]:

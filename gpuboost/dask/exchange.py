@@ -53,8 +53,10 @@ async def meet(host: str, step: int, rank: int, count: int, part: Any) -> Any:
     return to_serialize(result) if isinstance(result, np.ndarray) else result
 
 
-def add_handler(dask_worker: Any) -> None:
+def add_handler(dask_worker: Any) -> str:
+    """Returns the worker's id, which one that is restarted at its address does not share."""
     dask_worker.handlers[HANDLER] = meet
+    return str(dask_worker.id)
 
 
 class DaskWorkers:

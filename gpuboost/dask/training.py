@@ -59,15 +59,23 @@ def run_fit(
     client: Client | None, fit: Fit, dtrain: DaskDMatrix, evals: Sequence[tuple[DaskDMatrix, str]]
 ) -> Trained:
     client = usable_client(client)
+    with client.as_current():  # `wait` takes no client
+        return _run_on(client, fit, dtrain, evals)
+
+
+def _run_on(
+    client: Client, fit: Fit, dtrain: DaskDMatrix, evals: Sequence[tuple[DaskDMatrix, str]]
+) -> Trained:
     matrices = _distinct_matrices(dtrain, evals)
     # After a loss, Dask makes the partitions anew; this also raises if it cannot.
     client.gather([matrix.no_rows for matrix in matrices])
     wait([part for matrix in matrices for part in matrix.parts])
     addresses = _nearest_workers(client, dtrain)
-    client.run(add_handler, workers=addresses)
+    worker_ids = client.run(add_handler, workers=addresses)
     job = Job(
         f"gpuboost-train-{uuid.uuid4().hex}",
         addresses,
+        worker_ids,
         fit,
         [matrix.reading for matrix in matrices],
         [(matrices.index(matrix), name) for matrix, name in evals],

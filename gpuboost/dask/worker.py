@@ -4,7 +4,7 @@ import pickle
 import socket
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +13,7 @@ import dask.array as da
 from dask.dataframe.dispatch import concat
 from distributed import Status, get_worker, secede
 
+from gpuboost import __version__
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.nccl import NcclWorkers
@@ -20,7 +21,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.select import select_backend
 from gpuboost.booster import Booster
 from gpuboost.callback import EvalsLog, TrainingCallback
-from gpuboost.dask.exchange import DaskWorkers
+from gpuboost.dask.exchange import DaskWorkers, lost_worker
 from gpuboost.dask.matrix import Reading
 from gpuboost.dask.partitions import Part
 from gpuboost.data.matrix import DataIter, DMatrix, QuantileDMatrix, borrowed_matrix
@@ -39,6 +40,7 @@ class Job:
 
     name: str
     addresses: Sequence[str]  # by rank
+    worker_ids: Mapping[str, str]  # by address
     fit: Fit
     readings: Sequence[Reading]  # of each matrix; the first is trained on
     evals: Sequence[tuple[int, str]]  # a matrix by its position, and its name
@@ -50,6 +52,8 @@ def run_pickled_job(
     """Fit on this worker's partitions of each matrix. Rank 0 returns the result."""
     job: Job = pickle.loads(pickled)
     worker, params = get_worker(), job.fit.params
+    if job.worker_ids[worker.address] != worker.id:  # Dask has given the task to its successor
+        raise lost_worker(worker.address)
     task = worker.state.tasks[worker.get_current_task()]
     secede()  # a thread that waits for others must not keep a task of theirs from starting
     params = replace(params, nthread=params.nthread or worker.state.nthreads)
@@ -59,10 +63,7 @@ def run_pickled_job(
     with ExitStack() as stack:
         stack.enter_context(_closing_when_cancelled(worker, task, groups))
         workers: Workers = hosts
-        if len(set(hosts.gather(backend.on_gpu))) > 1:
-            raise ValueError(
-                'Only some workers can use a GPU. Pass device="cuda" to learn why, or device="cpu".'
-            )
+        _check_alike(hosts, backend)
         if isinstance(backend, CudaBackend) and _can_use_nccl(backend, hosts, stack):
             groups.append(workers := NcclWorkers(backend.device, hosts))
             workers.connect()
@@ -100,6 +101,17 @@ def _closing_when_cancelled(
         watcher.join()
         for group in groups:
             group.close("The fit has ended.")
+
+
+def _check_alike(hosts: Workers, backend: Backend) -> None:
+    """Workers that differ would sum unlike histograms, or wait for each other in unlike steps."""
+    versions, on_gpu = map(set, zip(*hosts.gather((__version__, backend.on_gpu)), strict=True))
+    if len(versions) > 1:
+        raise ValueError(f"The workers have different versions of gpuboost: {sorted(versions)}.")
+    if len(on_gpu) > 1:
+        raise ValueError(
+            'Only some workers can use a GPU. Pass device="cuda" to learn why, or device="cpu".'
+        )
 
 
 def _can_use_nccl(backend: CudaBackend, hosts: Workers, stack: ExitStack) -> bool:

@@ -29,7 +29,11 @@ CPU = {"device": "cpu", "verbosity": 0, "max_depth": 3}
 def cluster():
     with (
         distributed.LocalCluster(
-            n_workers=3, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+            n_workers=3,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # else its pages claim port 8787
         ) as cluster,
         distributed.Client(cluster) as client,
     ):
@@ -122,6 +126,13 @@ def test_early_stopping_and_large_sums_match_one_process(client):
     )
     assert trained["history"] == log
     assert trained["booster"].num_boosted_rounds() < 30
+
+
+def test_a_client_need_not_be_the_default_one(client):
+    x, y = table(6, 500, 3)
+    with distributed.Client(client.cluster, set_as_default=False) as other:
+        trained = dxgb.train(other, CPU, dxgb.DaskDMatrix(other, *arrays(x, y)), 2)
+    assert_same_model(trained["booster"], fit(x, y, **CPU))
 
 
 def test_predictions_are_those_of_the_booster(client):

@@ -9,6 +9,7 @@ import pytest
 import gpuboost
 from gpuboost.backends.contracts.workers import ALONE
 from gpuboost.backends.cuda.nccl import NcclWorkers
+from gpuboost.callback import TrainingCallback
 from gpuboost.params import Params
 from gpuboost.training.fit import Fit
 from gpuboost.training.loop import Rounds
@@ -71,3 +72,24 @@ def test_closing_ends_the_wait_for_a_worker_that_never_joins(monkeypatch):
         with pytest.raises(ConnectionError, match="Worker 1 is lost"):
             connecting.result(10)
     test_is_over.set()
+
+
+def test_trees_grown_from_abandoned_sums_reach_no_callback(emulator, monkeypatch):
+    """An aborted sum ends quietly and unfinished, so a checkpoint of its tree would be wrong."""
+    workers, heard = NcclWorkers(emulator.device, ALONE), []
+    workers.connect()
+    histogram_cells = 2 * 32 * 256
+
+    def abandon_the_last_sum(communicator, array):
+        if array.size == histogram_cells:
+            workers.close("Worker 1 is lost.")
+
+    class Listener(TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            heard.append(epoch)
+
+    monkeypatch.setattr(emulator.device, "all_reduce", abandon_the_last_sum)
+    job = Fit(Params.parse({"device": "cuda", "max_depth": 1}), Rounds(1, [Listener()]))
+    with pytest.raises(ConnectionError, match="Worker 1 is lost"):
+        job.run(gpuboost.DMatrix(*table(0, 2000, 5)), [], workers=workers)
+    assert heard == []
