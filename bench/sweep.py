@@ -15,6 +15,7 @@ import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -107,6 +108,7 @@ def main(arguments: list[str] | None = None) -> int:
     add("--rows", nargs="+", type=int, help="only the cases of these sizes")
     add("--threads", nargs="+", type=int, default=[1], help="of each library")
     add("--jobs", type=int, default=1, help="cases to run at once")
+    add("--effort", type=float, default=1, help="below 1, long fits are timed for fewer rounds")
     add("--no-peer", action="store_true", help="leave XGBoost out")
     add("--toy", action="store_true", help="each case once, on a tiny table")
     add("--commit", help="for a copy that has no .git")
@@ -118,6 +120,7 @@ def main(arguments: list[str] | None = None) -> int:
         return 0
 
     trials = chosen_trials(options.cases, options.skip, options.rows)
+    trials = [replace(trial, effort=options.effort) for trial in trials]
     if options.toy:
         trials = list({trial.name: trial.toy() for trial in trials}.values())
     libraries = list(LIBRARIES[:1] if options.no_peer else LIBRARIES)

@@ -38,6 +38,7 @@ class Trial:
     sizes: tuple[int, ...] = SIZES
     arguments: dict[str, Any] = field(default_factory=dict)  # of the job
     rounds: int = ROUNDS
+    effort: float = 1  # a share of TIMED_CELL_ROUNDS
 
     @property
     def name(self) -> str:
@@ -56,7 +57,7 @@ class Trial:
         scanned_bins = min(2 ** (params["max_depth"] or 6), shape.rows // 10) * BINS
         cells = (shape.rows + scanned_bins) * (shape.features + 8) * self.outputs
         cells *= self.arguments.get("nfold", 1)
-        rounds = TIMED_CELL_ROUNDS // cells
+        rounds = int(self.effort * TIMED_CELL_ROUNDS / cells)
         return self.rounds if rounds > self.rounds // 2 else min(max(rounds, 2), self.rounds)
 
     def sized(self, rows: int) -> "Trial":

@@ -75,7 +75,7 @@ def leaf_of(gradient: Fixed, hessian: Fixed, pricing: Pricing) -> tuple[Floats, 
 
 
 def _weight_of(pull: Floats, curvature: Floats, pricing: Pricing) -> Floats:
-    weight = pull / curvature
+    weight: Floats = pull / curvature
     np.negative(weight, out=weight)
     if pricing.bounds is None:
         return weight
