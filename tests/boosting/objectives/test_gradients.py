@@ -60,8 +60,8 @@ def test_kinked_losses_have_their_slope_and_a_hessian_of_one(backend, objective)
 
 
 def test_a_sign_fades_within_a_fiftieth_of_the_labels_spread(backend):
-    labels = np.repeat([0.0, 100.0], 4)
-    case = Case({"objective": "reg:absoluteerror"}, labels, labels + [-3, -1, 0, 0.5, 1, 2, 3, 9])
+    labels, errors = np.repeat([0.0, 100.0], 4), [-3, -1, 0, 0.5, 1, 2, 3, 9]
+    case = Case({"objective": "reg:absoluteerror"}, labels, labels + errors)
     assert case.gradients(backend)[0, :, 0].tolist() == [-1, -0.5, 0, 0.25, 0.5, 1, 1, 1]
 
 
