@@ -57,8 +57,8 @@ class DaskModel(GPUBoostModel):
 
     def _matrix(self, rows: Rows) -> Any:
         fields = {name: getattr(rows, name) for name in ("weight", "base_margin", "group", "qid")}
-        reading = {"missing": self.missing, "feature_types": self.feature_types}
-        return DaskDMatrix(self.client, rows.X, rows.y, **fields, **reading)
+        fields |= {"missing": self.missing, "feature_types": self.feature_types}
+        return DaskDMatrix(self.client, rows.X, rows.y, **fields)
 
     def _hold_out(self, matrix: Any, seed: int, has_classes: bool) -> NoReturn:
         raise ValueError(

@@ -8,7 +8,6 @@ from distributed import Client
 
 from gpuboost.dask.partitions import (
     Extent,
-    Part,
     delayed_parts,
     even_runs,
     usable_client,
@@ -73,7 +72,7 @@ class DaskDMatrix:
     def num_col(self) -> int:
         return self._column_count
 
-    def shares(self, most: int) -> list[list[Part]]:
+    def shares(self, most: int) -> list[list[Any]]:
         """Futures for up to `most` workers. Rows keep their order, as sampling depends on it."""
         return [self.parts[run] for run in even_runs(self.extents, most)]
 

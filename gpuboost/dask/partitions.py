@@ -68,7 +68,10 @@ def _joined(names: Sequence[str], *values: Any) -> Part:
 
 
 def without_rows(part: Part) -> Part:
-    return {name: getattr(value, "iloc", value)[:0].copy() for name, value in part.items()}
+    by_position = {
+        name: value.iloc if hasattr(value, "iloc") else value for name, value in part.items()
+    }
+    return {name: rows[:0].copy() for name, rows in by_position.items()}
 
 
 @dataclass(frozen=True)
