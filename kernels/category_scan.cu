@@ -7,13 +7,11 @@
 #endif
 
 constexpr double SMOOTHING_ROWS = 10;
-constexpr double LEAST_ROWS = 4.5;
 constexpr int FREE_LEVELS = 8;
 
-// How far a bin pulls away from its node. Bins with too few rows tie at 0, and so stay together.
+// How far a bin pulls away from its node. Empty bins tie at 0, and so stay together.
 __device__ __forceinline__ double lean_of(FixedSums sums, FixedSums total, double row_hessian) {
   const double hessian = (double)sums.hessian;
-  if (hessian < LEAST_ROWS * row_hessian) return 0;
   const double expected = hessian * ((double)total.gradient / (double)total.hessian);
   return ((double)sums.gradient - expected) / (hessian + SMOOTHING_ROWS * row_hessian);
 }

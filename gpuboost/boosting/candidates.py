@@ -65,7 +65,7 @@ def candidate_gains(
     params = _params_of(model, tree)
     targets = matrix.targets(backend)
     bins = matrix.training_bins(backend, params, targets, schema=model.schema)
-    forest, chunks = matrix.as_trained(backend, model.schema, model.forest)
+    forest, chunks = matrix.as_trained(backend, model.schema, bins.layout, model.forest)
     trained = replace(model, forest=forest)
     margins = predict_margins(
         backend, trained, chunks, targets.row_count, targets.base_margin, range(round_index)
@@ -81,7 +81,7 @@ def candidate_gains(
         by_column = backend.growth.by_column(bins.layout, histogram)
         return grower, by_column, backend.download(grower.state.trees)[output]
 
-    _, chunks = matrix.as_trained(backend, model.schema, model.forest)
+    _, chunks = matrix.as_trained(backend, model.schema, bins.layout, model.forest)
     in_node = _rows_in(backend, trained, tree, node, chunks, targets.row_count)
     grower, by_column, state = as_root(backend.upload(in_node))
     if state["row_count"] == 0:

@@ -247,7 +247,9 @@ class Trainer:
         backend, base_margin = self.backend, targets.base_margin
         if (start := self._start) is not None:
             if training:  # categories then take the out-of-fold statistics that their bins have
-                forest, chunks = matrix.as_trained(backend, self._schema, start.forest)
+                forest, chunks = matrix.as_trained(
+                    backend, self._schema, self._layout, start.forest
+                )
                 start = replace(start, forest=forest)
             else:
                 chunks = matrix.feature_chunks(backend, self._schema)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +13,14 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.data.binned import BinnedTable
 from gpuboost.data.columns import Category
 from gpuboost.data.levels import LevelColumn
+from gpuboost.data.limits import check_byte_columns
 from gpuboost.data.source import Source
 from gpuboost.data.storage import BinStore, store_columns
 from gpuboost.model.forest import NO_TABLE, Forest
 from gpuboost.model.schema import Schema
+
+# What each training layout was made from, for as long as a fit holds that layout.
+_COLUMNS_OF: WeakKeyDictionary[BinLayout, Sequence[LevelColumn]] = WeakKeyDictionary()
 
 
 def training_bins(
@@ -27,7 +32,9 @@ def training_bins(
 ) -> Bins:
     if not columns:
         return numbers.store_on(backend)
+    check_byte_columns(numbers.cuts.layout.column_count + len(columns))
     layout = _joined_layout(schema, numbers.cuts.layout, columns)
+    _COLUMNS_OF[layout] = columns
     bins = _with_numbers(layout, numbers.store)
     for place in np.flatnonzero(layout.level_table >= 0):
         column = columns[layout.level_table[place]]
@@ -70,14 +77,12 @@ def same_cuts(one: BinLayout, other: BinLayout) -> bool:
     )
 
 
-def out_of_fold(
-    forest: Forest, source: Source, columns: Sequence[LevelColumn]
-) -> tuple[Forest, Source]:
+def out_of_fold(forest: Forest, source: Source, layout: BinLayout) -> tuple[Forest, Source]:
     """Give each level a code for each fold, and each level table an entry for each code.
 
-    A table that one of `columns` has is then read out of fold, as it was when its tree grew.
+    A table that `layout` has too is then read out of fold, as it was when its tree grew.
     """
-    crossed = [column for column in columns if column.cross_fit is not None]
+    crossed = [column for column in _COLUMNS_OF.get(layout, ()) if column.cross_fit is not None]
     if not crossed:
         return forest, source
     by_feature = {column.feature: column for column in crossed}

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.binning import Binner
-from gpuboost.backends.contracts.bins import BinLayout
+from gpuboost.backends.contracts.bins import COLUMN_BINS, BinLayout
 from gpuboost.backends.contracts.features import DeviceCells, FeatureChunk
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.protocol import Backend
@@ -16,6 +16,7 @@ from gpuboost.backends.select import select_backend
 from gpuboost.data.cuts import Cuts, select_cuts, sorted_cells, value_bins
 from gpuboost.data.fields import RowField
 from gpuboost.data.joins import stacked
+from gpuboost.data.limits import check_byte_columns
 from gpuboost.data.sample import draw_sample
 from gpuboost.data.storage import BinStore, allocate_bins, store_columns
 from gpuboost.data.tables import DeviceTable, HostTable, Indices, Table, as_index
@@ -116,6 +117,7 @@ def quantize(
     if not numbers.feature_count:
         cuts = Cuts(np.empty((0, value_bins(max_bin))))
         return BinnedTable(cuts, bin_numbers(backend, numbers, cuts.layout))
+    check_byte_columns(numbers.feature_count * -(-max_bin // COLUMN_BINS))
     drawn = draw_sample(numbers.row_count, numbers.feature_count, weights, workers)
     if workers.count == 1 and len(drawn.rows) == numbers.row_count:
         numbers = _moved_if_small(backend, numbers)

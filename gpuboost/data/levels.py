@@ -1,7 +1,7 @@
 """How each category becomes columns of bins.
 
-Where its levels have enough rows, each has a bin, and trees part them into any two sets; else they
-are ordered by their sizes. Where they are many, they are also ordered by their mean labels.
+Where its levels have enough rows, each has a bin, and trees part them into any two sets. Where
+they are many, they are also ordered by their mean labels and, if rare, by their sizes.
 """
 
 import math
@@ -22,7 +22,8 @@ from gpuboost.model.schema import Schema
 from gpuboost.params import Params
 
 FEW_LEVELS = 32  # these need no statistics, and have bins however few their rows
-COMMON_LEVEL_ROWS = 50
+SET_LEVEL_ROWS = 3  # with fewer, a level's bin could only learn its rows by heart
+COMMON_LEVEL_ROWS = 50  # with fewer, how far to trust a level's mean depends on its size
 SET_COLUMN_LEVELS = COLUMN_BINS - 2  # besides the missing bin, and one for all other levels
 MAX_SET_COLUMNS = 2
 MEAN_BINS = 64  # finer ones would mostly tell the parts of the rows apart
@@ -83,10 +84,17 @@ def level_columns(
         size = len(category.levels) + schema.xgboost_rules
         own = np.bincount(category.codes[counted].astype(np.intp) + 1, minlength=size + 1)[1:]
         counts = np.sum(workers.gather(own), axis=0)
-        sets = list(_set_columns(feature, counts))
-        columns += sets or [_size_column(feature, counts)]
-        if np.count_nonzero(counts) > FEW_LEVELS:
+        has_few = np.count_nonzero(counts) <= FEW_LEVELS
+        commonest = np.argsort(-counts, kind="stable")[: MAX_SET_COLUMNS * SET_COLUMN_LEVELS]
+        commonest = commonest[counts[commonest] > 0]
+        # The size of the middle row's level, if that is among the commonest.
+        middle = counts[commonest][2 * counts[commonest].cumsum() >= counts.sum()].max(initial=0)
+        if has_few or middle >= SET_LEVEL_ROWS:
+            columns += _set_columns(feature, counts, commonest)
+        if not has_few:
             many_levels[feature] = size
+            if middle < COMMON_LEVEL_ROWS:
+                columns.append(_size_column(feature, counts))
     if not many_levels:
         return columns
     for fold, evidence in enumerate(gather_evidence(backend, params, targets, workers)):
@@ -96,13 +104,11 @@ def level_columns(
     return columns
 
 
-def _set_columns(feature: int, counts: NDArray[np.int64]) -> Iterator[LevelColumn]:
-    """Bins for the commonest levels, unless most rows are of rare ones."""
+def _set_columns(
+    feature: int, counts: NDArray[np.int64], chosen: NDArray[np.intp]
+) -> Iterator[LevelColumn]:
+    """A bin for each chosen level; in each column the other levels share one."""
     used = np.flatnonzero(counts)
-    chosen = used[np.argsort(-counts[used], kind="stable")[: MAX_SET_COLUMNS * SET_COLUMN_LEVELS]]
-    common = counts[chosen][counts[chosen] >= COMMON_LEVEL_ROWS]
-    if len(used) > FEW_LEVELS and 2 * common.sum() < counts.sum():
-        return
     if len(used) == SET_COLUMN_LEVELS + 1:
         chosen = chosen[:-1]  # the last has the bin of all others to itself
     for first in range(0, max(len(chosen), 1), SET_COLUMN_LEVELS):

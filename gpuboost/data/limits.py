@@ -2,6 +2,7 @@
 
 MAX_ROWS = (1 << 31) - 1  # on one worker: kernels number rows with 32 bits
 MAX_FEATURES = 1 << 18
+MAX_BYTE_COLUMNS = 65_535 * 32  # a launch has at most that many tiles
 MAX_LEVELS = 1 << 24  # codes are exact in float32
 
 
@@ -15,6 +16,14 @@ def check_shape(row_count: int, feature_count: int) -> None:
         raise ValueError(
             f"The table has {feature_count:,} columns, and the limit is {MAX_FEATURES:,}. "
             "Pass categories as they are, not one-hot encoded, or select fewer columns."
+        )
+
+
+def check_byte_columns(count: int) -> None:
+    if count > MAX_BYTE_COLUMNS:
+        raise ValueError(
+            f"The features may need {count:,} columns of 256 bins, and the limit is "
+            f"{MAX_BYTE_COLUMNS:,}. Lower max_bin, or select fewer columns."
         )
 
 

@@ -19,7 +19,7 @@ from gpuboost.data.containers import read_source
 from gpuboost.data.cuts import value_bins
 from gpuboost.data.fields import RowField, host_vector
 from gpuboost.data.iterator import DataIter, Stream
-from gpuboost.data.levels import LevelColumn, level_columns
+from gpuboost.data.levels import level_columns
 from gpuboost.data.row_info import FIELDS, RowInfo
 from gpuboost.data.schemas import extend_schema, merge_schemas, warn_of_numbers_as_text
 from gpuboost.data.source import Source
@@ -52,7 +52,6 @@ class DMatrix:
     source: Source
     _info: RowInfo
     _binned: tuple[tuple[int, Schema], BinnedTable] | None = None
-    _level_columns: Sequence[LevelColumn] = ()  # of the latest training bins
 
     def __init__(
         self,
@@ -241,14 +240,13 @@ class DMatrix:
         warn_of_numbers_as_text(schema)
         source = self.source.conform(schema)
         numbers = self._number_bins(backend, source, schema, params.max_bin, workers)
-        self._level_columns = level_columns(
-            backend, source.categories, schema, params, targets, workers
-        )
-        return assembly.training_bins(backend, schema, numbers, source, self._level_columns)
+        columns = level_columns(backend, source.categories, schema, params, targets, workers)
+        return assembly.training_bins(backend, schema, numbers, source, columns)
 
     def evaluation_bins(self, backend: Backend, schema: Schema, layout: BinLayout) -> Bins:
         source, of_numbers = self.source.conform(schema), assembly.number_layout(schema, layout)
-        binned = self._binned[1] if self._binned and self._binned[0][1] == schema else None
+        kept = self._binned  # read once: another thread may replace it
+        binned = kept[1] if kept and kept[0][1] == schema else None
         if isinstance(source.numbers, BinnedTable):
             binned = source.numbers
         if binned is not None and assembly.same_cuts(binned.cuts.layout, of_numbers):
@@ -263,11 +261,11 @@ class DMatrix:
         return assembly.evaluation_bins(backend, layout, store, source)
 
     def as_trained(
-        self, backend: Backend, schema: Schema, forest: Forest
+        self, backend: Backend, schema: Schema, layout: BinLayout, forest: Forest
     ) -> tuple[Forest, Iterator[FeatureChunk]]:
-        """A forest and chunks that send each row where the latest `training_bins` would."""
+        """A forest and chunks that send each row where training bins of `layout` would."""
         source = self.source.conform(schema)
-        forest, source = assembly.out_of_fold(forest, source, self._level_columns)
+        forest, source = assembly.out_of_fold(forest, source, layout)
         return forest, source.table().chunks(backend)
 
     def _number_bins(
@@ -280,12 +278,13 @@ class DMatrix:
                     "Give both the same max_bin."
                 )
             return source.numbers
-        if self._binned is None or self._binned[0] != (max_bin, schema) or workers.count > 1:
-            self._binned = None  # frees the old bins first
+        kept = self._binned
+        if kept is None or kept[0] != (max_bin, schema) or workers.count > 1:
+            self._binned = kept = None  # frees the old bins first
             weight = self._info.checked_weight(backend, workers)
             binned = quantize(backend, source.numbers, weight, max_bin, workers)
-            self._binned = (max_bin, schema), binned
-        return self._binned[1]
+            self._binned = kept = (max_bin, schema), binned
+        return kept[1]
 
 
 class QuantileDMatrix(DMatrix):

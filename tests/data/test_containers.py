@@ -256,6 +256,11 @@ def test_unusable_tables_are_refused(data, message):
         gb.DMatrix(data)
 
 
+def test_too_many_fine_bins_are_refused():
+    with pytest.raises(ValueError, match="Lower max_bin"):
+        gb.QuantileDMatrix(sparse.coo_array((2, limits.MAX_FEATURES)), max_bin=4096)
+
+
 def test_too_many_levels_are_refused(raw, monkeypatch):
     monkeypatch.setattr(limits, "MAX_LEVELS", 50)
     with pytest.raises(ValueError, match=r"'shop' has \d+ levels"):

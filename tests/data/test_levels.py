@@ -27,8 +27,8 @@ def noise(rows, seed=1):
 
 
 def mean_bins(bins, backend):
-    """Those of the first statistic, in a table whose levels are too rare for sets."""
-    return read_bins(bins, backend)[bins.layout.level_table == 1][0]
+    """Those of a lone category's mean labels, which are its last column."""
+    return read_bins(bins, backend)[bins.layout.level_table.argmax()]
 
 
 def rmse(errors):
@@ -64,7 +64,7 @@ def test_a_rows_mean_is_that_of_the_other_parts(cpu_backend):
     matrix = gb.DMatrix(frame, effects + noise(2000))
     targets, source = matrix.targets(cpu_backend), matrix.source.conform(matrix.schema)
     arguments = cpu_backend, source.categories, matrix.schema, Params.parse(), targets
-    column = level_columns(*arguments, ALONE)[1]
+    column = level_columns(*arguments, ALONE)[-1]
     codes, labels = source.categories[0].codes, matrix.get_label()
     labels = labels.clip(*np.sort(labels)[[2, -3]])
     for part in range(evidence.PARTS):
@@ -105,6 +105,17 @@ def test_continued_training_gives_the_bits_of_one_fit(device, kind, params, tmp_
     gb.train(params, kind(frame, labels), 2).save_model(tmp_path / "model.json")
     continued = gb.train(params, kind(frame, labels), 2, xgb_model=tmp_path / "model.json")
     assert continued.save_raw() == gb.train(params, kind(frame, labels), 4).save_raw()
+
+
+def test_out_of_fold_margins_are_those_of_their_own_bins(cpu_backend):
+    frame, effects = table(2000, 1500)
+    matrix = gb.DMatrix(frame, effects)
+    forest, layout = gb.train(CPU, matrix, 2).model.forest, bins_of(matrix, cpu_backend).layout
+    before, _ = matrix.as_trained(cpu_backend, matrix.schema, layout, forest)
+    gb.cv(CPU, matrix, 1)  # as another thread might
+    after, _ = matrix.as_trained(cpu_backend, matrix.schema, layout, forest)
+    assert before.level_tables
+    assert [t.tolist() for t in before.level_tables] == [t.tolist() for t in after.level_tables]
 
 
 def test_continued_training_learns_new_levels():

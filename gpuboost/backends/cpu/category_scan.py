@@ -29,9 +29,8 @@ from gpuboost.backends.cpu.split import (
     split_gain,
 )
 
-# Histograms hold no counts, so these are in units of the tree's mean hessian.
+# Histograms hold no counts, so this is in units of the tree's mean hessian.
 SMOOTHING_ROWS = 10.0
-LEAST_ROWS = 4.5  # five, however they are rounded
 # Noise gains about two thirds of sum(g^2) / sum(h) for each level. A prefix must gain all of that
 # for each level past these, whose sets are about as few as a number's thresholds.
 FREE_LEVELS = 8
@@ -160,11 +159,10 @@ def _offer(
 
 
 def _leans(sums: Fixed, total: Fixed, row_hessian: float) -> Floats:
-    """How far each bin pulls away from its node. Bins with too few rows tie at 0."""
+    """How far each bin pulls away from its node. Empty bins tie at 0."""
     gradient, hessian = sums.astype(np.float64)
     leans: Floats = gradient - hessian * (total[0] / total[1])
     leans /= hessian + SMOOTHING_ROWS * row_hessian
-    leans[hessian < LEAST_ROWS * row_hessian] = 0
     return leans
 
 
