@@ -15,11 +15,9 @@ BAR_HEIGHT = 0.38
 COLOURS = {"cupy": "#1f6f43", "numpy": "#8cc6a0"}
 
 
-def write_tables(results: dict[str, Any], page: Path) -> None:
-    """Replace the text between the page's two markers for this kind of machine."""
-    kind = results["machine"]["kind"]
+def write_tables(tables: str, kind: str, page: Path) -> None:
+    """Replace the text between the page's two markers for this kind of results."""
     section = re.compile(rf"(<!-- {kind} results -->\n).*?(<!-- end -->)", re.DOTALL)
-    tables = report.render(results)
     text, count = section.subn(lambda found: f"{found[1]}{tables}\n{found[2]}", page.read_text())
     if not count:
         raise SystemExit(f"{page} has no place for results from the {kind}.")
@@ -59,7 +57,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--docs", type=Path, default=ROOT / "docs")
     options = parser.parse_args(arguments)
     results = json.loads(options.results.read_text())
-    write_tables(results, options.docs / "benchmarks.md")
+    write_tables(report.render(results), results["machine"]["kind"], options.docs / "benchmarks.md")
     if results["machine"]["kind"] == "gpu":
         draw_chart(results, options.docs / "speed.png")
 

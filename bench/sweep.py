@@ -21,12 +21,13 @@ from pathlib import Path
 from typing import Any
 
 from bench import sweep_report
-from bench.machine import Machine, current_commit
+from bench.machine import ROOT, Machine, current_commit
 from bench.report import LIBRARIES
 from bench.shapes import Table, make_tables
 from bench.sweep_cases import GROUPS, NAMES, Trial, chosen_trials
 from bench.sweep_jobs import INTERFACES, tables_of
 
+PAGE = ROOT / "docs" / "cpu-speed.md"
 FORK = multiprocessing.get_context("fork")
 Figures = dict[str, Any]
 
@@ -114,9 +115,13 @@ def main(arguments: list[str] | None = None) -> int:
     add("--commit", help="for a copy that has no .git")
     add("--output", type=Path, default=Path("sweep.json"))
     add("--show", nargs="+", type=Path, metavar="JSON", help="print saved results, and run nothing")
+    add("--publish", action="store_true", help=f"with --show: write them into {PAGE.name} too")
     options = parser.parse_args(arguments)
     if options.show:
-        print(sweep_report.render(*(json.loads(path.read_text()) for path in options.show)))
+        tables = sweep_report.render(*(json.loads(path.read_text()) for path in options.show))
+        if options.publish:
+            import_module("bench.publish").write_tables(tables, "sweep", PAGE)  # loads matplotlib
+        print(tables)
         return 0
 
     trials = chosen_trials(options.cases, options.skip, options.rows)

@@ -39,7 +39,7 @@ def stream_key(
 
 
 def random_below(bits: NDArray[np.uint64], size: int) -> NDArray[np.uint64]:
-    return ((bits >> 32) * size) >> 32
+    return ((bits >> 32) * np.uint64(size)) >> np.uint64(32)
 
 
 def shuffles(keys: NDArray[np.uint64], size: int) -> NDArray[np.intp]:

@@ -66,10 +66,10 @@ def node_pricing(state: GrowthState, models: int | Indices, nodes: Indices) -> P
 
 def leaf_of(gradient: Fixed, hessian: Fixed, pricing: Pricing) -> tuple[Floats, Floats]:
     """(pull, curvature): the loss at weight w is pull * w + curvature * w**2 / 2."""
-    pull = gradient * pricing.gradient_unit
+    pull: Floats = np.multiply(gradient, pricing.gradient_unit)
     if pricing.reg_alpha:
         pull -= np.clip(pull, -pricing.reg_alpha, pricing.reg_alpha)
-    curvature = hessian * pricing.hessian_unit
+    curvature: Floats = np.multiply(hessian, pricing.hessian_unit)
     curvature += pricing.reg_lambda
     return pull, curvature
 
