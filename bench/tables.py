@@ -48,6 +48,9 @@ TABLES = {
     "lending_club": Recipe(("modeldata", "lending_club"), "Class", "binary"),
     "ames": Recipe(("modeldata", "ames"), "Sale_Price", "regression"),
     "Males": Recipe(("Ecdat", "Males"), "wage", "regression", ids=("nr",)),
+    "gapminder": Recipe(
+        ("dslabs", "gapminder"), "life_expectancy", "regression", ("infant_mortality", "fertility")
+    ),
     "hpc_data": Recipe(("modeldata", "hpc_data"), "class", "classes"),
 }
 

@@ -147,7 +147,8 @@ def query_codes(ids: NDArray[Any], row_count: int) -> NDArray[np.int32]:
     _, first_runs, of_run = np.unique(ids[is_first], return_index=True, return_inverse=True)
     codes = np.empty(len(first_runs), np.int32)
     codes[np.argsort(first_runs)] = np.arange(len(first_runs))
-    return codes[of_run][np.cumsum(is_first) - 1]
+    of_row: NDArray[np.int32] = codes[of_run][np.cumsum(is_first) - 1]
+    return of_row
 
 
 def _queries_of_sizes(sizes: NDArray[Any], row_count: int) -> NDArray[np.int32]:

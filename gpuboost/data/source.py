@@ -159,7 +159,8 @@ class Source:
             raise self._wrong_type(feature, f"categories such as {used.popitem()[1]!r}", kind)
         lookup = np.full(len(category.levels) + 1, np.nan)
         lookup[list(used)] = list(used.values())
-        return lookup[category.codes]
+        values: NDArray[np.float64] = lookup[category.codes]
+        return values
 
     def _wrong_type(self, feature: int, found: str, kind: str) -> ValueError:
         return ValueError(
