@@ -5,8 +5,9 @@
 // Past the indices that shuffled_position draws from the same key.
 constexpr int CHILD_KEY_INDEX = 64;
 
-__device__ inline void make_children(const Settings& settings, const TreeState& tree, const Column* columns,
-                                     int node, int left, GrowingNode* nodes, Route* routes) {
+__device__ inline void make_children(const Settings& settings, const TreeState& tree,
+                                     const Column* columns, int node, int left, GrowingNode* nodes,
+                                     Route* routes) {
   const GrowingNode& parent = nodes[node];
   const Pricing pricing = node_pricing(settings, tree, parent.lower, parent.upper);
   const FixedSums left_sums = {parent.split.left_gradient, parent.split.left_hessian};
@@ -22,9 +23,17 @@ __device__ inline void make_children(const Settings& settings, const TreeState& 
 #pragma unroll
   for (int side = 0; side < 2; side++) {
     const int direction = side ? monotone : -monotone;
-    nodes[left + side] = {sums[side].gradient, sums[side].hessian, weights[side],
-                          direction > 0 ? middle : pricing.lower, direction < 0 ? middle : pricing.upper,
-                          random_bits(path_key, CHILD_KEY_INDEX + side), 0, node, depth, 0, {}};
+    nodes[left + side] = {sums[side].gradient,
+                          sums[side].hessian,
+                          weights[side],
+                          direction > 0 ? middle : pricing.lower,
+                          direction < 0 ? middle : pricing.upper,
+                          random_bits(path_key, CHILD_KEY_INDEX + side),
+                          0,
+                          node,
+                          depth,
+                          0,
+                          {}};
     routes[left + side] = {0, 0, settings.learning_rate * weights[side]};
   }
   nodes[node].left = routes[node].left = left;
@@ -32,9 +41,11 @@ __device__ inline void make_children(const Settings& settings, const TreeState& 
 }
 
 // A block per model. `chosen` is [models][chosen_count], or null for all fresh nodes with a split.
-extern "C" __global__ void expand_nodes(const Settings* __restrict__ settings, const Column* __restrict__ columns,
+extern "C" __global__ void expand_nodes(const Settings* __restrict__ settings,
+                                        const Column* __restrict__ columns,
                                         const int32* __restrict__ chosen, int32 chosen_count,
-                                        int64 node_capacity, TreeState* trees, GrowingNode* nodes, Route* routes) {
+                                        int64 node_capacity, TreeState* trees, GrowingNode* nodes,
+                                        Route* routes) {
   const int64 model = blockIdx.x;
   const TreeState tree = trees[model];
   nodes += model * node_capacity;
@@ -44,10 +55,12 @@ extern "C" __global__ void expand_nodes(const Settings* __restrict__ settings, c
   for (int first = 0; first < offered; first += blockDim.x) {
     const int index = first + threadIdx.x;
     int node = -1;
-    if (index < offered) node = chosen ? chosen[model * chosen_count + index] : tree.first_fresh + index;
+    if (index < offered)
+      node = chosen ? chosen[model * chosen_count + index] : tree.first_fresh + index;
     const bool splits = node >= 0 && nodes[node].split.gain > 0;
     const int pair = block_exclusive_sum(splits, pair_count);
-    if (splits) make_children(*settings, tree, columns, node, tree.node_count + 2 * pair, nodes, routes);
+    if (splits)
+      make_children(*settings, tree, columns, node, tree.node_count + 2 * pair, nodes, routes);
   }
   __syncthreads();  // every thread has read the tree's state
   if (threadIdx.x == 0) {

@@ -26,7 +26,9 @@ struct Addend {
 
   // The add wrapped the cell exactly when this is below the amount's magnitude. So the least
   // clearance of several adds tells whether any did, for about one instruction each.
-  __device__ __forceinline__ uint32 clearance(uint32 before) const { return before + max(amount, 0); }
+  __device__ __forceinline__ uint32 clearance(uint32 before) const {
+    return before + max(amount, 0);
+  }
   __device__ __forceinline__ bool wraps(uint32 clearance) const {
     return clearance < (uint32)max(amount, -amount);
   }
@@ -45,7 +47,8 @@ __device__ __forceinline__ uint4 twist_bins(uint4 bins, uint32 twist) {
 }
 
 // At each step the 32 lanes of a warp are at 32 different columns, and a column is a bank.
-__device__ __forceinline__ void add_row(uint32* cells, int64* totals, uint4 bins, Addend gradient, Addend hessian) {
+__device__ __forceinline__ void add_row(uint32* cells, int64* totals, uint4 bins, Addend gradient,
+                                        Addend hessian) {
   const uint32 twist = threadIdx.x / 2 % LANE_COLUMNS;
   const uint32 first_offset = (threadIdx.x % 2 * LANE_COLUMNS + twist) * sizeof(uint32);
   bins = twist_bins(bins, twist);
@@ -65,7 +68,8 @@ __device__ __forceinline__ void add_row(uint32* cells, int64* totals, uint4 bins
       gradient_clearance = min(gradient_clearance, gradient.clearance(gradient_before[byte]));
       hessian_clearance = min(hessian_clearance, hessian.clearance(hessian_before[byte]));
     }
-    if (__builtin_expect(gradient.wraps(gradient_clearance) || hessian.wraps(hessian_clearance), 0)) {
+    if (__builtin_expect(gradient.wraps(gradient_clearance) || hessian.wraps(hessian_clearance),
+                         0)) {
 #pragma unroll
       for (int byte = 0; byte < WORD_COLUMNS; byte++) {
         const uint32 cell = offset[byte] / sizeof(uint32);
@@ -136,9 +140,11 @@ __device__ __forceinline__ void add_rows(uint32* cells, int64* totals, const Row
     const double gradient = weighted(row.gradients.x, row) * gradient_scale;
     const double hessian = weighted(row.gradients.y, row) * hessian_scale;
     if (__builtin_expect(fabs(gradient) > HEAVY || hessian > HEAVY, 0)) {
-      add_heavy_row(totals, row.bins, {__double2ll_rn(gradient), max(__double2ll_rn(hessian), 1ll)});
+      add_heavy_row(totals, row.bins,
+                    {__double2ll_rn(gradient), max(__double2ll_rn(hessian), 1ll)});
     } else {
-      add_row(cells, totals, row.bins, {__double2int_rn(gradient)}, {max(__double2int_rn(hessian), 1)});
+      add_row(cells, totals, row.bins, {__double2int_rn(gradient)},
+              {max(__double2int_rn(hessian), 1)});
     }
   }
 }
@@ -157,12 +163,12 @@ __device__ __forceinline__ void flush(uint32* cells, int64* totals, int cell_cou
 // The level's work lies on one line, task by task and tile by tile, where each tile of a task
 // takes its rows plus `flush_work`. Every block takes an equal stretch of that line.
 extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_MULTIPROCESSOR)
-build_histograms(const uint8* __restrict__ tiles, int64 row_count, int32 tile_count,
-                 const int64* __restrict__ tile_starts, const float* __restrict__ gradients,
-                 int64 row_stride, const double* __restrict__ weights,
-                 const TreeState* __restrict__ trees, const uint32* __restrict__ listed_rows,
-                 const Task* __restrict__ tasks, const TaskTotals* __restrict__ task_totals,
-                 int64 flush_work, int64 least_work, int64* histograms) {
+    build_histograms(const uint8* __restrict__ tiles, int64 row_count, int32 tile_count,
+                     const int64* __restrict__ tile_starts, const float* __restrict__ gradients,
+                     int64 row_stride, const double* __restrict__ weights,
+                     const TreeState* __restrict__ trees, const uint32* __restrict__ listed_rows,
+                     const Task* __restrict__ tasks, const TaskTotals* __restrict__ task_totals,
+                     int64 flush_work, int64 least_work, int64* histograms) {
   extern __shared__ uint32 cells[];
   const int64 work = task_totals->work * tile_count;
   const int64 share = max((work + gridDim.x - 1) / gridDim.x, least_work);
@@ -175,12 +181,14 @@ build_histograms(const uint8* __restrict__ tiles, int64 row_count, int32 tile_co
   int task_index = -1;
   for (int first = 0; first < task_totals->task_count; first += BLOCK_THREADS) {
     const int other = first + threadIdx.x;
-    task_index += __syncthreads_count(other < task_totals->task_count && tasks[other].first_work * tile_count <= done);
+    task_index += __syncthreads_count(other < task_totals->task_count &&
+                                      tasks[other].first_work * tile_count <= done);
   }
 
   while (done < stop) {
     const Task task = tasks[task_index];
-    const int64 tile_work = task.row_count + flush_work, into_task = done - task.first_work * tile_count;
+    const int64 tile_work = task.row_count + flush_work,
+                into_task = done - task.first_work * tile_count;
     const int64 tile = into_task / tile_work, begin = into_task - tile * tile_work;
     const int64 end = min(begin + stop - done, tile_work);
     done += end - begin;

@@ -29,14 +29,16 @@ struct Walk {
   const Route* routes;
   const GrowingNode* nodes;
 
-  // Takes rows `first`, `first + ROW_THREADS`... one node down. Returns whether any was not in a leaf.
+  // Takes rows `first`, `first + ROW_THREADS`... one node down. Returns whether any was not in a
+  // leaf.
   template <int ROWS>
   __device__ __forceinline__ bool step(uint32 first, uint32 (&ids)[ROWS]) const {
     const uint8* first_bins = bins + (uint64)first * PAGE_WIDTH;
     uint2 route[ROWS];
     uint32 bin[ROWS], any_left = 0;
 #pragma unroll
-    for (int turn = 0; turn < ROWS; turn++) route[turn] = *(const uint2*)&routes[ids[turn] & ~RESTING_BIT];
+    for (int turn = 0; turn < ROWS; turn++)
+      route[turn] = *(const uint2*)&routes[ids[turn] & ~RESTING_BIT];
 #pragma unroll
     for (int turn = 0; turn < ROWS; turn++) {
       const uint32 column = route[turn].y >> COLUMN_SHIFT, in_tile = column % PAGE_WIDTH;
@@ -46,9 +48,11 @@ struct Walk {
 #pragma unroll
     for (int turn = 0; turn < ROWS; turn++) {
       const uint32 left = route[turn].x, test = route[turn].y;
-      bool goes_left = bin[turn] == MISSING_BIN ? test & MISSING_LEFT_BIT : bin[turn] <= (test & BIN_MASK);
+      bool goes_left =
+          bin[turn] == MISSING_BIN ? test & MISSING_LEFT_BIT : bin[turn] <= (test & BIN_MASK);
       if (ANY_UNORDERED && (test & UNORDERED_BIT)) {
-        goes_left = nodes[ids[turn] & ~RESTING_BIT].split.left_bins[bin[turn] / 32] >> bin[turn] % 32 & 1;
+        goes_left =
+            nodes[ids[turn] & ~RESTING_BIT].split.left_bins[bin[turn] / 32] >> bin[turn] % 32 & 1;
       }
       ids[turn] = left ? (ids[turn] & RESTING_BIT) + left + !goes_left : ids[turn];
       any_left |= left;
@@ -92,18 +96,21 @@ struct Router {
 
 // Moves rows one node down and counts those of each fresh node. Grid: (blocks, models).
 extern "C" __global__ void __launch_bounds__(ROW_THREADS)
-route_rows(const uint8* __restrict__ bins, uint32 row_count, int64 row_stride,
-           const TreeState* __restrict__ trees, const GrowingNode* __restrict__ nodes,
-           const Route* __restrict__ routes, int64 node_capacity, int32 children,
-           NodeId* __restrict__ node_of_row, uint32* fresh_rows) {
+    route_rows(const uint8* __restrict__ bins, uint32 row_count, int64 row_stride,
+               const TreeState* __restrict__ trees, const GrowingNode* __restrict__ nodes,
+               const Route* __restrict__ routes, int64 node_capacity, int32 children,
+               NodeId* __restrict__ node_of_row, uint32* fresh_rows) {
   extern __shared__ uint32 counts[];
   for (int child = threadIdx.x; child < children; child += ROW_THREADS) counts[child] = 0;
   __syncthreads();
 
   const int64 model = blockIdx.y;
-  const Walk walk = {bins, row_count, routes + model * node_capacity, nodes + model * node_capacity};
-  const uint32 first_fresh = trees[model].first_fresh, fresh_count = trees[model].node_count - first_fresh;
-  visit_page(row_count, Router{walk, node_of_row + model * row_stride, first_fresh, fresh_count, counts});
+  const Walk walk = {bins, row_count, routes + model * node_capacity,
+                     nodes + model * node_capacity};
+  const uint32 first_fresh = trees[model].first_fresh,
+               fresh_count = trees[model].node_count - first_fresh;
+  visit_page(row_count,
+             Router{walk, node_of_row + model * row_stride, first_fresh, fresh_count, counts});
 
   __syncthreads();
   for (int child = threadIdx.x; child < children; child += ROW_THREADS) {
@@ -113,10 +120,11 @@ route_rows(const uint8* __restrict__ bins, uint32 row_count, int64 row_stride,
 
 // Chooses the nodes to build, and gives each a slot, a run in the row list and a task.
 // One block. `all_rows` is the page's row count when the roots hold every row, and otherwise -1.
-extern "C" __global__ void plan_tasks(const TreeState* trees, int32 model_count, int64 node_capacity,
-                                      int32 children, int32 built, int32 builds_by_rows, int64 all_rows,
-                                      int64 flush_work, GrowingNode* nodes, uint32* fresh_rows,
-                                      int64* cursors, Task* tasks, TaskTotals* totals) {
+extern "C" __global__ void plan_tasks(const TreeState* trees, int32 model_count,
+                                      int64 node_capacity, int32 children, int32 built,
+                                      int32 builds_by_rows, int64 all_rows, int64 flush_work,
+                                      GrowingNode* nodes, uint32* fresh_rows, int64* cursors,
+                                      Task* tasks, TaskTotals* totals) {
   // One prefix sum counts both tasks (above this bit) and rows (below it).
   constexpr int TASK_SHIFT = 40;
   constexpr int64 ROW_MASK = (1ll << TASK_SHIFT) - 1;
@@ -132,7 +140,8 @@ extern "C" __global__ void plan_tasks(const TreeState* trees, int32 model_count,
         GrowingNode* fresh = nodes + model * node_capacity + node;
         int side = 0;
         if (family == 2) {
-          side = builds_by_rows ? fresh_rows[child + 1] < fresh_rows[child] : fresh[1].hessian < fresh[0].hessian;
+          side = builds_by_rows ? fresh_rows[child + 1] < fresh_rows[child]
+                                : fresh[1].hessian < fresh[0].hessian;
           fresh[1 - side].slot = slot_count + slot;
           fresh_rows[child + 1 - side] = 0;
           cursors[child + 1 - side] = NOT_BUILT;
@@ -144,26 +153,31 @@ extern "C" __global__ void plan_tasks(const TreeState* trees, int32 model_count,
         cursors[child] = NOT_BUILT;
       }
     }
-    const int64 before = block_exclusive_sum(row_count ? (1ll << TASK_SHIFT) + row_count : 0, running);
+    const int64 before =
+        block_exclusive_sum(row_count ? (1ll << TASK_SHIFT) + row_count : 0, running);
     if (row_count) {
       const int64 task = before >> TASK_SHIFT, first_listed = before & ROW_MASK;
       cursors[child] = first_listed;
-      tasks[task] = {first_listed + task * flush_work, first_listed, (int32)row_count, model, slot, 0};
+      tasks[task] = {
+          first_listed + task * flush_work, first_listed, (int32)row_count, model, slot, 0};
     }
   }
-  if (threadIdx.x == 0) *totals = {(running & ROW_MASK) + (running >> TASK_SHIFT) * flush_work, running >> TASK_SHIFT};
+  if (threadIdx.x == 0)
+    *totals = {(running & ROW_MASK) + (running >> TASK_SHIFT) * flush_work, running >> TASK_SHIFT};
 }
 
 // Lists the rows of the built nodes. Their order is arbitrary, which integer sums cannot notice.
 // A block takes one run of rows, and reserves room with one global atomic per node.
 extern "C" __global__ void scatter_rows(const NodeId* __restrict__ node_of_row, uint32 row_count,
                                         int64 row_stride, const TreeState* __restrict__ trees,
-                                        int32 children, int64* cursors, uint32* __restrict__ listed_rows) {
+                                        int32 children, int64* cursors,
+                                        uint32* __restrict__ listed_rows) {
   extern __shared__ int64 places[];
   uint32* counts = (uint32*)(places + children);
   const int64 model = blockIdx.y;
   const uint32 first_row = blockIdx.x * ROW_THREADS * SCATTER_ROWS_PER_THREAD + threadIdx.x;
-  const uint32 first_fresh = trees[model].first_fresh, fresh_count = trees[model].node_count - first_fresh;
+  const uint32 first_fresh = trees[model].first_fresh,
+               fresh_count = trees[model].node_count - first_fresh;
   cursors += model * children;
 
   // Resting rows and those of older nodes come out at fresh_count or above.
@@ -171,7 +185,8 @@ extern "C" __global__ void scatter_rows(const NodeId* __restrict__ node_of_row, 
 #pragma unroll
   for (int turn = 0; turn < SCATTER_ROWS_PER_THREAD; turn++) {
     const uint32 row = first_row + turn * ROW_THREADS;
-    child_of[turn] = (row < row_count ? node_of_row[model * row_stride + row] : RESTING_BIT) - first_fresh;
+    child_of[turn] =
+        (row < row_count ? node_of_row[model * row_stride + row] : RESTING_BIT) - first_fresh;
   }
   for (uint32 child = threadIdx.x; child < fresh_count; child += blockDim.x) {
     places[child] = cursors[child];  // other blocks are moving it, but never to or from NOT_BUILT
@@ -193,7 +208,8 @@ extern "C" __global__ void scatter_rows(const NodeId* __restrict__ node_of_row, 
   __syncthreads();
 #pragma unroll
   for (int turn = 0; turn < SCATTER_ROWS_PER_THREAD; turn++) {
-    if (child_of[turn] < fresh_count) listed_rows[places[child_of[turn]] + rank[turn]] = first_row + turn * ROW_THREADS;
+    if (child_of[turn] < fresh_count)
+      listed_rows[places[child_of[turn]] + rank[turn]] = first_row + turn * ROW_THREADS;
   }
 }
 
@@ -217,7 +233,8 @@ struct Descender {
 #pragma unroll
     for (int turn = 0; turn < ROWS; turn++) {
       if (margins) {
-        (margins + first)[turn * ROW_THREADS] = margin[turn] + walk.routes[ids[turn] & ~RESTING_BIT].value;
+        (margins + first)[turn * ROW_THREADS] =
+            margin[turn] + walk.routes[ids[turn] & ~RESTING_BIT].value;
       } else {
         (node_of_row + first)[turn * ROW_THREADS] = ids[turn];
       }
@@ -228,11 +245,13 @@ struct Descender {
 // Walks rows to their leaves, from `node_of_row` or, if that is null, from the root. Adds the
 // leaves' values to `margins` or, if that is null, stores the leaves. Grid: (blocks, models).
 extern "C" __global__ void __launch_bounds__(ROW_THREADS)
-descend_rows(const uint8* __restrict__ bins, uint32 row_count, int64 row_stride,
-             const GrowingNode* __restrict__ nodes, const Route* __restrict__ routes,
-             int64 node_capacity, NodeId* __restrict__ node_of_row, double* __restrict__ margins) {
+    descend_rows(const uint8* __restrict__ bins, uint32 row_count, int64 row_stride,
+                 const GrowingNode* __restrict__ nodes, const Route* __restrict__ routes,
+                 int64 node_capacity, NodeId* __restrict__ node_of_row,
+                 double* __restrict__ margins) {
   const int64 model = blockIdx.y;
-  const Walk walk = {bins, row_count, routes + model * node_capacity, nodes + model * node_capacity};
+  const Walk walk = {bins, row_count, routes + model * node_capacity,
+                     nodes + model * node_capacity};
   visit_page(row_count, Descender{walk, node_of_row ? node_of_row + model * row_stride : nullptr,
                                   margins ? margins + model * row_stride : nullptr});
 }

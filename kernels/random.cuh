@@ -3,7 +3,15 @@
 #pragma once
 #include "common.cuh"
 
-enum Purpose { CUT_SAMPLE, ROW_SAMPLE, TREE_COLUMNS, LEVEL_COLUMNS, NODE_COLUMNS, LEVEL_FOLDS, RANK_PAIRS };
+enum Purpose {
+  CUT_SAMPLE,
+  ROW_SAMPLE,
+  TREE_COLUMNS,
+  LEVEL_COLUMNS,
+  NODE_COLUMNS,
+  LEVEL_FOLDS,
+  RANK_PAIRS
+};
 
 // Output number `index` of the SplitMix64 generator seeded with `key`.
 __device__ __forceinline__ uint64 random_bits(uint64 key, uint64 index) {

@@ -26,14 +26,16 @@ extern "C" __global__ void start_margins(const double* intercepts, const double*
   const int64 model = blockIdx.y;
   for (int64 row = first_index(); row < row_count; row += grid_stride()) {
     margins[model * row_count + row] =
-        base_margin ? base_margin[model % output_count * row_count + row] + intercepts[model] : intercepts[model];
+        base_margin ? base_margin[model % output_count * row_count + row] + intercepts[model]
+                    : intercepts[model];
   }
 }
 
 __device__ __forceinline__ void count_magnitude(uint32* counts, Magnitude kind, double value) {
   if (value == 0) return;
   const int exponent = (int)((__double_as_longlong(value) >> 52) & 0x7ff) - 1023;
-  atomicAdd(&counts[kind * EXPONENT_COUNT + min(max(exponent + EXPONENT_OFFSET, 0), NON_FINITE)], 1u);
+  atomicAdd(&counts[kind * EXPONENT_COUNT + min(max(exponent + EXPONENT_OFFSET, 0), NON_FINITE)],
+            1u);
 }
 
 // Grid: (blocks, models).
@@ -51,7 +53,8 @@ extern "C" __global__ void start_trees(const Settings* __restrict__ settings,
   const int model = blockIdx.y, fold = model / settings->output_count;
   const float2* pairs = (const float2*)gradients + model * row_count;
   const uint64 sample_below = settings->sample_below;
-  const uint64 key = stream_key(settings->seed, ROW_SAMPLE, *round_counter, model % settings->output_count);
+  const uint64 key =
+      stream_key(settings->seed, ROW_SAMPLE, *round_counter, model % settings->output_count);
   for (int64 base = first_index(); base < row_count; base += ROWS_IN_FLIGHT * grid_stride()) {
     float2 pair[ROWS_IN_FLIGHT];
     double weight[ROWS_IN_FLIGHT];
@@ -67,7 +70,8 @@ extern "C" __global__ void start_trees(const Settings* __restrict__ settings,
       const int64 row = base + turn * grid_stride();
       if (row >= row_count) break;
       bool counted = weight[turn] > 0;
-      if (sample_below >> 32 == 0) counted &= random_bits(key, first_row + row) >> 32 < sample_below;
+      if (sample_below >> 32 == 0)
+        counted &= random_bits(key, first_row + row) >> 32 < sample_below;
       node_of_row[model * row_count + row] = counted ? 0 : RESTING_BIT;
       if (!counted) continue;
       count_magnitude(counts, GRADIENT, pair[turn].x * weight[turn]);
@@ -78,7 +82,8 @@ extern "C" __global__ void start_trees(const Settings* __restrict__ settings,
 
   __syncthreads();
   for (int cell = threadIdx.x; cell < MAGNITUDE_CELLS; cell += blockDim.x) {
-    if (counts[cell]) atomic_add(&magnitude_counts[(int64)model * MAGNITUDE_CELLS + cell], counts[cell]);
+    if (counts[cell])
+      atomic_add(&magnitude_counts[(int64)model * MAGNITUDE_CELLS + cell], counts[cell]);
   }
 }
 
@@ -123,13 +128,16 @@ __device__ inline Magnitudes summarise(int64* counts) {
   }
   return {count, top - EXPONENT_OFFSET + 1 - FRACTION_BITS + bit_length(warp_sum(total)),
           (int)warp_sum(below_percentile) - EXPONENT_OFFSET, top == NON_FINITE,
-          MEAN_SQUARED_MANTISSA * warp_sum(squares) * power_of_two(2 * (top - EXPONENT_OFFSET) - FRACTION_BITS)};
+          MEAN_SQUARED_MANTISSA * warp_sum(squares) *
+              power_of_two(2 * (top - EXPONENT_OFFSET) - FRACTION_BITS)};
 }
 
-__device__ inline int choose_shift(const Magnitudes& values, const Magnitudes& weights, bool bounded) {
+__device__ inline int choose_shift(const Magnitudes& values, const Magnitudes& weights,
+                                   bool bounded) {
   if (values.count == 0) return FEW_ROWS_TOTAL_BITS;
   int shift = MEAN_BITS - (values.total_exponent - bit_length(values.count));
-  shift = max(shift, bounded ? BOUNDED_SMALL_BITS - weights.small_exponent : SMALL_BITS - values.small_exponent);
+  shift = max(shift, bounded ? BOUNDED_SMALL_BITS - weights.small_exponent
+                             : SMALL_BITS - values.small_exponent);
   if (weights.count <= FEW_ROWS) shift = max(shift, FEW_ROWS_TOTAL_BITS - values.total_exponent);
   return min(shift, TOTAL_BITS - values.total_exponent);
 }
@@ -140,17 +148,22 @@ extern "C" __global__ void plant_roots(const Settings* settings, int64* magnitud
                                        GrowingNode* nodes, Route* routes) {
   __shared__ Magnitudes kinds[MAGNITUDE_KINDS];
   const int model = blockIdx.x, kind = threadIdx.x / WARP_LANES;
-  const Magnitudes summary = summarise(magnitude_counts + ((int64)model * MAGNITUDE_KINDS + kind) * EXPONENT_COUNT);
+  const Magnitudes summary =
+      summarise(magnitude_counts + ((int64)model * MAGNITUDE_KINDS + kind) * EXPONENT_COUNT);
   if (threadIdx.x % WARP_LANES == 0) kinds[kind] = summary;
   __syncthreads();
   if (threadIdx.x != 0) return;
 
   const int round = trees[model].round + 1;
   if (model == 0) *round_counter = round + 1;
-  trees[model] = {kinds[WEIGHT].count, round, 1, 0,
+  trees[model] = {kinds[WEIGHT].count,
+                  round,
+                  1,
+                  0,
                   choose_shift(kinds[GRADIENT], kinds[WEIGHT], settings->bounded_gradients),
                   choose_shift(kinds[HESSIAN], kinds[WEIGHT], settings->bounded_gradients),
-                  kinds[GRADIENT].non_finite || kinds[HESSIAN].non_finite, kinds[GRADIENT].squares};
+                  kinds[GRADIENT].non_finite || kinds[HESSIAN].non_finite,
+                  kinds[GRADIENT].squares};
   const double limit = settings->max_delta_step > 0 ? settings->max_delta_step : infinity();
   GrowingNode root = {};
   root.lower = -limit;

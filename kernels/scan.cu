@@ -22,13 +22,15 @@ __device__ __forceinline__ void accumulate_runs(int64 (*runs)[STRIP_COLUMNS + 1]
 // Writes each strip's best split to candidates[model][child][strip].
 // Grid: (children * strips, models). `siblings` is `histograms` if they are to be kept, else null.
 extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 3)
-scan_splits(const Settings* __restrict__ settings, const TreeState* __restrict__ trees,
-            const Column* __restrict__ columns, int32 column_count, const uint32* feature_groups,
-            const int64* __restrict__ tile_starts, int32 tile_count, const int64* histograms,
-            const int64* parents, int32 built_slots, int64* siblings, GrowingNode* nodes,
-            Route* routes, int64 node_capacity, int32 candidate_count, Split* candidates) {
+    scan_splits(const Settings* __restrict__ settings, const TreeState* __restrict__ trees,
+                const Column* __restrict__ columns, int32 column_count,
+                const uint32* feature_groups, const int64* __restrict__ tile_starts,
+                int32 tile_count, const int64* histograms, const int64* parents, int32 built_slots,
+                int64* siblings, GrowingNode* nodes, Route* routes, int64 node_capacity,
+                int32 candidate_count, Split* candidates) {
   // The extra cell per row keeps the transposed reads in different banks.
-  __shared__ int64 run_gradients[RUN_COUNT][STRIP_COLUMNS + 1], run_hessians[RUN_COUNT][STRIP_COLUMNS + 1];
+  __shared__ int64 run_gradients[RUN_COUNT][STRIP_COLUMNS + 1],
+      run_hessians[RUN_COUNT][STRIP_COLUMNS + 1];
   __shared__ bool allowed[STRIP_COLUMNS];
   const int strip_count = (column_count + STRIP_COLUMNS - 1) / STRIP_COLUMNS;
   const int model = blockIdx.y, child = blockIdx.x / strip_count, strip = blockIdx.x % strip_count;
@@ -40,9 +42,11 @@ scan_splits(const Settings* __restrict__ settings, const TreeState* __restrict__
   const int lane = threadIdx.x % STRIP_COLUMNS, run = threadIdx.x / STRIP_COLUMNS;
   const int column_index = strip * STRIP_COLUMNS + lane, tile = column_index / TILE_COLUMNS;
   const Column column = columns[min(column_index, column_count - 1)];
-  const int64 cells = tile_starts[tile_count], first_cell = tile_starts[tile] + column_index % TILE_COLUMNS;
+  const int64 cells = tile_starts[tile_count],
+              first_cell = tile_starts[tile] + column_index % TILE_COLUMNS;
   const int bin_count = (tile_starts[tile + 1] - tile_starts[tile]) / BIN_CELLS;
-  const NodeHistogram histogram = node_histogram(nodes, node, histograms, parents, built_slots, cells);
+  const NodeHistogram histogram =
+      node_histogram(nodes, node, histograms, parents, built_slots, cells);
 
   const FixedSums missing = histogram.at(first_cell + MISSING_BIN * BIN_CELLS);
   FixedSums in_bin[RUN_BINS], in_run = {0, 0};
@@ -66,7 +70,8 @@ scan_splits(const Settings* __restrict__ settings, const TreeState* __restrict__
   if (run == RUN_COUNT - 1) {
     allowed[lane] = column_index < column_count && !column.unordered &&
                     (column.fold == ANY_FOLD || column.fold == model / settings->output_count) &&
-                    feature_is_allowed(column.feature, *settings, tree, model, nodes, node, columns, feature_groups);
+                    feature_is_allowed(column.feature, *settings, tree, model, nodes, node, columns,
+                                       feature_groups);
   }
   __syncthreads();
   accumulate_runs(run_gradients);
@@ -97,7 +102,8 @@ scan_splits(const Settings* __restrict__ settings, const TreeState* __restrict__
       for (int missing_left = 0; missing_left <= (missing.hessian > 0); missing_left++) {
         const FixedSums left = missing_left ? through : through - missing;
         const int monotone = bin == MISSING_BIN ? 0 : column.monotone;
-        const double gain = split_gain<BOUNDED_WEIGHTS>(left, total, parent_score, monotone, pricing);
+        const double gain =
+            split_gain<BOUNDED_WEIGHTS>(left, total, parent_score, monotone, pricing);
         if (gain > best.gain) {
           best = {gain, (uint32)column.tie_rank << TIE_RANK_SHIFT | bin << 1 | missing_left};
           best_left = left;
@@ -107,13 +113,16 @@ scan_splits(const Settings* __restrict__ settings, const TreeState* __restrict__
   }
 
   const Rank winner = block_best(best);
-  Split& candidate = candidates[((int64)model * (gridDim.x / strip_count) + child) * candidate_count + strip];
+  Split& candidate =
+      candidates[((int64)model * (gridDim.x / strip_count) + child) * candidate_count + strip];
   if (winner.gain == 0) {
     if (threadIdx.x == 0) candidate = {};
   } else if (best.gain == winner.gain && best.tie_order == winner.tie_order) {
     // Where no row was missing, a later one that is joins the heavier child.
-    const bool missing_left = missing.hessian > 0 ? best.tie_order & 1 : 2 * best_left.hessian > total.hessian;
-    const uint32 test = (uint32)column_index << COLUMN_SHIFT | missing_left * MISSING_LEFT_BIT | (best.tie_order >> 1 & BIN_MASK);
+    const bool missing_left =
+        missing.hessian > 0 ? best.tie_order & 1 : 2 * best_left.hessian > total.hessian;
+    const uint32 test = (uint32)column_index << COLUMN_SHIFT | missing_left * MISSING_LEFT_BIT |
+                        (best.tie_order >> 1 & BIN_MASK);
     candidate = {best.gain, best_left.gradient, best_left.hessian, best.tie_order, test, {}};
   }
 }
@@ -136,6 +145,7 @@ extern "C" __global__ void choose_splits(const TreeState* trees, const Split* ca
     }
   }
   const Rank winner = warp_best(best);
-  if (best_split && !outranks(winner, best)) nodes[model * node_capacity + node].split = *best_split;
+  if (best_split && !outranks(winner, best))
+    nodes[model * node_capacity + node].split = *best_split;
   if (threadIdx.x == 0) fresh_gains[child] = winner.gain;
 }

@@ -17,9 +17,15 @@ struct Pricing {
 
 __device__ __forceinline__ Pricing node_pricing(const Settings& settings, const TreeState& tree,
                                                 double lower, double upper) {
-  return {power_of_two(-tree.gradient_shift), power_of_two(-tree.hessian_shift),
-          settings.reg_lambda, settings.reg_alpha, settings.gamma, settings.min_child_weight,
-          lower, upper, settings.bounds_weights != 0};
+  return {power_of_two(-tree.gradient_shift),
+          power_of_two(-tree.hessian_shift),
+          settings.reg_lambda,
+          settings.reg_alpha,
+          settings.gamma,
+          settings.min_child_weight,
+          lower,
+          upper,
+          settings.bounds_weights != 0};
 }
 
 // A leaf's loss at weight w is pull * w + curvature * w^2 / 2, for w of the sign that pays.
@@ -42,7 +48,8 @@ __device__ __forceinline__ double leaf_weight(FixedSums sums, const Pricing& pri
 
 // Twice the fall in penalised loss that a leaf of this weight brings.
 __device__ __forceinline__ double score_at(FixedSums sums, double weight, const Pricing& pricing) {
-  const double slope = sums.gradient * pricing.gradient_unit * weight + pricing.reg_alpha * fabs(weight);
+  const double slope =
+      sums.gradient * pricing.gradient_unit * weight + pricing.reg_alpha * fabs(weight);
   return -(2 * slope + leaf_of(sums, pricing).curvature * (weight * weight));
 }
 
@@ -56,12 +63,14 @@ template <bool BOUNDED>
 __device__ __forceinline__ double children_score(FixedSums left, FixedSums right, int monotone,
                                                  const Pricing& pricing) {
   if (BOUNDED) {
-    const double left_weight = leaf_weight(left, pricing), right_weight = leaf_weight(right, pricing);
+    const double left_weight = leaf_weight(left, pricing),
+                 right_weight = leaf_weight(right, pricing);
     if (monotone * (right_weight - left_weight) < 0) return -infinity();
     return score_at(left, left_weight, pricing) + score_at(right, right_weight, pricing);
   }
   const Leaf a = leaf_of(left, pricing), b = leaf_of(right, pricing);
-  return (a.pull * a.pull * b.curvature + b.pull * b.pull * a.curvature) / (a.curvature * b.curvature);
+  return (a.pull * a.pull * b.curvature + b.pull * b.pull * a.curvature) /
+         (a.curvature * b.curvature);
 }
 
 // The gain of sending `left` of a node's sums left, or 0 if that split is not allowed.
@@ -80,9 +89,10 @@ __device__ __forceinline__ double split_gain(FixedSums left, FixedSums total, do
 // Each draw shuffles the positions that the one before it kept.
 __device__ inline bool feature_is_sampled(uint32 feature, const Settings& settings, int round,
                                           int output, const GrowingNode& node) {
-  const uint64 keys[3] = {stream_key(settings.seed, TREE_COLUMNS, round, output),
-                          random_bits(stream_key(settings.seed, LEVEL_COLUMNS, round, output), node.depth),
-                          node.path_key};
+  const uint64 keys[3] = {
+      stream_key(settings.seed, TREE_COLUMNS, round, output),
+      random_bits(stream_key(settings.seed, LEVEL_COLUMNS, round, output), node.depth),
+      node.path_key};
   const int sizes[4] = {settings.feature_count, settings.tree_features, settings.level_features,
                         settings.node_features};
 #pragma unroll
@@ -112,11 +122,13 @@ __device__ inline bool feature_may_interact(int feature, const GrowingNode* node
 }
 
 // `nodes` are those of the tree, and `node` an index into them.
-__device__ inline bool feature_is_allowed(int feature, const Settings& settings, const TreeState& tree,
-                                          int model, const GrowingNode* nodes, int node,
-                                          const Column* columns, const uint32* feature_groups) {
+__device__ inline bool feature_is_allowed(int feature, const Settings& settings,
+                                          const TreeState& tree, int model,
+                                          const GrowingNode* nodes, int node, const Column* columns,
+                                          const uint32* feature_groups) {
   return (settings.node_features == settings.feature_count ||
-          feature_is_sampled(feature, settings, tree.round, model % settings.output_count, nodes[node])) &&
+          feature_is_sampled(feature, settings, tree.round, model % settings.output_count,
+                             nodes[node])) &&
          feature_may_interact(feature, nodes, node, columns, feature_groups, settings.group_words);
 }
 
@@ -162,9 +174,11 @@ struct NodeHistogram {
 };
 
 __device__ __forceinline__ NodeHistogram node_histogram(const GrowingNode* nodes, int node,
-                                                        const int64* histograms, const int64* parents,
-                                                        int built_slots, int64 cells) {
+                                                        const int64* histograms,
+                                                        const int64* parents, int built_slots,
+                                                        int64 cells) {
   const int slot = nodes[node].slot;
   if (slot < built_slots) return {histograms + slot * cells, nullptr};
-  return {histograms + (slot - built_slots) * cells, parents + nodes[nodes[node].parent].slot * cells};
+  return {histograms + (slot - built_slots) * cells,
+          parents + nodes[nodes[node].parent].slot * cells};
 }
