@@ -35,7 +35,7 @@ class GrownRounds:
 
 
 def joined(batches: Sequence[GrownRounds]) -> Iterator[GrownRounds]:
-    """Consecutive batches as one wherever they are alike, since each conversion has a fixed cost."""
+    """Consecutive batches as one wherever they are alike, as each conversion has a fixed cost."""
     for _, group in groupby(batches, lambda grown: (grown.nodes.shape[1:], id(grown.params))):
         alike = list(group)
         routes = [grown.routes for grown in alike if grown.routes is not None]
