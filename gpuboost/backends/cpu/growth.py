@@ -19,8 +19,7 @@ from gpuboost.backends.cpu.threads import Threads
 Item = TypeVar("Item")
 
 SCAN_CELLS = 1 << 16  # nodes times cells per call, which keeps the temporaries in cache
-THREADED_CELLS = 1 << 19  # with less work than this, threads cost more than they save
-THREADED_ROWS = 1 << 14  # or with fewer rows, as a call then ends before another thread wakes
+THREADED_CALL = 1 << 17  # a call on fewer values ends before a waiting thread has woken
 MOST_THREADS = 4  # more would only queue for the GIL between NumPy's calls
 
 
@@ -109,8 +108,8 @@ class CpuGrowthSteps:
         for model, (start, stop) in enumerate(pairwise([0, starts[-1]] if shared else starts)):
             size = max(SCAN_CELLS // (family * self.cells[model].bin_total), 1)
             batches += [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
-        cell_count = len(self.fresh.nodes) * self.cells[0].bin_total
-        self._share(partial(self._scan, level, self._usable_columns()), batches, cell_count)
+        shares = self._thread_count(family * self.cells[0].bin_total)
+        self._share(partial(self._scan, level, self._usable_columns()), batches, shares)
 
     def expand_nodes(self, chosen: Array | None) -> None:
         self.fresh = expand.expand_nodes(self.state, self.fresh, chosen)
@@ -154,16 +153,12 @@ class CpuGrowthSteps:
         return [(first, end - first) for first, end in zip(firsts, ends, strict=True)]
 
     def _sum(self, summation: Summation) -> None:
-        columns, row_count = summation.cells.stored_columns, summation.listed.row_count
-        cell_count = row_count * len(columns) if row_count >= THREADED_ROWS else 0
-        shares = self._thread_count(cell_count)
         if summation.fills_bins and self.sums_fit_float64[summation.model]:
+            shares = self._thread_count(summation.listed.row_count)
             parts = summation.parts(self._packed(summation.page), shares)
-            self._share(partial(summation.add_part, shares > 1), parts, cell_count)
+            self._share(partial(summation.add_part, shares > 1), parts, shares)
         else:
-            size = -(-len(columns) // shares)
-            groups = [columns[first : first + size] for first in range(0, len(columns), size)]
-            self.threads.map(summation.add_cells, groups)
+            summation.add_cells()
 
     def _packed(self, page: BinPage) -> packing.Packing:
         assert page.columns is not None
@@ -189,19 +184,20 @@ class CpuGrowthSteps:
     def _on_rows(
         self, work: Callable[[int, slice], None], models: Sequence[int], page: BinPage
     ) -> None:
-        chunks = partition.chunks(page, self._thread_count(page.row_count) > 1)
-        tasks = [(model, rows) for model in models for rows in chunks]
-        self._share(lambda task: work(*task), tasks, page.row_count)
+        shares = self._thread_count(page.row_count)
+        tasks = [(model, rows) for model in models for rows in partition.chunks(page, shares > 1)]
+        self._share(lambda task: work(*task), tasks, shares)
 
-    def _thread_count(self, cell_count: int) -> int:
-        return 1 if cell_count < THREADED_CELLS else min(self.threads.count, MOST_THREADS)
+    def _thread_count(self, call_size: int) -> int:
+        """As many as pay, if one NumPy call can take this many values."""
+        return 1 if call_size < THREADED_CALL else min(self.threads.count, MOST_THREADS)
 
-    def _share(self, work: Callable[[Item], None], items: Sequence[Item], cell_count: int) -> None:
-        """Do the work on every item, in as many threads as pay."""
-        shares, waiting = min(self._thread_count(cell_count), len(items)), iter(items)
+    def _share(self, work: Callable[[Item], None], items: Sequence[Item], shares: int) -> None:
+        """Do the work on every item, in so many threads."""
+        waiting = iter(items)
 
         def take_items(_: int) -> None:
             for item in waiting:
                 work(item)
 
-        self.threads.map(take_items, range(shares))
+        self.threads.map(take_items, range(min(shares, len(items))))

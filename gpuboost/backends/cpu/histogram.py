@@ -75,9 +75,9 @@ class Summation:
         np.rint(values.view(np.float64), out=values.view(np.float64))
         return values
 
-    def add_cells(self, columns: Indices) -> None:
-        """Add every cell of these ascending columns straight to its int64 sums."""
-        gradient_sums = self.histograms.reshape(-1)
+    def add_cells(self) -> None:
+        """Add every cell straight to its int64 sums."""
+        columns, gradient_sums = self.cells.stored_columns, self.histograms.reshape(-1)
         hessian_sums = gradient_sums[self.cells.bin_total :]
         for rows, slots, values in self._chunks(CHUNK_CELLS):
             width = min(CHUNK_CELLS // len(values), len(columns))
