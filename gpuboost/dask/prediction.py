@@ -12,6 +12,7 @@ import pandas
 from distributed import Client, Future
 
 from gpuboost.booster import Booster
+from gpuboost.dask.allocator import reusing_memory
 from gpuboost.dask.matrix import DaskDMatrix
 from gpuboost.dask.partitions import Part, delayed_parts, usable_client
 from gpuboost.data.matrix import borrowed_matrix
@@ -136,11 +137,13 @@ def _predict(
 
 
 def _on_part(method: Method, model: Any, part: Part) -> Any:
-    return method(model, part["data"], part.get("base_margin"))
+    with reusing_memory():
+        return method(model, part["data"], part.get("base_margin"))
 
 
 def _on_frame(method: Method, frame: Any, model: Any, base_margin: Any) -> Any:
-    return with_index(method(model, frame, base_margin), frame.index)
+    with reusing_memory():
+        return with_index(method(model, frame, base_margin), frame.index)
 
 
 def with_index(values: Any, index: Any) -> Any:
