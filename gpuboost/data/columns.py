@@ -71,6 +71,15 @@ def sorted_levels(name: str, levels: set[Level]) -> Levels:
     return (*sorted(level for level in levels if not isinstance(level, str)), *texts)
 
 
+def coded_column(name: str, codes: NDArray[np.integer], levels: list[Any]) -> Column:
+    """A column that its container stores as codes. Dates and durations keep their order."""
+    if levels and isinstance(levels[0], (datetime.date, *_SPANS)):
+        times = object_column(name, [*levels, None])
+        assert isinstance(times, Measure)
+        return Measure(times.values[codes], times.kind)
+    return Category(codes, levels)
+
+
 def array_column(name: str, values: NDArray[Any]) -> Column:
     kind = values.dtype.kind
     if kind in "biuf":
@@ -133,8 +142,16 @@ def _plain_level(level: Any) -> Level | None:
     if isinstance(level, bytes):
         return level.decode(errors="backslashreplace")
     if isinstance(level, numbers.Real | np.bool_) and math.isfinite(level):
-        return int(level) if level == int(level) else float(level)  # type: ignore[arg-type]
+        return _plain_number(level)
     return str(level)
+
+
+def _plain_number(level: Any) -> int | float:
+    """A float32 stands for its shortest decimal, so that 0.1 is one level in either precision."""
+    if level == int(level):
+        return int(level)
+    narrow = np.float32(level)
+    return float(str(narrow)) if float(narrow) == level else float(level)
 
 
 def _instant(name: str, value: Any) -> Any:

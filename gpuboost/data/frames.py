@@ -17,6 +17,7 @@ from gpuboost.data.columns import (
     Column,
     Measure,
     array_column,
+    coded_column,
     object_column,
 )
 from gpuboost.data.limits import check_shape
@@ -84,7 +85,7 @@ def _pandas_column(name: str, series: Any) -> Column:
     if _is_numpy(dtype, "biufcmM"):
         return array_column(name, series.to_numpy())
     if isinstance(dtype, pandas.CategoricalDtype):
-        return Category(series.array.codes, dtype.categories.tolist())
+        return coded_column(name, series.array.codes, dtype.categories.tolist())
     if isinstance(dtype, pandas.SparseDtype):
         return array_column(name, np.asarray(series))
     if isinstance(dtype, pandas.PeriodDtype):
@@ -113,7 +114,7 @@ def _column(name: str, series: Any) -> Column:
     if dtype == nw.Datetime or dtype == nw.Duration:
         return array_column(name, series.to_numpy())
     if dtype == nw.String or dtype == nw.Categorical or dtype == nw.Enum:
-        return _category(series)
+        return coded_column(name, *_codes(series))
     return object_column(name, series.to_list())
 
 
@@ -122,16 +123,16 @@ def _rounded(name: str, series: Any) -> Column:
     return Measure(values) if values.dtype.kind == "f" else object_column(name, series.to_list())
 
 
-def _category(series: Any) -> Category:
+def _codes(series: Any) -> tuple[NDArray[np.int32], list[Any]]:
     native, polars = series.to_native(), dependencies.get_polars()
     if series.implementation.is_polars():
         if native.dtype != polars.Enum:
             native = native.cast(polars.Enum(native.unique().drop_nulls().cast(polars.String)))
         codes = native.to_physical().cast(polars.Int32).fill_null(NO_LEVEL)
-        return Category(codes.to_numpy(), native.dtype.categories.to_list())
+        return codes.to_numpy(), native.dtype.categories.to_list()
     arrow = dependencies.get_pyarrow()
     values = native if dependencies.is_pyarrow_chunked_array(native) else series.to_arrow()
     encoded = arrow.chunked_array(values) if isinstance(values, arrow.Array) else values
     encoded = encoded.dictionary_encode().combine_chunks()
     codes = encoded.indices.cast(arrow.int32()).fill_null(NO_LEVEL)
-    return Category(codes.to_numpy(), encoded.dictionary.to_pylist())
+    return codes.to_numpy(), encoded.dictionary.to_pylist()

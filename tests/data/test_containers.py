@@ -122,6 +122,8 @@ def in_pieces(frame):
         lambda f: f.astype({"day": "M8[s]", "wait": "m8[ns]", "count": "f4", "shop": "string"}),
         lambda f: f.assign(day=f["day"].dt.date, at=f["at"].dt.tz_convert("America/Lima")),
         lambda f: f.assign(day=f["day"].dt.to_period("D"), x=pd.arrays.SparseArray(f["x"])),
+        lambda f: f.astype(dict.fromkeys(["day", "at", "wait"], "category")),
+        lambda f: pa.Table.from_pandas(f.astype({"day": "category"})),
         pa.Table.from_pandas,
         pa.RecordBatch.from_pandas,
         lambda f: pa.Table.from_pandas(f.assign(day=f["day"].dt.date)),
@@ -201,6 +203,14 @@ def test_new_and_absent_levels_are_missing(raw):
     assert np.array_equal(model.predict(frame.assign(shop="new")), expected)
     assert np.array_equal(model.predict(frame.assign(shop=np.nan)), expected)
     assert not np.array_equal(model.predict(frame), expected)
+
+
+@pytest.mark.parametrize(("trained", "asked"), [("f4", "f8"), ("f8", "f4")])
+def test_fractional_levels_match_in_either_precision(trained, asked):
+    sizes = np.array([0.1, 0.7, 2.5, 1.3] * 20)
+    model = fit(sizes.astype(trained)[:, None], [0, 1, 2, 3] * 20, feature_types=["c"])
+    assert model.get_categories() == {"f0": (0.1, 0.7, 1.3, 2.5)}
+    assert model.predict(sizes.astype(asked)[:4, None]).round().tolist() == [0, 1, 2, 3]
 
 
 def test_numeric_levels_are_matched_by_value_in_any_container(cuda_backend, to_device, to_host):
