@@ -1,5 +1,6 @@
 """The sweep's JSON as Markdown."""
 
+from collections import Counter
 from typing import Any
 
 from bench.report import LIBRARIES, Row, markdown_table, milliseconds
@@ -76,20 +77,34 @@ def _threaded(rows: list[Row]) -> str:
     return markdown_table(header, lines)
 
 
-def _describe(results: dict[str, Any]) -> str:
-    machine = results["machine"]
+def _describe(runs: list[dict[str, Any]], rows: list[Row] | None) -> str:
+    """The machine of these runs, and its cases if it is not the one that has all the rest."""
+    machine = runs[-1]["machine"]
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
+    cases = ", ".join(dict.fromkeys(f"`{row['case']}`" for row in rows or ()))
+    scope = f"For {cases}: " if cases else ""
     return (
-        f"{machine['cpu']}, {machine['cores']} cores. {versions}. "
-        f"Commit {results['commit']}, {machine['date']}."
+        f"{scope}{machine['cpu']}, {machine['cores']} cores. {versions}. "
+        f"Commit {runs[-1]['commit']}, {machine['date']}."
     )
 
 
 def render(*runs: dict[str, Any]) -> str:
     """Where runs share a row, the last one's counts."""
-    parts = list(dict.fromkeys(map(_describe, runs)))
-    found = {(NAMES.index(r["case"]), r["rows"], r["threads"]): r for x in runs for r in x["rows"]}
+    found = {
+        (NAMES.index(row["case"]), row["rows"], row["threads"]): row
+        | {"cpu": run["machine"]["cpu"]}
+        for run in runs
+        for row in run["rows"]
+    }
     rows = [found[key] for key in sorted(found)]
+    parts = [
+        _describe(
+            [run for run in runs if run["machine"]["cpu"] == cpu],
+            [row for row in rows if row["cpu"] == cpu] if place else None,
+        )
+        for place, (cpu, _) in enumerate(Counter(row["cpu"] for row in rows).most_common())
+    ]
     for group, title in TITLES.items():
         if own := [row for row in rows if row["group"] == group and row["threads"] == 1]:
             parts += [f"### {title}", (_scaling if group == "scaling" else _by_size)(own)]
