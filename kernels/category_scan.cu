@@ -7,7 +7,6 @@
 #endif
 
 constexpr double SMOOTHING_ROWS = 10;
-constexpr int FREE_LEVELS = 8;
 
 // How far a bin pulls away from its node. Empty bins tie at 0, and so stay together.
 __device__ __forceinline__ double lean_of(FixedSums sums, FixedSums total, double row_hessian) {
@@ -42,8 +41,10 @@ extern "C" __global__ void __launch_bounds__(COLUMN_BINS)
   const int column_index = unordered[place];
   const Column column = columns[column_index];
   const FixedSums total = {nodes[node].gradient, nodes[node].hessian};
-  if (total.hessian == 0 || !feature_is_allowed(column.feature, *settings, tree, model, nodes, node,
-                                                columns, feature_groups)) {
+  const bool in_fold = column.fold == ANY_FOLD || column.fold == model / settings->output_count;
+  if (total.hessian == 0 || !in_fold ||
+      !feature_is_allowed(column.feature, *settings, tree, model, nodes, node, columns,
+                          feature_groups)) {
     if (bin == 0) candidate = {};
     return;
   }
@@ -76,7 +77,7 @@ extern "C" __global__ void __launch_bounds__(COLUMN_BINS)
       const double gain = split_gain<BOUNDED_WEIGHTS>(through, total, parent_score, 0, pricing);
       const double level_price = tree.gradient_squares / (nodes[0].hessian * pricing.hessian_unit);
       if (gain > best.gain && min(below, above) <= settings->max_cat_threshold &&
-          gain > level_price * (below + above - FREE_LEVELS)) {
+          gain > level_price * (below + above - column.free_levels)) {
         best = {gain, tie_order | 1};
         left = through;
       }

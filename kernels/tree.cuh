@@ -19,7 +19,7 @@ struct Settings {
 constexpr int ANY_FOLD = -1;
 
 struct Column {
-  int32 feature, bin_count, tie_rank, monotone, unordered, fold;
+  int32 feature, bin_count, tie_rank, monotone, unordered, free_levels, fold;
 };
 
 struct TreeState {

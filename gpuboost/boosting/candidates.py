@@ -182,7 +182,7 @@ def _sets(
     """The sets of bins that training tries in the unordered columns, each parting of rows once."""
     columns, total = np.flatnonzero(layout.unordered), by_column[:, 0].sum(axis=1, keepdims=True)
     sums = by_column[:, None, columns]
-    leans, left, least_gain = list_sets(sums, total, layout.bin_count[columns], noise, settings)
+    leans, left, least_gain = list_sets(sums, total, layout, columns, noise, settings)
     place, bins, is_prefix = np.nonzero((left[1, 0] > 0) & (left[1, 0] < total[1]))
     goes_left = np.where(
         is_prefix[:, None],

@@ -54,6 +54,7 @@ def column_records(layout: BinLayout, signs: NDArray[np.int8] | None) -> NDArray
     columns["feature"], columns["bin_count"] = layout.feature, layout.bin_count
     columns["tie_rank"][np.argsort(layout.feature, kind="stable")] = np.arange(len(columns))
     columns["unordered"], columns["fold"] = layout.unordered, layout.fold
+    columns["free_levels"] = layout.free_levels
     if signs is not None:
         columns["monotone"] = signs[layout.feature]
         if len(categorical := np.flatnonzero(columns["monotone"] * (layout.level_table >= 0))):

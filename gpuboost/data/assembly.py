@@ -66,6 +66,7 @@ def number_layout(schema: Schema, layout: BinLayout) -> BinLayout:
         level_table=layout.level_table[kept],
         level_tables=(),
         unordered=layout.unordered[kept],
+        free_levels=layout.free_levels[kept],
         fold=layout.fold[kept],
     )
 
@@ -126,6 +127,7 @@ def _joined_layout(schema: Schema, numbers: BinLayout, columns: Sequence[LevelCo
         level_table=joined(numbers.level_table, range(len(columns))),
         level_tables=tuple(column.table for column in columns),
         unordered=joined(numbers.unordered, [column.unordered for column in columns]),
+        free_levels=joined(numbers.free_levels, [column.free_levels for column in columns]),
         fold=joined(numbers.fold, [column.fold for column in columns]),
     )
 

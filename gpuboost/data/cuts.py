@@ -68,6 +68,7 @@ class Cuts:
             level_table=np.full(len(feature), -1, np.int32),
             level_tables=(),
             unordered=np.zeros(len(feature), np.bool_),
+            free_levels=np.zeros(len(feature), np.int32),
             fold=np.full(len(feature), ANY_FOLD, np.int32),
         )
 

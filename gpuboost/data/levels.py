@@ -6,7 +6,7 @@ they are many, they are also ordered by their mean labels and, if rare, by their
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,7 @@ SET_LEVEL_ROWS = 3  # with fewer, a level's bin could only learn its rows by hea
 COMMON_LEVEL_ROWS = 50  # with fewer, how far to trust a level's mean depends on its size
 SET_COLUMN_LEVELS = COLUMN_BINS - 2  # besides the missing bin, and one for all other levels
 MAX_SET_COLUMNS = 2
+FREE_LEVELS = 8  # their sets are about as few as a number's thresholds, so they have no price
 MEAN_BINS = 64  # finer ones would mostly tell the parts of the rows apart
 PRIOR_ROWS = (0.1, 1000.0)
 
@@ -46,6 +47,7 @@ class LevelColumn:
     unordered: bool = False
     cross_fit: CrossFit | None = None
     fold: int = ANY_FOLD
+    free_levels: int = FREE_LEVELS
 
     def training_tables(self) -> NDArray[np.uint8]:
         """The bin of each of `training_codes`."""
@@ -79,28 +81,32 @@ def level_columns(
         return []
     counted = slice(None) if targets.weights is None else backend.download(targets.weights) > 0
     columns: list[LevelColumn] = []
-    many_levels: dict[int, int] = {}
+    many_levels: dict[int, tuple[int, list[LevelColumn]]] = {}  # the tables' size, and any sets
     for feature, category in categories.items():
         size = len(category.levels) + schema.xgboost_rules
         own = np.bincount(category.codes[counted].astype(np.intp) + 1, minlength=size + 1)[1:]
         counts = np.sum(workers.gather(own), axis=0)
-        has_few = np.count_nonzero(counts) <= FEW_LEVELS
         commonest = np.argsort(-counts, kind="stable")[: MAX_SET_COLUMNS * SET_COLUMN_LEVELS]
         commonest = commonest[counts[commonest] > 0]
         # The size of the middle row's level, if that is among the commonest.
         middle = counts[commonest][2 * counts[commonest].cumsum() >= counts.sum()].max(initial=0)
-        if has_few or middle >= SET_LEVEL_ROWS:
-            columns += _set_columns(feature, counts, commonest)
-        if not has_few:
-            many_levels[feature] = size
-            if middle < COMMON_LEVEL_ROWS:
-                columns.append(_size_column(feature, counts))
+        sets = list(_set_columns(feature, counts, commonest))
+        if np.count_nonzero(counts) <= FEW_LEVELS:
+            columns += sets
+            continue
+        many_levels[feature] = size, sets if middle >= SET_LEVEL_ROWS else []
+        if middle < COMMON_LEVEL_ROWS:
+            columns.append(_size_column(feature, counts))
     if not many_levels:
         return columns
     for fold, evidence in enumerate(gather_evidence(backend, params, targets, workers)):
-        for feature, size in many_levels.items():
+        for feature, (size, sets) in many_levels.items():
             own = _level_sums(categories[feature].codes, size, evidence)
-            columns += _mean_columns(feature, fold, np.sum(workers.gather(own), 0), evidence)
+            means = list(_mean_columns(feature, fold, np.sum(workers.gather(own), 0), evidence))
+            # Where levels differ more than their rows do, noise is little danger.
+            free = COLUMN_BINS if any(prior < 1 for _, prior in means) else FREE_LEVELS
+            columns += [replace(column, fold=fold, free_levels=free) for column in sets]
+            columns += [column for column, _ in means]
     return columns
 
 
@@ -126,16 +132,16 @@ def _size_column(feature: int, counts: NDArray[np.int64]) -> LevelColumn:
 
 def _mean_columns(
     feature: int, fold: int, sums: NDArray[np.int64], evidence: Evidence
-) -> Iterator[LevelColumn]:
-    """Each outcome's mean, shrunk toward that of all rows."""
+) -> Iterator[tuple[LevelColumn, float]]:
+    """Each outcome's mean, shrunk toward that of all rows; and how many rows that counts as."""
     masses, rows = sums[0], sums[0] / ROW_MASS
     totals = np.maximum(masses.sum(axis=1, keepdims=True), 1)
     for amounts, variance in zip(sums[1:], evidence.variances, strict=True):
         excess = amounts / ROW_MASS - rows * (amounts.sum(axis=1, keepdims=True) / totals)
-        means = excess / (rows + _prior_rows(rows[PARTS], excess[PARTS], variance))
-        tables, bin_count = _binned(means, masses, MEAN_BINS)
+        prior = _prior_rows(rows[PARTS], excess[PARTS], variance)
+        tables, bin_count = _binned(excess / (rows + prior), masses, MEAN_BINS)
         cross_fit = CrossFit(tables, evidence.part_of_row)
-        yield LevelColumn(feature, tables[PARTS].copy(), bin_count, False, cross_fit, fold)
+        yield LevelColumn(feature, tables[PARTS].copy(), bin_count, False, cross_fit, fold), prior
 
 
 def _level_sums(codes: NDArray[np.integer], size: int, evidence: Evidence) -> NDArray[np.int64]:

@@ -39,7 +39,7 @@ def cuts_of(layout, feature=0):
 
 
 def assert_same_layout(one, other):
-    for name in ("feature", "bin_count", "thresholds", "level_table", "unordered"):
+    for name in ("feature", "bin_count", "thresholds", "level_table", "unordered", "free_levels"):
         assert getattr(one, name).tobytes() == getattr(other, name).tobytes(), name
     assert [t.tolist() for t in one.level_tables] == [t.tolist() for t in other.level_tables]
 

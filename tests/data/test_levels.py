@@ -59,6 +59,15 @@ def test_levels_that_say_nothing_teach_nothing(levels):
     assert history["train"]["rmse"][-1] > 0.93 * labels.std()
 
 
+def test_sets_have_no_price_where_levels_outweigh_the_noise(cpu_backend, cuda_backend):
+    frame, effects = table(1000, 60)
+    for spread, free in [(0.3, 256), (3, 8)]:
+        matrix = gb.DMatrix(frame, effects + spread * noise(1000))
+        layout = bins_of(matrix, cpu_backend).layout
+        assert layout.free_levels[layout.unordered].tolist() == [free]
+        assert gb.cv(CPU, matrix, 2).equals(gb.cv(CPU | {"device": "cuda"}, matrix, 2))
+
+
 def test_a_rows_mean_is_that_of_the_other_parts(cpu_backend):
     frame, effects = table(2000, 200)
     matrix = gb.DMatrix(frame, effects + noise(2000))

@@ -34,6 +34,7 @@ class BinLayout:
     level_table: NDArray[np.int32]
     level_tables: tuple[NDArray[np.uint8], ...]  # each [levels]: the bin of every level
     unordered: NDArray[np.bool_]  # [columns] split into any two sets of bins, not at a threshold
+    free_levels: NDArray[np.int32]  # [columns] if unordered: each further bin has a price in gain
     # [columns] the only fold that may split on the column, or ANY_FOLD. A column made from labels
     # belongs to the fold whose training rows they are.
     fold: NDArray[np.int32]

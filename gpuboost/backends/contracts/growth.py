@@ -44,6 +44,7 @@ COLUMN = np.dtype(
         ("tie_rank", np.int32),  # place in the order of (feature, column)
         ("monotone", np.int32),  # -1, 0 or 1
         ("unordered", np.int32),
+        ("free_levels", np.int32),
         ("fold", np.int32),  # the only one that may use the column, or ANY_FOLD
     ],
     align=True,

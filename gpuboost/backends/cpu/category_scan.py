@@ -2,7 +2,8 @@
 
 Each bin is tried against the rest. In a column of `max_cat_to_onehot` levels or more, so is each
 prefix of the bins sorted by their smoothed mean gradients, which is where the best set lies.
-Sorting finds a gain in pure noise too, and more with each level, so a prefix must gain more.
+Sorting finds a gain in pure noise too: about two thirds of sum(g^2) / sum(h) for each level. So a
+prefix must gain all of that for each level past the column's `free_levels`.
 """
 
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.bins import COLUMN_BINS, MISSING_BIN
+from gpuboost.backends.contracts.bins import ANY_FOLD, COLUMN_BINS, MISSING_BIN, BinLayout
 from gpuboost.backends.contracts.growth import (
     COLUMN_SHIFT,
     MISSING_LEFT_BIT,
@@ -31,9 +32,6 @@ from gpuboost.backends.cpu.split import (
 
 # Histograms hold no counts, so this is in units of the tree's mean hessian.
 SMOOTHING_ROWS = 10.0
-# Noise gains about two thirds of sum(g^2) / sum(h) for each level. A prefix must gain all of that
-# for each level past these, whose sets are about as few as a number's thresholds.
-FREE_LEVELS = 8
 
 
 class Noise(NamedTuple):
@@ -57,17 +55,17 @@ def tree_noise(tree: np.void, root_hessian: int) -> Noise:
 
 
 def list_sets(
-    sums: Fixed, total: Fixed, bin_counts: NDArray[np.int32], noise: Noise, settings: np.void
+    sums: Fixed, total: Fixed, layout: BinLayout, columns: Indices, noise: Noise, settings: np.void
 ) -> Sets:
     """`sums` is [gradient | hessian, nodes, columns, bins], and `total` [2, nodes]."""
     leans = _leans(sums, total[:, :, None, None], noise.row_hessian)
     through, below = _sums_through(sums, leans)
     leaning = np.count_nonzero(leans, axis=2, keepdims=True)
-    is_sorted = bin_counts[:, None] - 1 >= settings["max_cat_to_onehot"]
+    is_sorted = layout.bin_count[columns, None] - 1 >= settings["max_cat_to_onehot"]
     is_small = np.minimum(below, leaning - below) <= settings["max_cat_threshold"]
     through *= is_sorted & is_small & (sums[1] > 0)
     least_gain = np.zeros((*leans.shape, 2))
-    least_gain[..., 1] = noise.level_price * (leaning - FREE_LEVELS)
+    least_gain[..., 1] = noise.level_price * (leaning - layout.free_levels[columns, None])
     return Sets(leans, np.stack([sums, through], axis=-1), least_gain)
 
 
@@ -83,7 +81,9 @@ def offer_category_splits(
 
     `histograms` is [nodes, gradient | hessian, cells].
     """
-    unordered = np.flatnonzero(state.layout.unordered & (start_of_column != ABSENT))
+    folds = state.layout.fold
+    in_fold = (folds == ANY_FOLD) | (folds == model // state.settings[0]["output_count"])
+    unordered = np.flatnonzero(state.layout.unordered & in_fold & (start_of_column != ABSENT))
     if not len(unordered) or state.nodes[model, 0]["hessian"] == 0:
         return
     allowed = allowed_features(state, model, nodes)
@@ -113,9 +113,7 @@ def _offer(
     settings, table = state.settings[0], state.nodes[model]
     total = np.stack([table["gradient"][nodes], table["hessian"][nodes]])
     noise = tree_noise(state.trees[model], int(table["hessian"][0]))
-    leans, left, least_gain = list_sets(
-        sums, total, state.layout.bin_count[columns], noise, settings
-    )
+    leans, left, least_gain = list_sets(sums, total, state.layout, columns, noise, settings)
     left = left.reshape(2, len(nodes), -1)
     counts = np.full(len(nodes), left.shape[2])
     pricing, totals = node_pricing(state, model, nodes), total.repeat(counts, axis=1)
