@@ -40,6 +40,7 @@ class _Header:
     names: list[str]
     separator: str
     last_line: int
+    ends_file: bool  # with no line break after it, which Arrow cannot skip
 
 
 class TableFile:
@@ -108,6 +109,8 @@ class TableFile:
         place_of = dict(zip(self.names, places, strict=True))
         blank = self._header.separator + ' \t"'
         self.blank_rows = 0
+        if self._header.ends_file:
+            return
         with pyarrow.csv.open_csv(
             self.path,
             pyarrow.csv.ReadOptions(
@@ -160,7 +163,8 @@ class TableFile:
             names = [name.strip() for name in next(reader)]
         except csv.Error:  # a cell too long for any name
             names = []
-        return _Header(names, separator, start + reader.line_num)
+        last_line = start + reader.line_num
+        return _Header(names, separator, last_line, not lines[last_line - 1].endswith("\n"))
 
     def _encoding_error(self) -> ValueError:
         return ValueError(

@@ -87,6 +87,7 @@ FLAWS = {
     "Did you mean 'prices'": lambda f: csv(f.rename(columns={"price": "prices"})),
     "only one class": lambda f: csv(f.assign(price="high")),
     "no rows": lambda f: csv(f[:0]),
+    "no rows below its header": lambda f: csv(f[:0]).rstrip(),
     "is empty": lambda f: "\n",
     "a workbook": lambda f: "PK\x03\x04",
 }
