@@ -187,7 +187,7 @@ class Command(Native):
 
     def command(self, *arguments: object) -> Work:
         run = import_module("gpuboost.cli.app").run
-        for module in ("duckdb", "gpuboost.cli.train", "gpuboost.cli.predict"):
+        for module in ("gpuboost.cli.train", "gpuboost.cli.predict"):
             import_module(module)
 
         def work() -> None:
