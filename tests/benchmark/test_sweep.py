@@ -16,7 +16,8 @@ SLOW_TO_START = ["dask", "predict-dask", "import"]
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the sweep forks")
 def test_every_case_runs_beside_xgboost(tmp_path):
-    pytest.importorskip("xgboost")
+    if pytest.importorskip("xgboost").build_info()["USE_CUDA"]:
+        pytest.skip("the sweep needs xgboost-cpu, as the GPU build fails in forked processes")
     path = tmp_path / "sweep.json"
     options = ["--toy", "--jobs", "2", "--output", path, "--skip", *SLOW_TO_START]
     subprocess.run([sys.executable, "-m", "bench.sweep", *options], cwd=ROOT, check=True)

@@ -1,6 +1,7 @@
 """Every kernel compiles for every supported GPU, and fits it as it is launched."""
 
 import re
+import uuid
 from functools import cache
 from unittest.mock import patch
 
@@ -43,7 +44,9 @@ def launches():
 @cache
 def compiled(file, defines, architecture):
     """What the assembler reports of each kernel."""
-    program = nvrtc.createProgram(kernel_source(file, defines), f"{file}.cu", [], [])
+    # Beside a driver NVRTC caches its output, and reports nothing on a source that it has seen.
+    source = f"{kernel_source(file, defines)}\n__device__ int unseen_{uuid.uuid4().hex};"
+    program = nvrtc.createProgram(source, f"{file}.cu", [], [])
     options = [*COMPILER_OPTIONS, "-ftz=true", f"-arch=sm_{architecture}", "--ptxas-options=-v"]
     try:
         nvrtc.compileProgram(program, options)
