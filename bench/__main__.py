@@ -41,7 +41,7 @@ def main(arguments: list[str] | None = None) -> int:
     save()
     for case in cases:
         # The container only changes the binning, which the five shapes already show.
-        everywhere = options.inputs or GROUP_OF[case.name] != "features"
+        everywhere = options.inputs or GROUP_OF[case.name] == "shapes"
         for container in inputs if everywhere else inputs[-1:]:
             match = Match(plan, case, container, libraries)
             match.play(with_rounds=container == inputs[-1])

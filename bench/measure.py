@@ -89,7 +89,7 @@ class Match:
             self._note("tight_peak_bytes", self._tight_peak_bytes)
 
     def _tight_peak_bytes(self, library: str, contender: Contender) -> int | None:
-        """The peak when there is just room to keep the bins on the GPU."""
+        """The peak with the tight layout's estimate as the limit."""
         if library != "gpuboost":
             return None
         shape = self.case.shape
