@@ -1,0 +1,154 @@
+"""Held-out log loss or RMSE on real tables, beside XGBoost, LightGBM and CatBoost.
+
+Under `equal`, every library has a learning rate of 0.1 and stops early: 70% of the rows train, 15%
+stop and 15% score. Under `defaults`, nothing is set: 70% train and 30% score. The peers are told
+which columns are categories; gpuboost gets the frame as it is.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bench.tables import LISTS, TABLES, Part, load
+
+PROTOCOLS = {"equal": (0.7, 0.15), "defaults": (0.7,)}  # the shares that are not scored
+EQUAL = {"n_estimators": 1000, "learning_rate": 0.1, "early_stopping_rounds": 30}
+
+Results = dict[str, dict[str, dict[str, dict[str, float]]]]  # by protocol, table and library
+
+
+@dataclass(frozen=True)
+class Problem:
+    task: str
+    parts: list[Part]  # training, validation if the fit stops early, and test
+    threads: int
+
+    @property
+    def texts(self) -> list[str]:
+        return [name for name, t in self.parts[0][0].dtypes.items() if t.kind not in "biufmM"]
+
+    @property
+    def stops_early(self) -> bool:
+        return len(self.parts) == 3
+
+    def recoded(self, recode: Callable[[Any], Any]) -> "Problem":
+        """With `recode` applied to each text column."""
+        parts = [(x.assign(**{n: recode(x[n]) for n in self.texts}), y) for x, y in self.parts]
+        return replace(self, parts=parts)
+
+    def with_categories(self) -> "Problem":
+        def cast(column: Any) -> Any:
+            seen = sorted(self.parts[0][0][column.name].dropna().unique())
+            return pd.Categorical(column.where(column.isin(seen)), seen)
+
+        return self.recoded(cast)
+
+    def estimator(self, library: str, prefix: str, **settings: Any) -> Any:
+        kind = "Regressor" if self.task == "regression" else "Classifier"
+        settings |= EQUAL if self.stops_early else {}
+        return getattr(import_module(library), prefix + kind)(**settings)
+
+    def loss(self, model: Any) -> float:
+        frame, labels = self.parts[-1]
+        if self.task == "regression":
+            return float(np.sqrt(np.mean((model.predict(frame) - labels) ** 2)))
+        of_true_class = model.predict_proba(frame)[np.arange(len(labels)), labels]
+        return float(-np.mean(np.log(of_true_class.astype(float))))
+
+
+def like_xgboost(library: str, problem: Problem) -> float:
+    model = problem.estimator(library, "XGB", enable_categorical=True, n_jobs=problem.threads)
+    model.fit(*problem.parts[0], eval_set=problem.parts[1:-1] or None, verbose=False)
+    return problem.loss(model)
+
+
+def lightgbm(problem: Problem) -> float:
+    problem = problem.with_categories()
+    model = problem.estimator("lightgbm", "LGBM", n_jobs=problem.threads, verbose=-1)
+    frame, labels = problem.parts[1]
+    validation = {"eval_X": frame, "eval_y": labels} if problem.stops_early else {}
+    return problem.loss(model.fit(*problem.parts[0], **validation))
+
+
+def catboost(problem: Problem) -> float:
+    problem = problem.recoded(lambda column: column.fillna(""))
+    quiet = {"allow_writing_files": False, "verbose": False}
+    model = problem.estimator("catboost", "CatBoost", thread_count=problem.threads, **quiet)
+    model.fit(*problem.parts[0], cat_features=problem.texts, eval_set=problem.parts[1:-1] or None)
+    return problem.loss(model)
+
+
+# A contender is a function from a problem to its held-out loss.
+OURS = {"gpuboost": partial(like_xgboost, "gpuboost")}
+PEERS = {
+    "XGBoost": lambda problem: like_xgboost("xgboost", problem.with_categories()),
+    "LightGBM": lightgbm,
+    "CatBoost": catboost,
+}
+CONTENDERS = OURS | PEERS
+
+
+def read_results(path: Path) -> Results:
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def scores(protocol: str, table: str, options: argparse.Namespace) -> dict[str, float]:
+    """Each library's loss. A peer's is taken from the file if it is there; ours never is."""
+    found = read_results(options.json).get(protocol, {}).get(table, {})
+    if due := [name for name in options.libraries if name in OURS or name not in found]:
+        parts = load(table, shares=PROTOCOLS[protocol])
+    for name in due:
+        began = time.process_time()
+        loss = CONTENDERS[name](Problem(TABLES[table].task, parts, options.threads))
+        found[name] = {"loss": loss, "cpu_seconds": round(time.process_time() - began, 1)}
+        print(protocol, table, name, found[name], flush=True)
+        results = read_results(options.json)  # again, as another run may share the file
+        results.setdefault(protocol, {}).setdefault(table, {})[name] = found[name]
+        draft = options.json.with_suffix(f".{os.getpid()}")
+        draft.write_text(json.dumps(results, indent=1) + "\n")
+        draft.replace(options.json)
+    shown = [name for name in CONTENDERS if name in options.libraries or name in PEERS]
+    return {name: found[name]["loss"] for name in shown if name in found}
+
+
+def render(protocol: str, losses: dict[str, dict[str, float]]) -> str:
+    """Each loss, with its ratio to the best peer's (`equal`) or to CatBoost's (`defaults`)."""
+    frame = pd.DataFrame.from_dict(losses, orient="index")
+    against = list(PEERS) if protocol == "equal" else ["CatBoost"]
+    ratios = frame.div(frame.reindex(columns=against).min(axis=1, skipna=False), axis=0)
+    cells = frame.map("{:.5g}".format) + ratios.map(" ({:.3f})".format)
+    cells.loc["Geometric mean"] = ratios.apply(statistics.geometric_mean).map("{:.3f}".format)
+    lines = [["Table", *frame], ["---"] * (frame.shape[1] + 1), *cells.itertuples()]
+    title = (
+        f"{protocol}: the loss, and its ratio to {'the best peer' if against[1:] else 'CatBoost'}"
+    )
+    return "\n".join([f"\n{title}\n", *(f"| {' | '.join(line)} |" for line in lines)])
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add, names = parser.add_argument, [*LISTS, *TABLES]
+    add("--tables", nargs="+", default=["design"], choices=names, metavar="NAME", help=str(names))
+    add("--protocols", nargs="+", choices=PROTOCOLS, default=list(PROTOCOLS))
+    add("--libraries", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    add("--threads", type=int, default=-1, help="by default every core")
+    add("--json", type=Path, default=Path("accuracy.json"), help="peers found there are not rerun")
+    options = parser.parse_args(arguments)
+    tables = [table for name in options.tables for table in LISTS.get(name, [name])]
+    for protocol in options.protocols:
+        print(render(protocol, {table: scores(protocol, table, options) for table in tables}))
+
+
+if __name__ == "__main__":
+    main()
