@@ -16,6 +16,7 @@ from gpuboost.backends.select import select_backend
 from gpuboost.data import assembly
 from gpuboost.data.binned import BinnedTable, Numbers, bin_numbers, quantize
 from gpuboost.data.containers import read_source
+from gpuboost.data.copies import copy_groups
 from gpuboost.data.cuts import value_bins
 from gpuboost.data.fields import RowField, host_vector
 from gpuboost.data.iterator import DataIter, Stream
@@ -213,6 +214,12 @@ class DMatrix:
     @property
     def query_of_row(self) -> NDArray[np.int32] | None:
         return self._info.query_of_row
+
+    def row_groups(self) -> NDArray[np.integer] | None:
+        """A dense code shared by rows that no split may part: a query's, or a row's copies."""
+        if self.query_of_row is not None or self._info.label is None:
+            return self.query_of_row
+        return copy_groups(self.source.conform(self.schema).table(), self.get_label())
 
     def targets(self, backend: Backend, workers: Workers = ALONE) -> Targets:
         return self._info.targets(backend, workers)

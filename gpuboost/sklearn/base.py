@@ -252,7 +252,7 @@ class GPUBoostModel(BoosterParameters):
             fraction = read_proper_fraction("validation_fraction", self.validation_fraction)
         labels = matrix.get_label() if has_classes else None
         strata = labels.astype(np.intp) if labels is not None and labels.ndim == 1 else None
-        held = held_out_rows(matrix.num_row(), fraction, seed, strata, matrix.query_of_row)
+        held = held_out_rows(matrix.num_row(), fraction, seed, strata, matrix.row_groups())
         return matrix.slice(np.flatnonzero(~held)), matrix.slice(np.flatnonzero(held))
 
     def _settings_of(self, model: Model) -> dict[str, Any]:

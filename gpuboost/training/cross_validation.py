@@ -108,7 +108,8 @@ def cv(
     Args:
         stratified: give every fold the same share of each label.
         folds: a scikit-learn splitter, or (training rows, test rows) pairs, in place of `nfold`.
-        groups: a value per row; rows that share one stay in one fold. By default, the queries.
+        groups: a value per row; rows that share one stay in one fold. By default the queries,
+            or else the copies of a row.
         metrics: replaces `eval_metric`.
         as_pandas: return a DataFrame; otherwise a dict of lists.
         seed: for the folds. The trees' seed is in `params`.

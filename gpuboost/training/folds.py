@@ -15,22 +15,26 @@ from gpuboost.params.values import read_seed, whole_between
 def make_folds(
     matrix: DMatrix, count: int, groups: Any, stratified: bool, shuffle: bool, seed: int
 ) -> Folds:
-    """Folds that keep each group whole. Without groups they are XGBoost's for the same seed."""
+    """Folds that keep each group, query or set of copies whole; else XGBoost's for the seed."""
     count = whole_between(2)("nfold", count)
     seed = read_seed("seed", seed) % 2**32
-    codes = _group_codes(matrix, groups)
+    codes = matrix.row_groups() if groups is None else _group_codes(matrix, groups)
     units, kind = (matrix.num_row(), "rows") if codes is None else (int(codes.max()) + 1, "groups")
     if count > units:
         raise ValueError(f"nfold={count} is more than the {units} {kind} there are to share out.")
     if stratified:
         from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
-        splitter = StratifiedKFold if codes is None else StratifiedGroupKFold
         options = {"shuffle": shuffle, "random_state": seed if shuffle else None}
-        return given_folds(matrix, splitter(count, **options), codes)
-    order = np.random.RandomState(seed).permutation(units) if shuffle else np.arange(units)
+        if groups is not None or matrix.query_of_row is not None:
+            return given_folds(matrix, StratifiedGroupKFold(count, **options), codes)
+        labels = _of_groups(matrix.get_label(), codes)  # copies share their label
+        parts = [rows for _, rows in StratifiedKFold(count, **options).split(labels, labels)]
+    else:
+        order = np.random.RandomState(seed).permutation(units) if shuffle else np.arange(units)
+        parts = np.array_split(order, count)
     test = np.zeros((count, units), bool)
-    for fold, members in enumerate(np.array_split(order, count)):
+    for fold, members in enumerate(parts):
         test[fold, members] = True
     if codes is not None:
         test = test.take(codes, axis=1)
@@ -82,6 +86,11 @@ def _group_codes(matrix: DMatrix, groups: Any) -> NDArray[Any] | None:
         raise ValueError("groups must be all texts or all numbers, with none missing.") from None
 
 
+def _of_groups(values: NDArray[Any], groups: NDArray[Any] | None) -> NDArray[Any]:
+    """The value of each group's first row."""
+    return values if groups is None else values[np.unique(groups, return_index=True)[1]]
+
+
 def held_out_rows(
     row_count: int,
     fraction: float,
@@ -89,7 +98,7 @@ def held_out_rows(
     strata: NDArray[Any] | None = None,
     groups: NDArray[Any] | None = None,
 ) -> NDArray[np.bool_]:
-    """A random `fraction` of the rows of each stratum, or of the groups; both are dense codes.
+    """A random `fraction` of each stratum's rows, or of its groups; both are dense codes.
 
     No stratum is held out whole, so training sees every class.
     """
@@ -97,6 +106,7 @@ def held_out_rows(
     order = np.random.default_rng(seed).permutation(units)
     sizes = np.array([units])
     if strata is not None:
+        strata = _of_groups(strata, groups)
         order = order[np.argsort(strata[order].astype(np.uint16), kind="stable")]
         sizes = np.bincount(strata)
     held = np.zeros(units, bool)

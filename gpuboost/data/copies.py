@@ -1,0 +1,80 @@
+"""Finding the copies of a row, so that no split of the rows puts them on both sides."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.cpu.random import random_bits
+from gpuboost.data.tables import Indices, Table, as_index, compose
+
+# With fewer, the rows are all the cases that there are, and a model must see each of them.
+MIN_DISTINCT_ROWS = 100
+MAX_COPIED_SHARE = 0.1  # likewise for one row that makes up more of the table than this
+MAX_DISAGREEMENT = 0.1  # how often copies differ in label, over how often any two rows do
+CACHED_ROWS = 1 << 15
+COLUMNS_AT_ONCE = 8
+
+
+def hash_rows(columns: Sequence[NDArray[Any]], start: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """64 bits for each row, from its values in `columns` and its hash so far (at first, 0)."""
+    hashes = start.copy()
+    for first in range(0, len(hashes), CACHED_ROWS):
+        part = hashes[first : first + CACHED_ROWS]
+        for column in columns:
+            part += _bits(column[first : first + CACHED_ROWS])
+            part ^= part >> 32
+            part *= 0x9E3779B97F4A7C15
+            part ^= part >> 29
+    return hashes
+
+
+def repeats_are_copies(hashes: NDArray[np.uint64], labels: NDArray[Any]) -> bool:
+    """Whether rows with equal features are copies, as after oversampling or a join.
+
+    In a table of a few coarse columns, separate cases coincide too, and their labels differ. This
+    is decided for the whole table: a choice made row by row would depend on the row's own label.
+    `labels` is [targets, rows].
+    """
+    shuffled = np.argsort(random_bits(0, np.arange(len(hashes))))
+    grouped = shuffled[np.argsort(hashes[shuffled], kind="stable")]
+    repeats = np.diff(hashes[grouped]) == 0
+    if len(hashes) - np.count_nonzero(repeats) < MIN_DISTINCT_ROWS:
+        return False
+    by_chance, in_groups = (np.diff(labels[:, rows]).any(axis=0) for rows in (shuffled, grouped))
+    return bool(in_groups[repeats].sum() <= MAX_DISAGREEMENT * by_chance.mean() * repeats.sum())
+
+
+def copy_groups(table: Table, labels: NDArray[Any]) -> NDArray[np.intp] | None:
+    """A dense code for each row, which its copies share; None if no row has a copy.
+
+    `labels` is [rows] or [rows, targets]. Codes count up in order of first appearance.
+    """
+    hashes = np.zeros(table.row_count, np.uint64)
+    rows: Indices = range(table.row_count)
+    # Most rows are told apart by their first columns, so the others are read for few of them.
+    for first in range(0, table.feature_count, COLUMNS_AT_ONCE):
+        features = range(first, min(first + COLUMNS_AT_ONCE, table.feature_count))
+        values = table.select(features).take(rows).to_numpy()
+        hashes[as_index(rows)] = found = hash_rows(list(values.T), hashes[as_index(rows)])
+        ordered = np.sort(found)
+        repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+        rows = compose(rows, np.flatnonzero(np.isin(found, repeated)))
+        if not len(rows):
+            return None
+    if not repeats_are_copies(hashes, np.atleast_2d(labels.T)):
+        return None
+    _, firsts, groups, sizes = np.unique(
+        hashes, return_index=True, return_inverse=True, return_counts=True
+    )
+    is_common = sizes[groups] > MAX_COPIED_SHARE * len(hashes)
+    originals = np.where(is_common, np.arange(len(hashes)), firsts[groups])
+    return np.unique(originals, return_inverse=True)[1]
+
+
+def _bits(values: NDArray[Any]) -> NDArray[np.uint64]:
+    """Equal numbers give equal bits, in either precision: so do both zeros, and all NaNs."""
+    if values.dtype.kind != "f":
+        return values.astype(np.uint64)
+    return np.where(values == values, values.astype(np.float64) + 0.0, np.nan).view(np.uint64)

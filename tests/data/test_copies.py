@@ -1,0 +1,48 @@
+"""A row and its copies stay on one side of every split."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gpuboost as gb
+
+
+def repeated_noise():
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(np.arange(300).repeat(4))
+    return rng.normal(size=(300, 10))[rows], rng.integers(0, 2, 300)[rows], rows
+
+
+def test_copies_are_found_by_every_column_in_any_container():
+    X, y, rows = repeated_noise()
+    X[:, :8] = np.where(rows[:, None] % 2, np.nan, np.resize([0.0, -0.0], (1200, 1)))
+    frame = pd.DataFrame(X[:, :8]).assign(id=rows.astype(str))
+    for matrix in (gb.DMatrix(X, y), gb.DMatrix(frame, y), gb.QuantileDMatrix(frame, y)):
+        assert matrix.row_groups().tolist() == pd.factorize(rows)[0].tolist()
+
+
+def test_separate_cases_that_coincide_are_not_copies():
+    rng = np.random.default_rng(0)
+    coarse, few = rng.integers(0, 15, (2000, 2)), rng.integers(0, 4, (2000, 1))
+    assert gb.DMatrix(coarse, rng.random(2000) < 0.05).row_groups() is None
+    assert gb.DMatrix(few, few[:, 0]).row_groups() is None
+
+
+def test_a_row_that_fills_much_of_the_table_is_a_common_case():
+    X, y, _ = repeated_noise()
+    X[:600], y[:600] = 0, 0
+    assert len(set(gb.DMatrix(X, y).row_groups()[:600])) == 600
+
+
+def test_the_estimators_do_not_validate_on_copies_of_training_rows():
+    X, y, _ = repeated_noise()
+    model = gb.XGBClassifier(n_estimators=8, validation_fraction=0.4, eval_metric="auc").fit(X, y)
+    assert model.evals_result()["validation_0"]["auc"][-1] < 0.65
+
+
+@pytest.mark.parametrize("stratified", [False, True])
+def test_cv_does_not_test_on_copies_of_training_rows(stratified):
+    X, y, _ = repeated_noise()
+    params = {"objective": "binary:logistic", "eval_metric": "auc"}
+    history = gb.cv(params, gb.DMatrix(X, y), 5, stratified=stratified)
+    assert history["test-auc-mean"].iloc[-1] < 0.65
