@@ -13,6 +13,7 @@ from gpuboost.data.tables import Indices, Table, as_index, compose
 MIN_DISTINCT_ROWS = 100
 MAX_COPIED_SHARE = 0.1  # likewise for one row that makes up more of the table than this
 MAX_DISAGREEMENT = 0.1  # how often copies differ in label, over how often any two rows do
+MIN_REPEATS = 10  # fewer cannot be told from chance
 CACHED_ROWS = 1 << 15
 COLUMNS_AT_ONCE = 8
 
@@ -40,7 +41,7 @@ def repeats_are_copies(hashes: NDArray[np.uint64], labels: NDArray[Any]) -> bool
     shuffled = np.argsort(random_bits(0, np.arange(len(hashes))))
     grouped = shuffled[np.argsort(hashes[shuffled], kind="stable")]
     repeats = np.diff(hashes[grouped]) == 0
-    if len(hashes) - np.count_nonzero(repeats) < MIN_DISTINCT_ROWS:
+    if not MIN_REPEATS <= np.count_nonzero(repeats) <= len(hashes) - MIN_DISTINCT_ROWS:
         return False
     by_chance, in_groups = (np.diff(labels[:, rows]).any(axis=0) for rows in (shuffled, grouped))
     return bool(in_groups[repeats].sum() <= MAX_DISAGREEMENT * by_chance.mean() * repeats.sum())
