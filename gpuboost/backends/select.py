@@ -11,6 +11,7 @@ from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cuda import nvml
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.device import Device
+from gpuboost.backends.cuda.driver import Driver
 from gpuboost.backends.protocol import Backend
 
 DLPACK_GPU_MEMORY = (2, 13)  # kDLCUDA and kDLCUDAManaged
@@ -44,11 +45,22 @@ def is_device_array(value: Any) -> bool:
         return False
 
 
-def open_gpu(index: int) -> CudaBackend:
+def open_driver(index: int) -> Driver:
     # Imported here because CuPy is optional, and slow to load.
     from gpuboost.backends.cuda.cupy_driver import CupyDriver
 
-    return CudaBackend(Device(CupyDriver(index)))
+    return CupyDriver(index)
+
+
+def open_gpu(index: int) -> CudaBackend:
+    try:
+        driver = open_driver(index)
+        # A compiler that does not suit the driver shows only here, while "auto" can fall back.
+        driver.load('extern "C" __global__ void probe(int unused) {}', "probe")
+    except Exception as error:  # mismatched packages raise anything: TypeError, on importing CuPy
+        cause = nvml.diagnose(index, error)
+        raise GpuUnavailableError(f"Cannot use cuda:{index}: {cause}") from error
+    return CudaBackend(Device(driver))
 
 
 class Gpus:
@@ -65,12 +77,7 @@ class Gpus:
             raise GpuUnavailableError(f"Cannot use cuda:{index}: {FORKED}")
         with self._lock:
             if index not in self.opened:
-                try:
-                    self.opened[index] = open_gpu(index)
-                except (ImportError, OSError, RuntimeError) as error:
-                    raise GpuUnavailableError(
-                        f"Cannot use cuda:{index}: {nvml.diagnose(index, error)}"
-                    ) from error
+                self.opened[index] = open_gpu(index)
             return self.opened[index]
 
     def automatic(self) -> CudaBackend | None:

@@ -2,7 +2,6 @@
 
 import platform
 import time
-from importlib import metadata
 
 import numpy as np
 
@@ -10,6 +9,7 @@ import gpuboost
 from gpuboost.backends import select
 from gpuboost.backends.cuda import nvml
 from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends.cuda.packages import Packages
 from gpuboost.cli.terminal import say
 from gpuboost.data.matrix import DMatrix
 from gpuboost.training import train
@@ -29,9 +29,8 @@ def run_doctor(device: str) -> None:
         )
     if found:
         say(f"Driver:   {found[0].driver}, for CUDA up to {found[0].cuda[0]}.{found[0].cuda[1]}")
-    packages = metadata.packages_distributions().get("cupy", [])
-    versions = [f"{name} {metadata.version(name)}" for name in packages]
-    say(f"CuPy:     {', '.join(versions) or 'not installed'}")
+    packages = Packages.installed()
+    say(f"CUDA:     {packages}")
     on_cpu = _small_fit("cpu")
     say("CPU:      a small fit works")
     try:
@@ -42,6 +41,8 @@ def run_doctor(device: str) -> None:
         say(f"GPU:      none, so training runs on the CPU. {error}")
         return
     if isinstance(backend, CudaBackend):
+        if found and (fault := packages.fault(found[0].cuda[0])):
+            say(f"Warning:  the GPU opens, but {fault}. {packages.cure(found[0].cuda[0])}")
         started = time.perf_counter()
         count = backend.device.compile_all()
         say(f"Kernels:  {count} files compiled in {time.perf_counter() - started:.1f} s")

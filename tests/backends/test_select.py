@@ -10,23 +10,28 @@ import pytest
 
 from gpuboost.backends import select
 from gpuboost.backends.cuda import nvml
+from gpuboost.backends.cuda.packages import Packages
 from gpuboost.backends.select import GpuUnavailableError, is_device_array, select_backend
+from gpuboost.cli.app import run
+from tests.emulator.driver import EmulatedDriver
 
 H100 = nvml.Gpu("NVIDIA H100", (9, 0), 80 << 30, 5_000_000, "580.1", (13, 0))
+CUDA_13 = {"cupy-cuda13x": "14.3.0", "nvidia-cuda-nvrtc": "13.2.86"}
 NO_CUPY = ModuleNotFoundError("No module named 'cupy'", name="cupy")
 
 
 @pytest.fixture
 def machine(monkeypatch):
-    """Sets what NVML sees, and how opening a GPU fails."""
+    """Sets what NVML sees, and how opening a GPU fails, and which CUDA packages are installed."""
 
-    def set_up(gpus, error):
+    def set_up(gpus, error, versions=CUDA_13):
         def fail(index):
             raise error
 
         monkeypatch.setattr(nvml, "_survey", lambda: (gpus, "" if gpus else "NVML: no library"))
-        monkeypatch.setattr(select, "open_gpu", fail)
+        monkeypatch.setattr(select, "open_driver", fail)
         monkeypatch.setattr(select, "gpus", select.Gpus())
+        monkeypatch.setattr(Packages, "installed", lambda: Packages(versions, {}))
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 
     return set_up
@@ -53,7 +58,6 @@ def test_an_unknown_device_is_refused(name):
     ("gpus", "device", "error", "advice"),
     [
         ([], "cuda", NO_CUPY, "no NVIDIA GPU was found .*--gpus all"),
-        ([H100], "cuda", NO_CUPY, r"H100, but CuPy is not installed.*\.\[cuda12\]"),
         ([H100], "cuda:2", RuntimeError(), "numbered from 0 to 0"),
         ([replace(H100, capability=(7, 0))], "cuda", RuntimeError(), "older than Turing"),
         ([replace(H100, cuda=(11, 8))], "cuda", RuntimeError(), "driver 580.1 is too old"),
@@ -69,10 +73,37 @@ def test_an_unusable_gpu_gets_a_cause_and_a_cure(machine, gpus, device, error, a
 
 
 def test_auto_warns_once_of_a_gpu_that_it_cannot_use(machine):
-    machine([H100], NO_CUPY)
+    machine([H100], NO_CUPY, {})
     with pytest.warns(RuntimeWarning, match="Running on the CPU.*CuPy is not installed") as seen:
         assert [select_backend("auto", 1).name for _ in range(2)] == ["cpu", "cpu"]
     assert len(seen) == 1
+
+
+def test_auto_falls_back_when_cupy_cannot_be_imported(machine):
+    error = TypeError("C function cuda.bindings.cyruntime.cudaMemAdvise has wrong signature")
+    machine([H100], error, {"cupy-cuda12x": "14.3.0", "cuda-bindings": "13.5.1"})
+    with pytest.warns(RuntimeWarning, match=r"cuda-bindings 13.5.1.*gpuboost-trees\[cuda13\]"):
+        assert select_backend("auto", 1).name == "cpu"
+
+
+class RefusesKernels(EmulatedDriver):
+    def load(self, source, name):
+        raise RuntimeError("CUDA_ERROR_INVALID_IMAGE: device kernel image is invalid")
+
+
+def test_kernels_that_the_driver_cannot_load_are_found_on_opening(machine, monkeypatch, capsys):
+    machine([replace(H100, cuda=(12, 4))], None, {"cupy-cuda12x": "14", "nvidia-cuda-nvrtc": "13"})
+    monkeypatch.setattr(select, "open_driver", lambda index: RefusesKernels())
+    with pytest.warns(RuntimeWarning, match="a driver for CUDA 12 cannot load"):
+        assert select_backend("auto", 1).name == "cpu"
+    assert run(["doctor"]) == 1
+    assert "pip uninstall -y cupy-cuda12x nvidia-cuda-nvrtc &&" in capsys.readouterr().err
+
+
+def test_a_gpu_that_loads_a_kernel_is_opened(machine, monkeypatch):
+    machine([H100], None)
+    monkeypatch.setattr(select, "open_driver", lambda index: EmulatedDriver())
+    assert select_backend("auto", 1).name == "cuda:0"
 
 
 @pytest.mark.parametrize("gpus", [[], [H100]])

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from gpuboost.backends.cuda.packages import Packages
+
 OLDEST_CAPABILITY = (7, 5)  # Turing
 OLDEST_CUDA = 12
 
@@ -59,9 +61,6 @@ def diagnose(index: int, error: BaseException) -> str:
         return f"the {gpu.name} is older than Turing (sm_75). Use a newer GPU, {otherwise}"
     if gpu.cuda[0] < OLDEST_CUDA:
         return f"driver {gpu.driver} is too old for CUDA {OLDEST_CUDA}. Update it, {otherwise}"
-    install = 'run `pip install ".[cuda12]"` in the gpuboost checkout'
-    if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
-        return f"there is an {gpu.name}, but CuPy is not installed. To add it, {install}."
     cause = " ".join(str(error).split())
     if "cudaErrorInitializationError" in cause:
         return f'CUDA did not start ({cause}). If this is a forked worker, use "spawn", {otherwise}'
@@ -69,10 +68,13 @@ def diagnose(index: int, error: BaseException) -> str:
         return (
             f"the {gpu.name} has only {gpu.free_bytes / 1e6:,.0f} MB free. Free some, {otherwise}"
         )
+    packages = Packages.installed()
+    if fault := packages.fault(gpu.cuda[0]):
+        return f"found the {gpu.name}, but {fault}. {packages.cure(gpu.cuda[0])}"
     return (
         f"CuPy cannot use the {gpu.name} ({cause}). Driver {gpu.driver} supports CUDA up to "
-        f"{gpu.cuda[0]}.{gpu.cuda[1]}. Check CUDA_VISIBLE_DEVICES, or remove every cupy package "
-        f"and {install}."
+        f"{gpu.cuda[0]}.{gpu.cuda[1]}. Check CUDA_VISIBLE_DEVICES and that no other process has "
+        f"the GPU to itself. Otherwise, install CuPy anew. {packages.cure(gpu.cuda[0])}"
     )
 
 
