@@ -55,6 +55,7 @@ class EmulatedDriver:
             OrderedDict(),
         )  # the transfers that have not landed
         self.landing = threading.RLock()
+        self.unfinished_sums = []
 
     def allocate(self, nbytes):
         block = self.heap.allocate(nbytes)
@@ -102,6 +103,8 @@ class EmulatedDriver:
         return self.later(self.downloads, lambda: np.copyto(host_bytes(pinned), snapshot))
 
     def record(self):
+        while self.unfinished_sums:
+            self.unfinished_sums.pop(0)()
         return self.later(self.downloads, lambda: None)
 
     def wait(self, event):
@@ -152,7 +155,7 @@ class EmulatedDriver:
         return tempfile.mkdtemp(prefix="gpuboost-group-")
 
     def join_group(self, group, rank, count):
-        return FolderCommunicator(group, rank, count)
+        return FolderCommunicator(group, rank, count, self.unfinished_sums)
 
     def borrow(self, user_array):
         host = user_array.host
