@@ -1,6 +1,6 @@
 """The scikit-learn estimators, for Dask arrays and frames."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
@@ -16,7 +16,7 @@ from gpuboost.callback import EvalsLog
 from gpuboost.classes import codes_among, find_classes, read_labels
 from gpuboost.dask.matrix import DaskDMatrix
 from gpuboost.dask.partitions import Part, delayed_parts, usable_client
-from gpuboost.dask.prediction import calling, map_rows, with_index
+from gpuboost.dask.prediction import map_rows, on_cpu, with_index
 from gpuboost.dask.training import run_fit
 from gpuboost.model.model import Model
 from gpuboost.sklearn import GPUBoostClassifier, GPUBoostModel, GPUBoostRanker, GPUBoostRegressor
@@ -32,28 +32,31 @@ class DaskModel(GPUBoostModel):
     _local: type[GPUBoostModel]
 
     def predict(self, X: Any, *, base_margin: Any = None, **options: Any) -> Any:
-        return self._map(calling(self._local.predict, **options), X, base_margin)
+        return self._map(self._local.predict, X, base_margin, **options)
 
     def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Any:
-        return self._map(lambda model, table, _: model.apply(table, iteration_range), X)
+        return self._map(lambda model, table, base_margin: model.apply(table, iteration_range), X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, **fields: Any) -> float:
         """As in memory, to which it brings the rows: keep them few."""
         X, y, sample_weight, fields = dask.compute(
             X, y, sample_weight, fields, scheduler=usable_client(self.client)
         )
-        return float(self._in_memory().score(X, y, sample_weight, **fields))
+        local = _estimator(self._local, self.missing, on_cpu(self.get_booster()))
+        return float(local.score(X, y, sample_weight, **fields))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "client"}
 
-    def _in_memory(self) -> Any:
-        local = self._local(missing=self.missing)
-        local._booster = self.get_booster()
-        return local
+    def _map(
+        self, function: Callable[..., Any], X: Any, base_margin: Any = None, **options: Any
+    ) -> Any:
+        in_memory = partial(_estimator, self._local, self.missing)
 
-    def _map(self, method: Any, X: Any, base_margin: Any = None) -> Any:
-        return map_rows(self.client, self._in_memory(), self.get_booster(), method, X, base_margin)
+        def method(booster: Booster, table: Any, margin: Any) -> Any:
+            return function(in_memory(booster), table, base_margin=margin, **options)
+
+        return map_rows(self.client, self.get_booster(), method, X, base_margin)
 
     def _matrix(self, rows: Rows) -> Any:
         fields = {name: getattr(rows, name) for name in ("weight", "base_margin", "group", "qid")}
@@ -89,7 +92,7 @@ class DaskXGBClassifier(DaskModel, GPUBoostClassifier):
     def predict_proba(  # type: ignore[override]
         self, X: Any, *, base_margin: Any = None, **options: Any
     ) -> Any:
-        return self._map(calling(GPUBoostClassifier.predict_proba, **options), X, base_margin)
+        return self._map(GPUBoostClassifier.predict_proba, X, base_margin, **options)
 
     def _encode(
         self, sets: list[Rows], settings: Mapping[str, Any], start: Model | None
@@ -102,6 +105,12 @@ class DaskXGBClassifier(DaskModel, GPUBoostClassifier):
         _, settings, classes = super()._encode([Rows(None, labels)], settings, start)
         encoded = [replace(rows, y=_coded(rows.y, classes)) for rows in sets]
         return encoded, settings, classes
+
+
+def _estimator(kind: type[GPUBoostModel], missing: float, booster: Booster) -> Any:
+    local = kind(missing=missing)
+    local._booster = booster
+    return local
 
 
 def _without_query_column(rows: Rows) -> Rows:
@@ -125,4 +134,4 @@ def _coded(labels: Any, classes: Any) -> Any:
 def _codes(classes: NDArray[Any], labels: Any) -> Any:
     codes = codes_among(read_labels(labels), classes, "y") if len(labels) else np.empty(0)
     codes = codes.astype(np.float64).reshape(labels.shape)
-    return with_index(codes, labels.index) if hasattr(labels, "index") else codes
+    return with_index(codes, labels) if hasattr(labels, "index") else codes

@@ -1,6 +1,7 @@
 """Lazy predictions, partition by partition."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -8,17 +9,16 @@ import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
-import pandas
+from dask.dataframe.utils import meta_frame_constructor, meta_series_constructor
 from distributed import Client, Future
 
 from gpuboost.booster import Booster
-from gpuboost.dask.allocator import reusing_memory
 from gpuboost.dask.matrix import DaskDMatrix
 from gpuboost.dask.partitions import Part, delayed_parts, usable_client
 from gpuboost.data.matrix import borrowed_matrix
 
-# Takes a model, a table in memory, and its base margin or None.
-Method: TypeAlias = Callable[[Any, Any, Any], Any]
+# Takes a Booster, a table in memory, and its base margin or None.
+Method: TypeAlias = Callable[[Booster, Any, Any], Any]
 
 
 def predict(
@@ -52,8 +52,7 @@ def predict(
         "iteration_range": iteration_range,
         "strict_shape": strict_shape,
     }
-    booster = _booster(model)
-    return map_rows(client, booster, booster, partial(_predict, reading, options), data)
+    return map_rows(client, _booster(model), partial(_predict, reading, options), data)
 
 
 def inplace_predict(
@@ -69,36 +68,34 @@ def inplace_predict(
     strict_shape: bool = False,
 ) -> Any:
     """As `Booster.inplace_predict`, for a Dask array or frame. See `predict`."""
-    method = calling(
-        Booster.inplace_predict,
-        iteration_range=iteration_range,
-        predict_type=predict_type,
-        missing=missing,
-        validate_features=validate_features,
-        strict_shape=strict_shape,
-    )
-    booster = _booster(model)
-    return map_rows(client, booster, booster, method, data, base_margin)
 
+    def method(booster: Booster, table: Any, margin: Any) -> Any:
+        return booster.inplace_predict(
+            table,
+            iteration_range=iteration_range,
+            predict_type=predict_type,
+            missing=missing,
+            validate_features=validate_features,
+            base_margin=margin,
+            strict_shape=strict_shape,
+        )
 
-def calling(function: Callable[..., Any], **options: Any) -> Method:
-    return lambda model, table, margin: function(model, table, base_margin=margin, **options)
+    return map_rows(client, _booster(model), method, data, base_margin)
 
 
 def map_rows(
     client: Client | None,
-    model: Any,
     booster: Booster,
     method: Method,
     data: Any,
     base_margin: Any = None,
 ) -> Any:
     """The results of `method` on each partition, one below another."""
-    example = _example(model, booster, method)
-    shared = usable_client(client).scatter(model, broadcast=True, hash=False)
+    example = _example(booster, method)
+    shared = usable_client(client).scatter(booster, broadcast=True, hash=False)
     is_aligned = base_margin is None or isinstance(base_margin, dd.DataFrame | dd.Series)
     if isinstance(data, dd.DataFrame) and is_aligned and example.ndim <= 2:
-        meta = with_index(example[:0], data._meta.index)
+        meta = with_index(example[:0], data._meta)
         on_frame = partial(_on_frame, method)
         return data.map_partitions(on_frame, dask.delayed(shared), base_margin, meta=meta)
     row_counts: Any
@@ -123,11 +120,17 @@ def _booster(model: Any) -> Booster:
     return model
 
 
-def _example(model: Any, booster: Booster, method: Method) -> Any:
+def on_cpu(booster: Booster) -> Booster:
+    """For the little that the client computes: it need not have the workers' GPUs."""
+    model = booster.model
+    return Booster.from_model(replace(model, params=replace(model.params, device="cpu")))
+
+
+def _example(booster: Booster, method: Method) -> Any:
     """The result for a row of missing values, which shows its shape and type, and bad options."""
     table = np.full((1, booster.num_features()), np.nan)
     margin = np.zeros((1, booster.model.output_count))
-    return method(model, table, margin)
+    return method(on_cpu(booster), table, margin)
 
 
 def _predict(
@@ -136,17 +139,16 @@ def _predict(
     return booster.predict(borrowed_matrix(table, base_margin=margin, **reading), **options)
 
 
-def _on_part(method: Method, model: Any, part: Part) -> Any:
-    with reusing_memory():
-        return method(model, part["data"], part.get("base_margin"))
+def _on_part(method: Method, booster: Booster, part: Part) -> Any:
+    return method(booster, part["data"], part.get("base_margin"))
 
 
-def _on_frame(method: Method, frame: Any, model: Any, base_margin: Any) -> Any:
-    with reusing_memory():
-        return with_index(method(model, frame, base_margin), frame.index)
+def _on_frame(method: Method, frame: Any, booster: Booster, base_margin: Any) -> Any:
+    return with_index(method(booster, frame, base_margin), frame)
 
 
-def with_index(values: Any, index: Any) -> Any:
+def with_index(values: Any, like: Any) -> Any:
+    """A series or a frame with the index of `like`, and of its library: pandas or cuDF."""
     if values.ndim == 1:
-        return pandas.Series(values, index, name="prediction")
-    return pandas.DataFrame(values, index)
+        return meta_series_constructor(like)(values, index=like.index, name="prediction")
+    return meta_frame_constructor(like)(values, index=like.index)

@@ -21,7 +21,6 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.select import select_backend
 from gpuboost.booster import Booster
 from gpuboost.callback import EvalsLog, TrainingCallback
-from gpuboost.dask.allocator import reusing_memory
 from gpuboost.dask.exchange import DaskWorkers, lost_worker
 from gpuboost.dask.matrix import Reading
 from gpuboost.dask.partitions import Part
@@ -62,7 +61,6 @@ def run_pickled_job(
     hosts = DaskWorkers(worker, job.name, job.addresses, backend)
     groups: list[DaskWorkers | NcclWorkers] = [hosts]
     with ExitStack() as stack:
-        stack.enter_context(reusing_memory())
         stack.enter_context(_closing_when_cancelled(worker, task, groups))
         workers: Workers = hosts
         _check_alike(hosts, backend)

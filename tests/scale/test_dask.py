@@ -1,7 +1,9 @@
 """Fits on real worker processes, on loopback. One cluster serves all, and shrinks as they go."""
 
+import ctypes
 import os
 import pickle
+import platform
 import signal
 import time
 from itertools import pairwise
@@ -177,6 +179,68 @@ def test_the_estimators_match_those_in_memory(client):
     features = frame.drop(columns="y")
     probabilities = model.fit(features, frame["y"]).predict_proba(features)
     np.testing.assert_array_equal(probabilities.compute(), local.predict_proba(x))
+
+
+def test_a_client_needs_no_gpu_of_its_own(client, monkeypatch):
+    client.run(use_emulator)
+    monkeypatch.setattr(select, "gpus", select.Gpus())
+    monkeypatch.setattr(select, "open_gpu", lambda index: pytest.fail("The client opened a GPU."))
+    x, y = table(7, 500, 3)
+    lazy_x, lazy_y = arrays(x, y)
+    settings = {"n_estimators": 1, "max_depth": 2}
+    local = gpuboost.XGBRegressor(**settings, device="cpu").fit(x, y)
+    model = dxgb.DaskXGBRegressor(**settings, device="cuda").fit(lazy_x, lazy_y)
+    model.get_booster().set_param({"device": "cuda"})  # it came back from a worker as "auto"
+    for lazy in (model.predict(lazy_x), dxgb.predict(client, model.get_booster(), lazy_x)):
+        np.testing.assert_array_equal(lazy.compute(), local.predict(x))
+    np.testing.assert_array_equal(model.apply(lazy_x).compute(), local.apply(x))
+    assert model.score(lazy_x, lazy_y) == local.score(x, y)
+    assert model.get_booster().params.device == "cuda"
+
+
+class OtherSeries(pd.Series):
+    _constructor = property(lambda self: OtherSeries)
+    _constructor_expanddim = property(lambda self: OtherFrame)
+
+
+class OtherFrame(pd.DataFrame):
+    """Stands in for cuDF, whose index pandas cannot take."""
+
+    _constructor = property(lambda self: OtherFrame)
+    _constructor_sliced = property(lambda self: OtherSeries)
+
+
+def test_a_frames_predictions_are_of_its_own_library(client):
+    x, y = table(8, 100, 3)
+    frame = OtherFrame(x, np.arange(100) * 2, list("abc"))
+    booster, lazy = fit(frame, y, **CPU), dd.from_pandas(frame, npartitions=2)
+    for options, kind in [({}, OtherSeries), ({"pred_leaf": True}, OtherFrame)]:
+        found = dxgb.predict(client, booster, lazy, **options).partitions[0].compute()
+        assert type(found) is kind and found.index.equals(frame.index[:50])
+        np.testing.assert_array_equal(found, booster.predict(frame, **options)[:50])
+
+
+class ReportsTheAllocator(TrainingCallback):
+    def after_training(self, model):
+        class MallocInfo(ctypes.Structure):
+            _fields_ = (
+                ("heap", ctypes.c_int * 3),
+                ("maps", ctypes.c_int),
+                ("rest", ctypes.c_int * 6),
+            )
+
+        mallinfo = ctypes.CFUNCTYPE(MallocInfo)(("mallinfo", ctypes.CDLL(None)))
+        before, arrays = mallinfo().maps, [np.empty(30 << 20, np.uint8) for _ in range(4)]
+        model.set_attr(is_mapped=str(mallinfo().maps - before > len(arrays) / 2))
+        return model
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_a_fit_leaves_the_workers_allocator_as_dask_set_it(client):
+    """Under Dask's setting, a large array is mapped by itself, and so returns to the system."""
+    dtrain = dxgb.DaskDMatrix(client, *arrays(*table(9, 100, 3)))
+    trained = dxgb.train(client, CPU, dtrain, 1, callbacks=[ReportsTheAllocator()])
+    assert trained["booster"].attr("is_mapped") == "True"
 
 
 def test_one_worker_stops_all_or_fails_all_with_its_own_error(client):
