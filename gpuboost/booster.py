@@ -21,6 +21,7 @@ from gpuboost.model.structure import prune
 from gpuboost.model.validation import check_outputs
 from gpuboost.model.xgboost_export import xgboost_bytes
 from gpuboost.params import Params
+from gpuboost.params.effects import warn_of_unused
 from gpuboost.predictor import Predictor
 
 ModelSource = FilePath | bytes | bytearray | memoryview
@@ -139,6 +140,7 @@ class Booster(ExplainsModel):
     ) -> None:
         """Grow one more round. Each call first predicts `dtrain`, so `train` is much faster."""
         start = None if self._pending else self.model
+        warn_of_unused(self.params, fobj is not None)
         with Trainer(self.params, dtrain, start=start, objective=fobj) as trainer:
             trainer.advance(1)
             self.model = replace(trainer.model(), best_iteration=None, best_score=None)

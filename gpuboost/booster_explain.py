@@ -53,7 +53,7 @@ class ExplainsModel(ABC):
         self, feature: str, fmap: Any = "", bins: int | None = None, as_pandas: bool = True
     ) -> Any:
         """The upper edge and count of each non-empty bin of a feature's thresholds."""
-        names, nodes = self.model.schema.display_names, self.model.forest.nodes
+        names, nodes = self.model.schema.display_names, self.model.within().forest.nodes
         if feature not in names:
             raise ValueError(f"the model has no feature {feature!r}")
         splits = nodes[nodes["feature"] == names.index(feature)]

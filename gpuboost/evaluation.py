@@ -21,7 +21,7 @@ def scores(model: Model, matrix: DMatrix, rounds: range) -> dict[str, float]:
     """Each of the model's metrics, by name, after these rounds."""
     if not isinstance(matrix, DMatrix):
         raise TypeError(f"evaluation needs a DMatrix with labels, not {type(matrix).__name__}")
-    params, row_count = model.params, matrix.num_row()
+    params, row_count, matrix = model.params, matrix.num_row(), matrix.with_missing(model.missing)
     objective = objective_of(params, model.output_count)
     default = () if params.disable_default_eval_metric else (objective.default_metric,)
     backend = backend_for(params, matrix.device, row_count * len(rounds) * model.output_count)

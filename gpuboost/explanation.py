@@ -5,8 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.select import select_backend
-from gpuboost.data.features import open_table
 from gpuboost.explain.sources import ModelSource, model_of
 from gpuboost.explain.wording import threshold_text
 from gpuboost.model.schema import NUMBER, Schema
@@ -34,7 +32,7 @@ def shap_explanation(
     )
     values = np.from_dlpack(predictor.shap_values(interactions), device="cpu")
     values = np.moveaxis(values, 1, -1) if model.output_count > 1 else values[:, 0]
-    features = _host_features(data, model.schema, missing)
+    features = predictor.features()
     names_outputs = model.classes is not None and model.output_count == len(model.classes) > 1
     return shap.Explanation(
         values[:, :-1, :-1] if interactions else values[:, :-1],
@@ -44,15 +42,6 @@ def shap_explanation(
         feature_names=list(model.schema.display_names),
         output_names=list(map(str, np.asarray(model.classes))) if names_outputs else None,
     )
-
-
-def _host_features(data: Any, schema: Schema, missing: float) -> NDArray[np.float64]:
-    """The table as the trees read it: columns in the model's order, and levels as codes."""
-    table = open_table(data, schema, missing)
-    features = np.empty((table.row_count, schema.feature_count))
-    for chunk in table.chunks(select_backend("cpu", 1)):
-        features[chunk.first_row : chunk.first_row + chunk.row_count] = chunk.values
-    return features
 
 
 def _shown_features(features: NDArray[np.float64], schema: Schema) -> NDArray[np.object_] | None:

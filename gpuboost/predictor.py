@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.backends import select
 from gpuboost.backends.contracts.memory import Array
@@ -15,7 +16,7 @@ from gpuboost.boosting.objectives import make_objective
 from gpuboost.boosting.objectives.base import apply_link
 from gpuboost.data.features import open_table
 from gpuboost.data.fields import row_values
-from gpuboost.data.matrix import DMatrix
+from gpuboost.data.matrix import DMatrix, missing_marker
 from gpuboost.explain import shap
 from gpuboost.model.model import Model
 from gpuboost.params import Params
@@ -50,13 +51,15 @@ class Predictor:
         iteration_range: tuple[int, int] | None = None,
         strict_shape: bool = False,
         validate_features: bool = True,
-        missing: float = np.nan,
+        missing: float | None = None,
         base_margin: Any = None,
     ) -> None:
         self._model = model
         self._rounds = model.rounds_in(iteration_range)
         self._strict_shape = strict_shape
-        self._data = data
+        missing = missing_marker(missing, model.missing)
+        self._data = data = data.with_missing(missing) if isinstance(data, DMatrix) else data
+        missing = np.nan if missing is None else missing
         self._given_margin = base_margin
         try:
             self._table = open_table(data, model.schema, missing)
@@ -71,14 +74,18 @@ class Predictor:
         if self._stays_on_device and self._device is None:  # its categories were coded on the host
             self._device = f"cuda:{data.__dlpack_device__()[1]}"
 
+    def features(self) -> NDArray[np.float64]:
+        """The table as the trees read it: columns in the model's order, and levels as codes."""
+        features = np.empty((self._row_count, self._model.schema.feature_count))
+        for chunk in self._table.chunks(select.select_backend("cpu", 1)):
+            features[chunk.first_row : chunk.first_row + chunk.row_count] = chunk.values
+        return features
+
     def values(self, output_margin: bool) -> Any:
         """[rows, outputs] of predictions, or of margins."""
         model = self._model
         backend = self._backend(len(self._rounds) * model.output_count)
-        chunks, base_margin = self._table.chunks(backend), self._base_margin(backend)
-        margins = predict_margins(
-            backend, model, chunks, self._row_count, base_margin, self._rounds
-        )
+        margins = self._margins(backend)
         if not output_margin:
             values = objective_of(model.params, model.output_count).transform(backend, margins)
         else:
@@ -106,9 +113,27 @@ class Predictor:
             backend, model, chunks, self._row_count, base_margin, self._stays_on_device
         )
         shape = self._shape(values.shape)
+        if model.output_count > 1 and objective_of(model.params).link == Link.SORTED:
+            values = self._in_order_of_predictions(backend, values)
         if self._stays_on_device:
             return self._deliver(backend, values, shape)
         return values.reshape(shape)
+
+    def _in_order_of_predictions(self, backend: Backend, values: Array) -> Array:
+        """Where a row's quantiles cross they are sorted, and their SHAP values go with them."""
+        order = np.argsort(backend.download(self._margins(backend)).T, axis=1, kind="stable")
+        crossing = np.flatnonzero((order != np.arange(order.shape[1])).any(axis=1))
+        if not len(crossing):
+            return values
+        host = backend.download(values) if self._stays_on_device else values
+        host[crossing] = host[crossing[:, None], order[crossing]]
+        return backend.upload(host) if self._stays_on_device else host
+
+    def _margins(self, backend: Backend) -> Array:
+        chunks, base_margin = self._table.chunks(backend), self._base_margin(backend)
+        return predict_margins(
+            backend, self._model, chunks, self._row_count, base_margin, self._rounds
+        )
 
     def _backend(self, walks_per_row: int) -> Backend:
         return backend_for(self._model.params, self._device, self._row_count * walks_per_row)

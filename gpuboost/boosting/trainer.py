@@ -69,6 +69,10 @@ class Trainer:
         workers: Workers = ALONE,
     ) -> None:
         self.params, self.workers, self._start = params, workers, start
+        self._is_custom = objective is not None
+        training = dtrain.with_missing(None if start is None else start.missing)
+        self._missing = missing = training.missing
+        evals = [(training if m is dtrain else m.with_missing(missing), name) for m, name in evals]
         device = dtrain.device if params.device in ("auto", "cuda") else None
         self.backend = select_backend(device or params.device, params.nthread)
         self._forests: list[Forest] = []  # round by round, then fold by fold
@@ -78,7 +82,7 @@ class Trainer:
         self._failure: ValueError | None = None
         self._warned = False
         try:
-            self._set_up(dtrain, evals, objective, folds)
+            self._set_up(training, evals, objective, folds)
         except BaseException:
             self.__exit__()
             raise
@@ -153,6 +157,8 @@ class Trainer:
                 self.params,
                 self._schema,
                 needs_base_margin=self._needs_base_margin,
+                missing=self._missing,
+                has_custom_objective=self._is_custom,
             )
         return replace(
             self._start,
@@ -161,6 +167,8 @@ class Trainer:
             schema=self._schema,
             best_iteration=None,
             best_score=None,
+            missing=self._missing,
+            has_custom_objective=self._is_custom,
         )
 
     def _set_up(
@@ -195,7 +203,10 @@ class Trainer:
                 f"{self.objective.output_count}. Continue with the same objective and classes."
             )
         else:
-            self._intercepts = start.intercepts[None]
+            has_margin = targets.base_margin is not None  # from now on, the model needs one
+            intercepts = start.intercepts_for(has_margin)
+            self._start = replace(start, intercepts=intercepts, needs_base_margin=has_margin)
+            self._intercepts = intercepts[None]
         known = None if start is None else start.schema
         self._schema = dtrain.training_schema(workers, known)
         bins = dtrain.training_bins(backend, params, targets, workers, known)

@@ -16,9 +16,10 @@ from gpuboost.dask.exchange import add_handler, lost_worker
 from gpuboost.dask.matrix import DaskDMatrix
 from gpuboost.dask.partitions import usable_client
 from gpuboost.dask.worker import Job, run_pickled_job
-from gpuboost.params import Params, Settings
+from gpuboost.params import Settings
+from gpuboost.training.continuation import fit_params, starting_model
 from gpuboost.training.custom_metric import MetricFunction
-from gpuboost.training.fit import Fit, ModelSource, ObjectiveFunction, starting_model
+from gpuboost.training.fit import Fit, ModelSource, ObjectiveFunction
 from gpuboost.training.loop import Rounds
 
 WATCH_SECONDS = 0.25
@@ -46,12 +47,13 @@ def train(
 ) -> Trained:
     """As `gpuboost.train`, and with the same model, on all of the client's workers.
 
-    Each worker runs its own copy of `callbacks`, and gives `obj` and `custom_metric` its own rows.
-    The first worker prints scores and writes checkpoints. A lost worker is a ConnectionError.
+    Each worker runs its own copy of `callbacks`, and gives `obj` its own rows, and `custom_metric`
+    those of all workers. The first worker prints scores and writes checkpoints. A lost worker is a
+    ConnectionError.
     """
     start = starting_model(xgb_model)
     rounds = Rounds.plan(num_boost_round, callbacks, early_stopping_rounds, maximize, verbose_eval)
-    settings = (start.params if start else Params()).updated(params)
+    settings = fit_params(params, start, obj is not None)
     return run_fit(client, Fit(settings, rounds, start, obj, custom_metric), dtrain, evals or ())
 
 

@@ -54,7 +54,8 @@ def series_values(data: Any) -> NDArray[Any] | None:
     if frame is None:
         return None
     values = np.stack([series.to_numpy() for series in frame.iter_columns()], axis=1)
-    return values if hasattr(data, "schema") else values[:, 0]
+    is_series = isinstance(nw.from_native(data, pass_through=True, allow_series=True), nw.Series)
+    return values[:, 0] if is_series else values
 
 
 def _as_narwhals(data: Any) -> Any:

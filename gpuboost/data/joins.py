@@ -31,6 +31,9 @@ class JoinedTable(HostTable):
     def take(self, rows: Indices) -> Table:
         return JoinedTable([(table.take(rows), places.tolist()) for table, places in self._parts])
 
+    def with_missing(self, missing: float) -> Table:
+        return JoinedTable([(t.with_missing(missing), at.tolist()) for t, at in self._parts])
+
     def select(self, features: Indices) -> Table:
         new_place = np.full(self.feature_count, -1)
         new_place[as_index(features)] = np.arange(len(features))

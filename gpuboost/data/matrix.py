@@ -1,6 +1,9 @@
 """`DMatrix` and `QuantileDMatrix`: a table with its labels, under XGBoost's interface."""
 
+import copy
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -51,6 +54,7 @@ class DMatrix:
     """
 
     source: Source
+    missing: float | None = None  # the number that stands for NaN, if one does
     _info: RowInfo
     _binned: tuple[tuple[int, Schema], BinnedTable] | None = None
 
@@ -85,7 +89,7 @@ class DMatrix:
         feature_types: Any = None,
         **fields: Any,
     ) -> None:
-        source = read_source(data, missing)
+        source, self.missing = read_source(data, missing), missing_marker(missing)
         source = source if feature_names is None else source.renamed(feature_names)
         self.source = source if feature_types is None else source.retyped(feature_types)
         self._info = RowInfo(source.row_count).updated(**fields)
@@ -197,6 +201,7 @@ class DMatrix:
             raise ValueError(f"rindex must list rows by position, from 0 to {self.num_row() - 1}.")
         rows = rows.astype(np.int64)
         part = DMatrix.__new__(DMatrix)
+        part.missing = self.missing
         part.source, part._info = self.source.take(rows), self._info.take(rows)
         return part
 
@@ -220,6 +225,15 @@ class DMatrix:
         if self.query_of_row is not None or self._info.label is None:
             return self.query_of_row
         return copy_groups(self.source.conform(self.schema).table(), self.get_label())
+
+    def with_missing(self, missing: float | None) -> "DMatrix":
+        """The matrix read with a model's marker for missing values, unless it has its own."""
+        if missing is None or self.missing is not None:
+            return self
+        marked = copy.copy(self)
+        marked.source = replace(self.source, numbers=self.source.numbers.with_missing(missing))
+        marked.missing, marked._binned = missing, None
+        return marked
 
     def targets(self, backend: Backend, workers: Workers = ALONE) -> Targets:
         return self._info.targets(backend, workers)
@@ -328,6 +342,7 @@ class QuantileDMatrix(DMatrix):
             raise TypeError(f"ref must be the training matrix, not {type(ref).__name__}.")
         if max_bin is None and isinstance(ref, QuantileDMatrix):
             max_bin = ref.max_bin
+        self.missing = missing = missing_marker(missing, None if ref is None else ref.missing)
         params = Params.parse({"max_bin": max_bin, "nthread": nthread, "device": device})
         self.max_bin: int = params.max_bin
         fields = {"label": label, "weight": weight, "base_margin": base_margin}
@@ -366,6 +381,11 @@ def borrowed_matrix(data: Any, label: Any = None, **arguments: Any) -> DMatrix:
     arguments.pop("nthread", None)
     matrix._borrow(data, label=label, **arguments)
     return matrix
+
+
+def missing_marker(given: float | None, otherwise: float | None = None) -> float | None:
+    """The number that `missing=given` names. NaN, which is always missing, names none."""
+    return otherwise if given is None or math.isnan(float(given)) else float(given)
 
 
 def _agreed_schema(own: Schema, workers: Workers, trained: Schema | None) -> Schema:

@@ -66,6 +66,13 @@ class Table(ABC):
     @abstractmethod
     def on_host(self) -> "HostTable": ...
 
+    def with_missing(self, missing: float) -> "Table":
+        """A table that has no marker for missing values, read with this one."""
+        raise ValueError(
+            f"The model takes {missing:g} for a missing value, but this matrix was binned "
+            f"without that. Make it with missing={missing:g}."
+        )
+
     def with_absent_missing(self) -> "Table":
         """The table as XGBoost reads it: entries absent from a sparse matrix are missing."""
         return self
@@ -134,6 +141,9 @@ class DenseTable(HostTable):
             return DenseTable(self._values[as_index(rows)], self._missing)
         return DenseTable(self._values, self._missing, rows)
 
+    def with_missing(self, missing: float) -> Table:
+        return DenseTable(self._values, missing, self._rows)
+
     def select(self, features: Indices) -> Table:
         return DenseTable(self._values[:, as_index(features)], self._missing, self._rows)
 
@@ -165,6 +175,9 @@ class ColumnTable(HostTable):
     def take(self, rows: Indices) -> Table:
         return ColumnTable(len(rows), [c[as_index(rows)] for c in self._columns], self._missing)
 
+    def with_missing(self, missing: float) -> Table:
+        return ColumnTable(self.row_count, self._columns, missing)
+
     def select(self, features: Indices) -> Table:
         return ColumnTable(self.row_count, [self._columns[i] for i in features], self._missing)
 
@@ -192,6 +205,9 @@ class SparseTable(HostTable):
     def take(self, rows: Indices) -> Table:
         return SparseTable(self._matrix[as_index(rows)], self._missing, self._absent)
 
+    def with_missing(self, missing: float) -> Table:
+        return SparseTable(self._matrix, missing, self._absent)
+
     def select(self, features: Indices) -> Table:
         return SparseTable(self._matrix[:, as_index(features)], self._missing, self._absent)
 
@@ -218,6 +234,11 @@ class DeviceTable(Table):
     def take(self, rows: Indices) -> Table:
         cells = self._cells
         return DeviceTable(self._backend, replace(cells, rows=compose(cells.rows, rows)))
+
+    def with_missing(self, missing: float) -> Table:
+        with np.errstate(over="ignore"):
+            rounded = float(self.dtype.type(missing))
+        return DeviceTable(self._backend, replace(self._cells, missing=rounded))
 
     def select(self, features: Indices) -> Table:
         chosen = compose(self._cells.features, features)

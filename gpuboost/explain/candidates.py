@@ -37,7 +37,7 @@ def split_candidates(booster: ModelSource, data: DMatrix, tree_idx: int = 0, nod
     if not isinstance(data, DMatrix):
         raise TypeError("gains need labels, so data must be a DMatrix: pass DMatrix(X, y)")
     backend = select_backend(data.device or model.params.device, model.params.nthread)
-    found = candidate_gains(backend, model, tree_idx, node, data)
+    found = candidate_gains(backend, model, tree_idx, node, data.with_missing(model.missing))
     table = found.table
     categories, chosen = _levels_and_choice(model, found, model.forest.tree_nodes(tree_idx)[node])
     frame = pd.DataFrame(

@@ -1,4 +1,4 @@
-"""How much the trees use each feature."""
+"""How much the trees that predict, those up to the best round, use each feature."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,8 @@ def importance_values(model: Model, importance_type: str) -> NDArray[np.float64]
         raise ValueError(
             f"importance_type must be one of {', '.join(IMPORTANCE_TYPES)}, not {importance_type!r}"
         )
-    nodes, is_split = model.forest.nodes, ~model.forest.is_leaf
+    forest = model.within().forest
+    nodes, is_split = forest.nodes, ~forest.is_leaf
     features = nodes["feature"][is_split]
     counts = np.bincount(features, minlength=model.schema.feature_count).astype(np.float64)
     if importance_type == "weight":

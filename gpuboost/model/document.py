@@ -35,6 +35,8 @@ def to_document(model: Model) -> dict[str, Any]:
         "best_score": None if model.best_score is None else repr(float(model.best_score)),
         "needs_base_margin": bool(model.needs_base_margin),
         "attributes": dict(model.attributes),
+        **({} if model.missing is None else {"missing": repr(model.missing)}),
+        **({"has_custom_objective": True} if model.has_custom_objective else {}),
         "intercepts": model.intercepts,
         "trees": _by_field(model.forest.trees),
         "nodes": _by_field(model.forest.nodes),
@@ -72,6 +74,8 @@ def from_document(document: Mapping[str, Any]) -> Model:
         best_score=None if best_score is None else float(best_score),
         needs_base_margin=bool(document["needs_base_margin"]),
         attributes=dict(attributes),
+        missing=float(document["missing"]) if "missing" in document else None,
+        has_custom_objective=bool(document.get("has_custom_objective")),
     )
     check_model(model)
     return model

@@ -29,6 +29,8 @@ class Model:
     best_score: float | None = None
     needs_base_margin: bool = False
     attributes: Mapping[str, str] = field(default_factory=dict)
+    missing: float | None = None  # a number that stood for a missing value in training
+    has_custom_objective: bool = False  # then `params.objective` only makes predictions
 
     @property
     def output_count(self) -> int:

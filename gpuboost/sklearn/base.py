@@ -1,6 +1,9 @@
 """What the three estimators share: the fit, the fitted attributes, and model files."""
 
-from collections.abc import Mapping, Sequence
+import copy
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +14,7 @@ from gpuboost.backends import select
 from gpuboost.booster import Booster, ModelSource
 from gpuboost.callback import EarlyStopping, EvalsLog
 from gpuboost.data.fields import host_vector
-from gpuboost.data.matrix import DMatrix, borrowed_matrix
+from gpuboost.data.matrix import DMatrix, borrowed_matrix, missing_marker
 from gpuboost.explain.importance import importance_values
 from gpuboost.model.atomic import FilePath
 from gpuboost.model.document import MACHINE_SETTINGS
@@ -22,7 +25,9 @@ from gpuboost.predictor import Predictor
 from gpuboost.sklearn.functions import as_metric, as_objective
 from gpuboost.sklearn.parameters import BoosterParameters
 from gpuboost.sklearn.rows import Rows, evaluation_rows
-from gpuboost.training.fit import Fit, starting_model
+from gpuboost.sklearn.stored import split_settings, with_settings
+from gpuboost.training.continuation import check_objective_is_known, fit_params, starting_model
+from gpuboost.training.fit import Fit
 from gpuboost.training.folds import held_out_rows
 from gpuboost.training.loop import Rounds, dropping_locals_on_interrupt
 
@@ -56,8 +61,8 @@ class GPUBoostModel(BoosterParameters):
         """Grow `n_estimators` rounds, or add them to `xgb_model`.
 
         Early stopping watches `X_val`, else the last of `eval_set`, else a held-out
-        `validation_fraction` of the rows. `verbose` prints scores every round (True) or every
-        n-th; by default only when there is an `eval_set`.
+        `validation_fraction` of the rows, which a continued fit refuses. `verbose` prints scores
+        every round (True) or every n-th; by default only when there is an `eval_set`.
         """
         evaluated = evaluation_rows(
             eval_set,
@@ -109,22 +114,25 @@ class GPUBoostModel(BoosterParameters):
         return super().set_params(**params)
 
     def save_model(self, fname: FilePath) -> None:
-        booster = self.get_booster().copy()
-        marks_missing = self.missing is not None and not np.isnan(self.missing)
-        booster.set_attr(missing=float(self.missing) if marks_missing else None)
-        booster.save_model(fname)
+        Booster.from_model(self._whole_model()).save_model(fname)
 
     def load_model(self, fname: ModelSource) -> None:
-        """Take the model in a gpuboost or XGBoost file, and the parameters that grew it."""
+        """Take the model in a gpuboost or XGBoost file, and the settings that grew it."""
         booster = Booster({"device": self.device, "n_jobs": self.n_jobs}, model_file=fname)
+        booster.model, stored = split_settings(booster.model)
         settings = self._settings_of(booster.model)
-        self._booster, self._history = booster, {}
-        kept = ("device", "n_jobs", "verbosity", "missing", "importance_type")
-        self._kwargs = {}
+        # A file holds no functions, so those of this estimator stay.
+        if booster.model.has_custom_objective:
+            settings["objective"] = self.objective if callable(self.objective) else None
+        if functions := [metric for metric in self._metrics() if callable(metric)]:
+            settings["eval_metric"] = [*booster.params.eval_metric, *functions]
+        self._booster, self._history, self._kwargs = booster, {}, {}
+        kept = ("device", "n_jobs", "verbosity")
         self.set_params(**{name: None for name in self.get_xgb_params() if name not in kept})
         self.set_params(**settings, n_estimators=booster.num_boosted_rounds())
-        if missing := booster.attr("missing"):
-            self.missing = float(missing)
+        self.set_params(**self._unset_among(stored))
+        self.missing = stored.get("missing", self.missing)
+        self.feature_types = stored.get("feature_types", self.feature_types)
 
     @property
     def evals_result_(self) -> EvalsLog:
@@ -174,50 +182,96 @@ class GPUBoostModel(BoosterParameters):
         self, sets: list[Rows], verbose: bool | int, source: Any, feature_weights: Any
     ) -> Self:
         """Fit on the first of `sets`, and score the others."""
+        start, inherited = self._continued(source)
+        fitter = copy.copy(self)  # a fit must leave the estimator's parameters as they were given
+        vars(fitter).update(vars(self), **inherited)
         try:
             with dropping_locals_on_interrupt():
-                self._booster, self._history = self._grown(sets, verbose, source, feature_weights)
+                booster, history = fitter._grown(sets, verbose, start, feature_weights)
         finally:  # the bins outlive the trainer, which has given back all else
             for backend in list(select.gpus.opened.values()):
                 backend.release()
+        if "class_weight" in inherited:
+            booster.model = with_settings(booster.model, inherited)
+        self._booster, self._history = booster, history
         return self
 
+    def _whole_model(self) -> Model:
+        """The fitted model, with the settings of this estimator that it would otherwise lack."""
+        model = self.get_booster().model
+        model = replace(model, missing=missing_marker(self.missing, model.missing))
+        return with_settings(model, vars(self))
+
+    def _continued(self, source: Any) -> tuple[Model | None, dict[str, Any]]:
+        """The model to continue, and its settings that give the rows their meaning."""
+        if isinstance(source, GPUBoostModel):
+            source = Booster.from_model(source._whole_model())
+        if (start := starting_model(source)) is None:
+            return None, {}
+        start, stored = split_settings(start)
+        inherited = self._unset_among(stored)
+        names = ("missing", "class_weight")
+        return start, {name: inherited[name] for name in names if name in inherited}
+
+    def _unset_among(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of `settings` for which this estimator has a parameter, but was given no value."""
+        own = {**vars(self), "missing": missing_marker(self.missing)}
+        return {name: settings[name] for name in settings if name in own and own[name] is None}
+
     def _grown(
-        self, sets: list[Rows], verbose: bool | int, source: Any, feature_weights: Any
+        self, sets: list[Rows], verbose: bool | int, start: Model | None, feature_weights: Any
     ) -> tuple[Booster, EvalsLog]:
         if sets[0].y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        start = starting_model(source)
+        if self._kwargs.get("class_weight") is not None:
+            message = f"class_weight has no effect on a {type(self).__name__}: pass sample_weight."
+            warnings.warn(message, stacklevel=4)
+        is_custom = callable(self.objective)
         settings = {**self.get_xgb_params(), "feature_weights": feature_weights}
-        rounds = Rounds.plan(
-            self.get_num_boosting_rounds(),
-            self.callbacks,
-            self.early_stopping_rounds,
-            None,
-            verbose,
-        )
+        if start is not None and (is_custom or self.objective is None):
+            check_objective_is_known(start, self.objective)
+            settings["objective"] = start.params.objective
         encoded, completed, classes = self._encode(sets, settings, start)
-        params = (start.params if start else Params()).updated(completed)
+        params = fit_params(completed, start, is_custom)
         self._check_objective(params.objective)
+        rounds = self._rounds(params, verbose)
         training = self._matrix(encoded[0])
         scored = [
             training if _same(given, sets[0]) else self._matrix(rows)
             for given, rows in zip(sets[1:], encoded[1:], strict=True)
         ]
         if not scored and (self.validation_fraction is not None or rounds.has(EarlyStopping)):
+            if start is not None:
+                raise ValueError(
+                    "xgb_model may have learnt the rows that would be held out, so their scores "
+                    "would flatter it. Pass rows that it has not seen, as eval_set or X_val."
+                )
             training, *scored = self._hold_out(training, params.seed, classes is not None)
         fit = Fit(
             params,
             rounds,
             start,
             as_objective(self.objective) if callable(self.objective) else None,
-            as_metric([metric for metric in self._metrics() if callable(metric)]),
+            self._metric_function(),
             notes={"classes": classes},
         )
         evals = [(matrix, f"validation_{index}") for index, matrix in enumerate(scored)]
         return self._run(fit, training, evals)
+
+    def _rounds(self, params: Params, verbose: bool | int) -> Rounds:
+        rounds = Rounds.plan(self.get_num_boosting_rounds(), self.callbacks, None, None, verbose)
+        if not self.early_stopping_rounds:
+            return rounds
+        # The log lists functions after built-in metrics, whatever their order in eval_metric.
+        ends_with_name = params.eval_metric and not any(map(callable, self._metrics()[-1:]))
+        watched = params.eval_metric[-1] if ends_with_name else None
+        stopping = EarlyStopping(rounds=self.early_stopping_rounds, metric_name=watched)
+        return replace(rounds, callbacks=[*rounds.callbacks, stopping])
+
+    def _metric_function(self) -> Callable[..., Any] | None:
+        return as_metric([metric for metric in self._metrics() if callable(metric)])
 
     def _run(
         self, fit: Fit, training: DMatrix, evals: Sequence[tuple[DMatrix, str]]

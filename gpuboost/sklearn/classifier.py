@@ -1,6 +1,6 @@
 """The estimator for classes, and for several yes-or-no labels at once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -39,13 +39,9 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostModel):  # type: ignore[misc]
     _default_objective = "binary:logistic"
 
     def __init__(
-        self,
-        *,
-        objective: str | Callable[..., Any] | None = "binary:logistic",
-        class_weight: Mapping[Any, float] | str | None = None,
-        **kwargs: Any,
+        self, *, class_weight: Mapping[Any, float] | str | None = None, **kwargs: Any
     ) -> None:
-        super().__init__(objective=objective, **kwargs)
+        super().__init__(**kwargs)
         self.class_weight = class_weight
 
     @property

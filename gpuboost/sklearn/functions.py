@@ -4,7 +4,10 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from gpuboost.boosting.callables import on_device
+from gpuboost.data.fields import host_vector
 from gpuboost.data.matrix import DMatrix
 from gpuboost.sklearn.rows import beside
 
@@ -28,10 +31,39 @@ def as_objective(function: Function) -> Function:
     return on_device(call) if isinstance(function, on_device) else call
 
 
-def as_metric(functions: Sequence[Function]) -> Function | None:
+def by_query(function: Function) -> Function:
+    """The mean of `function` over the queries, by their weights, as for a built-in metric.
+
+    A query counts only if the function can score it: it may give NaN, or refuse a single row.
+    """
+
+    def call(predictions: Any, matrix: DMatrix) -> float:
+        labels, scores, sizes = matrix.get_label(), host_vector(predictions), matrix.get_group()
+        order, ends = np.argsort(np.asarray(matrix.query_of_row), kind="stable"), np.cumsum(sizes)
+        weights = matrix.get_weight()
+        if len(weights) != len(sizes):
+            weights = weights[order[ends - 1]] if weights.size else np.ones(len(sizes))
+        values = np.full(len(sizes), np.nan)
+        for query, rows in enumerate(np.split(order, ends[:-1])):
+            try:
+                value = function(*(beside(each[rows], predictions) for each in (labels, scores)))
+            except ValueError:
+                if len(rows) > 1:
+                    raise
+            else:
+                values[query] = float(value)
+        counted = ~np.isnan(values) & (weights > 0)
+        return float(np.average(values[counted], 0, weights[counted])) if counted.any() else np.nan
+
+    return call
+
+
+def as_metric(
+    functions: Sequence[Function], adapt: Callable[[Function], Function] = as_objective
+) -> Function | None:
     if not functions:
         return None
-    calls = {_name_of(function): as_objective(function) for function in functions}
+    calls = {_name_of(function): adapt(function) for function in functions}
     if len(calls) < len(functions):
         raise ValueError("The functions in eval_metric need different names.")
 

@@ -8,8 +8,11 @@ import narwhals.stable.v2 as nw
 from numpy.typing import NDArray
 
 from gpuboost import evaluation
+from gpuboost.backends.select import select_backend
 from gpuboost.model.model import Model
+from gpuboost.predictor import Predictor
 from gpuboost.sklearn.base import GPUBoostModel
+from gpuboost.sklearn.functions import as_metric, by_query
 from gpuboost.sklearn.rows import Rows, evaluation_rows
 
 QUERY_COLUMN = "qid"
@@ -23,11 +26,6 @@ class GPUBoostRanker(GPUBoostModel):
     """
 
     _default_objective = "rank:ndcg"
-
-    def __init__(
-        self, *, objective: str | Callable[..., Any] | None = "rank:ndcg", **kwargs: Any
-    ) -> None:
-        super().__init__(objective=objective, **kwargs)
 
     def fit(
         self,
@@ -86,11 +84,22 @@ class GPUBoostRanker(GPUBoostModel):
     def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Any:
         return super().apply(_split_queries(X)[0], iteration_range)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None) -> float:
-        """The last built-in metric of `eval_metric`; by default NDCG."""
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None, group: Any = None
+    ) -> float:
+        """The last metric of `eval_metric`, as a mean over the queries; by default NDCG."""
         model = self.get_booster().model
-        matrix = self._matrix(_with_queries(Rows(X, y, sample_weight, qid=qid)))
-        return list(evaluation.scores(model, matrix, model.rounds_in()).values())[-1]
+        matrix = self._matrix(_with_queries(Rows(X, y, sample_weight, group=group, qid=qid)))
+        last = self._metrics()[-1] if self._metrics() else None
+        if callable(last):
+            matrix.targets(select_backend("cpu", 1))  # checks labels and weights
+            return float(by_query(last)(Predictor(model, matrix).values(False), matrix))
+        params = model.params.updated({"eval_metric": last, "disable_default_eval_metric": False})
+        scores = evaluation.scores(replace(model, params=params), matrix, model.rounds_in())
+        return list(scores.values())[-1]
+
+    def _metric_function(self) -> Callable[..., Any] | None:
+        return as_metric([metric for metric in self._metrics() if callable(metric)], by_query)
 
     def _encode(
         self, sets: list[Rows], settings: Mapping[str, Any], start: Model | None
@@ -106,7 +115,9 @@ class GPUBoostRanker(GPUBoostModel):
 
 def _split_queries(X: Any) -> tuple[Any, Any]:
     """The features, and the query column if there is one."""
-    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame) and QUERY_COLUMN in frame.collect_schema():
+        frame = frame.collect()
     if not isinstance(frame, nw.DataFrame) or QUERY_COLUMN not in frame.columns:
         return X, None
     return frame.drop(QUERY_COLUMN).to_native(), frame[QUERY_COLUMN].to_native()

@@ -1,10 +1,9 @@
 """The estimator for numbers, counts and quantiles."""
 
-from collections.abc import Callable
 from typing import Any
 
 from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
+from sklearn.metrics import d2_pinball_score, r2_score
 
 from gpuboost.model.model import Model
 from gpuboost.sklearn.base import GPUBoostModel, on_host
@@ -13,15 +12,17 @@ from gpuboost.sklearn.base import GPUBoostModel, on_host
 class GPUBoostRegressor(RegressorMixin, GPUBoostModel):  # type: ignore[misc]
     """Boosted trees for one target or several, with the parameters of `XGBRegressor`."""
 
-    def __init__(
-        self, *, objective: str | Callable[..., Any] | None = "reg:squarederror", **kwargs: Any
-    ) -> None:
-        super().__init__(objective=objective, **kwargs)
-
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The R² of the predictions."""
-        predictions = on_host(self.predict(X))
-        return float(r2_score(on_host(y), predictions, sample_weight=on_host(sample_weight)))
+        """The R² of the predictions; for several quantiles, the mean D² of their pinball loss."""
+        labels, predictions, weights = map(on_host, (y, self.predict(X), sample_weight))
+        params = self.get_booster().params
+        if params.objective != "reg:quantileerror" or len(params.quantile_alpha) == 1:
+            return float(r2_score(labels, predictions, sample_weight=weights))
+        scores = [
+            d2_pinball_score(labels, column, sample_weight=weights, alpha=alpha)
+            for alpha, column in zip(params.quantile_alpha, predictions.T, strict=True)
+        ]
+        return float(sum(scores) / len(scores))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

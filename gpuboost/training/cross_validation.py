@@ -13,6 +13,7 @@ from gpuboost.boosting.trainer import Folds, Trainer
 from gpuboost.callback import EvalsLog, TrainingCallback
 from gpuboost.data.matrix import DMatrix
 from gpuboost.params import Params, Settings
+from gpuboost.params.effects import warn_of_unused
 from gpuboost.training.custom_metric import CustomMetrics, MetricFunction, ScoredSet
 from gpuboost.training.fit import ObjectiveFunction, check_matrix
 from gpuboost.training.folds import given_folds, make_folds
@@ -119,6 +120,7 @@ def cv(
         raise ValueError("gpuboost does not implement fpreproc: the folds share one binned table.")
     check_matrix("dtrain", dtrain)
     settings = Params.parse(params).updated({"eval_metric": metrics or None})
+    warn_of_unused(settings, obj is not None)
     rounds = Rounds.plan(
         num_boost_round, callbacks, early_stopping_rounds, maximize, verbose_eval, show_stdv
     )

@@ -1,7 +1,8 @@
 """Scores from a user's Python function, added to those of the built-in metrics."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +12,9 @@ from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.workers import ALONE, Workers
 from gpuboost.boosting.metrics.custom import call_metric
 from gpuboost.boosting.trainer import Scores, Trainer
-from gpuboost.data.matrix import DMatrix
+from gpuboost.data.matrix import DMatrix, borrowed_matrix
+from gpuboost.data.row_info import FIELDS
+from gpuboost.training.direction import metric_rises
 
 MetricFunction: TypeAlias = Callable[[Any, DMatrix], Any]
 
@@ -41,30 +44,74 @@ class CustomMetrics:
             raise TypeError("custom_metric must be a function; name built-in ones in eval_metric.")
         self._function = function
         self._trainer = trainer
-        self._sets = sets
         self._raw = raw
         self._workers = workers
+        # A metric need not be a mean over rows, so each worker scores the rows of all.
+        self._sets = [replace(each, matrix=_all_labels(each.matrix, workers)) for each in sets]
+        self.names: set[str] = set()  # of the scores that the function has given
 
     def added_to(self, scores: Scores, round_index: int) -> Scores:
         """`scores` of the last grown round, with the function's after the built-in ones."""
-        backend, objective = self._trainer.backend, self._trainer.objective
         by_fold: dict[tuple[str, str], list[float]] = {}
         for scored in self._sets:
-            margins = self._margins(scored)
-            for name, value in call_metric(
-                self._function, backend, objective, margins, scored.matrix, self._raw, round_index
-            ):
-                by_worker = self._workers.gather(value)  # all must agree on when to stop
-                by_fold.setdefault((scored.name, name), []).append(sum(by_worker) / len(by_worker))
+            for name, value in self._call(self._margins(scored), scored, round_index):
+                agreed = self._workers.gather(value)[0]  # all must stop at the same round
+                by_fold.setdefault((scored.name, name), []).append(agreed)
+                self.names.add(name)
         merged = {scored.name: dict(scores.get(scored.name, {})) for scored in self._sets}
         for (data_name, name), values in by_fold.items():
             merged[data_name].pop(name, None)  # it may take a built-in metric's name
             merged[data_name][name] = np.array(values)
         return merged
 
+    def maximizes(self, name: str) -> bool:
+        """Whether the score of this name is higher for better predictions."""
+        for scored in reversed(self._sets):
+            score = partial(self._trial_score, name, scored)
+            rises = metric_rises(score, scored.matrix.get_label(), self._trainer.objective)
+            if (agreed := self._workers.gather(rises)[0]) is not None:
+                return bool(agreed)
+        raise unknown_direction(name)
+
+    def _trial_score(self, name: str, scored: ScoredSet, margins: NDArray[np.float64]) -> float:
+        return dict(self._call(self._trainer.backend.upload(margins), scored, 0))[name]
+
+    def _call(self, margins: Array, scored: ScoredSet, round_index: int) -> list[tuple[str, float]]:
+        backend, objective = self._trainer.backend, self._trainer.objective
+        return call_metric(
+            self._function, backend, objective, margins, scored.matrix, self._raw, round_index
+        )
+
     def _margins(self, scored: ScoredSet) -> Array:
-        if scored.rows is None:
-            return self._trainer.margins(scored.name)
         backend, outputs = self._trainer.backend, self._trainer.objective.output_count
-        of_fold = self._trainer.margins()[scored.fold * outputs : (scored.fold + 1) * outputs]
-        return backend.upload(backend.download(of_fold).take(scored.rows, axis=1))
+        if scored.rows is not None:
+            of_fold = self._trainer.margins()[scored.fold * outputs : (scored.fold + 1) * outputs]
+            return backend.upload(backend.download(of_fold).take(scored.rows, axis=1))
+        own = self._trainer.margins(scored.name)
+        if self._workers.count == 1:
+            return own
+        return backend.upload(np.concatenate(self._workers.gather(backend.download(own)), axis=1))
+
+
+def unknown_direction(name: str) -> ValueError:
+    return ValueError(
+        f"Early stopping cannot tell whether a higher {name!r} is better: that takes a metric "
+        "which scores true labels and poor predictions differently. Pass maximize=True or "
+        "maximize=False, to train or cv or in callbacks=[EarlyStopping(...)]."
+    )
+
+
+def _all_labels(matrix: DMatrix, workers: Workers) -> DMatrix:
+    """With several workers, a matrix of all their labels, weights, margins and queries."""
+    if workers.count == 1:
+        return matrix
+    own = {name: matrix.get_float_info(name) for name in FIELDS}
+    by_worker = workers.gather({**own, "group": matrix.get_group()})
+    fields = {
+        name: np.concatenate(parts)
+        for name in by_worker[0]
+        if (parts := [each[name] for each in by_worker if each[name].size])
+    }
+    return borrowed_matrix(
+        np.broadcast_to(np.nan, (len(fields["label"]), matrix.num_col())), **fields
+    )

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from gpuboost.backends.contracts.workers import ALONE, Workers
@@ -12,6 +12,7 @@ from gpuboost.callback import EarlyStopping, EvalsLog, TrainingCallback
 from gpuboost.data.matrix import DMatrix
 from gpuboost.model.model import Model
 from gpuboost.params import Params, Settings
+from gpuboost.training.continuation import fit_params, starting_model
 from gpuboost.training.custom_metric import CustomMetrics, MetricFunction, ScoredSet
 from gpuboost.training.live import LiveBooster, Run
 from gpuboost.training.loop import Rounds
@@ -40,7 +41,8 @@ def train(
     Args:
         evals: (matrix, name) pairs to score after every round.
         obj: `obj(margins, dtrain)` returns gradients and hessians, in place of the objective's.
-        maximize: whether early stopping wants a high score; by default the metric decides.
+        maximize: whether early stopping wants a high score; by default the metric decides, and
+            a custom one is tried on the true labels to find out.
         early_stopping_rounds: stop when the last metric on the last of `evals` has not improved
             for this many rounds. The model then predicts with its best round.
         evals_result: a dict to fill with every score, by set and metric.
@@ -51,25 +53,9 @@ def train(
     """
     start = starting_model(xgb_model)
     rounds = Rounds.plan(num_boost_round, callbacks, early_stopping_rounds, maximize, verbose_eval)
-    settings = (start.params if start else Params()).updated(params)
+    settings = fit_params(params, start, obj is not None)
     fit = Fit(settings, rounds, start, obj, custom_metric)
     return fit.run(dtrain, evals or (), evals_result)
-
-
-def starting_model(source: Any) -> Model | None:
-    """The model to continue: all its rounds, with no best one."""
-    if source is None:
-        return None
-    if hasattr(source, "get_booster"):
-        source = source.get_booster()
-    if not isinstance(source, Booster):
-        if hasattr(source, "save_raw"):  # XGBoost's own
-            source = source.save_raw()
-        if not isinstance(source, str | os.PathLike | bytes | bytearray):
-            raise TypeError(f"xgb_model must be a Booster or a path, not {type(source).__name__}.")
-        source = Booster(model_file=source)
-    model: Model = source.model
-    return replace(model, best_iteration=None, best_score=None)
 
 
 def check_matrix(name: str, matrix: object) -> None:

@@ -1,6 +1,5 @@
 """A fit in progress, as callbacks see it. No Model is built unless one of them looks."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -10,9 +9,7 @@ from gpuboost.boosting.trainer import Trainer
 from gpuboost.callback import EvalsLog
 from gpuboost.model.model import Model
 from gpuboost.params import Params, Settings
-
-# Custom metrics named like XGBoost's rising ones, or like scikit-learn's scores, but for losses.
-_RISING_NAME = re.compile(r"(?!mape|.*(brier|error|loss))((auc|map|ndcg|pre).*|.*_score)")
+from gpuboost.training.custom_metric import CustomMetrics, unknown_direction
 
 
 class Run:
@@ -38,6 +35,7 @@ class Run:
         self.is_evaluated = is_evaluated
         self.history = history
         self.notes = dict(notes)  # fields of Model that the trainer knows nothing of
+        self.custom_metrics: CustomMetrics | None = None
         self.rounds = 0
         self.best_iteration: int | None = None
         self.best_score: float | None = None
@@ -49,7 +47,12 @@ class Run:
         return self.first_round + self.rounds
 
     def maximizes(self, metric: str) -> bool:
-        return self._rising.get(metric, bool(_RISING_NAME.fullmatch(metric)))
+        custom = self.custom_metrics
+        if custom is not None and metric in custom.names:
+            return custom.maximizes(metric)
+        if metric not in self._rising:  # a callback has added it to the log
+            raise unknown_direction(metric)
+        return self._rising[metric]
 
     def set_param(self, params: str | Settings, value: Any = None) -> None:
         self.use(self.params.updated({params: value} if isinstance(params, str) else params))
@@ -73,6 +76,7 @@ class Run:
         best = {"best_iteration": self.best_iteration, "best_score": self.best_score}
         models = [replace(self.model(fold), **best) for fold in range(self._fold_count)]  # type: ignore[arg-type]
         del self.trainer
+        self.custom_metrics = None
         return [Booster.from_model(model) for model in models]
 
 

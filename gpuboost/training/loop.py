@@ -60,6 +60,7 @@ class Rounds:
 
     def grow(self, run: Run, model: Any, custom: CustomMetrics | None) -> None:
         """Grow the rounds, recording scores in `run.history`. Callbacks are shown `model`."""
+        run.custom_metrics = custom
         for callback in self.callbacks:
             if callback.before_training(model) is not model:
                 raise TypeError(f"{type(callback).__name__}.before_training must return its model.")

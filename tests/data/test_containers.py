@@ -171,12 +171,12 @@ def test_dates_durations_and_decimals_are_read_as_numbers():
 
 def test_missing_stands_for_nan_in_every_container(numbers):
     values, labels = numbers
-    expected = fit(np.where(values == 0, np.nan, values), labels).save_raw()
+    expected = fit(np.where(values == 0, np.nan, values), labels).get_dump()
     marked = np.where(values == 0, -999.9, values).astype(np.float32)
-    assert fit(marked, labels, missing=-999.9).save_raw() == expected
-    assert fit(values.astype(int), labels, missing=0).save_raw() == expected
-    assert fit(sparse.csr_array(values), labels, missing=0).save_raw() == expected
-    assert fit(np.ma.masked_equal(values, 0), labels).save_raw() == expected
+    assert fit(marked, labels, missing=-999.9).get_dump() == expected
+    assert fit(values.astype(int), labels, missing=0).get_dump() == expected
+    assert fit(sparse.csr_array(values), labels, missing=0).get_dump() == expected
+    assert fit(np.ma.masked_equal(values, 0), labels).get_dump() == expected
 
 
 def test_a_sparse_matrix_is_never_whole_as_floats():
