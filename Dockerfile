@@ -1,22 +1,20 @@
-# The base image is enough: the cuda12 extra brings the compiler that builds the kernels.
-FROM nvidia/cuda:12.8.1-base-ubuntu24.04
+# The cuda12 extra brings all of CUDA that is needed. NVIDIA's images would add only their demand
+# for a driver as new as the image.
+FROM python:3.12-slim
 
-# Ubuntu keeps only the newest version of a package, so a pin would soon break the build.
-# hadolint ignore=DL3008
-RUN apt-get update \
-    && apt-get install --yes --no-install-recommends python3-venv \
-    && rm -rf /var/lib/apt/lists/*
+# For the NVIDIA Container Toolkit: `compute` mounts the driver's CUDA library, and `utility` NVML.
+ENV NVIDIA_VISIBLE_DEVICES=all \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    NVIDIA_REQUIRE_CUDA="cuda>=12.0"
 
 COPY pyproject.toml README.md /opt/source/
 COPY gpuboost /opt/source/gpuboost
 COPY kernels /opt/source/kernels
-RUN python3 -m venv /opt/venv \
-    && /opt/venv/bin/pip install --no-cache-dir "/opt/source[cuda12,plot]" \
+RUN pip install --no-cache-dir "/opt/source[cuda12,plot]" \
     && install --directory --mode=1777 /cache /data
 
 # Any user id can write to /cache, where compiled kernels are kept.
-ENV PATH=/opt/venv/bin:$PATH \
-    HOME=/cache
+ENV HOME=/cache
 USER 1000:1000
 WORKDIR /data
 
