@@ -1,28 +1,36 @@
-"""Which type of feature each column is. Every cell has a say, and nothing is guessed."""
+"""Which type of feature each column is, and how its cells are spelled. Every cell has a say."""
 
 import itertools
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuboost.cli.files import Batch, TableFile
-from gpuboost.cli.spellings import LOOKS_MEASURED, SPELLINGS, SPELLINGS_OF, Cells
+from gpuboost.cli.spellings import FIRST_YEAR, SPELLINGS, Cells, UnreadableError, read_spelled
+from gpuboost.cli.texts import MISSING_NUMBERS, MISSING_TEXTS, present, seems_measured
+from gpuboost.cli.totals import Tally, check_no_totals
+from gpuboost.cli.years import first_year_among
 from gpuboost.model.schema import CATEGORY, DATE, DURATION, NUMBER
 
-MISSING_TEXTS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n")
-# Among texts these may be a level like any other.
-MISSING_NUMBERS = (*MISSING_TEXTS, "none", "nat", "n.a.", "?", ".", "-", "--", "\u2013", "\u2014")
-FIRST_TRY_CELLS = 16  # most spellings fail at once, and some are slow
-SAMPLED_CELLS = 2000
+SAMPLED_CELLS = 500
 FEWEST_IDENTIFIERS = 100  # fewer texts may all differ by chance
 
 # The option that chooses between two spellings of which a file uses one.
 _RIVALS = {"decimal": ("point", "comma"), "date_order": ("dmy", "mdy")}
 _WANTED = {NUMBER: "a number", DATE: "a date", DURATION: "a time such as 13:05"}
-_KIND_OF = {spelling: kind for kind, names in SPELLINGS_OF.items() for spelling in names}
+_ARROW_KINDS = {
+    CATEGORY: ("string", "large_string", "string_view", "dictionary"),
+    NUMBER: ("integer", "floating", "decimal", "boolean", "null"),
+    DATE: ("date", "timestamp"),
+    DURATION: ("duration", "time"),
+}
 
 _pool = ThreadPoolExecutor(pa.cpu_count())  # Arrow's functions release the GIL
 
@@ -32,112 +40,143 @@ class Column:
     """How to turn one column of a file into a feature."""
 
     kind: str  # a feature type of the schema
-    spelling: str | None  # None for a category, and for a column that the file has typed
-    missing: tuple[str, ...]
+    spelling: str | None = None  # None for a category, and for a column that the file has typed
+    missing: tuple[str, ...] = ()
+    first_year: int = FIRST_YEAR  # of the hundred that two digits stand for
     is_identifier: bool = False  # text that differs in every row
 
     def read(self, cells: Cells) -> Cells:
         if self.spelling is not None:
-            return SPELLINGS[self.spelling](_present(cells, MISSING_NUMBERS + self.missing))
-        if self.kind == CATEGORY:
-            return _present(cells, MISSING_TEXTS + self.missing)
-        return cells
+            return read_spelled(present(cells, self.missing), self.spelling, self.first_year)
+        return present(cells, self.missing) if self.kind == CATEGORY else cells
 
 
 class _Survey:
     """The spellings that can read all of one column so far."""
 
     def __init__(self, name: str, kind: str | None, file: TableFile) -> None:
-        self.name = name
-        self.kind = kind
-        self.file = file
-        self.is_typed = False
-        self.fitting = [spelling for spelling in SPELLINGS if kind in (None, _KIND_OF[spelling])]
+        self.name, self.wanted, self.file = name, kind, file
+        self.typed: str | None = None  # the kind, where the file gives it
+        self.missing = MISSING_NUMBERS + file.options.missing
+        self.fitting = [one for one in SPELLINGS if kind in (None, SPELLINGS[one][0])]
         for option, rivals in _RIVALS.items():
             if chosen := getattr(file.options, option):
                 self.fitting = [one for one in self.fitting if one == chosen or one not in rivals]
         self.disputed: dict[str, str] = {}  # by option: a cell that its rivals read differently
         self.obstacle = (-1, "")  # the row and the cell that ended the most lasting spelling
-        self.sample: list[str] = []  # of the batch that no spelling could read
-        self.was_readable = False
+        self.samples: list[Cells] = []  # of the first batch, and of the one with the obstacle
+        self.hashes: list[Any] | None = [] if kind is None else None  # while all texts differ
+        self.tallies: dict[str, Tally] = defaultdict(Tally)  # by spelling
+        self.years: set[int] = set()
+        self.has_short_years = self.has_empty_cells = False
 
     def add(self, cells: Cells, first_row: int) -> None:
-        if not self.file.is_text and self.kind != CATEGORY:
+        if not self.file.is_text and self.wanted != CATEGORY:
             self._take_type(cells.type)
-        if self.is_typed or not self.fitting:
+        if self.typed in (NUMBER, DATE, DURATION):
+            self._note_values("", self.typed, cells)
             return
-        cells = _present(cells, MISSING_NUMBERS + self.file.options.missing)
-        values = cells.drop_null()
-        if len(values) == 0:
-            return
-        read = {name: self._try(name, values, cells, first_row) for name in self.fitting}
-        self.fitting = [name for name in self.fitting if read[name] is not None]
-        for option, (first, second) in _RIVALS.items():
-            if {first, second} <= set(self.fitting) and not read[first].equals(read[second]):
-                differing = values.filter(pc.not_equal(read[first], read[second]))
-                self.disputed.setdefault(option, differing[0].as_py())
+        texts = present(cells, self.missing)
+        was_fitting = bool(self.fitting)
+        if was_fitting:
+            self._try_spellings(texts, first_row)
+        if first_row == 0 or (was_fitting and not self.fitting):
+            self.samples.append(texts[:: len(texts) // SAMPLED_CELLS + 1])
         if self.fitting:
-            self.was_readable = True
+            self.hashes = None
         else:
-            self.sample = values[:SAMPLED_CELLS].to_pylist()
+            self._note_texts(cells, texts)
 
     def conclude(self, choices: Mapping[str, str]) -> Column:
-        missing = self.file.options.missing
-        if self.kind == CATEGORY or self.is_typed:
-            return Column(self.kind or CATEGORY, None, missing)
+        first_year = first_year_among(self.years, self.has_short_years)
+        if self.typed in (NUMBER, DATE, DURATION):
+            return Column(self.typed, first_year=first_year)
         if not self.fitting:
-            self._check_is_text()
-            all_differ = len(set(self.sample)) == len(self.sample) >= FEWEST_IDENTIFIERS
-            return Column(CATEGORY, None, missing, all_differ)
+            return self._category()
         spelling = self.fitting[0]
         for option, cell in self.disputed.items():
             if set(_RIVALS[option]) <= set(self.fitting):
-                spelling = choices.get(option) or self._settle(option, cell)
-        return Column(_KIND_OF[spelling], spelling, missing)
+                spelling = choices.get(option) or self._ask(option, cell)
+        return Column(SPELLINGS[spelling][0], spelling, self.missing, first_year)
 
-    def _try(self, spelling: str, values: Cells, cells: Cells, first_row: int) -> Cells:
-        """The values in this spelling, or None if one is not."""
-        for part in (values[:FIRST_TRY_CELLS], values):
-            read = SPELLINGS[spelling](part)
-            if read.null_count:
-                unread = part.filter(read.is_null())[0]
-                row = first_row + pc.index(cells, unread).as_py() + 1
-                self.obstacle = max(self.obstacle, (row, unread.as_py()))
-                return None
-        return read
+    def tally(self, decimal: str) -> Tally | None:
+        """None unless the column holds numbers."""
+        return self.tallies.get(
+            decimal if decimal in self.fitting else next(iter(self.fitting), "")
+        )
+
+    def _try_spellings(self, texts: Cells, first_row: int) -> None:
+        read = {}
+        for spelling in self.fitting:
+            try:
+                read[spelling] = read_spelled(texts, spelling)
+            except UnreadableError as error:
+                if not read:
+                    row = first_row + pc.index(texts, error.args[0]).as_py() + 1
+                    self.obstacle = max(self.obstacle, (row, error.args[0]))
+            else:
+                self._note_values(spelling, SPELLINGS[spelling][0], read[spelling])
+        if self.wanted is None and "point" in read and _merges_ids(texts, read["point"]):
+            read, self.obstacle = {}, (-1, "")
+        self.fitting = list(read)
+        if read.keys() & _RIVALS["date_order"]:
+            self.has_short_years |= pc.match_substring_regex(texts, r"\d{4}").false_count > 0
+        for option, (first, second) in _RIVALS.items():
+            if {first, second} <= read.keys() and not read[first].equals(read[second]):
+                differing = texts.filter(pc.not_equal(read[first], read[second]))
+                self.disputed.setdefault(option, differing[0].as_py())
+
+    def _note_values(self, spelling: str, kind: str, values: Cells) -> None:
+        if kind == NUMBER:
+            numbers = values.cast(pa.float64(), safe=False)
+            self.tallies[spelling].add(numbers.to_numpy(zero_copy_only=False))
+        elif kind == DATE:
+            self.years.update(pc.year(values.drop_null()).unique().to_pylist())
+
+    def _note_texts(self, cells: Cells, texts: Cells) -> None:
+        if texts.null_count and self.file.is_text:
+            self.has_empty_cells |= pc.equal(cells, "").true_count > 0
+        if self.hashes is not None and pc.count_distinct(texts).as_py() == len(texts):
+            self.hashes.append(np.fromiter(map(hash, texts.to_pylist()), np.int64))
+        else:
+            self.hashes = None
 
     def _take_type(self, arrow_type: pa.DataType) -> None:
         """Parquet's columns have types. Its text is parsed only if a model needs numbers there."""
-        kind = _kind_of_type(arrow_type)
-        if kind == CATEGORY and self.kind is not None:
-            return
-        if kind is None or self.kind not in (None, kind):
-            cure = (
-                f"the model needs {_WANTED[self.kind]}" if self.kind else "leave it out with --drop"
-            )
-            raise ValueError(f"Column {self.name!r} holds {arrow_type}; {cure}.")
-        self.kind, self.is_typed = kind, True
+        for kind, tests in _ARROW_KINDS.items():
+            if any(getattr(pa.types, f"is_{test}")(arrow_type) for test in tests):
+                if self.wanted in (None, kind):
+                    self.typed, self.fitting = kind, []
+                if self.typed or kind == CATEGORY:
+                    return
+        cure = (
+            f"the model needs {_WANTED[self.wanted]}" if self.wanted else "leave it out with --drop"
+        )
+        raise ValueError(f"Column {self.name!r} holds {arrow_type}; {cure}.")
 
-    def _check_is_text(self) -> None:
+    def _category(self) -> Column:
+        sample = pa.concat_arrays(self.samples).drop_null().to_pylist() if self.samples else []
         row, cell = self.obstacle
         place = f"Column {self.name!r} has {cell[:60]!r} in row {row:,} below the header"
-        if self.kind is not None:
+        if self.wanted in _WANTED:
             raise ValueError(
-                f"{place}, where {_WANTED[self.kind]} is needed. "
+                f"{place}, where {_WANTED[self.wanted]} is needed. "
                 "Correct it, or pass --missing with that text."
             )
-        distinct = set(self.sample)
-        measured = sum(bool(LOOKS_MEASURED.fullmatch(text[:60])) for text in distinct)
-        if self.was_readable or 2 * measured > len(distinct):
+        if row > 0 and seems_measured([*sample, cell] if cell not in sample else sample):
             raise ValueError(
                 f"{place}, which cannot be read, though the column seems to hold numbers or dates. "
                 "Correct it, or pass --missing with that text, or --categorical or --drop with the "
                 "column."
             )
+        missing = MISSING_TEXTS if self.file.is_text else ("",)
+        if self.has_empty_cells and all(re.fullmatch("[A-Z]{2}", text) for text in sample):
+            missing = tuple(text for text in missing if text != "na")  # such as Namibia
+        hashes = np.concatenate(self.hashes) if self.hashes else np.empty(0)
+        all_differ = len(np.unique(hashes)) == len(hashes) >= FEWEST_IDENTIFIERS
+        return Column(CATEGORY, None, missing + self.file.options.missing, is_identifier=all_differ)
 
-    def _settle(self, option: str, cell: str) -> str:
-        if option == "decimal" and "," not in cell and self.file.separator != ";":
-            return "point"  # only a file with semicolons suggests that 1.234 is a thousand
+    def _ask(self, option: str, cell: str) -> str:
         flag = "--" + option.replace("_", "-")
         raise ValueError(
             f"Column {self.name!r} has {cell!r}, which can be read in two ways. "
@@ -149,65 +188,70 @@ class _Survey:
 class Layout:
     columns: dict[str, Column]
     row_count: int
-    choices: dict[str, str]  # by option: the decimal mark and the date order, where they showed
+    choices: dict[str, str]  # the separator, and the decimal mark and date order where known
 
 
 def survey(
     file: TableFile,
     batches: Iterable[Batch],
     kinds: Mapping[str, str | None],
-    earlier_choices: Mapping[str, str] | None = None,
+    trained: Mapping[str, str] | None = None,
 ) -> Layout:
     """Decide how to read the columns in `kinds`; one whose kind is None gets the kind it shows.
 
-    A column that can be read in two ways follows the file's other columns, else `earlier_choices`.
+    `trained` holds the choices that were made for the training file.
     """
     surveys = [_Survey(name, kind, file) for name, kind in kinds.items()]
     row_count = 0
     for batch in batches:
         cells = [batch[name] for name in kinds]
         list(_pool.map(_Survey.add, surveys, cells, itertools.repeat(row_count)))
-        row_count += len(next(iter(batch.values())))
-    choices = {}
-    for option, rivals in _RIVALS.items():
-        fitting = (set(rivals) & set(column.fitting) for column in surveys if not column.is_typed)
-        shown = {spellings.pop() for spellings in fitting if len(spellings) == 1}
-        if len(shown) == 1:
-            choices[option] = shown.pop()
-        elif not shown and earlier_choices and earlier_choices.get(option) in rivals:
-            choices[option] = earlier_choices[option]
-    return Layout({column.name: column.conclude(choices) for column in surveys}, row_count, choices)
+        row_count += len(cells[0])
+    choices = {option: _choose(option, surveys, file, trained or {}) for option in _RIVALS}
+    tallies = [column.tally(choices["decimal"]) for column in surveys]
+    check_no_totals(file, [tally for tally in tallies if tally], row_count)
+    columns = {column.name: column.conclude(choices) for column in surveys}
+    known = {option: choice for option, choice in choices.items() if choice}
+    return Layout(columns, row_count, {**known, "separator": file.separator})
+
+
+def _choose(
+    option: str, surveys: list[_Survey], file: TableFile, trained: Mapping[str, str]
+) -> str:
+    """The spelling for columns that fit both rivals, or "" if nothing shows it.
+
+    The file's other columns come first. Training counts only if its file was of the same sort:
+    semicolons stand between cells where commas stand before decimals.
+    """
+    rivals = set(_RIVALS[option])
+    fitting = [(rivals.intersection(column.fitting), column) for column in surveys]
+    shown = {min(spellings) for spellings, _ in fitting if len(spellings) == 1}
+    if len(shown) == 1:
+        return shown.pop()
+    earlier = trained[option] if not shown and trained.get(option) in rivals else ""
+    separator, earlier_separator = file.separator, trained.get("separator")
+    if earlier and separator == earlier_separator:
+        return earlier
+    if option == "date_order":
+        is_foreign = separator and earlier_separator and ";" in (separator, earlier_separator)
+        return "" if is_foreign else earlier
+    cells = [c.disputed[option] for fits, c in fitting if fits == rivals and option in c.disputed]
+    marks = {"comma" if "," in cell else "point" for cell in cells}
+    usual = {";": "comma", ",": "point"}.get(separator, earlier or "point")
+    if marks == {usual}:
+        return usual
+    return earlier if earlier_separator is None else ""
+
+
+def _merges_ids(texts: Cells, numbers: Cells) -> bool:
+    """Whether whole numbers are too long for floats to tell apart."""
+    return bool(
+        (pc.max(numbers).as_py() or 0) >= 2**53
+        and not pc.ascii_is_decimal(pc.utf8_ltrim(texts, "-")).false_count
+        and len(texts.unique()) > len(numbers.unique())
+    )
 
 
 def read_columns(columns: Mapping[str, Column], batch: Batch) -> Batch:
     read = _pool.map(Column.read, columns.values(), [batch[name] for name in columns])
     return dict(zip(columns, read, strict=True))
-
-
-def _present(cells: Cells, missing: tuple[str, ...]) -> Cells:
-    """Trimmed text, with null for the texts that mean a missing value."""
-    text = pc.utf8_trim_whitespace(pc.cast(cells, pa.string()))
-    markers = pc.ascii_lower(pa.array(missing))
-    return pc.if_else(pc.is_in(pc.ascii_lower(text), markers), None, text)
-
-
-def _kind_of_type(arrow_type: pa.DataType) -> str | None:
-    types = pa.types
-    tests = {
-        CATEGORY: (
-            types.is_string,
-            types.is_large_string,
-            types.is_string_view,
-            types.is_dictionary,
-        ),
-        NUMBER: (
-            types.is_integer,
-            types.is_floating,
-            types.is_decimal,
-            types.is_boolean,
-            types.is_null,
-        ),
-        DATE: (types.is_date, types.is_timestamp),
-        DURATION: (types.is_duration, types.is_time),
-    }
-    return next((kind for kind in tests if any(test(arrow_type) for test in tests[kind])), None)

@@ -9,16 +9,22 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gpuboost.cli.columns import Column, read_columns, survey
-from gpuboost.cli.files import Batch, TableFile
+from gpuboost.cli.files import Batch, TableFile, is_named
 from gpuboost.cli.options import ReadOptions
+from gpuboost.cli.texts import in_one_case
+from gpuboost.cli.years import attribute_name
+from gpuboost.data.copies import copy_groups, hash_rows
 from gpuboost.data.matrix import DataIter
-from gpuboost.model.schema import CATEGORY, NUMBER
+from gpuboost.data.tables import DenseTable
+from gpuboost.model.schema import CATEGORY, DATE, NUMBER
 
+MOST_INFERRED_CLASSES = 10
 # Up to this size a file stays in memory. A larger one is read again, into a temporary file.
 KEPT_BYTES = 128 << 20
 
@@ -44,7 +50,7 @@ class Dataset:
         self._row_fields = [name for name in (self.target, weight) if name is not None]
         others = {*self._row_fields, *map(file.column, roles.dropped)}
         kinds: dict[str, str | None] = {
-            file.column(name): None for name in file.names if name not in others and _is_named(name)
+            file.column(name): None for name in file.names if name not in others and is_named(name)
         }
         candidates = list(kinds)
         kinds[self.target] = NUMBER if roles.task == "regression" else None
@@ -72,6 +78,24 @@ class Dataset:
         """The features of consecutive rows."""
         reader = pa.ipc.open_file(self._spool)
         return (pa.table(reader.get_batch(index)) for index in range(reader.num_record_batches))
+
+    def copies(self, rows: NDArray[np.bool_], labels: NDArray[Any]) -> NDArray[np.intp] | None:
+        """For each of these rows a code that its copies share, or None if there are no copies."""
+        hashes = [
+            hash_rows([_as_numbers(cells) for cells in table], np.zeros(len(table), np.uint64))
+            for table in self.tables()
+        ]
+        halves = np.concatenate(hashes)[rows].view(np.uint32).reshape(-1, 2)  # exact as floats
+        return copy_groups(DenseTable(halves), labels)
+
+    def attributes(self) -> dict[str, str]:
+        """What a model keeps, to read later files as this one was read."""
+        years = {
+            attribute_name(name): str(column.first_year)
+            for name, column in self.features.items()
+            if column.kind == DATE
+        }
+        return {"target": self.target, **self.layout.choices, **years}
 
     def __enter__(self) -> Self:
         return self
@@ -107,7 +131,7 @@ class Dataset:
             yield batch
 
     def _whole(self, name: str, column: Column) -> Any:
-        return pa.chunked_array([column.read(cells) for cells in self._fields[name]])
+        return pa.concat_arrays([column.read(cells) for cells in self._fields[name]])
 
     def _read_labels(self, task: str | None) -> Any:
         """Classes are kept as they are written: "TRUE" and "007" come back as such."""
@@ -116,11 +140,15 @@ class Dataset:
             raise ValueError(
                 f"The target {self.target!r} holds {column.kind}s, not numbers or classes."
             )
-        if column.spelling is not None and task != "regression":
-            texts = self._whole(self.target, Column(CATEGORY, None, column.missing))
-            is_padded = pc.any(pc.match_substring_regex(texts, r"^0\d+$")).as_py()
-            if column.spelling == "boolean" or (is_padded and task == "classification"):
-                return texts
+        if column.spelling is None and column.kind == NUMBER:
+            return self._whole(self.target, column)
+        if column.kind == CATEGORY:
+            return in_one_case(self._whole(self.target, column))
+        texts = self._whole(self.target, Column(CATEGORY, None, column.missing))
+        is_padded = pc.any(pc.match_substring_regex(texts, r"^0\d+$")).as_py()
+        are_few = task is not None or pc.count_distinct(texts).as_py() <= MOST_INFERRED_CLASSES
+        if task != "regression" and (column.spelling == "boolean" or (is_padded and are_few)):
+            return in_one_case(texts)
         return self._whole(self.target, column)
 
 
@@ -152,6 +180,11 @@ class ChosenRows(DataIter):
         return False
 
 
-def _is_named(name: str) -> bool:
-    """pandas and R save their row numbers in a column without a name."""
-    return bool(name) and not name.startswith(("Unnamed: ", "__index_level_"))
+def _as_numbers(cells: Any) -> NDArray[Any]:
+    """Equal cells give equal numbers, whichever batch they are in."""
+    values: NDArray[Any] = cells.to_numpy()
+    if pa.types.is_string(cells.type) or pa.types.is_time(cells.type):
+        return pd.util.hash_array(values)
+    if pa.types.is_temporal(cells.type):
+        return values.view(np.int64)
+    return np.asarray(cells.cast(pa.float64(), safe=False))

@@ -3,20 +3,21 @@
 import csv
 import io
 import itertools
-import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import reduce
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
+from numpy.typing import NDArray
 
+from gpuboost.cli.header import Header, find_header
 from gpuboost.cli.options import ReadOptions
 from gpuboost.cli.terminal import listed
+from gpuboost.cli.texts import folded
 from gpuboost.params import suggestion
 
 Batch: TypeAlias = dict[str, Any]  # an Arrow array by column name
@@ -25,45 +26,32 @@ Batch: TypeAlias = dict[str, Any]  # an Arrow array by column name
 BATCH_BYTES = 4 << 20
 COLUMNS_PER_BATCH = 500
 HEADER_WITHIN_LINES = 100
-SEPARATORS = "\t;,|"  # in this order of trust: a name often holds a comma, and seldom a tab
-SNIFFED_LETTERS = 2000
+LONGEST_CELL = 64 << 20
+ROW_LIKE_SEPARATORS = 8  # with fewer, the lines of a quoted text may look like rows by chance
+TAIL_ROWS = 100
 _OTHER_FORMATS = {b"PK\x03\x04": "a workbook or a zip file", b"\xd0\xcf\x11\xe0": "a workbook"}
 
 
-def folded(name: str) -> str:
-    """A name without what a spreadsheet or a person may change: case, and spaces around words."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-@dataclass(frozen=True)
-class _Header:
-    names: list[str]
-    separator: str
-    last_line: int
-    ends_file: bool  # with no line break after it, which Arrow cannot skip
-
-
 class TableFile:
-    """The header is the widest row that holds one of `expected`, so a title may stand above it."""
+    """`expected` names columns, which tell the header from any titles above it."""
 
     def __init__(self, path: Path, expected: Sequence[str], options: ReadOptions) -> None:
         if not path.is_file():
             raise FileNotFoundError(f"There is no file {path}.")
         self.path = path
         self.options = options
-        self.blank_rows = 0  # those with separators but no value
         with path.open("rb") as file:
             magic = file.read(4)
         if magic in _OTHER_FORMATS:
             raise ValueError(
                 f"{path} is {_OTHER_FORMATS[magic]}; save the table as CSV or Parquet."
             )
-        self._header = None if magic == b"PAR1" else self._find_header(expected)
-        self.is_text = self._header is not None
-        self.separator = self._header.separator if self._header else None
-        self.names: list[str] = (
-            self._header.names if self._header else pyarrow.parquet.read_schema(path).names
-        )
+        self._header = header = None if magic == b"PAR1" else self._find_header(expected)
+        self.is_text = header is not None
+        self.names: list[str] = header.names if header else pyarrow.parquet.read_schema(path).names
+        self.separator = header.separator if header and len(self.names) > 1 else ""
+        self.tail: Any = None  # a table of the last rows that were read
+        self._quotes_checked = False
         self._by_folded: dict[str, list[str]] = {}
         for name in self.names:
             self._by_folded.setdefault(folded(name), []).append(name)
@@ -82,89 +70,125 @@ class TableFile:
             raise ValueError(f"{self.path} has no column {name!r}.{hint}")
         return matches[0]
 
-    def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        """These columns of every row in order, but for blank rows. No batch is empty."""
-        read = self._text_batches if self.is_text else self._parquet_batches
+    def batches(self, columns: Sequence[str], keep_empty_rows: bool = False) -> Iterator[Batch]:
+        """These columns of the rows, in order. Empty rows at the end are never kept."""
+        self.tail = None
         try:
-            yield from read(columns)
-        except UnicodeError:
-            raise self._encoding_error() from None
-        except pa.ArrowInvalid as error:
-            if "UTF8" in str(error):
+            for batch in self._text(keep_empty_rows) if self.is_text else self._parquet(columns):
+                if len(batch):
+                    parts = [] if self.tail is None else self.tail.to_batches()
+                    table = pa.Table.from_batches([*parts, batch])
+                    self.tail = table.slice(max(0, len(table) - TAIL_ROWS))
+                    by_name = dict(zip(batch.schema.names, batch.columns, strict=True))
+                    yield {name: by_name[name] for name in columns}
+        except (UnicodeError, pa.ArrowInvalid) as error:
+            if isinstance(error, UnicodeError) or "UTF8" in str(error):
                 raise self._encoding_error() from None
+            self._check_quotes()
             raise ValueError(f"Cannot read {self.path}: {error}") from None
 
     def _batch_bytes(self) -> int:
         return BATCH_BYTES * min(1 + len(self.names) // COLUMNS_PER_BATCH, 16)
 
-    def _parquet_batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+    def _parquet(self, columns: Sequence[str]) -> Iterator[Any]:
         row_count = max(1, self._batch_bytes() // (8 * len(columns)))
         with pyarrow.parquet.ParquetFile(self.path) as file:
-            for batch in file.iter_batches(row_count, columns=list(columns)):
-                yield {name: batch[name] for name in columns}
+            yield from file.iter_batches(row_count, columns=list(columns))
 
-    def _text_batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        assert self._header is not None
-        places = [str(place) for place in range(len(self.names))]
-        place_of = dict(zip(self.names, places, strict=True))
-        blank = self._header.separator + ' \t"'
-        self.blank_rows = 0
-        if self._header.ends_file:
-            return
+    def _text(self, keep_empty_rows: bool) -> Iterator[Any]:
+        waiting: list[Any] = []  # empty rows that no other has followed yet
+        for batch in self._parsed():
+            if not self._quotes_checked and any(map(_has_line_break, batch.columns)):
+                self._check_quotes()
+            if self.separator:  # files that were joined repeat their header
+                batch = _without(batch, _rows_equal_to(batch, self.names))
+            empty = _rows_equal_to(batch, [""] * len(self.names))
+            if not keep_empty_rows:
+                yield _without(batch, empty)
+                continue
+            if not self.separator:  # "" is a cell wherever it stands
+                empty = batch[0].is_null().to_numpy(zero_copy_only=False)
+            if end := np.flatnonzero(~empty).max(initial=-1) + 1:
+                yield from [*waiting, batch[:end]]
+                waiting = []
+            waiting += [batch[end:]] if end < len(batch) else []
+
+    def _parsed(self) -> Iterator[Any]:
+        """In a file of one column, an empty line is an empty cell."""
+        header = self._header
+        assert header is not None
+        with self._lines() as lines:
+            if next(itertools.islice(lines, header.last_line, None), None) is None:
+                return  # Arrow cannot skip a last line
+        blank = header.separator + ' \t"'
         with pyarrow.csv.open_csv(
             self.path,
             pyarrow.csv.ReadOptions(
-                column_names=places,
-                skip_rows=self._header.last_line,
+                column_names=self.names,
+                skip_rows=header.last_line,
                 block_size=self._batch_bytes(),
                 encoding=self.options.encoding,
                 use_threads=False,  # so that errors carry the row's number
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=self._header.separator,
+                delimiter=header.separator,
                 newlines_in_values=True,
+                ignore_empty_lines=bool(self.separator),
                 invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
             ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(self.names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=not self.separator,
+                quoted_strings_can_be_null=False,
+            ),
         ) as reader:
-            for batch in reader:
-                filled = _without_blank_rows(batch)
-                self.blank_rows += len(batch) - len(filled)
-                if len(filled):
-                    yield {name: filled[place_of[name]] for name in columns}
+            yield from reader
 
-    def _find_header(self, expected: Sequence[str]) -> _Header:
+    def _check_quotes(self) -> None:
+        """Arrow lets a stray quote take the lines below it into one cell."""
+        if self._header is None or self._quotes_checked:
+            return
+        self._quotes_checked = True
+        separator, gaps = self._header.separator, len(self.names) - 1
+        with self._lines() as text:
+            lines, copies = itertools.tee(itertools.islice(text, self._header.last_line, None))
+            reader = csv.reader(lines, delimiter=separator, strict=True)
+            while True:
+                start, is_broken = reader.line_num, False
+                try:
+                    next(reader)
+                except StopIteration:
+                    return
+                except csv.Error as error:
+                    is_broken = reader.line_num > start + 1 or "expected after" not in str(error)
+                counts = [
+                    c.count(separator) for c in itertools.islice(copies, reader.line_num - start)
+                ]
+                are_rows = len(counts) > 2 and set(counts) == {gaps}
+                if is_broken or (are_rows and sum(counts) > ROW_LIKE_SEPARATORS):
+                    raise ValueError(
+                        f"Line {self._header.last_line + start + 1:,} of {self.path} opens a quote "
+                        '(") that its cell does not close. Close it or remove it.'
+                    )
+
+    def _lines(self) -> io.TextIOWrapper:
+        return io.TextIOWrapper(pa.input_stream(self.path), self.options.encoding)
+
+    def _find_header(self, expected: Sequence[str]) -> Header:
         try:
-            with io.TextIOWrapper(pa.input_stream(self.path), self.options.encoding) as text:
+            with self._lines() as text:
                 lines = [
-                    line.lstrip("\ufeff") for line in itertools.islice(text, HEADER_WITHIN_LINES)
+                    one.lstrip("\ufeff") for one in itertools.islice(text, HEADER_WITHIN_LINES)
                 ]
         except UnicodeError:
             raise self._encoding_error() from None
         if lines and "\0" in lines[0]:
             raise self._encoding_error()
-        rows = [self._as_header(lines, start) for start, line in enumerate(lines) if line.strip()]
-        if not rows:
+        if not any(map(str.strip, lines)):
             raise ValueError(f"{self.path} is empty.")
-        wanted = {folded(name) for name in expected}
-        naming = [row for row in rows if not wanted.isdisjoint(map(folded, row.names))]
-        return max(naming, key=lambda row: sum(map(bool, row.names)), default=rows[0])
-
-    def _as_header(self, lines: list[str], start: int) -> _Header:
-        sniffer = csv.Sniffer()
-        sniffer.preferred = list(SEPARATORS)
-        try:
-            sample = lines[start][:SNIFFED_LETTERS]
-            separator = self.options.separator or sniffer.sniff(sample, SEPARATORS).delimiter
-        except csv.Error:  # a single column
-            separator = "\t"
-        reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=separator != " ")
-        try:
-            names = [name.strip() for name in next(reader)]
-        except csv.Error:  # a cell too long for any name
-            names = []
-        last_line = start + reader.line_num
-        return _Header(names, separator, last_line, not lines[last_line - 1].endswith("\n"))
+        csv.field_size_limit(LONGEST_CELL)
+        return find_header(lines, expected, self.options.separator)
 
     def _encoding_error(self) -> ValueError:
         return ValueError(
@@ -173,10 +197,25 @@ class TableFile:
         )
 
 
-def _without_blank_rows(batch: Any) -> Any:
-    def is_blank(cells: Any) -> Any:
-        return pc.equal(pc.utf8_trim_whitespace(cells), "")
+def is_named(name: str) -> bool:
+    """pandas and R save their row numbers in a column without a name."""
+    return bool(name) and not name.startswith(("Unnamed: ", "__index_level_"))
 
-    if not pc.any(is_blank(batch[0])).as_py():
-        return batch
-    return batch.filter(pc.invert(reduce(pc.and_, map(is_blank, batch.columns))))
+
+def _has_line_break(cells: Any) -> bool:
+    letters = cells.buffers()[2].to_pybytes()
+    return b"\n" in letters or b"\r" in letters
+
+
+def _rows_equal_to(batch: Any, texts: Sequence[str]) -> NDArray[np.bool_]:
+    equal = np.ones(len(batch), bool)
+    for place, text in enumerate(texts):
+        same = pc.equal(pc.utf8_trim_whitespace(batch[place]), text).fill_null(True)
+        equal &= same.to_numpy(zero_copy_only=False)
+        if not equal.any():
+            break
+    return equal
+
+
+def _without(batch: Any, rows: NDArray[np.bool_]) -> Any:
+    return batch.filter(~rows) if rows.any() else batch

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,14 @@ import pyarrow.compute as pc
 from gpuboost import classes as class_labels
 from gpuboost.booster import Booster
 from gpuboost.cli.columns import read_columns, survey
-from gpuboost.cli.files import TableFile, folded
+from gpuboost.cli.files import TableFile, is_named
 from gpuboost.cli.options import ReadOptions
 from gpuboost.cli.output import new_file, write_tables
 from gpuboost.cli.terminal import note
+from gpuboost.cli.texts import MISSING_TEXTS, folded, mapped, tidied
+from gpuboost.cli.years import first_year_of
 from gpuboost.model.model import Model
-from gpuboost.model.schema import CATEGORY, NUMBER, Levels
+from gpuboost.model.schema import CATEGORY, DATE, NUMBER, Level, Levels
 from gpuboost.predictor import Predictor
 
 
@@ -44,23 +47,27 @@ def _predictions(model: Model, file: TableFile, ids: list[str]) -> Iterator[pa.T
     schema = model.schema
     sources = _source_columns(model, file, ids)
     levels = {
-        sources[feature]: _Levels(names)
-        for feature, names in enumerate(schema.levels)
-        if names is not None and all(isinstance(level, str) for level in names)
+        sources[feature]: _Levels(known, file.options.missing)
+        for feature, known in enumerate(schema.levels)
+        if known is not None and _are_matched_as_text(known)
     }
     kinds = {  # categories that are numbers are read as numbers
         name: NUMBER if kind == CATEGORY and name not in levels else kind
         for name, kind in zip(sources, schema.feature_types, strict=True)
     }
-    layout = survey(file, file.batches(sources), kinds, model.attributes)
+    layout = survey(file, file.batches(sources, keep_empty_rows=True), kinds, model.attributes)
+    columns = {name: layout.columns[name] for name in sources if name not in levels}
+    for feature, name in enumerate(sources):
+        if kinds[name] == DATE:
+            columns[name] = replace(columns[name], first_year=first_year_of(model, feature))
     if layout.row_count == 0:
         nothing = pa.array([], pa.string())
         yield _output(dict.fromkeys(ids, nothing), _predicted(model, None))
     empty_rows = 0
-    for batch in file.batches(list(dict.fromkeys([*sources, *ids]))):
-        features = read_columns(layout.columns, batch)
-        features |= {name: known.respelled(features[name]) for name, known in levels.items()}
-        table = pa.table(list(features.values()), names=list(schema.display_names))
+    for batch in file.batches(list(dict.fromkeys([*sources, *ids])), keep_empty_rows=True):
+        features = read_columns(columns, batch)
+        features |= {name: known.respelled(batch[name]) for name, known in levels.items()}
+        table = pa.table([features[name] for name in sources], names=list(schema.display_names))
         empty_rows += reduce(pc.and_, map(pc.is_null, features.values())).true_count
         yield _output({name: batch[name] for name in ids}, _predicted(model, table))
     for name, known in levels.items():
@@ -72,8 +79,6 @@ def _predictions(model: Model, file: TableFile, ids: list[str]) -> Iterator[pa.T
             )
     if empty_rows:
         note("warning", f"{empty_rows:,} of the predicted rows have no value for any feature.")
-    if file.blank_rows:
-        note("warning", f"{file.blank_rows:,} rows with no value at all got no prediction.")
 
 
 def _source_columns(model: Model, file: TableFile, ids: list[str]) -> list[str]:
@@ -81,7 +86,7 @@ def _source_columns(model: Model, file: TableFile, ids: list[str]) -> list[str]:
     schema = model.schema
     if schema.feature_names is not None or all(map(file.has, schema.display_names)):
         return [file.column(name) for name in schema.display_names]
-    names = [file.column(name) for name in file.names if name not in ids]
+    names = [file.column(name) for name in filter(is_named, file.names) if name not in ids]
     if len(names) != schema.feature_count:
         raise ValueError(
             f"The model has {schema.feature_count} features without names, and {file.path} has "
@@ -94,29 +99,55 @@ def _source_columns(model: Model, file: TableFile, ids: list[str]) -> list[str]:
     return names
 
 
-class _Levels:
-    """A model's levels for one column, which a file may spell in another letter case."""
+def _are_matched_as_text(levels: Levels) -> bool:
+    """Texts, and ids too long for floats."""
+    return all(isinstance(level, str) for level in levels) or (
+        all(isinstance(level, int) for level in levels)
+        and max(abs(int(level)) for level in levels) >= 2**53
+    )
 
-    def __init__(self, levels: Levels) -> None:
-        self._known = set(levels)
-        spellings = Counter(folded(str(level)) for level in levels)
+
+class _Levels:
+    """A model's levels for one column, which a file may spell in another case or form."""
+
+    def __init__(self, levels: Levels, missing: tuple[str, ...]) -> None:
+        self._missing = {text.lower() for text in missing}
+        self._known = {str(level): level for level in levels}
+        self._are_texts = all(isinstance(level, str) for level in levels)
+        self._type = pa.string()
+        if not self._are_texts:
+            self._type = pa.uint64() if max(map(int, levels)) >= 2**63 else pa.int64()
+        spellings = Counter(map(folded, self._known))
         self._by_folded = {
-            folded(str(level)): level for level in levels if spellings[folded(str(level))] == 1
+            folded(text): level
+            for text, level in self._known.items()
+            if spellings[folded(text)] == 1
         }
         self.unseen: Counter[str] = Counter()  # rows, all under the first such level
 
     def respelled(self, cells: Any) -> Any:
-        coded = pc.dictionary_encode(cells)
-        given = coded.dictionary.to_pylist()
-        spelled = [
-            text if text in self._known else self._by_folded.get(folded(text)) for text in given
-        ]
-        is_new = np.array([text is None for text in spelled], bool)
-        if is_new.any():
-            example = next(iter(self.unseen), given[is_new.argmax()])
-            self.unseen[example] += int(is_new[coded.indices.drop_null().to_numpy()].sum())
-        texts = [new if old is None else old for old, new in zip(spelled, given, strict=True)]
-        return pa.array(texts, pa.string()).take(coded.indices)
+        cells = cells.cast(pa.string())
+        new: list[str] = []
+        respelled = mapped(cells, lambda text: self._level(text, new), self._type)
+        if new:
+            example = next(iter(self.unseen), new[0])
+            self.unseen[example] += pc.is_in(cells, pa.array(new)).true_count
+        return respelled.dictionary_encode()
+
+    def _level(self, text: str, new: list[str]) -> Level | None:
+        """A level that the model knows is not missing, even if it is called "NA"."""
+        tidy = tidied(text)
+        if tidy.lower() in self._missing:
+            return None
+        for form in (text, text.strip(), tidy):
+            if form in self._known:
+                return self._known[form]
+        if tidy.lower() in MISSING_TEXTS:
+            return None
+        if folded(text) in self._by_folded:
+            return self._by_folded[folded(text)]
+        new.append(text)
+        return tidy if self._are_texts else None
 
 
 def _predicted(model: Model, table: pa.Table | None) -> dict[str, Any]:

@@ -1,7 +1,9 @@
-"""The ways in which cells spell numbers and dates. Each gives null for a cell it cannot read."""
+"""The ways in which cells spell numbers and dates. Each reads one text, or gives None."""
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -12,89 +14,127 @@ from gpuboost.model.schema import DATE, DURATION, NUMBER
 
 Cells: TypeAlias = Any  # an Arrow array
 
-# Cells that a person would take for a quantity or a date, whether or not we can read them.
-LOOKS_MEASURED = re.compile(
-    r"(\W{0,3}|[A-Z]{3} )\d[\d\s.,'\u2019/:-]*([eE][+-]?\d+)?(\W{0,3}|\s\w{1,4}\W?|[kKM])"
-    r"|.{0,20}\b(19|20)\d\d\b(?<=[\s,./-]\d{4})[\d\s:,APMapm]*"
-    r"|\d{4}-\d\d-\d\d[T ].*"
-    r"|(?i:\d{0,2}[ -]?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[ -]?\d{2,4}[\d\s:]*)"
-)
+FIRST_YEAR = 1969  # of the hundred that two digits stand for, as in POSIX
+PROBED_CELLS = 4  # most wrong spellings fail at once
 
-_TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
-_PLAIN_DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
-_MONTHS = ("%b %Y", "%B %Y")
-_ASIDES = r"^(Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? | (UTC|GMT)$"
-_STAMP = pa.timestamp("us")
-
-
-def numbers(cells: Cells, mark: str, grouping: str) -> Cells:
-    """With `mark` before the decimals, and perhaps thousands, a currency's sign or a percent."""
-    if not pc.any(pc.match_substring(cells, grouping)).as_py():
-        try:
-            return pc.cast(_with_point(cells, mark), pa.float64())
-        except pa.ArrowInvalid:
-            pass
-    groups = rf"[{grouping}'\x{{2019}} \x{{a0}}\x{{202f}}]"
-    cells = pc.replace_substring(cells, "\u2212", "-")
-    cells = pc.replace_substring_regex(cells, r"\p{Z}?\p{Sc}\p{Z}?", "", max_replacements=1)
-    cells = pc.replace_substring_regex(cells, r"^\((.*)\)$", r"-\1")
-    cells = pc.replace_substring_regex(cells, r"\p{Z}?%$", "e-2")
-    whole = rf"([1-9]\d{{0,2}}({groups}\d{{3}})+|\d+)"
-    number = rf"(?i)^[+-]?(({whole}([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?|inf|infinity)$"
-    cells = pc.if_else(pc.match_substring_regex(cells, number), cells, None)
-    cells = pc.replace_substring_regex(cells, groups, "")
-    return pc.cast(_with_point(cells, mark), pa.float64())
-
-
-def booleans(cells: Cells) -> Cells:
-    positions = pc.index_in(pc.ascii_lower(cells), pa.array(["false", "true"]))
-    return pc.cast(positions, pa.float64())
-
-
-def dates(cells: Cells, day_and_month: str) -> Cells:
-    """ISO 8601, dates with the month's name, and numeric ones in this order. Zones become UTC."""
-    import pandas as pd
-
-    coded = pc.dictionary_encode(cells)
-    texts = pd.Series(coded.dictionary.to_pylist(), dtype=object)
-    texts = texts.str.replace(_ASIDES, "", regex=True)
-    texts = texts.str.replace(r"^(\d\d?)([A-Za-z]{3})(?=\d)", r"\1 \2 ", regex=True)
-    iso = texts.where(texts.str.match(r"\d{4}-\d\d"))
-    stamps = pd.to_datetime(iso, format="ISO8601", utc=True, errors="coerce").dt.as_unit("us")
-    unread = texts[stamps.isna() & texts.str.match(r"\w+[\s,./-]+\w+")]
-    unread = unread.str.replace(r"(?<!:\d\d)\.\s*|[\s,/-]+", " ", regex=True)
-    for date in (*_PLAIN_DATES, f"{day_and_month} %Y", f"{day_and_month} %y", *_MONTHS):
-        for time in _TIMES:
-            if unread.empty:
-                break
-            if bool(time) and not unread.str.contains(":").any():
-                continue
-            read = pd.to_datetime(unread, format=date + time, utc=True, errors="coerce").dropna()
-            stamps[read.index] = read.dt.as_unit("us")
-            unread = unread.drop(read.index)
-    return pa.array(stamps).cast(_STAMP).take(coded.indices)
-
-
-def clock_times(cells: Cells) -> Cells:
-    """Hours and minutes, and perhaps seconds."""
-    parts = pc.extract_regex(cells, r"^(?P<h>\d{1,6}):(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d))?$")
-    seconds = pa.scalar(0)
-    for name in "hms":
-        digits = pc.utf8_lpad(pc.struct_field(parts, name), 1, "0")
-        seconds = pc.add(pc.multiply(seconds, 60), pc.cast(digits, pa.int64()))
-    return pc.cast(seconds, pa.duration("s"))
-
-
-def _with_point(cells: Cells, mark: str) -> Cells:
-    return cells if mark == "." else pc.replace_substring(cells, mark, ".")
-
-
-SPELLINGS: dict[str, Callable[[Cells], Cells]] = {
-    "point": partial(numbers, mark=".", grouping=","),
-    "comma": partial(numbers, mark=",", grouping="."),
-    "boolean": booleans,
-    "dmy": partial(dates, day_and_month="%d %m"),
-    "mdy": partial(dates, day_and_month="%m %d"),
-    "clock": clock_times,
+_CURRENCY = re.compile(r"\s?[$¢-¥֏؋৳฿៛\u20a0-\u20c0﷼\uffe0\uffe1\uffe5\uffe6]\s?")
+_GROUPINGS = {".": re.compile(r"[,'\u2019\s]"), ",": re.compile(r"[.'\u2019\s]")}
+_NUMBERS = {
+    mark: re.compile(
+        rf"[+-]?((([1-9][0-9]{{0,2}}({group.pattern}[0-9]{{3}})+|[0-9]+)([{mark}][0-9]*)?"
+        rf"|[{mark}][0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)",
+        re.IGNORECASE,
+    )
+    for mark, group in _GROUPINGS.items()
 }
-SPELLINGS_OF = {NUMBER: ("point", "comma", "boolean"), DATE: ("dmy", "mdy"), DURATION: ("clock",)}
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
+MONTHS = {
+    name[:letters]: number
+    for number, name in enumerate(_MONTH_NAMES.split(), 1)
+    for letters in (3, 4, None)
+}
+_PART = r"(\d{1,4}(?!\d)|[a-z]{3,9}(?![a-z]))(?:st|nd|rd|th)?[\s,./-]*"
+_DATE = re.compile(
+    rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?{_PART}{_PART}(?:{_PART})?"
+    r"(?:t?(\d\d?):(\d\d)(?::(\d\d)(?:\.(\d+))?)?\s?([ap]m)?\s?(z|[+-]\d\d:?\d\d)?)?(?: utc| gmt)?"
+)
+_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_CLOCK = re.compile(r"(\d{1,6}):([0-5]\d)(?::([0-5]\d))?")
+
+
+class UnreadableError(ValueError):
+    """Its argument is the first text that a spelling cannot read."""
+
+
+def number(text: str, mark: str) -> float | None:
+    """With `mark` before the decimals, and perhaps thousands, a currency's sign or a percent."""
+    text = _CURRENCY.sub("", text.replace("\u2212", "-"), 1)
+    if text.startswith("(") and text.endswith(")"):
+        text = "-" + text[1:-1]
+    if text.endswith("%"):
+        text = text[:-1].rstrip() + "e-2"
+    if not _NUMBERS[mark].fullmatch(text):
+        return None
+    return float(_GROUPINGS[mark].sub("", text).replace(mark, "."))
+
+
+def date(text: str, day_first: bool, first_year: int = FIRST_YEAR) -> datetime | None:
+    """ISO 8601, or a day, month and year in digits or words, perhaps with a time. In UTC."""
+    with suppress(ValueError, OverflowError):
+        moment = datetime.fromisoformat(_as_iso(text, day_first, first_year))
+        return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+    return None
+
+
+def _as_iso(text: str, day_first: bool, first_year: int) -> str:
+    if _ISO_DAY.match(text):
+        with suppress(ValueError):
+            return datetime.fromisoformat(text).isoformat()
+    match = _DATE.fullmatch(text.lower())
+    if match is None:
+        return ""
+    first, second, third, hour, minute, seconds, fraction, half, zone = match.groups("")
+    if not third and (first in MONTHS and len(second) == 4):
+        year, month, day = second, first, "1"
+    elif len(first) == 4 and first.isdigit() and (third or re.fullmatch(r"\d{4}-\d\d", text)):
+        year, month, day = first, second, third or "1"
+    elif second in MONTHS or (day_first and first not in MONTHS):
+        day, month, year = first, second, third
+    else:
+        month, day, year = first, second, third
+    if len(year) == 2:
+        year = f"{first_year + (int(year) - first_year) % 100:04}"
+    if half and int(hour) <= 12:
+        hour = str(int(hour) % 12 + 12 * (half == "pm"))
+    time = f"{hour:0>2}:{minute:0>2}:{seconds:0>2}.{fraction:0<6}{zone.upper()}"
+    return f"{year}-{MONTHS.get(month, month):0>2}-{day:0>2}T{time}"
+
+
+def clock_time(text: str) -> timedelta | None:
+    """Hours and minutes, and perhaps seconds."""
+    if match := _CLOCK.fullmatch(text):
+        hours, minutes, seconds = map(int, match.groups("0"))
+        return timedelta(hours=hours, minutes=minutes, seconds=seconds)
+    return None
+
+
+SPELLINGS: dict[str, tuple[str, Callable[..., Any]]] = {  # the type of feature, and the reader
+    "point": (NUMBER, partial(number, mark=".")),
+    "comma": (NUMBER, partial(number, mark=",")),
+    "boolean": (NUMBER, lambda text: {"false": 0.0, "true": 1.0}.get(text.lower())),
+    "dmy": (DATE, partial(date, day_first=True)),
+    "mdy": (DATE, partial(date, day_first=False)),
+    "clock": (DURATION, clock_time),
+}
+_TYPES = {NUMBER: pa.float64(), DATE: pa.timestamp("us"), DURATION: pa.duration("s")}
+
+
+def read_spelled(cells: Cells, spelling: str, first_year: int = FIRST_YEAR) -> Cells:
+    """The values of trimmed texts, or an UnreadableError. Nulls stay."""
+    kind, reader = SPELLINGS[spelling]
+    if kind == DATE:
+        reader = partial(reader, first_year=first_year)
+
+    def read(text: str) -> Any:
+        if (value := reader(text)) is None:
+            raise UnreadableError(text)
+        return value
+
+    for text in filter(None, cells[:PROBED_CELLS].to_pylist()):
+        read(text)
+    # Arrow reads plain numbers and ISO dates many times faster.
+    with suppress(pa.ArrowInvalid):
+        if spelling == "point" or kind == DATE:
+            return _cast(cells, kind)
+        if spelling == "comma" and not pc.match_substring(cells, ".").true_count:
+            return _cast(pc.replace_substring(cells, ",", "."), kind)
+    coded = cells.dictionary_encode()
+    values = [read(text) for text in coded.dictionary.to_pylist()]
+    return pa.array(values, _TYPES[kind]).take(coded.indices)
+
+
+def _cast(cells: Cells, kind: str) -> Cells:
+    cells[:PROBED_CELLS].cast(_TYPES[kind])  # a cast that fails is slow in every cell
+    return cells.cast(_TYPES[kind])

@@ -1,6 +1,8 @@
 """Lines for a person to read. Names from a file cannot move the cursor or break a line."""
 
+import os
 import sys
+from typing import TextIO
 
 
 def printable(text: object) -> str:
@@ -9,12 +11,21 @@ def printable(text: object) -> str:
 
 def say(line: str = "") -> None:
     encoding = sys.stdout.encoding or "utf-8"
-    print(printable(line).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    _write(printable(line).encode(encoding, "backslashreplace").decode(encoding), sys.stdout)
 
 
 def note(kind: str, message: object) -> None:
     """One line on standard error, such as "error: ..."."""
-    print(f"{kind}: {printable(' '.join(str(message).split()))}", file=sys.stderr)
+    _write(f"{kind}: {printable(' '.join(str(message).split()))}", sys.stderr)
+
+
+def _write(line: str, stream: TextIO) -> None:
+    """The work goes on when nobody reads about it any more, as after `| head`."""
+    try:
+        print(line, file=stream, flush=True)
+    except BrokenPipeError:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def listed(items: list[str], limit: int = 8) -> str:

@@ -1,6 +1,5 @@
 """`gpuboost train`: from a labelled file to a saved model."""
 
-import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from gpuboost import classes as class_labels
 from gpuboost.backends.select import select_backend
 from gpuboost.booster import Booster
 from gpuboost.callback import EarlyStopping, EvalsLog
-from gpuboost.cli.dataset import ChosenRows, Dataset, Roles
+from gpuboost.cli.dataset import MOST_INFERRED_CLASSES, ChosenRows, Dataset, Roles
 from gpuboost.cli.describe import describe_device, show_features, show_importance
 from gpuboost.cli.options import ReadOptions
 from gpuboost.cli.output import new_file
@@ -32,7 +31,6 @@ from gpuboost.training.loop import Rounds
 
 # Slower than XGBoost's 0.3, and better: early stopping finds the number of rounds.
 LEARNING_RATE = 0.1
-MOST_INFERRED_CLASSES = 10
 TOP_FEATURES = 10
 _NEED_LABELS = {"objective", "num_class"}  # before they can be checked
 
@@ -65,22 +63,20 @@ def train_file(
         params = Params.parse(settings)
         held = np.zeros(len(labelled), bool)
         strata = None if classes is None else labels.astype(np.intp)
-        held[labelled] = held_out_rows(len(labels), fraction, params.seed, strata)
+        copies = dataset.copies(labelled, labels)
+        held[labelled] = held_out_rows(len(labels), fraction, params.seed, strata, copies)
 
         _show_plan(dataset, classes, params, labelled, held)
         say(f"Device:   {describe_device(backend)}")
         started = time.perf_counter()
         training, validation = _matrices(dataset, labels, labelled, held, params)
-        notes = {
-            "classes": classes,
-            "attributes": {"target": dataset.target, **dataset.layout.choices},
-        }
+        notes = {"classes": classes, "attributes": dataset.attributes()}
         history: EvalsLog = {}
         booster = Fit(params, rounds, notes=notes).run(
             training, [(validation, "validation")], history
         )
-        _show_result(booster, history, recipe.rounds, time.perf_counter() - started)
         scratch.write_bytes(booster.save_raw())
+    _show_result(booster, history, recipe.rounds, time.perf_counter() - started)
     say(f"Saved {output}")
 
 
@@ -95,7 +91,7 @@ def _matrices(
     fields = {"label": np.zeros(len(labelled), labels.dtype)}
     fields["label"][labelled] = labels
     if dataset.weights is not None:
-        fields["weight"] = pc.cast(dataset.weights, pa.float64()).to_numpy()
+        fields["weight"] = np.asarray(pc.cast(dataset.weights, pa.float64()))
     binned = partial(
         QuantileDMatrix, max_bin=params.max_bin, device=params.device, nthread=params.nthread
     )
@@ -134,7 +130,7 @@ def _for_classes(settings: Mapping[str, Any], count: int) -> dict[str, Any]:
 
 
 def _labelled_rows(dataset: Dataset, skip_unlabelled: bool) -> NDArray[np.bool_]:
-    unlabelled = np.flatnonzero(pc.is_null(dataset.labels, nan_is_null=True).to_numpy())
+    unlabelled = np.flatnonzero(np.asarray(pc.is_null(dataset.labels, nan_is_null=True)))
     if len(unlabelled) == len(dataset.labels):
         raise ValueError(f"The target {dataset.target!r} is empty in every row.")
     if len(unlabelled) and not skip_unlabelled:
@@ -151,7 +147,7 @@ def _read_task(
     dataset: Dataset, labelled: NDArray[np.bool_], task: str | None
 ) -> tuple[NDArray[Any], NDArray[Any] | None]:
     """The labels of the labelled rows; for classification, as codes of the classes."""
-    labels = dataset.labels.filter(labelled).combine_chunks()
+    labels = dataset.labels.filter(labelled)
     if pa.types.is_string(labels.type) or pa.types.is_boolean(labels.type):
         if task == "regression":
             raise ValueError(f"Regression needs numbers, and {dataset.target!r} holds classes.")
@@ -161,9 +157,9 @@ def _read_task(
         if task is None and is_whole and pc.count_distinct(labels).as_py() <= MOST_INFERRED_CLASSES:
             task = "classification"
         if task != "classification":
-            _check_no_total(dataset.target, numbers)
             return numbers, None
-        labels = pa.array(numbers.astype(np.int64) if is_whole else numbers)
+        if not pa.types.is_integer(labels.type):
+            labels = pa.array(numbers.astype(np.int64) if is_whole else numbers)
     coded = labels.dictionary_encode()  # so that no Python object is made for each row
     classes, codes = class_labels.find_classes(coded.dictionary.to_numpy(zero_copy_only=False))
     class_labels.check_classes(classes, codes)
@@ -173,14 +169,6 @@ def _read_task(
             "too few of each to learn from. Is it the right column?"
         )
     return codes.astype(np.int32)[coded.indices.to_numpy()], classes
-
-
-def _check_no_total(target: str, labels: NDArray[np.float64]) -> None:
-    """A spreadsheet's last row often sums the others, and would train as one huge outlier."""
-    last, others = labels[-1], labels[:-1]
-    stands_out = len(others) > 2 and abs(last) > np.abs(others).max()
-    if stands_out and np.isfinite(last) and math.isclose(last, others.sum(), rel_tol=1e-6):
-        raise ValueError(f"The last row's {target!r} is the total of all others; remove that row.")
 
 
 def _show_plan(

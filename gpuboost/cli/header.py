@@ -1,0 +1,57 @@
+"""Where the table starts in a text file, and what separates its cells."""
+
+import csv
+import re
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpuboost.cli.texts import folded
+
+SEPARATORS = "\t;,|"  # in this order of trust: a name often holds a comma, and seldom a tab
+_NUMBER = re.compile(r"[+-]?\d[\d.,]*")
+
+
+@dataclass(frozen=True)
+class Header:
+    names: list[str]
+    separator: str
+    last_line: int
+    merit: tuple[int, float]  # how many expected names it holds; the share of rows as wide as it
+
+
+def find_header(lines: list[str], expected: Sequence[str], separator: str | None) -> Header:
+    """Among a file's first lines, of which at least one is not blank."""
+    wanted = {folded(name) for name in expected}
+    used = [one for one in SEPARATORS if one == "\t" or any(one in line for line in lines)]
+    headers = [_header(lines, wanted, one) for one in separator or used]
+    return max(headers, key=lambda header: header.merit)
+
+
+def _header(lines: list[str], wanted: set[str], separator: str) -> Header:
+    """The first row that is too full for a title, unless a row of names fits `wanted` better."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
+    numbered = [(reader.line_num, list(map(str.strip, row))) for row in reader]
+    rows = {line: row for line, row in numbered if any(row)} or {1: [""]}
+    filled = {line: len(row) - row.count("") for line, row in rows.items()}
+    usual = statistics.median(filled.values())
+    first = next(line for line in rows if 2 * filled[line] > usual or not usual)
+
+    def holds_values(row: list[str]) -> bool:
+        return any(map(_NUMBER.fullmatch, row)) or any(
+            cell and cell == above
+            for line, other in rows.items()
+            if line >= first and other != row
+            for cell, above in zip(row, other, strict=False)
+        )
+
+    def fit(line: int) -> tuple[int, int]:
+        named = len(wanted.intersection(map(folded, rows[line])))
+        return named, filled[line] if named else line == first
+
+    last_line = max(
+        (line for line in rows if line == first or not holds_values(rows[line])), key=fit
+    )
+    names = rows[last_line]
+    as_wide = statistics.mean(len(rows[line]) == len(names) for line in rows if line >= last_line)
+    return Header(names, separator, last_line, (fit(last_line)[0], as_wide * (len(names) > 1)))

@@ -1,0 +1,95 @@
+"""Cells as text: which are missing, which are the same, and which are categories."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpuboost.cli.spellings import MONTHS, SPELLINGS, Cells
+
+MISSING_TEXTS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n")
+# Among texts these may be a level like any other.
+MISSING_NUMBERS = (*MISSING_TEXTS, "none", "nat", "n.a.", "?", ".", "-", "--", "\u2013", "\u2014")
+FEW_LEVELS = 32  # so few values lose little by being categories
+STRAY_SHARE = 0.1  # text in fewer of the rows is a slip, and not a level
+
+_INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\u200b\u200e\u200f\u2060\ufeff\xad")
+_AMOUNT = r"\d+([.,'\u2019 ]\d{2,3}(?=[.,'\u2019 ]\d{3})|[.,'\u2019 ]\d{3})*([.,]\d+)?"
+_QUANTITY = re.compile(
+    rf"(\W{{0,3}}|[A-Z]{{3}} ){_AMOUNT}(\W{{0,3}}|\s\w{{1,4}}\W?|[a-z°µ]\D{{0,2}}|[KM])"
+)
+_DATE = re.compile(
+    r"(\d{4}([./-])\d\d?\2\d\d?|\d\d?([./-])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d)([T ,].*)?"
+    r"|\d\d?\.? \w+\.? \d{4}"
+    rf"|(?i:(\w+,? |\d\d?-?)?({'|'.join(MONTHS)})[ .-]*\d\d.*)"
+)
+_BAND = re.compile(r"[<>≤≥].*|.*\d\+|.*\d\s*(-|\u2013|to|or)\s*\w.*|(?i:over|under|more|less).*")
+_CODE = re.compile(r"[A-Z][A-Za-z./ -]*\d[\w./ -]*|\d+[A-Z]+\d*|\d+-\d+")
+
+
+def tidied(text: str) -> str:
+    """One form for texts that look the same."""
+    return unicodedata.normalize("NFC", text.translate(_INVISIBLE)).strip()
+
+
+def folded(text: str) -> str:
+    """A text without what a spreadsheet or a person may change: case, and spaces around words."""
+    return " ".join(unicodedata.normalize("NFKC", tidied(text)).casefold().split())
+
+
+def mapped(cells: Cells, change: Callable[[str], Any], to: Any = None) -> Cells:
+    """`change` is called once for each different text. `to` is its Arrow type, if not text."""
+    coded = cells.dictionary_encode()
+    changed = [change(text) for text in coded.dictionary.to_pylist()]
+    return pa.array(changed, to or pa.string()).take(coded.indices)
+
+
+def present(cells: Cells, missing: tuple[str, ...]) -> Cells:
+    """Tidied text, with null for the texts that mean a missing value, in any letter case."""
+    text = pc.utf8_trim_whitespace(cells.cast(pa.string()))
+    if pc.string_is_ascii(text).false_count:
+        text = mapped(text, tidied)
+    is_missing = pc.is_in(pc.ascii_lower(text), _markers(missing))
+    return pc.if_else(is_missing, None, text) if is_missing.true_count else text
+
+
+@cache
+def _markers(missing: tuple[str, ...]) -> Cells:
+    return pc.ascii_lower(pa.array([tidied(text) for text in missing], pa.string()))
+
+
+def seems_measured(sample: Sequence[str]) -> bool:
+    """Whether cells that no one spelling reads are numbers or dates, and not bands or codes."""
+    counts = Counter(text[:60] for text in sample)
+    with_digits = [text for text in counts if re.search(r"\d", text)]
+    if 2 * sum(bool(_DATE.fullmatch(text)) for text in with_digits) > len(counts):
+        return True
+    readers = [read for _, read in SPELLINGS.values()]
+    values = {text for text in with_digits if any(read(text) is not None for read in readers)}
+    others = counts.keys() - values
+    are_whole = 2 * sum(map(str.isdigit, values)) > len(values)
+    if are_whole and 2 * sum(bool(_CODE.fullmatch(text)) for text in others) > len(others):
+        return False
+    if len(counts) > FEW_LEVELS:
+        return 2 * (len(values) + sum(map(bool, map(_QUANTITY.fullmatch, others)))) > len(counts)
+    strays = sum(counts[text] for text in others if not _BAND.fullmatch(text))
+    is_slip = 0 < strays <= max(1, STRAY_SHARE * len(sample))
+    return len(values) > len(others) and (is_slip or not others or not are_whole)
+
+
+def in_one_case(labels: Cells) -> Cells:
+    """Words such as "yes", "Yes" and "YES" in their commonest form. "Aa" and "AA" are codes."""
+    counts = pc.value_counts(labels.drop_null()).to_pylist()
+    forms: dict[str, list[str]] = {}
+    for entry in sorted(counts, key=lambda entry: -entry["counts"]):
+        forms.setdefault(folded(entry["values"]), []).append(entry["values"])
+    varied = [text for texts in forms.values() if len(texts) > 1 for text in texts]
+    are_words = max(map(len, forms), default=0) > 2 and all(
+        text in (text.lower(), text.upper(), text.title(), text.capitalize()) for text in varied
+    )
+    return mapped(labels, lambda text: forms[folded(text)][0]) if varied and are_words else labels

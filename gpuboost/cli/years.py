@@ -1,0 +1,40 @@
+"""Which hundred years a column's two-digit years stand for, given by the first of them."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from gpuboost.cli.spellings import FIRST_YEAR
+from gpuboost.model.model import Model
+
+LATEST_MIDDLE = 2040  # years that centre on 41 are more often past than to come
+
+
+def first_year_among(years: Collection[int], are_short: bool) -> int:
+    """The hundred around these years. If `are_short`, only their last two digits are known."""
+    if not years:
+        return FIRST_YEAR
+    if are_short:  # they are taken to lie as close together as they can
+        starts = sorted(years, key=lambda year: (year - LATEST_MIDDLE + 10) % 100)
+        spans = {start: max((year - start) % 100 for year in years) for start in starts}
+        first, span = min(spans.items(), key=lambda item: item[1])
+        first = LATEST_MIDDLE - (LATEST_MIDDLE - first - span // 2) % 100 - span // 2
+        years = (first, first + span)
+    return max((min(years) + max(years) + 1) // 2 - 50, max(years) - 99)
+
+
+def attribute_name(feature_name: str) -> str:
+    return f"first_year:{feature_name}"
+
+
+def first_year_of(model: Model, feature: int) -> int:
+    """As the command noted it in training, or else as the model's splits show."""
+    if noted := model.attributes.get(attribute_name(model.schema.display_names[feature])):
+        return int(noted)
+    nodes = model.forest.nodes
+    seconds = nodes["threshold"][nodes["feature"] == feature]
+    dates = seconds[np.abs(seconds) < 2**37].astype(np.int64).astype("datetime64[s]")
+    years = (dates.astype("datetime64[Y]").astype(int) + 1970).tolist()
+    if years and min(years) >= FIRST_YEAR and max(years) > LATEST_MIDDLE:
+        return FIRST_YEAR  # its training may have read them so
+    return min(FIRST_YEAR, first_year_among(years, False))

@@ -1,0 +1,154 @@
+"""Which type each column gets, and the values that it is read as."""
+
+from datetime import datetime
+
+import pandas as pd
+import pytest
+
+from gpuboost.cli import spellings
+from gpuboost.cli.columns import read_columns, survey
+from gpuboost.cli.files import TableFile
+from gpuboost.cli.options import ReadOptions
+
+
+@pytest.fixture
+def read(tmp_path):
+    def call(table, trained=None):
+        """The first column's description, and its values."""
+        text = table if isinstance(table, str) else pd.DataFrame({"c": table}).to_csv(index=False)
+        (tmp_path / "data.csv").write_text(text, "utf-8")
+        file = TableFile(tmp_path / "data.csv", ["c"], ReadOptions())
+        batches = list(file.batches(file.names))
+        columns = survey(file, batches, dict.fromkeys(file.names), trained).columns
+        return columns["c"], [x for b in batches for x in read_columns(columns, b)["c"].to_pylist()]
+
+    return call
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["<=50K", ">50K"],
+        ["18-24", "25-34", "65+"],
+        [*"0123456789", "10+"],
+        ["2", "4", "more"],
+        ["36 months", "60 months"],
+        ["$0-$100", "$100-$500"],
+        ["2018-19", "2019-20"],
+        ["Q1 2020", "Q2 2020"],
+        [*map(str, range(1000, 1090)), "A/5 21171", "C536"],
+        [f"10.0.{n}.1" for n in range(50)],
+        [f"555-{n:04}" for n in range(50)],
+        [str(2**60 + n) for n in range(4)],
+    ],
+)
+def test_bands_and_codes_are_categories(read, values):
+    assert read(values * 9)[1] == values * 9
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [*"12345" * 9, "four"],
+        ["1.5", "2.5", "3.5", "about 5"],
+        [*(f"{n}.5" for n in range(50)), *["<0.5"] * 50],
+        [f"{n}.5kg" for n in range(50)],
+        ["13/01/2024", "01/13/2024"],
+        ["1.5", "2,5"],
+    ],
+)
+def test_measurements_with_a_slip_do_not_become_categories(read, values):
+    with pytest.raises(ValueError, match="seems to hold numbers or dates"):
+        read(values)
+
+
+def test_an_identifier_differs_in_every_row_of_every_batch(read, monkeypatch):
+    monkeypatch.setattr("gpuboost.cli.files.BATCH_BYTES", 1000)
+    stores = [f"S{n}x" for n in range(400)]
+    assert read(stores)[0].is_identifier
+    assert not read(stores * 2)[0].is_identifier
+
+
+def test_na_is_a_code_where_empty_cells_are_the_missing_ones(read):
+    assert read("c,x\nNA,1\nEU,1\n,1\n")[1] == ["NA", "EU", None]
+    assert read("c,x\nNA,1\nEU,1\n")[1] == [None, "EU"]
+
+
+@pytest.mark.parametrize(
+    ("text", "trained", "value"),
+    [
+        ("c;x\n1,234;1\n", {"decimal": "point", "separator": ","}, 1.234),
+        ("c;x\n1,234;1\n", {"decimal": "point"}, 1.234),
+        ("c;x\n1,234;1\n", {"decimal": "point", "separator": ";"}, 1234),
+        ("c,x\n1.234,1\n", {"decimal": "comma", "separator": ";"}, 1.234),
+        ('c,x\n"1,234",1\n', {"decimal": "point", "separator": ","}, 1234),
+        ("c;x\n1.234;1\n", {"decimal": "point", "separator": ","}, "--decimal"),
+        ("c\n1,234\n", {"decimal": "point", "separator": ","}, "--decimal"),
+        ("c;x\n01.02.2024;1\n", {"date_order": "mdy", "separator": ","}, "--date-order"),
+    ],
+)
+def test_trainings_spelling_holds_only_for_a_file_of_its_sort(read, text, trained, value):
+    if isinstance(value, str):
+        with pytest.raises(ValueError, match=value):
+            read(text, trained)
+    else:
+        assert read(text, trained)[1] == [value]
+
+
+@pytest.mark.parametrize("years", [range(1940, 2000), range(1955, 2011), range(2020, 2051)])
+def test_two_digit_years_stay_together(read, years):
+    values = read([f"25/12/{year % 100:02}" for year in years])[1]
+    assert values == [datetime(year, 12, 25) for year in years]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "31st January 2024 14:05",
+        "Jan. 31, 2024 2:05 pm",
+        "2024/1/31 15:05:00+0100",
+        "31JAN24 14:05",
+    ],
+)
+def test_dates_in_words_and_digits(text):
+    assert spellings.date(text, day_first=False) == datetime(2024, 1, 31, 14, 5)
+
+
+def test_a_column_of_numbers_is_tried_as_a_date_only_in_its_first_cell(read, monkeypatch):
+    tried = []
+    monkeypatch.setattr(spellings, "_as_iso", lambda text, *_: tried.append(text) or "")
+    assert read([n + 0.5 for n in range(100)])[0].spelling == "point"
+    assert set(tried) == {"0.5"}
+
+
+@pytest.mark.parametrize(
+    "cells", [{50: '"big'}, {99: '"big'}, {5: '"a', 9: '"b'}, {5: '"', 19: '"'}]
+)
+def test_a_stray_quote_is_named_with_its_line(read, cells):
+    text = "x,c\n" + "".join(f"{row},{cells.get(row, 'small')}\n" for row in range(100))
+    with pytest.raises(ValueError, match=f"Line {min(cells) + 2} .* opens a quote"):
+        read(text)
+
+
+def test_a_quoted_cell_may_span_lines(read):
+    assert read('x,c\n1,"Hello,\n\nthanks, Bo"\n2,12" pipe\n')[1] == [
+        "Hello,\n\nthanks, Bo",
+        '12" pipe',
+    ]
+
+
+ROWS = "c,x,z\n" + "".join(f"{'ab'[n % 2]},{n},{n % 3 - 1.5}\n" for n in range(10))
+
+
+@pytest.mark.parametrize(
+    "footer",
+    ["Total,45,-6", ",45,", "All,45,-6", "Grand total,,", "Average,4.5,-0.6", "Sum,45,-6\nn,10,10"],
+)
+def test_a_row_of_totals_is_refused(read, footer):
+    with pytest.raises(ValueError, match=r"Row 11 .* total"):
+        read(ROWS + footer + "\n,,\n")
+
+
+@pytest.mark.parametrize("last", ["Total,3,0.5", "a,45,0.5", "a,,", "Average,7,0.5"])
+def test_a_last_row_with_one_sign_of_a_total_is_a_row(read, last):
+    assert len(read(ROWS + last)[1]) == 11
