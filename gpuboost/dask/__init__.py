@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if find_spec("distributed") is None:
-    raise ImportError('gpuboost.dask needs Dask: pip install "dask[array,dataframe,distributed]"')
+    raise ImportError('gpuboost.dask needs Dask: pip install "gpuboost-trees[dask]"')
 
 from gpuboost.dask.matrix import DaskDMatrix, DaskQuantileDMatrix
 from gpuboost.dask.prediction import inplace_predict, predict

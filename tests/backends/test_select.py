@@ -133,6 +133,11 @@ def test_nvml_describes_each_gpu(monkeypatch):
 
 
 @pytest.mark.gpu
+def test_packages_that_open_the_real_gpu_are_found_sound():
+    assert Packages.installed().fault(nvml.list_gpus()[0].cuda[0]) is None
+
+
+@pytest.mark.gpu
 def test_nvml_sees_the_real_gpu():
     assert nvml.list_gpus()[0].capability >= nvml.OLDEST_CAPABILITY
 

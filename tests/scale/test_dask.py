@@ -220,6 +220,21 @@ def test_a_frames_predictions_are_of_its_own_library(client):
         np.testing.assert_array_equal(found, booster.predict(frame, **options)[:50])
 
 
+@pytest.mark.gpu
+def test_a_dask_cudf_frame_gets_a_cudf_series():
+    cudf, dask_cudf = pytest.importorskip("cudf"), pytest.importorskip("dask_cudf")
+    x, y = table(8, 100, 3)
+    frame = pd.DataFrame(x, np.arange(100) * 2, list("abc"))
+    booster, lazy = fit(frame, y, **CPU), dask_cudf.from_cudf(cudf.from_pandas(frame), 2)
+    # In this process, as the cluster's workers may have been given the emulator.
+    with distributed.Client(
+        processes=False, host="tcp://127.0.0.1", dashboard_address=None
+    ) as client:
+        found = dxgb.predict(client, booster, lazy).compute()
+    expected = pd.Series(booster.predict(frame), frame.index, name="prediction")
+    pd.testing.assert_series_equal(found.to_pandas(), expected)
+
+
 class ReportsTheAllocator(TrainingCallback):
     def after_training(self, model):
         class MallocInfo(ctypes.Structure):
