@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gpuboost.backends import select
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.objectives import Link
+from gpuboost.backends.cuda.foreign import device_of
 from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.inference import check_base_margin, predict_leaves, predict_margins
 from gpuboost.boosting.objectives import make_objective
@@ -72,7 +73,7 @@ class Predictor:
         self._stays_on_device = select.is_device_array(data)
         self._device = self._table.device
         if self._stays_on_device and self._device is None:  # its categories were coded on the host
-            self._device = f"cuda:{data.__dlpack_device__()[1]}"
+            self._device = device_of(data)
 
     def features(self) -> NDArray[np.float64]:
         """The table as the trees read it: columns in the model's order, and levels as codes."""

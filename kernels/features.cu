@@ -11,12 +11,18 @@ __device__ __forceinline__ double half_value(uint16 bits) {
   return bits >> 15 ? -magnitude : magnitude;
 }
 
-// `kind` and `size` are those of a NumPy dtype. All threads take the same branch.
+// A bfloat16 is the upper half of a float32.
+__device__ __forceinline__ uint32 bfloat16_bits(const void* array, int64 at) {
+  return (uint32)((const uint16*)array)[at] << 16;
+}
+
+// `kind` and `size` are those of a NumPy dtype; 'V' is bfloat16. All threads take the same branch.
 __device__ __forceinline__ double read_number(const void* array, int64 at, int kind, int size) {
   if (kind == 'f') {
     if (size == 4) return widen(((const float*)array)[at]);
     return size == 8 ? ((const double*)array)[at] : half_value(((const uint16*)array)[at]);
   }
+  if (kind == 'V') return widen(__uint_as_float(bfloat16_bits(array, at)));
   if (kind == 'i') {
     if (size == 8) return (double)((const int64*)array)[at];
     if (size == 4) return ((const int32*)array)[at];
@@ -41,8 +47,9 @@ extern "C" __global__ void gather_cells(const void* array, int kind, int size, i
     if (out_size == 8) {
       ((double*)out)[cell] = value == missing ? not_a_number() : value;
     } else {
-      // A float32 is copied as bits, which keeps subnormals.
-      const uint32 bits = size == 4 ? ((const uint32*)array)[at] : __float_as_uint((float)value);
+      // A float32 or a bfloat16 is copied as bits, which keeps subnormals.
+      uint32 bits = size == 4 ? ((const uint32*)array)[at] : __float_as_uint((float)value);
+      if (kind == 'V') bits = bfloat16_bits(array, at);
       ((uint32*)out)[cell] = value == missing ? 0x7fc00000u : bits;
     }
   }

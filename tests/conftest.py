@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from gpuboost.backends import select
+from gpuboost.backends.cuda import libcuda
 from tests.emulator import EmulatedBackend, UserArray, only_gpu
 
 settings.register_profile(
@@ -23,6 +24,13 @@ os.environ.setdefault("MPLBACKEND", "agg")
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail if no GPU can be used")
+    parser.addoption(
+        "--may-skip",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="with --require-gpu, let a GPU test skip if its reason contains TEXT",
+    )
 
 
 def pytest_configure(config):
@@ -43,12 +51,25 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """With --require-gpu, a GPU test that lacks torch, NCCL or a second GPU fails."""
+    report, option = (yield), item.config.getoption
+    if report.skipped and item.get_closest_marker("gpu") and option("--require-gpu"):
+        reason = report.longrepr[2]
+        if not any(text in reason for text in option("--may-skip")):
+            report.outcome = "failed"
+            report.longrepr = f"{reason}. Provide that, or name it with --may-skip."
+    return report
+
+
 @pytest.fixture
 def emulator(monkeypatch):
     """A fresh emulated GPU with `counters` and a `memory_cap`, which device="cuda" selects."""
     real_gpu()  # found before the emulator can pass for it
     backend = EmulatedBackend()
     monkeypatch.setattr(select, "gpus", only_gpu(backend))
+    monkeypatch.setattr(libcuda, "gpu_holding", lambda pointer: 0)
     return backend
 
 

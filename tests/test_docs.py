@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from gpuboost.params import Params, names
-from tests.conftest import real_gpu
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -24,13 +23,21 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize(
-    "page", [one for one in PAGES if BLOCK.search(text_of(one))], ids=lambda page: page.name
-)
-def test_a_pages_code_runs_in_order(page):
+def pages_with_code():
+    """A page with blocks that need a GPU runs twice: without them, and whole."""
+    for page in PAGES:
+        blocks = BLOCK.findall(text_of(page))
+        if blocks:
+            yield pytest.param(page, False, id=page.name)
+        if any(map(NEEDS_GPU.search, blocks)):
+            yield pytest.param(page, True, id=f"{page.name}-gpu", marks=pytest.mark.gpu)
+
+
+@pytest.mark.parametrize(("page", "whole"), list(pages_with_code()))
+def test_a_pages_code_runs_in_order(page, whole):
     text, variables = text_of(page), {"__name__": "__main__"}
     for block in BLOCK.finditer(text):
-        if real_gpu() or not NEEDS_GPU.search(block[1]):
+        if whole or not NEEDS_GPU.search(block[1]):
             padding = "\n" * text.count("\n", 0, block.start(1))  # so that errors name the line
             run_or_skip(exec, compile(padding + block[1], page, "exec"), variables)
 

@@ -1,5 +1,6 @@
 """What the layers above may ask of a backend."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -69,8 +70,11 @@ class Backend(Memory, Protocol):
     def export_array(self, array: Array, like: Any) -> Any:
         """`array` for the user: on a GPU a copy, in torch if `like` is a tensor, else in CuPy."""
 
-    def free_bytes(self) -> int:
-        """About how much more can be allocated."""
+    def free_bytes(self, enough: float = math.inf) -> int:
+        """About how much more can be allocated.
+
+        Unless `enough` is free already, CuPy and torch first give back what they merely cache.
+        """
 
     def affordable_bytes(self, wanted: int) -> int:
         """The memory to give to work that can go in smaller steps: less when little is free."""

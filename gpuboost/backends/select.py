@@ -7,14 +7,16 @@ import warnings
 from functools import cache
 from typing import Any
 
+from numpy.typing import NDArray
+
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cuda import nvml
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.device import Device
 from gpuboost.backends.cuda.driver import Driver
+from gpuboost.backends.cuda.foreign import device_of
+from gpuboost.backends.cuda.foreign import is_device_array as is_device_array
 from gpuboost.backends.protocol import Backend
-
-DLPACK_GPU_MEMORY = (2, 13)  # kDLCUDA and kDLCUDAManaged
 
 FORKED = (
     "this process was forked after its parent had used CUDA, which does not survive a fork. "
@@ -35,14 +37,9 @@ def select_backend(device: str, nthread: int) -> Backend:
     return gpus.numbered(_gpu_index(device))
 
 
-def is_device_array(value: Any) -> bool:
-    """Whether `value` lies in GPU memory, as CuPy's arrays and torch's CUDA tensors do."""
-    if not hasattr(type(value), "__dlpack_device__"):
-        return False
-    try:
-        return value.__dlpack_device__()[0] in DLPACK_GPU_MEMORY
-    except TypeError:  # Arrow's answer for arrays that DLPack cannot describe
-        return False
+def fetch(device_array: Any) -> NDArray[Any]:
+    """A host copy, made by the array's GPU. torch before 2.9 cannot export one through DLPack."""
+    return gpus.numbered(_gpu_index(device_of(device_array))).device.fetch(device_array)
 
 
 def open_driver(index: int) -> Driver:
@@ -110,7 +107,9 @@ def _gpu_index(device: str) -> int:
     return int(match[1] or 0)
 
 
-_cpu_backend = cache(CpuBackend)
+@cache
+def _cpu_backend(nthread: int) -> CpuBackend:
+    return CpuBackend(nthread, fetch)
 
 
 def _after_fork() -> None:

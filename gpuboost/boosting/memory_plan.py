@@ -30,8 +30,8 @@ class MemoryPlan:
         if not backend.on_gpu:
             return
         narrowest = Width.of_numbers(shape.feature_count, FEWEST_BINS)  # no bin is made yet
-        least, free = Footprint(shape, narrowest, Placement.PAGED).total, backend.free_bytes()
-        if least > free:
+        least = Footprint(shape, narrowest, Placement.PAGED).total
+        if least > (free := backend.free_bytes(least)):
             if least > (available := free + storage.movable_bytes(backend)):
                 widest = Width.of_numbers(shape.feature_count, shape.params.max_bin)
                 raise self._refusal(Footprint(shape, widest, Placement.PAGED), available)
@@ -47,7 +47,8 @@ class MemoryPlan:
         cells = backend.growth.histogram_cells(layout)
         width = Width(layout.column_count, cells, int(layout.unordered.sum()))
         chosen = fast = Footprint(self._shape, width, Placement.FAST)
-        available = backend.free_bytes() + _held_bytes(fast, stores)
+        held = _held_bytes(fast, stores)
+        available = backend.free_bytes(fast.total - held) + held
         if fast.total > available:
             chosen = self._fastest_with_room(width)
             for store in stores:

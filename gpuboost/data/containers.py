@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.features import DeviceCells
+from gpuboost.backends import bfloat16
+from gpuboost.backends.contracts.features import DeviceCells, float_type
+from gpuboost.backends.cuda.foreign import device_of, shape_of
 from gpuboost.backends.select import is_device_array, select_backend
 from gpuboost.data.columns import Column, array_column
 from gpuboost.data.limits import check_shape
@@ -19,16 +21,20 @@ from gpuboost.data.tables import DenseTable, DeviceTable, SparseTable, Table
 def read_source(data: Any, missing: float | None = None) -> Source:
     """Nothing is copied that can be read where it lies."""
     missing = math.nan if missing is None else float(missing)
+    if bfloat16.is_bfloat16(data):
+        missing = bfloat16.rounded(missing)
     if isinstance(data, np.ndarray | list | tuple):
         return _read_array(data, missing)
     if is_device_array(data):
-        _check_table_shape(tuple(data.shape))
+        _check_table_shape(shape_of(data))
         return Source.of_table(device_table(data, missing))
     sparse = sys.modules.get("scipy.sparse")
     if sparse is not None and sparse.issparse(data):
         return Source.of_table(_sparse_table(data, missing))
     if isinstance(data, str | os.PathLike):
         raise TypeError("data must be a table, not a path. Read the file with pandas or polars.")
+    if _is_cudf_frame_of_numbers(data):
+        return _read_cudf_numbers(data, missing)
 
     from gpuboost.data.frames import read_frame  # narwhals is slow to import
 
@@ -55,6 +61,8 @@ def host_array(data: Any) -> NDArray[Any]:
         return np.array(data.tolist(), object)
     if getattr(data, "requires_grad", False):
         data = data.detach()
+    if bfloat16.is_bfloat16(data):
+        return bfloat16.widened(np.asarray(bfloat16.as_bits(data)))
     try:
         values = np.asarray(data)
     except ValueError as error:
@@ -66,11 +74,13 @@ def host_array(data: Any) -> NDArray[Any]:
 
 def device_table(data: Any, missing: float = math.nan) -> Table:
     """A GPU array of one or two dimensions; one dimension is one feature."""
-    backend = select_backend(f"cuda:{data.__dlpack_device__()[1]}", 0)
+    backend = select_backend(device_of(data), 0)
     strided = backend.import_array(data)
     dtype = strided.array.dtype
-    if dtype.kind not in "biuf":
+    if dtype.kind == "c":
         raise ValueError(f"Complex data not supported: a GPU array must be real, not {dtype}.")
+    if dtype.kind not in "biuf" and dtype != bfloat16.BFLOAT16:
+        raise ValueError(f"A GPU array must hold numbers, not {dtype}.")
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
             missing = float(dtype.type(missing))
@@ -81,7 +91,7 @@ def device_table(data: Any, missing: float = math.nan) -> Table:
 
 
 def _read_array(data: Any, missing: float) -> Source:
-    values = data if type(data) is np.ndarray else host_array(data)
+    values = data if type(data) is np.ndarray and data.dtype.kind != "V" else host_array(data)
     fields = values.dtype.names
     if fields is not None and values.ndim == 1:
         _check_table_shape((len(values), len(fields)))
@@ -92,6 +102,21 @@ def _read_array(data: Any, missing: float) -> Source:
         return Source.of_table(DenseTable(values, missing))
     columns: list[Column] = [array_column(f"f{i}", column) for i, column in enumerate(values.T)]
     return Source.of_columns(len(values), columns, missing)
+
+
+def _is_cudf_frame_of_numbers(data: Any) -> bool:
+    cudf = sys.modules.get("cudf")
+    if cudf is None or not isinstance(data, cudf.DataFrame):
+        return False
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in data.dtypes)
+
+
+def _read_cudf_numbers(frame: Any, missing: float) -> Source:
+    """Its columns lie apart, so they are copied into one array on their GPU."""
+    _check_table_shape(frame.shape)
+    dtype = np.result_type(*map(float_type, set(frame.dtypes)))
+    table = device_table(frame.astype(dtype).to_cupy(na_value=np.nan), missing)
+    return Source.of_table(table).renamed(map(str, frame.columns))
 
 
 def _sparse_table(matrix: Any, missing: float) -> Table:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from gpuboost.backends.contracts.binning import Found
 from gpuboost.backends.contracts.features import DeviceCells
 from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.cuda.foreign import shape_of
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.select import is_device_array, select_backend
 from gpuboost.data.columns import Category, array_column
@@ -50,7 +51,7 @@ class RowField:
     def read(cls, name: str, values: Any) -> "RowField":
         on_device = is_device_array(values)
         values = values if on_device else host_vector(values)
-        shape = tuple(values.shape)
+        shape = shape_of(values)
         if len(shape) not in (1, 2) or 0 in shape[1:]:
             raise ValueError(f"{name} must have a value for each row, but its shape is {shape}.")
         if on_device:

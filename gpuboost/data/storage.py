@@ -190,7 +190,7 @@ def make_room(backend: Backend, nbytes: int, spared: Collection[Bins] = ()) -> N
         stores.sort(key=lambda store: -store.device_bytes)
         for placement in (Placement.TIGHT, Placement.PAGED):
             for store in stores:
-                if backend.free_bytes() >= nbytes:
+                if backend.free_bytes(nbytes) >= nbytes:
                     return
                 store.shrink(placement)
 
@@ -199,7 +199,9 @@ def _first_placement(backend: Backend, layout: BinLayout, row_count: int) -> Pla
     """The fastest that leaves room for the smallest fit. The plan of a fit has the last word."""
     if not (backend.on_gpu and row_count and layout.column_count):
         return Placement.FAST
-    room = backend.free_bytes() - row_count * LEAST_FIT_BYTES_PER_ROW
+    fit_bytes = row_count * LEAST_FIT_BYTES_PER_ROW
+    wanted = placed_bytes(Placement.FAST, row_count, layout.column_count) + fit_bytes
+    room = backend.free_bytes(wanted) - fit_bytes
     for placement in (Placement.FAST, Placement.TIGHT):
         if placed_bytes(placement, row_count, layout.column_count) <= room:
             return placement

@@ -6,6 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from gpuboost.backends.cuda.foreign import device_of
 from gpuboost.backends.select import is_device_array, select_backend
 
 
@@ -46,5 +47,5 @@ def beside(values: NDArray[Any], like: Any) -> Any:
     """`values` on the GPU and in the library of `like`, if that is a device array."""
     if not is_device_array(like) or values.dtype.kind not in "biuf":
         return values
-    backend = select_backend(f"cuda:{int(like.__dlpack_device__()[1])}", 0)
+    backend = select_backend(device_of(like), 0)
     return backend.export_array(backend.upload(values), like)

@@ -12,7 +12,7 @@ MEBIBYTE = 1 << 20
 
 class Card:
     def __init__(self, capacity=1 << 40):
-        self.capacity, self.mallocs, self.blocks = capacity, 0, []
+        self.capacity, self.mallocs, self.failures, self.blocks = capacity, 0, 0, []
 
     @property
     def held(self):
@@ -50,6 +50,7 @@ class Pool:
             if block.size - block.used >= size:
                 return Chunk(block, size)
         if self.card.held + size > self.card.capacity:
+            self.card.failures += 1
             raise MemoryError
         self.card.mallocs += 1
         self.card.blocks.append(Block(self, size))
@@ -69,7 +70,7 @@ class Pool:
 
 
 def pools_on(card):
-    return Pools(lambda: Pool(card), nullcontext())
+    return Pools(lambda: Pool(card), nullcontext, lambda: card.capacity - card.held)
 
 
 def test_small_jobs_share_one_slab_until_it_is_released():
@@ -95,17 +96,17 @@ def test_a_large_job_gives_its_memory_back_when_its_arrays_go():
     del lasting
 
 
-def test_nothing_is_freed_during_a_capture():
-    pools = pools_on(card := Card())
-    with pools.frozen:
-        pools.allocate(500 * MEBIBYTE)
-    assert card.held == 500 * MEBIBYTE
+def test_a_card_with_no_room_for_a_slab_is_not_asked_for_one():
+    pools = pools_on(card := Card(capacity=60 * MEBIBYTE))
+    arrays = [pools.allocate(MEBIBYTE) for _ in range(50)]
+    assert card.held == len(arrays) * MEBIBYTE
+    assert card.failures == 0  # each costs CuPy two collections of garbage
 
 
 def test_the_last_bytes_of_a_card_can_be_had():
-    pools = pools_on(card := Card(capacity=100 * MEBIBYTE))
+    pools = pools_on(card := Card(capacity=200 * MEBIBYTE))
     pools.allocate(1000)  # leaves an idle slab in the way
-    arrays = [pools.allocate(90 * MEBIBYTE), pools.allocate(10 * MEBIBYTE)]
+    arrays = [pools.allocate(190 * MEBIBYTE), pools.allocate(10 * MEBIBYTE)]
     assert card.held == card.capacity
     with pytest.raises(MemoryError):
         arrays.append(pools.allocate(1))

@@ -12,7 +12,15 @@ import numpy as np
 from gpuboost.backends.cuda.driver import DeviceLimits, ForeignArray
 from tests.emulator.groups import FolderCommunicator
 from tests.emulator.kernels import HostKernel
-from tests.emulator.memory import Counters, Heap, UserArray, contents, host_bytes, poisoned_bytes
+from tests.emulator.memory import (
+    Counters,
+    Heap,
+    UserArray,
+    contents,
+    host_bytes,
+    host_view,
+    poisoned_bytes,
+)
 
 # The smallest GPU that the kernels support, cut down to two multiprocessors.
 TURING = DeviceLimits(
@@ -69,6 +77,9 @@ class EmulatedDriver:
 
     def release(self):
         """There is no pool."""
+
+    def release_caches(self):
+        self.heap.cached_elsewhere = 0
 
     def pinned(self, nbytes, pooled=True):
         block = poisoned_bytes(nbytes)
@@ -158,8 +169,13 @@ class EmulatedDriver:
         return FolderCommunicator(group, rank, count, self.unfinished_sums)
 
     def borrow(self, user_array):
-        host = user_array.host
+        host = host_view(user_array)
         return ForeignArray(host.ctypes.data, host.shape, host.strides, host.dtype, user_array)
+
+    def fetch(self, user_array):
+        host = host_view(user_array).copy()
+        self.counters.bytes_downloaded += host.nbytes
+        return host
 
     def export(self, array, like):
         self.record().synchronize()

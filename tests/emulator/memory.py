@@ -4,12 +4,13 @@ import ctypes
 import weakref
 from collections import Counter
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import numpy as np
 
 POISON = 0x7FF7A5A5  # NaN as a float or a double, and a wild index
 ALIGNMENT = 256
-DLPACK_CUDA, DLPACK_CPU = 2, 1
+DLPACK_CUDA = 2
 
 
 @dataclass
@@ -48,10 +49,11 @@ class Heap:
     def __init__(self, counters, capacity):
         self.counters = counters
         self.capacity = capacity
+        self.cached_elsewhere = 0  # freed memory that CuPy's or torch's pool keeps
 
     @property
     def free_bytes(self):
-        return max(self.capacity - self.counters.live_bytes, 0)
+        return max(self.capacity - self.cached_elsewhere - self.counters.live_bytes, 0)
 
     def allocate(self, nbytes):
         if nbytes > self.free_bytes:
@@ -97,7 +99,23 @@ class UserArray:
     def __dlpack_device__(self):
         return DLPACK_CUDA, self.index
 
-    def __dlpack__(self, *, dl_device=None, max_version=None, **options):
-        if dl_device != (DLPACK_CPU, 0):
-            raise BufferError("This array is in device memory.")
-        return self.get().__dlpack__(max_version=max_version)
+    def __dlpack__(self, stream=None):
+        """As in torch before 2.9, it cannot be asked for a host copy."""
+        raise BufferError("This array is in device memory.")
+
+
+class InterfaceArray:
+    """Has the CUDA Array Interface of a host array, or of a real device array, and nothing else."""
+
+    def __init__(self, array):
+        self._array = array
+        on_host = isinstance(array, np.ndarray)
+        interface = array.__array_interface__ if on_host else array.__cuda_array_interface__
+        self.__cuda_array_interface__ = interface
+
+
+def host_view(user_array):
+    if isinstance(user_array, UserArray):
+        return user_array.host
+    interface = user_array.__cuda_array_interface__
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=user_array))

@@ -1,5 +1,6 @@
 """The NumPy backend: its arrays are host arrays, and work is done when it is asked for."""
 
+import math
 import os
 from collections.abc import Callable
 from typing import Any
@@ -29,7 +30,9 @@ class CpuBackend:
     name = "cpu"
     on_gpu = False
 
-    def __init__(self, nthread: int) -> None:
+    def __init__(self, nthread: int, fetch: Callable[[Any], NDArray[Any]]) -> None:
+        """`fetch` copies a device array to the host."""
+        self._fetch = fetch
         self.threads = Threads(nthread if nthread > 0 else usable_cores())
         self.binning = CpuBinning(self.threads)
         self.growth = CpuGrowth(self.threads)
@@ -67,9 +70,7 @@ class CpuBackend:
         """NumPy frees an array as soon as it is dropped."""
 
     def import_array(self, user_array: Any) -> StridedArray:
-        if getattr(user_array, "requires_grad", False):
-            user_array = user_array.detach()
-        host = np.asarray(np.from_dlpack(user_array, device="cpu"), order="C")
+        host = np.asarray(self._fetch(user_array), order="C")
         strides = tuple(stride // host.itemsize for stride in host.strides)
         return StridedArray(host.reshape(-1), host.shape, strides)
 
@@ -79,7 +80,7 @@ class CpuBackend:
     def affordable_bytes(self, wanted: int) -> int:
         return wanted
 
-    def free_bytes(self) -> int:
+    def free_bytes(self, enough: float = math.inf) -> int:
         return int(psutil.virtual_memory().available)
 
 

@@ -13,7 +13,7 @@ from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cpu.features import order_keys, rounded_up
 from gpuboost.backends.cuda.device import Device, Kernel
 from gpuboost.backends.cuda.rows import BLOCK, row_blocks
-from gpuboost.backends.cuda.upload import CHUNK_BYTES, Uploader
+from gpuboost.backends.cuda.upload import Uploader, chunk_rows
 
 GATHER_CELLS = Kernel("features", "gather_cells")
 WIDEN_CELLS = Kernel("features", "widen_cells")
@@ -50,10 +50,10 @@ class CudaBinning:
             and min(cells.row_stride, cells.feature_stride) >= 0
         )
         row_count, width = len(cells.rows), len(cells.features)
-        most_cells = MAX_VIEW_CELLS
-        if not (in_place or whole):
-            most_cells = self._chunk_bytes() // cells.dtype.itemsize
-        step = max(1, row_count if whole else most_cells // width)
+        if in_place or whole:
+            step = max(1, row_count if whole else MAX_VIEW_CELLS // width)
+        else:
+            step = chunk_rows(self._device, row_count, width * cells.dtype.itemsize)
         feature_offset, features = self._indices(cells.features, cells.feature_stride)
         strides = cells.row_stride, cells.feature_stride
         for start in range(0, row_count, step):
@@ -72,10 +72,6 @@ class CudaBinning:
                 *(count * width, width, cells.missing, cells.dtype.itemsize, out),
             )
             yield FeatureChunk(out, start, count, width, width, 1)
-
-    def _chunk_bytes(self) -> int:
-        """A chunk is made while the one before it is still held."""
-        return self._device.affordable_bytes(2 * CHUNK_BYTES) // 2
 
     def _indices(self, indices: range | NDArray[np.int64], stride: int) -> tuple[int, Array | None]:
         """An offset in elements for a run, or else a list on the device."""
@@ -120,7 +116,7 @@ class CudaBinning:
     def place(self, columns: NDArray[np.uint8], page: BinPage) -> None:
         column_count = len(columns)
         tile_count = -(-column_count // TILE_COLUMNS)
-        step = max(1, self._chunk_bytes() // column_count)
+        step = chunk_rows(self._device, page.row_count, column_count)
         for start in range(0, page.row_count, step):
             bins = self._device.upload(columns[:, start : start + step])
             rows = bins.shape[1]

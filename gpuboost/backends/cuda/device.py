@@ -4,12 +4,14 @@ import math
 import os
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from gpuboost.backends.bfloat16 import BFLOAT16, as_bits, is_bfloat16, widened
 from gpuboost.backends.contracts.memory import Array, Shape
 from gpuboost.backends.cuda.arrays import DeviceArray, as_shape
 from gpuboost.backends.cuda.driver import (
@@ -20,6 +22,7 @@ from gpuboost.backends.cuda.driver import (
     ForeignArray,
     Function,
 )
+from gpuboost.backends.cuda.foreign import device_of
 from gpuboost.backends.cuda.signatures import Signature, read_signatures
 from gpuboost.backends.cuda.sources import Defines, kernel_files, kernel_source
 from gpuboost.backends.cuda.staging import LEAST_STAGED_BYTES, Staging
@@ -27,6 +30,8 @@ from gpuboost.backends.cuda.staging import LEAST_STAGED_BYTES, Staging
 __all__ = ["Device", "DeviceLimits", "Event", "Kernel"]
 
 MEMORY_LIMIT_VARIABLE = "GPUBOOST_MEMORY_LIMIT"
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -109,11 +114,8 @@ class Device:
         nbytes = math.prod(lengths) * element.itemsize
         if self.memory_limit is not None:
             self._keep_within(self.memory_limit, nbytes)
-        try:
-            # Never empty, so that only None is a null pointer.
-            pointer, owner = self.driver.allocate(max(nbytes, 1))
-        except MemoryError:
-            raise self._out_of_memory(nbytes) from None
+        # Never empty, so that only None is a null pointer.
+        pointer, owner = self._with_room(nbytes, self.driver.allocate, max(nbytes, 1))
         return DeviceArray(pointer, lengths, element, owner)
 
     def zero(self, array: Array) -> None:
@@ -159,10 +161,7 @@ class Device:
         if keys.ndim != 1 or keys.dtype.kind != "u":
             raise TypeError(f"Cannot sort {keys!r}: keys must be 1-D and unsigned.")
         if keys.size > 1:
-            try:
-                self.driver.sort(keys)
-            except MemoryError:
-                raise self._out_of_memory(keys.nbytes) from None
+            self._with_room(keys.nbytes, self.driver.sort, keys)
 
     def pinned(self, nbytes: int, pooled: bool = True) -> NDArray[np.uint8]:
         """Page-locked host memory for `start_upload` and `start_download`.
@@ -206,15 +205,18 @@ class Device:
             self._outside_capture("release memory")
             self.driver.release()
 
-    def free_bytes(self) -> int:
+    def free_bytes(self, enough: float = math.inf) -> int:
         self._outside_capture("measure memory")
         free = self.driver.free_bytes()
+        if free < enough:
+            self.driver.release_caches()
+            free = self.driver.free_bytes()
         if self.memory_limit is None:
             return free
         return min(free, max(self.memory_limit - self.driver.pool_bytes()[0], 0))
 
     def affordable_bytes(self, wanted: int) -> int:
-        return min(wanted, self.free_bytes() // 2)
+        return min(wanted, self.free_bytes(2 * wanted) // 2)
 
     def all_reduce(self, communicator: Communicator, array: Array) -> None:
         """Enqueue the sum, in place, of an int64 array over the communicator's GPUs."""
@@ -226,21 +228,18 @@ class Device:
 
     def borrow(self, user_array: Any) -> ForeignArray:
         """A user's device array. Later work sees what they have enqueued on it so far."""
-        self._outside_capture("import an array")
-        index = user_array.__dlpack_device__()[1]
-        if index != self.driver.index:
-            raise ValueError(
-                f"The array is on cuda:{index}, but the model runs on {self.name}. "
-                f'Pass device="cuda:{index}", or move the array.'
-            )
-        if getattr(user_array, "requires_grad", False):
-            user_array = user_array.detach()
-        return self.driver.borrow(user_array)
+        borrowed = self.driver.borrow(self._readable(user_array))
+        return replace(borrowed, dtype=BFLOAT16) if is_bfloat16(user_array) else borrowed
+
+    def fetch(self, user_array: Any) -> NDArray[Any]:
+        """A host copy of a user's device array."""
+        host = self.driver.fetch(self._readable(user_array))
+        return widened(host) if is_bfloat16(user_array) else host
 
     def export(self, array: Array, like: Any) -> Any:
         """A finished copy that the user owns, in torch if `like` is a tensor and else in CuPy."""
         self._outside_capture("export an array")
-        return self.driver.export(array, like)
+        return self._with_room(array.nbytes, self.driver.export, array, like)
 
     def compile_all(self) -> int:
         """Load every kernel, with its file's default macros. Returns the number of files."""
@@ -259,6 +258,8 @@ class Device:
         signatures = read_signatures(source)
         if kernel.name not in signatures:
             raise LookupError(f"{kernel.file}.cu has no kernel named {kernel.name}.")
+        if self._capture.operands is None:
+            self.free_bytes(enough=1)  # code takes memory too, from the driver's reserve
         self._loaded[kernel] = signatures[kernel.name], self.driver.load(source, kernel.name)
         return self._loaded[kernel]
 
@@ -274,6 +275,28 @@ class Device:
         if self._disabled_because:
             raise RuntimeError(self._disabled_because)
 
+    def _readable(self, user_array: Any) -> Any:
+        self._outside_capture("import an array")
+        if (holder := device_of(user_array)) != self.name:
+            raise ValueError(
+                f"The array is on {holder}, but the model runs on {self.name}. "
+                f'Pass device="{holder}", or move the array.'
+            )
+        if getattr(user_array, "requires_grad", False):
+            user_array = user_array.detach()
+        return as_bits(user_array) if is_bfloat16(user_array) else user_array
+
+    def _with_room(self, nbytes: int, allocate: Callable[..., Result], *arguments: Any) -> Result:
+        """Memory that pools merely cache is no reason to fail."""
+        with suppress(MemoryError):
+            return allocate(*arguments)
+        self.driver.release()
+        self.driver.release_caches()
+        try:
+            return allocate(*arguments)
+        except MemoryError:
+            raise self._out_of_memory(nbytes) from None
+
     def _keep_within(self, limit: int, nbytes: int) -> None:
         used, held = self.driver.pool_bytes()
         if used + nbytes > limit:
@@ -284,7 +307,7 @@ class Device:
     def _out_of_memory(self, nbytes: int) -> MemoryError:
         return MemoryError(
             f"Out of memory on {self.name}: {nbytes / 1e6:,.1f} MB more are needed, and "
-            f"{self.free_bytes() / 1e6:,.1f} MB are free. Free other arrays on the GPU, "
+            f"{self.free_bytes(0) / 1e6:,.1f} MB are free. Free other arrays on the GPU, "
             'pass the data as a host array or a DataIter, or pass device="cpu".'
         )
 

@@ -82,6 +82,9 @@ class Driver(Protocol):
 
     def release(self) -> None: ...
 
+    def release_caches(self) -> None:
+        """Make the process's other libraries give back the freed memory that they keep."""
+
     def pinned(self, nbytes: int, pooled: bool = True) -> NDArray[np.uint8]: ...
 
     def zero(self, array: DeviceArray) -> None: ...
@@ -118,5 +121,8 @@ class Driver(Protocol):
         """Block until all have joined."""
 
     def borrow(self, user_array: Any) -> ForeignArray: ...
+
+    def fetch(self, user_array: Any) -> NDArray[Any]:
+        """A copy on the host."""
 
     def export(self, array: DeviceArray, like: Any) -> Any: ...

@@ -18,12 +18,16 @@ class Pools:
     An idle pool shrinks by itself, but keeps a lone slab for the next small job.
     """
 
-    def __init__(self, make_pool: Callable[[], Any], gpu: AbstractContextManager[Any]) -> None:
+    def __init__(
+        self,
+        make_pool: Callable[[], Any],
+        on_gpu: Callable[[], AbstractContextManager[Any]],
+        unclaimed_bytes: Callable[[], int],
+    ) -> None:
         self._small, self._large = self._both = make_pool(), make_pool()
-        self._gpu = gpu
+        self._on_gpu, self._unclaimed_bytes = on_gpu, unclaimed_bytes
         self._process = os.getpid()
         self._busy = threading.Lock()
-        self.frozen = threading.Lock()  # held during a capture, which forbids freeing
 
     def allocate(self, nbytes: int) -> tuple[int, object]:
         memory = self.malloc(nbytes)
@@ -33,7 +37,9 @@ class Pools:
         pool = self._small if nbytes <= LARGEST_SMALL_ARRAY else self._large
         try:
             with self._busy:
-                if pool is self._small and pool.free_bytes() < nbytes:
+                # Ask before trying: CuPy collects garbage twice before it admits a failure.
+                needs_slab = pool is self._small and pool.free_bytes() < nbytes
+                if needs_slab and self._unclaimed_bytes() >= 2 * SLAB_BYTES:
                     pool.malloc(SLAB_BYTES)  # returns to the pool at once, to be split
                 return pool.malloc(nbytes)
         except MemoryError:
@@ -42,27 +48,23 @@ class Pools:
                 return pool.malloc(nbytes)
 
     def used_and_held_bytes(self) -> tuple[int, int]:
-        with self._gpu:
+        with self._on_gpu():
             used = sum(pool.used_bytes() for pool in self._both)
             return used, sum(pool.total_bytes() for pool in self._both)
 
     def release(self) -> None:
-        with self.frozen, self._busy, self._gpu:
+        with self._busy, self._on_gpu():
             for pool in self._both:
                 pool.free_all_blocks()
 
     def shrink_if_idle(self) -> None:
-        """The garbage collector may call this anywhere, so it waits for no lock."""
-        forked = os.getpid() != self._process
-        if forked or self._busy.locked() or not self.frozen.acquire(blocking=False):
+        """The garbage collector may call this anywhere, even while this thread holds the lock."""
+        if os.getpid() != self._process or self._busy.locked():
             return
-        try:
-            with self._gpu:
-                for pool, kept in (self._small, SLAB_BYTES), (self._large, 0):
-                    if pool.used_bytes() <= IDLE_BYTES and pool.total_bytes() > kept:
-                        pool.free_all_blocks()
-        finally:
-            self.frozen.release()
+        with self._busy, self._on_gpu():
+            for pool, kept in (self._small, SLAB_BYTES), (self._large, 0):
+                if pool.used_bytes() <= IDLE_BYTES and pool.total_bytes() > kept:
+                    pool.free_all_blocks()
 
 
 class _Block:
@@ -73,6 +75,6 @@ class _Block:
         self._pools = pools
 
     def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
-        del self._memory
-        if not is_exiting():
+        self._memory = None
+        if not is_exiting() and hasattr(self, "_pools"):  # Ctrl-C may have cut `__init__` short
             self._pools.shrink_if_idle()

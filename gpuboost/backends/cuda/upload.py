@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gpuboost.backends.contracts.features import FeatureChunk, HostRows
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cpu.features import pieces
+from gpuboost.backends.cpu.threads import Task, Threads
 from gpuboost.backends.cuda.device import Device, Event
 
 CHUNK_BYTES = 32 << 20
@@ -19,20 +20,30 @@ TRIFLING_BYTES = 64 << 10  # not worth asking whether there is room
 PINNED_BUFFERS = 3  # one on the bus, and two being filled
 DEVICE_BUFFERS = 2  # one on the bus, and one being read by kernels
 MAX_FILL_THREADS = 12  # enough to fill the bus
+MOST_SMALL_CHUNKS = 1024  # to a table; a chunk is small below DIRECT_BYTES
+
+
+def chunk_rows(device: Device, row_count: int, row_bytes: int) -> int:
+    """How many rows go at once, where a chunk is made while the one before it is still held.
+
+    Chunks shrink when memory is short, but not to a crawl: their allocation had better fail.
+    """
+    affordable = device.affordable_bytes(DEVICE_BUFFERS * CHUNK_BYTES) // DEVICE_BUFFERS
+    least = min(row_count * row_bytes // MOST_SMALL_CHUNKS, DIRECT_BYTES)
+    return max(1, max(affordable, least) // row_bytes)
 
 
 class Uploader:
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._pool = ThreadPoolExecutor(min(MAX_FILL_THREADS, os.cpu_count() or 1))
+        self._threads = Threads(min(MAX_FILL_THREADS, os.cpu_count() or 1))
 
     def stream(self, table: HostRows, whole: bool) -> Iterator[FeatureChunk]:
         row_bytes = table.feature_count * table.dtype.itemsize
         if not self._goes_directly(table.row_count * row_bytes):
             step = table.row_count
             if not whole:
-                ring_bytes = self._device.affordable_bytes(DEVICE_BUFFERS * CHUNK_BYTES)
-                step = max(1, ring_bytes // (DEVICE_BUFFERS * row_bytes))
+                step = chunk_rows(self._device, table.row_count, row_bytes)
             yield from self._through_ring(table, min(step, table.row_count))
         elif table.row_count:
             flat = np.empty(table.row_count * table.feature_count, table.dtype)
@@ -51,7 +62,7 @@ class Uploader:
         pinned = [device.pinned(nbytes).view(table.dtype) for _ in starts[:PINNED_BUFFERS]]
         buffers = [device.empty(step * width, table.dtype) for _ in starts[:DEVICE_BUFFERS]]
         last_read = [device.record()] * len(buffers)
-        fills: list[list[Future[None]]] = []
+        fills: list[list[Task[None]]] = []
         uploads: list[Event] = []
 
         def staged(index: int) -> NDArray[Any]:
@@ -64,7 +75,7 @@ class Uploader:
                 out = _as_rows(staged(index), table)
                 fills.append(
                     [
-                        self._pool.submit(table.fill, out[rows], starts[index] + rows.start)
+                        self._threads.submit(table.fill, out[rows], starts[index] + rows.start)
                         for rows in pieces(*out.shape)
                     ]
                 )
@@ -82,7 +93,8 @@ class Uploader:
                 last_read[slot] = device.record()
                 fill_through(index + PINNED_BUFFERS - 1)
         finally:  # the pinned buffers go back to a pool, so nothing may still be using them
-            wait([fill for chunk_fills in fills[-PINNED_BUFFERS:] for fill in chunk_fills])
+            for fill in chain.from_iterable(fills[-PINNED_BUFFERS:]):
+                fill.wait()
             if uploads:
                 uploads[-1].synchronize()
 
