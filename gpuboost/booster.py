@@ -185,16 +185,26 @@ class Booster(ExplainsModel):
         self.model = replace(model, params=replace(model.params, **kept))
 
     def export_xgboost(
-        self, path: FilePath, *, category_names: bool = True, allow_rounding: bool = False
+        self,
+        path: FilePath,
+        *,
+        category_names: bool = True,
+        allow_rounding: bool = False,
+        sparse: bool | None = None,
+        missing: float | None = None,
     ) -> None:
-        """Write the rounds that predict as an XGBoost JSON model.
+        """Write the rounds that predict as an XGBoost JSON model, if that predicts alike.
 
-        Treelite needs `category_names=False`, and then codes for input. `allow_rounding` exports
-        a model whose predictions XGBoost's float32 would change.
+        Args:
+            category_names: False for treelite, which then needs codes for input.
+            allow_rounding: export a model whose predictions XGBoost's float32 would change.
+            sparse: whether XGBoost will be given sparse input. By default, as in training.
+            missing: the `missing` of training, to confirm that XGBoost will be given it too.
         """
         if str(path).lower().endswith(".ubj"):
             raise ValueError(f"the export is JSON, which XGBoost would not read from {path}")
-        write_atomically(path, xgboost_bytes(self.model, category_names, allow_rounding))
+        content = xgboost_bytes(self.model, category_names, allow_rounding, sparse, missing)
+        write_atomically(path, content)
 
     def set_param(self, params: Any, value: Any = None) -> None:
         """Change parameters, given as a dict, a list of pairs, or a name and its value."""

@@ -159,6 +159,7 @@ class Trainer:
                 needs_base_margin=self._needs_base_margin,
                 missing=self._missing,
                 has_custom_objective=self._is_custom,
+                provenance=self._provenance,
             )
         return replace(
             self._start,
@@ -169,6 +170,7 @@ class Trainer:
             best_score=None,
             missing=self._missing,
             has_custom_objective=self._is_custom,
+            provenance=self._start.provenance.joined(self._provenance),
         )
 
     def _set_up(
@@ -211,6 +213,7 @@ class Trainer:
         self._schema = dtrain.training_schema(workers, known)
         bins = dtrain.training_bins(backend, params, targets, workers, known)
         self._layout = bins.layout
+        self._provenance = dtrain.provenance(backend, self._schema, params.max_bin, workers)
         others = [m.evaluation_bins(backend, self._schema, bins.layout) for m in held_out.values()]
         (bins, *others), budget = plan.settle([bins, *others])
         self._rows = TrainingRows(bins, self._schema, loss, budget)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.data.limits import check_level_count
+from gpuboost.model.provenance import PLAIN_NUMBERS
 from gpuboost.model.schema import CATEGORY, DATE, DURATION, NUMBER, Level, Levels
 
 NO_LEVEL = -1
@@ -22,11 +23,14 @@ _TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9, "ps": 10**12}
 class Category:
     codes: NDArray[np.integer]  # positions in `levels`, or NO_LEVEL
     levels: Sequence[Any]  # as the container holds them: in any order, and not all in use
+    # The levels' dtype where the user declared them, so that the codes are the user's own;
+    # PLAIN_NUMBERS where they are a column's distinct numbers; None where only values count.
+    level_type: str | None = None
 
     @classmethod
     def of_numbers(cls, values: NDArray[Any]) -> "Category":
         levels, codes = np.unique(values, return_inverse=True)
-        return cls(codes, levels.tolist())
+        return cls(codes, levels.tolist(), PLAIN_NUMBERS)
 
     def used_levels(self) -> dict[int, Level]:
         """The levels that some row has, by code."""
@@ -43,7 +47,8 @@ class Category:
         """Codes that `new_codes` lacks become missing."""
         lookup = np.full(len(self.levels) + 1, NO_LEVEL, np.min_scalar_type(-len(levels) - 2))
         lookup[list(new_codes)] = list(new_codes.values())
-        return Category(lookup.take(self.codes), levels)
+        level_type = PLAIN_NUMBERS if self.level_type == PLAIN_NUMBERS else None
+        return Category(lookup.take(self.codes), levels, level_type)
 
     def as_floats(self) -> NDArray[Any]:
         """Codes, with NaN for missing."""
@@ -71,13 +76,15 @@ def sorted_levels(name: str, levels: set[Level]) -> Levels:
     return (*sorted(level for level in levels if not isinstance(level, str)), *texts)
 
 
-def coded_column(name: str, codes: NDArray[np.integer], levels: list[Any]) -> Column:
+def coded_column(
+    name: str, codes: NDArray[np.integer], levels: list[Any], level_type: str | None
+) -> Column:
     """A column that its container stores as codes. Dates and durations keep their order."""
     if levels and isinstance(levels[0], (datetime.date, *_SPANS)):
         times = object_column(name, [*levels, None])
         assert isinstance(times, Measure)
         return Measure(times.values[codes], times.kind)
-    return Category(codes, levels)
+    return Category(codes, levels, level_type)
 
 
 def array_column(name: str, values: NDArray[Any]) -> Column:

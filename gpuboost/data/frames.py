@@ -86,13 +86,14 @@ def _pandas_column(name: str, series: Any) -> Column:
     if _is_numpy(dtype, "biufcmM"):
         return array_column(name, series.to_numpy())
     if isinstance(dtype, pandas.CategoricalDtype):
-        return coded_column(name, series.array.codes, dtype.categories.tolist())
+        levels = dtype.categories
+        return coded_column(name, series.array.codes, levels.tolist(), levels.dtype.name.lower())
     if isinstance(dtype, pandas.SparseDtype):
         return array_column(name, np.asarray(series))
     if isinstance(dtype, pandas.PeriodDtype):
         return array_column(name, series.dt.start_time.to_numpy())
     if isinstance(dtype, pandas.IntervalDtype) or pandas.api.types.infer_dtype(series) == "string":
-        codes, levels = pandas.factorize(series.array)
+        codes, levels = series.array.factorize()
         return Category(codes, levels.tolist())
     if _is_numpy(dtype, "OS"):
         return object_column(name, series.tolist())
@@ -115,7 +116,9 @@ def _column(name: str, series: Any) -> Column:
     if dtype == nw.Datetime or dtype == nw.Duration:
         return array_column(name, series.to_numpy())
     if dtype == nw.String or dtype == nw.Categorical or dtype == nw.Enum:
-        return coded_column(name, *_codes(series))
+        # The codes of a polars Categorical come from a cache, and mean nothing.
+        is_declared = dtype == (nw.Enum if series.implementation.is_polars() else nw.Categorical)
+        return coded_column(name, *_codes(series), "str" if is_declared else None)
     return object_column(name, series.to_list())
 
 

@@ -13,6 +13,7 @@ from gpuboost.data.columns import Category
 from gpuboost.data.containers import read_source
 from gpuboost.data.fields import host_vector
 from gpuboost.data.limits import check_shape
+from gpuboost.data.provenance import Given
 from gpuboost.data.row_info import RowInfo, join_row_info
 from gpuboost.data.schemas import merge_schemas
 from gpuboost.data.source import Source
@@ -73,12 +74,14 @@ class Stream:
         self._fingerprints: list[tuple[int, int]] = []
         self._codes: list[dict[int, Category]] | None = None
         self.device: str | None = None
+        self.given: list[Given] = []
         schemas: list[Schema] = []
         infos: list[RowInfo] = []
         ids = []
         for batch, source in self._pass():
             self._fingerprints.append(_fingerprint(source))
             self.device = source.numbers.device
+            self.given.append(Given.of(source))
             check_shape(sum(info.row_count for info in infos) + source.row_count, 1)
             schemas = [merge_schemas([*schemas, source.schema])]
             fields = {name: getattr(batch, name) for name in ("label", "weight", "base_margin")}

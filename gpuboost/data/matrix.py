@@ -24,10 +24,12 @@ from gpuboost.data.cuts import value_bins
 from gpuboost.data.fields import RowField, host_vector
 from gpuboost.data.iterator import DataIter, Stream
 from gpuboost.data.levels import level_columns
+from gpuboost.data.provenance import Given, provenance_of
 from gpuboost.data.row_info import FIELDS, RowInfo
 from gpuboost.data.schemas import extend_schema, merge_schemas, warn_of_numbers_as_text
 from gpuboost.data.source import Source
 from gpuboost.model.forest import Forest
+from gpuboost.model.provenance import Provenance
 from gpuboost.model.schema import Schema
 from gpuboost.params import Params
 
@@ -56,6 +58,7 @@ class DMatrix:
     source: Source
     missing: float | None = None  # the number that stands for NaN, if one does
     _info: RowInfo
+    _given: Sequence[Given] = ()  # only where `source` no longer shows it
     _binned: tuple[tuple[int, Schema], BinnedTable] | None = None
 
     def __init__(
@@ -111,6 +114,7 @@ class DMatrix:
     @feature_names.setter
     def feature_names(self, names: Sequence[str] | None) -> None:
         self.source = self.source.renamed(names)
+        self._given = [replace(given, names=self.source.names) for given in self._given]
 
     @property
     def feature_types(self) -> list[str]:
@@ -201,7 +205,7 @@ class DMatrix:
             raise ValueError(f"rindex must list rows by position, from 0 to {self.num_row() - 1}.")
         rows = rows.astype(np.int64)
         part = DMatrix.__new__(DMatrix)
-        part.missing = self.missing
+        part.missing, part._given = self.missing, self._given
         part.source, part._info = self.source.take(rows), self._info.take(rows)
         return part
 
@@ -281,6 +285,19 @@ class DMatrix:
             store = bin_numbers(backend, source.numbers, of_numbers)
         return assembly.evaluation_bins(backend, layout, store, source)
 
+    def provenance(
+        self, backend: Backend, schema: Schema, max_bin: int, workers: Workers
+    ) -> Provenance:
+        """What a model records of all workers' tables, after `training_bins`."""
+        kept = self._binned
+        if kept is not None and kept[0] == (max_bin, schema):
+            binned = kept[1]
+        else:
+            binned = self._number_bins(
+                backend, self.source.conform(schema), schema, max_bin, workers
+            )
+        return provenance_of(self._given or [Given.of(self.source)], schema, binned.cuts, workers)
+
     def as_trained(
         self, backend: Backend, schema: Schema, layout: BinLayout, forest: Forest
     ) -> tuple[Forest, Iterator[FeatureChunk]]:
@@ -355,10 +372,12 @@ class QuantileDMatrix(DMatrix):
             stream = Stream(data, missing, feature_names, feature_types)
             schema = _agreed_schema(stream.schema, workers, trained)
             self._info, numbers, lies_on = stream.info, stream.numbers(schema), stream.device
+            self._given = [given.conform(schema) for given in stream.given]
             del stream.info
         else:
             self._borrow(data, missing, feature_names, feature_types, **fields)
             schema = _agreed_schema(self.schema, workers, trained)
+            self._given = [Given.of(self.source).conform(schema)]
             self.source = self.source.conform(schema)
             numbers, lies_on = self.source.numbers, self.device
         backend = select_backend(params.device if device else lies_on or "auto", params.nthread)

@@ -12,6 +12,7 @@ from gpuboost.data.columns import NO_LEVEL, Category, Column, Measure, kind_of, 
 from gpuboost.data.joins import JoinedTable
 from gpuboost.data.schemas import checked_names, levels_are_comparable, match_columns
 from gpuboost.data.tables import ColumnTable, Indices, Table, as_index
+from gpuboost.model.provenance import PLAIN_NUMBERS
 from gpuboost.model.schema import CATEGORY, DATE, DURATION, NUMBER, Levels, Schema
 
 _XGBOOST_TYPES = {"q": NUMBER, "int": NUMBER, "i": NUMBER}
@@ -78,9 +79,7 @@ class Source:
         if not source.categories:
             return source
         categories = {
-            feature: _recode(
-                category, schema, feature, order[feature] not in self.categories, self.names is None
-            )
+            feature: _recode(category, schema, feature, self.names is None)
             for feature, category in source.categories.items()
         }
         return replace(source, categories=categories)
@@ -94,13 +93,13 @@ class Source:
 
     def take(self, rows: Indices) -> "Source":
         categories = {
-            feature: Category(category.codes[as_index(rows)], category.levels)
+            feature: replace(category, codes=category.codes[as_index(rows)])
             for feature, category in self.categories.items()
         }
         return Source(self.names, self.types, self.numbers.take(rows), categories)
 
     def snapshot(self) -> "Source":
-        categories = {f: Category(c.codes.copy(), c.levels) for f, c in self.categories.items()}
+        categories = {f: replace(c, codes=c.codes.copy()) for f, c in self.categories.items()}
         return Source(self.names, self.types, self.numbers.snapshot(), categories)
 
     @property
@@ -169,14 +168,19 @@ class Source:
         )
 
 
-def _recode(
-    category: Category, schema: Schema, feature: int, from_numbers: bool, is_bare: bool
-) -> Category:
+def _recode(category: Category, schema: Schema, feature: int, is_bare: bool) -> Category:
     levels, code_of = schema.levels[feature], schema.level_codes[feature]
     assert levels is not None
     if category.levels is levels:
         return category
     used, unknown = category.used_levels(), len(levels) if schema.xgboost_rules else NO_LEVEL
+    from_numbers = category.level_type == PLAIN_NUMBERS
+    if schema.levels_are_codes and used and category.level_type is None:
+        raise ValueError(
+            f"Column {schema.display_names[feature]!r} holds values such as "
+            f"{used.popitem()[1]!r}, but this XGBoost model knows only codes. Pass the codes as "
+            "numbers, or a pandas category column with the categories of training in their order."
+        )
     if schema.levels_are_codes or (schema.xgboost_rules and from_numbers and is_bare):
         given = {code: category.levels[code] if from_numbers else code for code in used}
         codes = {old: int(new) if 0 <= new < unknown else unknown for old, new in given.items()}

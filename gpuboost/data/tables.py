@@ -214,6 +214,12 @@ class SparseTable(HostTable):
     def snapshot(self) -> Table:
         return SparseTable(self._matrix.copy(), self._missing, self._absent)
 
+    def has_missing(self) -> NDArray[np.bool_]:
+        """[features]: whether a stored entry is missing."""
+        values = self._matrix.data
+        features = self._matrix.indices[(values != values) | (values == self._missing)]
+        return np.bincount(features, minlength=self.feature_count) > 0
+
     def with_absent_missing(self) -> Table:
         return SparseTable(self._matrix, self._missing, np.nan)
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from gpuboost.model.forest import NODE, TREE, Forest
 from gpuboost.model.model import Model
+from gpuboost.model.provenance import Provenance
 from gpuboost.model.schema import Schema
 from gpuboost.model.validation import check_model, read_array, require
 from gpuboost.params import Params
@@ -37,6 +38,7 @@ def to_document(model: Model) -> dict[str, Any]:
         "attributes": dict(model.attributes),
         **({} if model.missing is None else {"missing": repr(model.missing)}),
         **({"has_custom_objective": True} if model.has_custom_objective else {}),
+        "provenance": model.provenance.to_dict(),
         "intercepts": model.intercepts,
         "trees": _by_field(model.forest.trees),
         "nodes": _by_field(model.forest.nodes),
@@ -76,6 +78,7 @@ def from_document(document: Mapping[str, Any]) -> Model:
         attributes=dict(attributes),
         missing=float(document["missing"]) if "missing" in document else None,
         has_custom_objective=bool(document.get("has_custom_objective")),
+        provenance=Provenance.from_dict(document.get("provenance", Provenance().to_dict())),
     )
     check_model(model)
     return model

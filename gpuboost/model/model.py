@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gpuboost.model.forest import Forest
+from gpuboost.model.provenance import Provenance
 from gpuboost.model.schema import Schema
 from gpuboost.params import Params
 
@@ -31,6 +32,7 @@ class Model:
     attributes: Mapping[str, str] = field(default_factory=dict)
     missing: float | None = None  # a number that stood for a missing value in training
     has_custom_objective: bool = False  # then `params.objective` only makes predictions
+    provenance: Provenance = field(default_factory=Provenance)
 
     @property
     def output_count(self) -> int:

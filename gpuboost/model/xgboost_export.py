@@ -12,8 +12,16 @@ from numpy.typing import NDArray
 
 from gpuboost.model.forest import LEAF, NO_TABLE, NODE, TREE, Forest
 from gpuboost.model.model import Model
+from gpuboost.model.provenance import PLAIN_NUMBERS
 from gpuboost.model.schema import CATEGORY, NUMBER, Levels, Schema
-from gpuboost.model.thresholds import absorb_float32_cast
+from gpuboost.model.thresholds import to_float32
+from gpuboost.model.xgboost_fidelity import (
+    check_marker_survives,
+    check_thresholds_survive,
+    check_values_survive,
+    codes_going_left,
+    for_sparse_input,
+)
 from gpuboost.model.xgboost_format import (
     MAX_CODE,
     OBJECTIVE_SETTINGS,
@@ -25,10 +33,6 @@ from gpuboost.params import Params
 
 XGBOOST_VERSION = [3, 1, 0]  # a real one, or treelite reads the file by other rules
 NO_PARENT = 2**31 - 1
-FLOAT32_MAX = float(np.finfo(np.float32).max)
-# An export is refused when rounding to float32 blurs more than this share of a feature's range,
-# or of the predictions' range.
-TOLERATED_BLUR = 1e-3
 BASE_SCORE_TOLERANCE = 1e-6
 
 _UNREADABLE = r"\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff"  # XGBoost decodes no \u, \b or \f escape
@@ -36,12 +40,20 @@ _UNREADABLE_TEXT = re.compile(f"[{_UNREADABLE}]")
 _UNUSABLE_NAME = re.compile(rf"[\[\]<{_UNREADABLE}]")
 
 
-def xgboost_bytes(model: Model, category_names: bool = True, allow_rounding: bool = False) -> bytes:
+def xgboost_bytes(
+    model: Model,
+    category_names: bool = True,
+    allow_rounding: bool = False,
+    sparse: bool | None = None,
+    missing: float | None = None,
+) -> bytes:
     """The content of an XGBoost model file, up to the best round."""
     model = model.within()  # XGBoost's Booster and treelite ignore best_iteration
     if not allow_rounding:
-        _check_thresholds_survive(model)
-    _check_values_survive(model, allow_rounding)
+        check_thresholds_survive(model)
+    check_values_survive(model, allow_rounding)
+    check_marker_survives(model, missing)
+    model = for_sparse_input(model, sparse)
     base_score, forest = _fold_intercepts(model)
     schema, outputs = model.schema, model.output_count
     is_multiclass = model.params.objective.startswith("multi:")
@@ -52,8 +64,8 @@ def xgboost_bytes(model: Model, category_names: bool = True, allow_rounding: boo
         "tree_info": forest.trees["output"].tolist(),
         "trees": [_tree(forest, tree, schema, codes) for tree in range(forest.tree_count)],
     }
-    if codes and category_names and not _has_only_codes(schema):
-        booster["cats"] = _recoder(schema, codes)
+    if category_names and (recoder := _recoder(model, codes))["sorted_idx"]:
+        booster["cats"] = recoder
     kinds = [CATEGORY if kind == CATEGORY else NUMBER for kind in schema.feature_types]
     learner = {
         "attributes": {
@@ -75,44 +87,6 @@ def xgboost_bytes(model: Model, category_names: bool = True, allow_rounding: boo
     }
     document = {"learner": learner, "version": XGBOOST_VERSION}
     return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
-
-
-def _check_thresholds_survive(model: Model) -> None:
-    """Refuse features whose values the trees tell apart and float32 does not."""
-    nodes = model.forest.nodes
-    splits = nodes[~model.forest.is_leaf & (nodes["level_table"] == NO_TABLE)]
-    splits = splits[np.isfinite(splits["threshold"])]
-    rounded = _to_float32(splits["threshold"])
-    is_exact = (rounded == splits["threshold"]) | (
-        absorb_float32_cast(rounded) == splits["threshold"]
-    )
-    for feature in np.unique(splits["feature"][~is_exact]):
-        thresholds = np.unique(splits["threshold"][splits["feature"] == feature])
-        with np.errstate(over="ignore"):
-            blur = np.spacing(np.abs(_to_float32(thresholds))).astype(np.float64)
-        span = np.ptp(thresholds)
-        merges_whole_numbers = blur.max() > 1
-        if blur.sum() > TOLERATED_BLUR * span if span else merges_whole_numbers:
-            raise ValueError(
-                f"cannot export: XGBoost rounds features to float32, which blurs the splits on "
-                f"{model.schema.display_names[feature]!r} (near {thresholds[0]:.17g}), so it would "
-                "predict differently. Subtract an offset from the column or cast it to float32 "
-                "before training, or pass allow_rounding=True."
-            )
-
-
-def _check_values_survive(model: Model, allow_rounding: bool) -> None:
-    """Refuse margins that float32 cannot hold, or can hardly tell apart."""
-    values = model.forest.nodes["value"][model.forest.is_leaf]
-    span = float(np.ptp(values)) if len(values) else 0.0
-    size = np.abs(model.intercepts).max() + np.abs(values).max(initial=0)
-    blur = float(np.spacing(np.float32(size))) if size < FLOAT32_MAX / 2 else np.inf
-    if blur == np.inf or (span and blur > TOLERATED_BLUR * span and not allow_rounding):
-        raise ValueError(
-            f"cannot export: XGBoost adds leaves in float32, which cannot resolve steps of "
-            f"{span:.3g} in predictions near {size:.3g}. Centre and scale the target before "
-            "training" + ("." if blur == np.inf else ", or pass allow_rounding=True.")
-        )
 
 
 def _fold_intercepts(model: Model) -> tuple[float, Forest]:
@@ -144,14 +118,10 @@ def _lone_leaves(count: int) -> Forest:
 def _tree(
     forest: Forest, tree: int, schema: Schema, codes: Mapping[int, NDArray[np.int64]]
 ) -> dict[str, Any]:
-    nodes = forest.tree_nodes(tree)
-    start = forest.tree_starts[tree]
-    parents = forest.parents[start : start + len(nodes)]
+    nodes, listed = _with_sets(forest, tree, codes)
     is_leaf, uses_table = nodes["left"] == LEAF, nodes["level_table"] != NO_TABLE
-    listed = [
-        _codes_going_right(node, forest.level_tables[node["level_table"]], codes[node["feature"]])
-        for node in nodes[uses_table]
-    ]
+    parents, splits = np.full(len(nodes), NO_PARENT), np.flatnonzero(~is_leaf)
+    parents[nodes["left"][splits]] = parents[nodes["left"][splits] + 1] = splits
     sizes = list(map(len, listed))
     has_no_weight = is_leaf | np.isnan(nodes["weight"])
     return {
@@ -164,7 +134,7 @@ def _tree(
         "id": tree,
         "left_children": nodes["left"].tolist(),
         "loss_changes": _floats(nodes["gain"]),
-        "parents": np.where(parents < 0, NO_PARENT, parents - start).tolist(),
+        "parents": parents.tolist(),
         "right_children": np.where(is_leaf, LEAF, nodes["left"] + 1).tolist(),
         "split_conditions": _floats(np.where(is_leaf, nodes["value"], nodes["threshold"])),
         "split_indices": nodes["feature"].clip(0).tolist(),
@@ -179,24 +149,32 @@ def _tree(
     }
 
 
-def _to_float32(numbers: NDArray[np.float64]) -> NDArray[np.float32]:
-    """Rounded as XGBoost rounds features, so that a value on a threshold stays on it."""
-    return numbers.clip(-FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)
-
-
 def _floats(numbers: NDArray[np.float64]) -> list[float]:
     """Python floats whose text is the short form that XGBoost's parser reads back exactly."""
-    return [float(text) for text in _to_float32(numbers).astype(str)]
+    return [float(text) for text in to_float32(numbers).astype(str)]
 
 
-def _codes_going_right(
-    node: np.void, table: NDArray[np.uint8], codes: NDArray[np.int64]
-) -> list[int]:
-    entries = np.zeros(len(codes), np.uint8)
-    entries[: len(table)] = table[: len(codes)]
-    goes_right = np.where(entries == 0, not node["missing_left"], entries >= node["threshold"])
-    # XGBoost refuses an empty list, so a split of missing from present lists an unused code.
-    return sorted(codes[goes_right].tolist()) or [int(codes.max(initial=-1)) + 1]
+def _with_sets(
+    forest: Forest, tree: int, codes: Mapping[int, NDArray[np.int64]]
+) -> tuple[NDArray[np.void], list[list[int]]]:
+    """A tree's nodes, and the codes that each split on a category sends right.
+
+    XGBoost sends a code that it does not know left, so children are swapped where ours go right.
+    """
+    nodes, listed = forest.tree_nodes(tree).copy(), []
+    for node in nodes if forest.level_tables else ():  # parents come first, so swaps lie ahead
+        if node["level_table"] == NO_TABLE:
+            continue
+        own = codes[node["feature"]]
+        goes_left = codes_going_left(forest, node, np.arange(len(own) + 1))
+        if not goes_left[-1]:
+            children = nodes[node["left"] : node["left"] + 2]
+            children[:] = children[::-1].copy()
+            node["missing_left"] = not node["missing_left"]
+        # XGBoost refuses an empty list, so a split of missing from present lists an unused code.
+        right = own[goes_left[:-1] != goes_left[-1]]
+        listed.append(sorted(right.tolist()) or [int(own.max(initial=-1)) + 1])
+    return nodes, listed
 
 
 def _level_codes(schema: Schema, feature: int) -> NDArray[np.int64]:
@@ -214,21 +192,38 @@ def _can_be_codes(levels: Levels) -> bool:
     )
 
 
-def _has_only_codes(schema: Schema) -> bool:
-    """Whether the model knows its categories as codes alone, from arrays or from XGBoost."""
-    if schema.xgboost_rules:
-        return schema.levels_are_codes
-    return schema.feature_names is None and all(map(_can_be_codes, filter(None, schema.levels)))
+def _came_as_numbers(model: Model, feature: int) -> bool:
+    """Whether XGBoost will take this category's values for its codes."""
+    schema = model.schema
+    if schema.levels_are_codes or model.provenance.level_types.get(feature) == PLAIN_NUMBERS:
+        return True
+    has_text = any(isinstance(level, str) for level in schema.levels[feature] or ())
+    return not (schema.xgboost_rules or schema.feature_names or has_text)
 
 
-def _recoder(schema: Schema, codes: Mapping[int, NDArray[np.int64]]) -> dict[str, Any]:
+def _stored_levels(model: Model, feature: int, codes: NDArray[np.int64]) -> Levels:
+    """The level of each code. XGBoost refuses a frame that so much as declares another."""
+    schema, levels = model.schema, model.schema.levels[feature] or ()
+    are_codes = not schema.xgboost_rules and _can_be_codes(levels)
+    if _came_as_numbers(model, feature):
+        if are_codes or schema.xgboost_rules:
+            return ()
+        raise ValueError(
+            f"cannot export the category {schema.display_names[feature]!r}: XGBoost would take "
+            f"its numbers for codes, which are whole and from 0 to {MAX_CODE - 1:,}. Train on a "
+            "pandas category column, or pass category_names=False and give XGBoost the codes."
+        )
+    if levels and are_codes:
+        levels = tuple(range(codes.max() + 1))
+    return tuple(dict.fromkeys(levels + model.provenance.unused_levels.get(feature, ())))
+
+
+def _recoder(model: Model, codes: Mapping[int, NDArray[np.int64]]) -> dict[str, Any]:
     """What lets XGBoost match a frame's categories by value, however the frame codes them."""
     encodings, orders = [], []
-    for feature, name in enumerate(schema.display_names):
-        levels = schema.levels[feature] or ()
-        if levels and not schema.xgboost_rules and _can_be_codes(levels):
-            levels = tuple(range(codes[feature].max() + 1))
-        written = write_levels(levels)
+    for feature, name in enumerate(model.schema.display_names):
+        levels = _stored_levels(model, feature, codes[feature]) if feature in codes else ()
+        written = write_levels(levels, model.provenance.level_types.get(feature, "int64"))
         if written is None:
             raise ValueError(
                 f"cannot export the levels of {name!r}: XGBoost stores only texts or whole "

@@ -46,7 +46,13 @@ OBJECTIVE_SETTINGS: dict[str, tuple[str, tuple[str, ...]] | None] = {
 _PROBABILITY_SCORES = ("reg:logistic", "binary:logistic")
 _MEAN_SCORES = ("count:poisson", "reg:gamma", "reg:tweedie")
 _LEAST_PROBABILITY = np.float32(1e-6)  # XGBoost clips a base score to this distance from 0 and 1
-_INT64_LEVELS = 15  # in XGBoost's numbering of array types
+# XGBoost's number for each type of level. It takes a frame only if the types are the same.
+LEVEL_TYPES = {
+    name: number
+    for number, name in enumerate(
+        ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"), start=9
+    )
+}
 
 
 def margins_of_scores(objective: str, scores: NDArray[np.float32]) -> NDArray[np.float64]:
@@ -71,19 +77,33 @@ def _rounded(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
     return numbers.astype(np.float32).astype(np.float64)
 
 
+def has_levels(encoding: Mapping[str, Any]) -> bool:
+    return len(encoding["values"]) > 0 or len(encoding.get("offsets", ())) > 1
+
+
 def read_levels(encoding: Mapping[str, Any]) -> Levels | None:
     """One feature's levels from XGBoost's category re-coder."""
-    if len(encoding["values"]) == 0:
+    if not has_levels(encoding):
         return None
     if "offsets" not in encoding:
-        return tuple(np.asarray(encoding["values"]).tolist())
+        # UBJSON has no unsigned arrays past a byte, so their bits come in signed ones.
+        numbers = read_array(encoding["values"], np.int64, "a level")
+        return tuple(numbers.astype(read_level_type(encoding)).tolist())
     text = read_array(encoding["values"], np.int16, "a level").astype(np.uint8).tobytes()
     offsets = read_array(encoding["offsets"], np.int64, "offsets").tolist()
     require(offsets[-1] == len(text), "the levels of a category are cut in the wrong places")
-    return tuple(text[start:end].decode() for start, end in itertools.pairwise(offsets))
+    pieces = (text[start:end] for start, end in itertools.pairwise(offsets))
+    return tuple(piece.decode(errors="backslashreplace") for piece in pieces)
 
 
-def write_levels(levels: Levels) -> tuple[dict[str, Any], list[int]] | None:
+def read_level_type(encoding: Mapping[str, Any]) -> str:
+    """NumPy's name for the type of levels that are numbers."""
+    names = [name for name, number in LEVEL_TYPES.items() if number == encoding["type"]]
+    require(names, "the levels of a category have an unknown type")
+    return names[0]
+
+
+def write_levels(levels: Levels, level_type: str) -> tuple[dict[str, Any], list[int]] | None:
     """The re-coder's entry and sort order for one feature; None if it cannot hold such levels."""
     texts = [level.encode() for level in levels if isinstance(level, str)]
     if len(texts) == len(levels):
@@ -94,8 +114,10 @@ def write_levels(levels: Levels) -> tuple[dict[str, Any], list[int]] | None:
     whole = [int(level) for level in levels if _is_int64(level)]
     if len(whole) < len(levels):
         return None
-    return {"type": _INT64_LEVELS, "values": whole}, np.argsort(whole).tolist()
+    return {"type": LEVEL_TYPES.get(level_type, LEVEL_TYPES["int64"]), "values": whole}, np.argsort(
+        whole
+    ).tolist()
 
 
 def _is_int64(level: str | float) -> bool:
-    return not isinstance(level, str) and abs(level) < 2**63 and level == int(level)
+    return not isinstance(level, str) and -(2**63) <= level < 2**63 and level == int(level)

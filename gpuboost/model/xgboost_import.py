@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from gpuboost.model.forest import LEAF, NO_TABLE, NODE, TREE, Forest
 from gpuboost.model.model import Model
+from gpuboost.model.provenance import PLAIN_NUMBERS, Provenance
 from gpuboost.model.schema import CATEGORY, NUMBER, Levels, Schema
 from gpuboost.model.structure import mean_leaf_values
 from gpuboost.model.thresholds import absorb_float32_cast
@@ -17,7 +18,9 @@ from gpuboost.model.validation import check_model, check_shape, read_array, requ
 from gpuboost.model.xgboost_format import (
     MAX_CODE,
     OBJECTIVE_SETTINGS,
+    has_levels,
     margins_of_scores,
+    read_level_type,
     read_levels,
 )
 from gpuboost.params import MAX_CLASSES, Params
@@ -65,6 +68,7 @@ def from_xgboost(document: Document) -> Model:
         best_iteration=None if best_iteration is None else int(best_iteration),
         best_score=None if best_score is None else float(best_score),
         attributes={key: str(text) for key, text in attributes.items()},
+        provenance=Provenance(level_types=_level_types(booster, schema)),
     )
     if (model.best_iteration or 0) >= model.round_count:  # left behind by an earlier fit
         model = replace(model, best_iteration=None, best_score=None)
@@ -213,19 +217,31 @@ def _read_schema(learner: Document, forest: Forest, listed: dict[int, NDArray[np
         feature = int(forest.nodes["feature"][node])
         code_counts[feature] = max(code_counts.get(feature, 1), int(codes.max(initial=0)) + 1)
     encodings = learner["gradient_booster"]["model"].get("cats", {}).get("enc", [])
-    has_levels = any(len(encoding["values"]) for encoding in encodings)
+    names_levels = any(map(has_levels, encodings))
     levels: list[Levels | None] = [None] * count
     for feature, code_count in code_counts.items():
-        stored = read_levels(encodings[feature]) if has_levels else None
+        stored = read_levels(encodings[feature]) if names_levels else None
         levels[feature] = stored or tuple(range(code_count))
     schema = Schema(
         tuple(learner.get("feature_names", ())) or None,
         tuple(NUMBER if own is None else CATEGORY for own in levels),
         tuple(levels),
         xgboost_rules=True,
-        levels_are_codes=not has_levels,
+        levels_are_codes=not names_levels,
     )
     return Schema.from_dict(schema.to_dict())  # which validates it
+
+
+def _level_types(booster: Document, schema: Schema) -> dict[int, str]:
+    """Kept for an export, so that XGBoost takes the same frames as before."""
+    types = {}
+    for feature in () if schema.levels_are_codes else schema.category_features:
+        encoding = booster["cats"]["enc"][feature]
+        if not has_levels(encoding):
+            types[feature] = PLAIN_NUMBERS
+        elif "offsets" not in encoding:
+            types[feature] = read_level_type(encoding)
+    return types
 
 
 def _with_level_tables(

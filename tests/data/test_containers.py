@@ -1,6 +1,7 @@
 import datetime
 import decimal
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,19 @@ from scipy import sparse
 import gpuboost as gb
 from gpuboost.data import limits
 from gpuboost.data.features import open_table
+from gpuboost.model.file import model_bytes
+from gpuboost.model.provenance import Provenance
 
 ROWS = 300
 
 
 def fit(data, labels, kind=gb.DMatrix, **fields):
     return gb.train({"max_depth": 4, "device": "cpu"}, kind(data, labels, **fields), 5)
+
+
+def content(booster):
+    """The file, less its note for exports on how the table came."""
+    return model_bytes(replace(booster.model, provenance=Provenance()))
 
 
 def read(data):
@@ -92,7 +100,7 @@ def test_every_array_gives_the_same_model(numbers, convert):
     values, labels = numbers
     expected = fit(values, labels)
     for kind in (gb.DMatrix, gb.QuantileDMatrix):
-        assert fit(convert(values), labels, kind).save_raw() == expected.save_raw()
+        assert content(fit(convert(values), labels, kind)) == content(expected)
     assert np.array_equal(expected.inplace_predict(convert(values)), expected.predict(values))
 
 
@@ -140,7 +148,7 @@ def test_every_frame_gives_the_same_model(raw, convert):
     expected = fit(frame, labels)
     assert len(expected.get_score()) == frame.shape[1]
     for kind in (gb.DMatrix, gb.QuantileDMatrix):
-        assert fit(convert(frame), labels, kind).save_raw() == expected.save_raw()
+        assert content(fit(convert(frame), labels, kind)) == content(expected)
     assert np.array_equal(expected.inplace_predict(convert(frame)), expected.predict(frame))
 
 
@@ -222,7 +230,7 @@ def test_numeric_levels_are_matched_by_value_in_any_container(cuda_backend, to_d
     assert np.array_equal(model.predict(ids[:, None]), expected)
     assert np.array_equal(to_host(model.inplace_predict(to_device(ids[:, None]))), expected)
     flagged = fit(ids[:, None], ids % 2, feature_types=["c"], feature_names=["id"])
-    assert flagged.save_raw() == model.save_raw()
+    assert content(flagged) == content(model)
 
 
 @pytest.mark.parametrize(

@@ -35,5 +35,6 @@ def test_room_is_exactly_that_of_the_cast():
 
 
 def test_whole_numbers_and_close_values_stay_thresholds():
-    edges = np.array([[-np.inf, -3, 0, 1e-300, 1, 1 + 1e-12, 1 + 2e-12, 1e9 + 0.5, np.inf, np.nan]])
+    edges = np.array([[-np.inf, -3, 0, 1e-300, 1, 1 + 1e-12, 1 + 2e-12, 1e9 + 0.5, np.inf]])
+    edges = np.pad(edges, [(0, 0), (0, 246)], constant_values=np.nan)  # the bins left over
     np.testing.assert_array_equal(tolerant_thresholds(edges), edges)

@@ -54,6 +54,10 @@ def test_every_objective_predicts_and_explains_alike_in_xgboost(name, path):
     for options in [{"pred_leaf": True}, {"pred_contribs": True}, {"pred_interactions": True}]:
         expected = ours.predict(rows[:50], **options)
         found = theirs.predict(xgboost.DMatrix(rows[:50]), **options)
+        if name == "reg:quantileerror" and "pred_leaf" not in options:
+            # XGBoost sorts a row's quantiles, but not their SHAP values.
+            order = found.reshape(*found.shape[:2], -1).sum(axis=2).argsort(axis=1)
+            found = found[np.arange(len(found))[:, None], order]
         np.testing.assert_allclose(found, expected, atol=1e-4)
     back = gpuboost.Booster(model_file=path)
     np.testing.assert_allclose(back.predict(rows), ours.predict(rows), **CLOSE)

@@ -98,13 +98,66 @@ def test_stored_levels_that_look_like_codes_are_still_matched_by_value():
     np.testing.assert_array_equal(ours.predict(subset), ours.predict(frame)[[2, 4]])
 
 
+@pytest.mark.parametrize("raw_format", ["json", "ubj"])
+@pytest.mark.parametrize("bits", [8, 16, 32, 64])
+@pytest.mark.parametrize("sign", ["", "u"])
+def test_levels_of_every_integer_type_keep_their_values(raw_format, sign, bits):
+    limits, codes = np.iinfo(f"{sign}int{bits}"), np.arange(40) % 4
+    top = min(limits.max, 2**63 - 1)  # XGBoost refuses more
+    levels = np.array([limits.min, 5, top - 1, top], limits.dtype)
+    frame = pd.DataFrame({"c": pd.Categorical(levels[codes])})
+    theirs = trained(2, frame, codes)
+    ours = imported(theirs, raw_format)
+    assert ours.get_categories() == {"c": tuple(levels.tolist())}
+    np.testing.assert_allclose(ours.predict(frame), theirs.inplace_predict(frame), **CLOSE)
+
+
+def without_levels(theirs):
+    """As XGBoost saved models before 3.1."""
+    document = json.loads(theirs.save_raw("json"))
+    del document["learner"]["gradient_booster"]["model"]["cats"]
+    return gpuboost.Booster(model_file=json.dumps(document).encode())
+
+
 def test_without_a_recoder_a_frames_own_codes_count():
     frame, labels = shop_frame()
     theirs = trained(6, frame, labels)
-    document = json.loads(theirs.save_raw("json"))
-    del document["learner"]["gradient_booster"]["model"]["cats"]
-    ours = gpuboost.Booster(model_file=json.dumps(document).encode())
-    np.testing.assert_allclose(ours.predict(frame), theirs.inplace_predict(frame), **CLOSE)
+    ours, expected = without_levels(theirs), theirs.inplace_predict(frame)
+    np.testing.assert_allclose(ours.predict(frame), expected, **CLOSE)
+    some = gpuboost.DMatrix(frame).slice([3, 1])
+    np.testing.assert_allclose(ours.predict(some), expected[[3, 1]], **CLOSE)
+
+
+def test_without_a_recoder_a_column_that_has_no_codes_is_refused():
+    polars, arrow = pytest.importorskip("polars"), pytest.importorskip("pyarrow")
+    frame = pd.DataFrame({"c": pd.Categorical(list("abc") * 20)})
+    ours, texts = without_levels(trained(2, frame, np.arange(60) % 3)), {"c": ["c", "a"]}
+    for given in (
+        pd.DataFrame(texts),
+        pd.DataFrame(texts, dtype=object),
+        np.array([["c"], ["a"]]),
+        polars.DataFrame(texts),
+        polars.DataFrame(texts, {"c": polars.Categorical}),
+        arrow.table(texts),
+        gpuboost.QuantileDMatrix(frame[1:3]),  # which has coded its levels anew
+    ):
+        with pytest.raises(ValueError, match=r"only codes"):
+            ours.predict(given)
+    for given in (
+        polars.DataFrame(texts, {"c": polars.Enum(list("abc"))}),
+        arrow.table(frame.iloc[[2, 0]].reset_index(drop=True)),
+        pd.DataFrame({"c": [2, 0]}),
+    ):
+        np.testing.assert_array_equal(ours.predict(given), ours.predict(frame)[[2, 0]])
+
+
+@pytest.mark.parametrize("kind", [gpuboost.DMatrix, gpuboost.QuantileDMatrix])
+@pytest.mark.parametrize("load", [imported, without_levels])
+def test_an_array_marked_as_categories_holds_codes(kind, load):
+    frame = pd.DataFrame({"c": pd.Categorical(np.arange(100) % 5 * 10)})
+    theirs, codes = trained(4, frame, np.arange(100) % 5), np.array([[4], [2]])
+    found = load(theirs).predict(kind(codes, feature_types=["c"]))
+    np.testing.assert_allclose(found, theirs.inplace_predict(frame)[[4, 2]], **CLOSE)
 
 
 def test_trees_with_deleted_nodes():

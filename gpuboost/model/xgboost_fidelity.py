@@ -1,0 +1,104 @@
+"""Making XGBoost's rules give a model's predictions, or refusing where they cannot."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.model.forest import NO_TABLE, Forest
+from gpuboost.model.model import Model
+from gpuboost.model.thresholds import FLOAT32_MAX, absorb_float32_cast, to_float32
+
+TOLERATED_BLUR = 1e-3  # the share of the leaves' range that rounding to float32 may hide
+
+
+def check_thresholds_survive(model: Model) -> None:
+    """Refuse splits between values that float32 does not tell apart."""
+    splits = model.forest.nodes[_tests_numbers(model.forest)]
+    features, thresholds = splits["feature"], splits["threshold"]
+    if model.provenance.blurred is None:  # the values are unknown, so any rounding may matter
+        rounded = to_float32(thresholds)
+        is_rounded = (rounded != thresholds) & (absorb_float32_cast(rounded) != thresholds)
+        is_rounded &= np.isfinite(thresholds)
+        features, thresholds = features[is_rounded], thresholds[is_rounded]
+    blurred = set(zip(features.tolist(), thresholds.tolist(), strict=True))
+    if model.provenance.blurred is not None:
+        blurred &= model.provenance.blurred
+    if blurred:
+        feature, threshold = min(blurred)
+        raise ValueError(
+            f"cannot export: XGBoost rounds features to float32, which blurs the splits on "
+            f"{model.schema.display_names[feature]!r} (near {threshold:.17g}), so it would "
+            "predict differently. Subtract an offset from the column or cast it to float32 "
+            "before training, or pass allow_rounding=True."
+        )
+
+
+def check_values_survive(model: Model, allow_rounding: bool) -> None:
+    """Refuse margins that float32 cannot hold, or can hardly tell apart."""
+    values = model.forest.nodes["value"][model.forest.is_leaf]
+    span = float(np.ptp(values)) if len(values) else 0.0
+    size = np.abs(model.intercepts).max() + np.abs(values).max(initial=0)
+    blur = float(np.spacing(np.float32(size))) if size < FLOAT32_MAX / 2 else np.inf
+    if blur == np.inf or (span and blur > TOLERATED_BLUR * span and not allow_rounding):
+        raise ValueError(
+            f"cannot export: XGBoost adds leaves in float32, which cannot resolve steps of "
+            f"{span:.3g} in predictions near {size:.3g}. Centre and scale the target before "
+            "training" + ("." if blur == np.inf else ", or pass allow_rounding=True.")
+        )
+
+
+def check_marker_survives(model: Model, missing: float | None) -> None:
+    """Refuse to lose the number that stands for missing, unless XGBoost will be told of it."""
+    marker, forest = model.missing, model.forest
+    if marker is None or marker == missing or (marker == 0 and model.provenance.sparse):
+        return
+    if (_sends_left(model, marker) != forest.nodes["missing_left"]).any():
+        raise ValueError(
+            f"cannot export: the model takes {marker:g} for a missing value, which XGBoost's file "
+            f"cannot record. Give XGBoost missing={marker!r} whenever it predicts, and confirm "
+            f"that with export_xgboost(path, missing={marker!r})."
+        )
+
+
+def for_sparse_input(model: Model, sparse: bool | None) -> Model:
+    """Missing values go the way of 0, since XGBoost reads an absent entry as missing."""
+    absent_is_missing = model.schema.xgboost_rules or model.missing == 0
+    if absent_is_missing or not (model.provenance.sparse if sparse is None else sparse):
+        return model
+    nodes, zero_left = model.forest.nodes.copy(), _sends_left(model, 0)
+    changed = nodes["feature"][zero_left != nodes["missing_left"]]
+    torn = model.provenance.sparse_with_missing.intersection(changed.tolist())
+    if torn:
+        raise ValueError(
+            f"cannot export for sparse input: the model tells zeros from missing values in "
+            f"{model.schema.display_names[min(torn)]!r}, and XGBoost reads an absent entry as "
+            "missing. Pass sparse=False, and give XGBoost dense input."
+        )
+    nodes["missing_left"] = zero_left
+    return replace(model, forest=Forest(model.forest.trees, nodes, model.forest.level_tables))
+
+
+def codes_going_left(
+    forest: Forest, node: np.void, codes: NDArray[np.integer]
+) -> NDArray[np.bool_]:
+    """Where a split on a category sends each of these codes."""
+    entries = np.append(forest.level_tables[node["level_table"]], np.uint8(0)).take(
+        codes, mode="clip"
+    )
+    return np.where(entries == 0, node["missing_left"], entries < node["threshold"])
+
+
+def _tests_numbers(forest: Forest) -> NDArray[np.bool_]:
+    return np.asarray(~forest.is_leaf & (forest.nodes["level_table"] == NO_TABLE))
+
+
+def _sends_left(model: Model, number: float) -> NDArray[np.bool_]:
+    """[nodes]: where a cell that holds this number goes. On a leaf, `missing_left`."""
+    forest, nodes = model.forest, model.forest.nodes
+    left = np.where(_tests_numbers(forest), number < nodes["threshold"], nodes["missing_left"])
+    for index in np.flatnonzero(nodes["level_table"] != NO_TABLE):
+        code = model.schema.level_codes[nodes["feature"][index]].get(number)
+        if code is not None:
+            left[index] = codes_going_left(forest, nodes[index], np.array([code]))[0]
+    return left
