@@ -43,6 +43,7 @@ class DaskModel(GPUBoostModel):
             X, y, sample_weight, fields, scheduler=usable_client(self.client)
         )
         local = _estimator(self._local, self.missing, on_cpu(self.get_booster()))
+        local.eval_metric = self.eval_metric
         return float(local.score(X, y, sample_weight, **fields))
 
     def __getstate__(self) -> dict[str, Any]:

@@ -36,6 +36,8 @@ def split_candidates(booster: ModelSource, data: DMatrix, tree_idx: int = 0, nod
     model = model_of(booster)
     if not isinstance(data, DMatrix):
         raise TypeError("gains need labels, so data must be a DMatrix: pass DMatrix(X, y)")
+    if model.has_custom_objective:
+        raise ValueError("gains need gradients, and a model does not store its custom objective")
     backend = select_backend(data.device or model.params.device, model.params.nthread)
     found = candidate_gains(backend, model, tree_idx, node, data.with_missing(model.missing))
     table = found.table

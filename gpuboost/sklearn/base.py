@@ -130,9 +130,7 @@ class GPUBoostModel(BoosterParameters):
         kept = ("device", "n_jobs", "verbosity")
         self.set_params(**{name: None for name in self.get_xgb_params() if name not in kept})
         self.set_params(**settings, n_estimators=booster.num_boosted_rounds())
-        self.set_params(**self._unset_among(stored))
-        self.missing = stored.get("missing", self.missing)
-        self.feature_types = stored.get("feature_types", self.feature_types)
+        self.set_params(**{name: stored[name] for name in stored.keys() & vars(self).keys()})
 
     @property
     def evals_result_(self) -> EvalsLog:
@@ -209,14 +207,9 @@ class GPUBoostModel(BoosterParameters):
         if (start := starting_model(source)) is None:
             return None, {}
         start, stored = split_settings(start)
-        inherited = self._unset_among(stored)
-        names = ("missing", "class_weight")
-        return start, {name: inherited[name] for name in names if name in inherited}
-
-    def _unset_among(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """Those of `settings` for which this estimator has a parameter, but was given no value."""
         own = {**vars(self), "missing": missing_marker(self.missing)}
-        return {name: settings[name] for name in settings if name in own and own[name] is None}
+        names = {"missing", "class_weight"} & stored.keys() & own.keys()
+        return start, {name: stored[name] for name in names if own[name] is None}
 
     def _grown(
         self, sets: list[Rows], verbose: bool | int, start: Model | None, feature_weights: Any
@@ -312,11 +305,15 @@ class GPUBoostModel(BoosterParameters):
     def _settings_of(self, model: Model) -> dict[str, Any]:
         """The parameters of an estimator that would grow `model`; ValueError if none would."""
         self._check_objective(model.params.objective)
-        defaults = Params().to_dict()
+        wanted = model.params.to_dict()
+        changed: dict[str, Any] = {}
+        for _ in range(2):  # some defaults follow other settings, as max_delta_step's does
+            implied = Params.parse(changed).to_dict()
+            changed |= {name: value for name, value in wanted.items() if value != implied[name]}
         return {
             "random_state" if name == "seed" else name: value
-            for name, value in model.params.to_dict().items()
-            if value != defaults[name] and name not in MACHINE_SETTINGS
+            for name, value in changed.items()
+            if name not in MACHINE_SETTINGS
         }
 
 

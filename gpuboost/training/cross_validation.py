@@ -1,5 +1,6 @@
 """`cv`: the folds share one binned table and grow together, as models of one trainer."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -128,6 +129,10 @@ def cv(
         masks = make_folds(dtrain, nfold, groups, stratified, shuffle, seed)
     else:
         masks = given_folds(dtrain, folds, groups)
+        if stratified:
+            warnings.warn("stratified has no effect on the folds given in folds.", stacklevel=2)
+        if groups is not None and not hasattr(folds, "split"):
+            warnings.warn("groups has no effect on the folds listed in folds.", stacklevel=2)
     count = len(masks.test)
     with Trainer(settings, dtrain, objective=obj, folds=masks) as trainer:
         run = _FoldsRun(

@@ -130,6 +130,28 @@ def test_early_stopping_and_large_sums_match_one_process(client):
     assert trained["booster"].num_boosted_rounds() < 30
 
 
+def test_a_custom_metric_sees_the_rows_of_all_workers(client):
+    def spread(labels, scores):
+        return np.ptp(scores * labels)
+
+    def worst(labels, predictions, sample_weight):
+        return np.max(sample_weight * np.abs(labels - predictions))
+
+    x, signal = table(0, 300, 3)
+    rows = [x, np.digitize(signal, [-1, 1]), np.arange(300) // 10]
+    lazy = [da.from_array(each, chunks=(100, *each.shape[1:])) for each in rows]
+    options = {**CPU, "n_estimators": 2, "early_stopping_rounds": 2}
+    found = []
+    for library, prefix, (X, y, qid) in ((gpuboost, "XGB", rows), (dxgb, "DaskXGB", lazy)):
+        ranker = getattr(library, prefix + "Ranker")(**options, eval_metric=spread)
+        ranker.fit(X, y, qid=qid, X_val=X, y_val=y, qid_val=qid)
+        regressor = getattr(library, prefix + "Regressor")(**options, eval_metric=worst)
+        regressor.fit(X, y, X_val=X, y_val=y, sample_weight_val=qid)
+        assert ranker.score(X, y, qid=qid) == ranker.best_score
+        found.append([(each.evals_result(), each.best_score) for each in (ranker, regressor)])
+    assert found[0] == found[1]
+
+
 def test_a_client_need_not_be_the_default_one(client):
     x, y = table(6, 500, 3)
     with distributed.Client(client.cluster, set_as_default=False) as other:
