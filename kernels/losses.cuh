@@ -16,10 +16,24 @@ enum LossKind {
 
 constexpr double PROBABILITY_HESSIAN_FLOOR = 1e-16;
 constexpr double LOWEST_LOG_MARGIN = -1.0 + 1e-6;
+// Newton's step is trusted until it is this many times the way to the row's label.
+constexpr double MOST_OVERSHOOT = 16.0;
 
 struct Derivatives {
   double gradient, hessian;
 };
+
+// Where the loss is too flat, the hessian becomes the secant, whose step ends on the label.
+__device__ __forceinline__ Derivatives guarded(Derivatives plain, double error, bool cautious) {
+  const double overshoot = cautious ? 1.0 : MOST_OVERSHOOT;
+  const bool flat = fabs(plain.gradient) > overshoot * plain.hessian * fabs(error);
+  return {plain.gradient, flat ? plain.gradient / error : plain.hessian};
+}
+
+// Twice the larger of the hessian and its expectation, so steps stay below 1/2.
+__device__ __forceinline__ Derivatives damped(Derivatives plain, double expected) {
+  return {plain.gradient, at_least(plain.hessian, expected) * 2.0};
+}
 
 struct Squared {
   __device__ double loss(double margin, double label) const {
@@ -31,7 +45,6 @@ struct Squared {
 };
 
 struct SquaredLog {
-  double hessian_floor;
   __device__ double loss(double margin, double label) const {
     const double error = portable_log((at_least(margin, LOWEST_LOG_MARGIN) + 1.0) / (label + 1.0));
     return error * error * 0.5;
@@ -39,7 +52,14 @@ struct SquaredLog {
   __device__ Derivatives derivatives(double margin, double label) const {
     const double raised = at_least(margin, LOWEST_LOG_MARGIN) + 1.0;
     const double error = portable_log(raised / (label + 1.0));
-    return {error / raised, at_least((1.0 - error) / (raised * raised), hessian_floor)};
+    return {error / raised, at_least((1.0 - error) / (raised * raised), 0.0)};
+  }
+  // A margin with no logarithm is pulled back by the parabola that fits at the label.
+  __device__ Derivatives for_training(double margin, double label, bool cautious) const {
+    if (!(margin < LOWEST_LOG_MARGIN))
+      return guarded(derivatives(margin, label), margin - label, cautious);
+    const double at_label = 1.0 / ((label + 1.0) * (label + 1.0));
+    return {(margin - label) * at_label, at_label};
   }
 };
 
@@ -55,6 +75,9 @@ struct PseudoHuber {
   __device__ Derivatives derivatives(double margin, double label) const {
     const double shrink = 1.0 / stretch(margin - label);
     return {(margin - label) * shrink, shrink * shrink * shrink};
+  }
+  __device__ Derivatives for_training(double margin, double label, bool cautious) const {
+    return guarded(derivatives(margin, label), margin - label, cautious);
   }
 };
 
@@ -100,17 +123,24 @@ struct Poisson {
 
 struct Gamma {
   __device__ double loss(double margin, double label) const {
-    return portable_exp(-margin) * label + margin;
+    return portable_exp(-margin) * label + (margin - portable_log(label) - 1.0);
   }
   __device__ Derivatives derivatives(double margin, double label) const {
     const double ratio = portable_exp(-margin) * label;
     return {1.0 - ratio, ratio};
+  }
+  __device__ Derivatives for_training(double margin, double label, bool cautious) const {
+    const Derivatives plain = derivatives(margin, label);
+    return cautious ? damped(plain, 1.0) : plain;
   }
 };
 
 struct Tweedie {
   double power;
   __device__ double loss(double margin, double label) const {
+    return log_loss(margin, label) - (label > 0.0 ? log_loss(portable_log(label), label) : 0.0);
+  }
+  __device__ double log_loss(double margin, double label) const {
     return portable_exp(margin * (2.0 - power)) / (2.0 - power) -
            portable_exp(margin * (1.0 - power)) * label / (1.0 - power);
   }
@@ -118,6 +148,10 @@ struct Tweedie {
     const double rising = portable_exp(margin * (2.0 - power));
     const double falling = portable_exp(margin * (1.0 - power)) * label;
     return {rising - falling, rising * (2.0 - power) - falling * (1.0 - power)};
+  }
+  __device__ Derivatives for_training(double margin, double label, bool cautious) const {
+    const Derivatives plain = derivatives(margin, label);
+    return cautious ? damped(plain, portable_exp(margin * (2.0 - power))) : plain;
   }
 };
 
@@ -130,18 +164,25 @@ struct Formula {
   int kind;
   double parameter, positive_weight;
 
+  __device__ __forceinline__ double factor(double label) const {
+    return label == 1.0 ? positive_weight : 1.0;
+  }
+
+  __device__ __forceinline__ Derivatives weighed(Derivatives plain, double label) const {
+    return {plain.gradient * factor(label), plain.hessian * factor(label)};
+  }
+
   template <class Loss>
   __device__ __forceinline__ Evaluation with(Loss loss, double margin, double label) const {
-    const double factor = label == 1.0 ? positive_weight : 1.0;
     const Derivatives plain = loss.derivatives(margin, label);
-    return {loss.loss(margin, label) * factor, {plain.gradient * factor, plain.hessian * factor}};
+    return {loss.loss(margin, label) * factor(label), weighed(plain, label)};
   }
 
   // All threads take the same branch, and the compiler drops whatever the caller does not use.
   __device__ __forceinline__ Evaluation evaluate(double margin, double label) const {
     switch (kind) {
       case SQUARED: return with(Squared{}, margin, label);
-      case SQUARED_LOG: return with(SquaredLog{parameter}, margin, label);
+      case SQUARED_LOG: return with(SquaredLog{}, margin, label);
       case PSEUDO_HUBER: return with(PseudoHuber{parameter}, margin, label);
       case PINBALL: return with(Pinball{parameter}, margin, label);
       case ABSOLUTE: return with(Absolute{}, margin, label);
@@ -151,6 +192,18 @@ struct Formula {
       case TWEEDIE: return with(Tweedie{parameter}, margin, label);
     }
     return {};
+  }
+
+  // What trees are grown from: the derivatives, wherever Newton's step is sound.
+  __device__ __forceinline__ Derivatives for_training(double margin, double label,
+                                                      bool cautious) const {
+    switch (kind) {
+      case SQUARED_LOG: return SquaredLog{}.for_training(margin, label, cautious);
+      case PSEUDO_HUBER: return PseudoHuber{parameter}.for_training(margin, label, cautious);
+      case GAMMA: return weighed(Gamma{}.for_training(margin, label, cautious), label);
+      case TWEEDIE: return Tweedie{parameter}.for_training(margin, label, cautious);
+    }
+    return evaluate(margin, label).derivatives;
   }
 };
 

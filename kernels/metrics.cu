@@ -47,7 +47,7 @@ __device__ __forceinline__ double cell_error(int kind, double prediction, double
       return log_gamma(label + 1.0) + prediction + label * surprise(prediction);
     case GAMMA_LOG_LOSS: return label / prediction + portable_log(prediction);
     case GAMMA_DEVIANCE: return (label / prediction - portable_log(label / prediction) - 1.0) * 2.0;
-    default: return Tweedie{parameter}.loss(portable_log(prediction), label);
+    default: return Tweedie{parameter}.log_loss(portable_log(prediction), label);
   }
 }
 

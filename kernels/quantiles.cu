@@ -9,6 +9,8 @@ constexpr int KEY_BITS = 32;
 constexpr int CACHE_BITS = 11;
 constexpr int CACHE_SLOTS = 1 << CACHE_BITS;
 constexpr int NO_CELL = -1;
+constexpr uint64 KEY_OF_ZERO = 1u << 31;
+constexpr double MOST_ANCHOR_MASS = 1ll << 61;
 
 struct Search {
   int64 remaining;  // the weight still to pass among the keys that start with `prefix`
@@ -98,11 +100,22 @@ extern "C" __global__ void count_residual_digits(
   cache.flush(histograms);
 }
 
+// A search's histogram, with the anchor's mass added to the digit that a residual of 0 has.
+struct DigitMasses {
+  const int64* counted;
+  int zero_digit;
+  int64 anchor;
+
+  __device__ __forceinline__ int64 operator[](int digit) const {
+    return counted[digit] + (digit == zero_digit ? anchor : 0);
+  }
+};
+
 // The digits of a histogram that one lane of a warp looks at.
 struct LaneDigits {
   int first, last;
 
-  __device__ __forceinline__ int64 sum(const int64* histogram) const {
+  __device__ __forceinline__ int64 sum(DigitMasses histogram) const {
     int64 own = 0;
     for (int digit = first; digit < last; digit++) own += histogram[digit];
     return own;
@@ -110,7 +123,7 @@ struct LaneDigits {
 };
 
 // The warp appends the digit at which the running weight reaches `search.remaining`.
-__device__ __forceinline__ Search narrow(Search search, const int64* histogram, LaneDigits digits,
+__device__ __forceinline__ Search narrow(Search search, DigitMasses histogram, LaneDigits digits,
                                          int bits) {
   const int64 own = digits.sum(histogram);
   const int64 through = warp_inclusive_sum(own);
@@ -123,7 +136,9 @@ __device__ __forceinline__ Search narrow(Search search, const int64* histogram, 
 }
 
 // A warp takes both searches of one group one digit further, and clears their histograms.
-extern "C" __global__ void narrow_searches(const double* alphas, int output_count, int group_count,
+// With no `settings` there is no anchor.
+extern "C" __global__ void narrow_searches(const Settings* settings, const double* anchors,
+                                           const double* alphas, int output_count, int group_count,
                                            int64 all_groups, int bits, int shift, int64* histograms,
                                            Search* searches, double* quantiles) {
   const int64 group = first_index() / WARP_LANES;
@@ -131,18 +146,26 @@ extern "C" __global__ void narrow_searches(const double* alphas, int output_coun
   const int lane = threadIdx.x % WARP_LANES, size = 1 << bits, share = max(1, size / WARP_LANES);
   const LaneDigits digits = {min(lane * share, size), min((lane + 1) * share, size)};
   histograms += 2 * group * size;
+  const double mass = settings ? ceil(settings->reg_lambda) * anchors[group / group_count] : 0.0;
+  const int64 anchor = (int64)fmin(mass, MOST_ANCHOR_MASS);
+  const auto masses = [&](const int64* counted, uint64 prefix) {
+    const int zero_digit = (int)(KEY_OF_ZERO >> shift) & (size - 1);
+    return DigitMasses{counted, zero_digit, prefix == KEY_OF_ZERO >> (shift + bits) ? anchor : 0};
+  };
+  Search lower = {}, upper = {};
+  if (shift + bits < KEY_BITS) lower = searches[2 * group], upper = searches[2 * group + 1];
+  const DigitMasses of_lower = masses(histograms, lower.prefix);
+  const DigitMasses of_upper =
+      masses(histograms + (upper.prefix == lower.prefix ? 0 : size), upper.prefix);
   const int64 total =
-      __shfl_sync(ALL_LANES, warp_inclusive_sum(digits.sum(histograms)), WARP_LANES - 1);
-  Search lower, upper;
+      __shfl_sync(ALL_LANES, warp_inclusive_sum(digits.sum(of_lower)), WARP_LANES - 1);
   if (shift + bits == KEY_BITS) {
     const double wanted = alphas[group / group_count % output_count] * (double)total;
     lower = {max(min((int64)ceil(wanted), total), 1ll), 0};
     upper = {max(min((int64)wanted + 1, total), 1ll), 0};
-  } else {
-    lower = searches[2 * group], upper = searches[2 * group + 1];
   }
-  upper = narrow(upper, histograms + (upper.prefix == lower.prefix ? 0 : size), digits, bits);
-  lower = narrow(lower, histograms, digits, bits);
+  upper = narrow(upper, of_upper, digits, bits);
+  lower = narrow(lower, of_lower, digits, bits);
   for (int digit = digits.first; digit < digits.last; digit++) {
     histograms[digit] = histograms[size + digit] = 0;
   }

@@ -56,22 +56,28 @@ extern "C" __global__ void merge_runs(const int32* __restrict__ starts,
   merged[start + (offset & ~run) + below] = key;
 }
 
-__device__ inline double ranking_score(int score, const uint64* keys, int count,
+// A run of equal margins scores the mean over all of its orders.
+__device__ inline double ranking_score(int score, const uint64* keys, int count, int cutoff,
                                        const double* gains, const double* discounts) {
-  double total = 0.0, hits = 0.0, earlier_hits = 0.0, earlier_misses = 0.0;
-  for (int rank = 0; rank < count; rank++) {
-    const double gain = gains[position_of(keys[rank])];
-    hits += gain;
-    if (score == DISCOUNTED_GAIN) {
-      total += gain * discounts[rank];
-    } else if (score == PRECISION_AT_HITS) {
-      total += gain * hits / (rank + 1.0);
-    } else if (rank + 1 == count || keys[rank] >> 32 != keys[rank + 1] >> 32) {
-      const double misses = rank + 1.0 - hits;
-      total += score == ROC_AREA ? (misses - earlier_misses) * (hits + earlier_hits)
-                                 : (hits - earlier_hits) * hits / (rank + 1.0);
-      earlier_hits = hits, earlier_misses = misses;
+  double total = 0.0, earlier_hits = 0.0;
+  for (int first = 0, end = 0; first < min(count, cutoff); first = end) {
+    double hits = 0.0;
+    while (end < count && keys[end] >> 32 == keys[first] >> 32)
+      hits += gains[position_of(keys[end++])];
+    const double size = end - first;
+    if (score == ROC_AREA) {
+      total += (size - hits) * (2.0 * earlier_hits + hits);
+    } else if (score == PRECISION_AREA) {
+      total += hits * (earlier_hits + hits) / end;
+    } else {
+      const double mean = hits / size, others = (hits - 1.0) / fmax(size - 1.0, 1.0);
+      for (int rank = first; rank < min(end, cutoff); rank++) {
+        total += score == DISCOUNTED_GAIN
+                     ? mean * discounts[rank]
+                     : mean * (earlier_hits + 1.0 + (rank - first) * others) / (rank + 1.0);
+      }
     }
+    earlier_hits += hits;
   }
   return total;
 }
@@ -82,8 +88,8 @@ extern "C" __global__ void score_queries(const int32* __restrict__ starts, int q
                                          const double* __restrict__ discounts, double* scores) {
   const int64 query = first_index();
   if (query >= query_count) return;
-  const int count = min(cutoff, starts[query + 1] - starts[query]);
-  scores[query] = ranking_score(score, keys + starts[query], count, gains, discounts);
+  const int count = starts[query + 1] - starts[query];
+  scores[query] = ranking_score(score, keys + starts[query], count, cutoff, gains, discounts);
 }
 
 extern "C" __global__ void __launch_bounds__(SUM_BLOCK)

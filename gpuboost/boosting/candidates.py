@@ -22,6 +22,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.grower import Grower, TrainingRows
 from gpuboost.boosting.inference import predict_leaves, predict_margins
 from gpuboost.boosting.objectives import make_objective
+from gpuboost.boosting.settings import weight_limit
 from gpuboost.data.matrix import DMatrix
 from gpuboost.model.forest import NO_TABLE, TREE
 from gpuboost.model.model import Model
@@ -71,12 +72,14 @@ def candidate_gains(
         backend, trained, chunks, targets.row_count, targets.base_margin, range(round_index)
     )
 
+    objective = make_objective(params, targets.labels.shape[0])
+    whole_loss = objective.bind(backend, targets)  # its scale and band come from all rows
+
     def as_root(membership: Array | None) -> tuple[Grower, Fixed, np.void]:
         """These rows make the root of a stump, whose histogram is then theirs."""
-        objective = make_objective(params, targets.labels.shape[0])
         loss = objective.bind(backend, replace(targets, membership=membership))
         grower = Grower(TrainingRows(bins, model.schema, loss), params, round_index)
-        loss.write_gradients(margins, grower.state.round_counter, grower.state.gradients)
+        whole_loss.write_gradients(margins, grower.state.round_counter, grower.state.gradients)
         histogram = backend.download(grower.root_histograms()[output])
         by_column = backend.growth.by_column(bins.layout, histogram)
         return grower, by_column, backend.download(grower.state.trees)[output]
@@ -147,7 +150,7 @@ def _bounds(model: Model, tree: int, node: int) -> tuple[NDArray[np.float64], ND
     """The limits that max_delta_step and the monotone splits above put on the node's weights."""
     nodes, schema = model.forest.tree_nodes(tree), model.schema
     signs = model.params.monotone_signs(schema.feature_names, schema.feature_count)
-    upper = model.params.max_delta_step or np.inf
+    upper = weight_limit(_params_of(model, tree)) or np.inf
     lower = -upper
     way = _ancestors(model, tree, node)
     for parent, child in zip(nodes[way[:-1]], way[1:], strict=True):

@@ -69,9 +69,13 @@ class LabelledRows:
             raise ValueError("No training row has a weight above zero, in the data or in a fold.")
         return totals[..., 0] / totals[..., 1]
 
+    def weight_totals(self) -> Floats:
+        """Each fold's total weight."""
+        return self._sum_labels(1, False)[:, 0, 1]
+
     def weight_scales(self) -> Floats:
         """For each fold, the power of two that puts its total weight just below 2^61."""
-        exponents = np.frexp(self._sum_labels(1, False)[:, 0, 1])[1]
+        exponents = np.frexp(self.weight_totals())[1]
         scales: Floats = np.ldexp(1.0, np.minimum(61 - exponents, 1023))
         return scales
 

@@ -10,12 +10,28 @@ from gpuboost.params import Params
 # These live in device memory, so a schedule can change them under a captured graph.
 SCHEDULABLE = ("learning_rate", "gamma", "reg_lambda", "reg_alpha", "min_child_weight")
 
+# Margins of these are logarithms or log-odds, whose hessians vanish while their gradients do not.
+LOG_SCALE_OBJECTIVES = (
+    *("binary:logistic", "binary:logitraw", "reg:logistic", "multi:softmax", "multi:softprob"),
+    *("count:poisson", "reg:gamma", "reg:tweedie"),
+)
+# The most that one tree adds to such a margin. From 4.36 on, logistic steps can swing for ever.
+LARGEST_LOG_STEP = 4.0
+
+
+def weight_limit(params: Params) -> float:
+    """The largest leaf weight, before the learning rate; 0 is no limit."""
+    if params.max_delta_step or params.objective not in LOG_SCALE_OBJECTIVES:
+        return params.max_delta_step
+    return LARGEST_LOG_STEP / params.learning_rate if params.learning_rate else 0.0
+
 
 def scheduled(settings: NDArray[np.void], params: Params) -> NDArray[np.void]:
     """A copy of the SETTINGS record with the schedulable values of `params`."""
     settings = settings.copy()
     for name in SCHEDULABLE:
         settings[name] = getattr(params, name)
+    settings["max_delta_step"] = weight_limit(params)
     return settings
 
 
@@ -29,7 +45,6 @@ def settings_record(
 ) -> NDArray[np.void]:
     """SETTINGS [1]."""
     settings = np.zeros(1, SETTINGS)
-    settings["max_delta_step"] = params.max_delta_step
     settings["seed"] = params.seed
     settings["sample_below"] = round(params.subsample * 2**32)
     settings["feature_count"] = kept = feature_count
@@ -41,7 +56,8 @@ def settings_record(
         settings[name] = kept = max(int(kept * fraction + 1e-9), 1)  # 100 * 0.29 is below 29
     settings["output_count"] = output_count
     settings["bounded_gradients"] = bounded_gradients
-    settings["bounds_weights"] = params.max_delta_step > 0 or columns["monotone"].any()
+    limited = params.max_delta_step > 0 or params.objective in LOG_SCALE_OBJECTIVES
+    settings["bounds_weights"] = limited or columns["monotone"].any()
     settings["group_words"] = 0 if groups is None else groups.shape[1]
     settings["max_cat_to_onehot"] = params.max_cat_to_onehot
     settings["max_cat_threshold"] = params.max_cat_threshold

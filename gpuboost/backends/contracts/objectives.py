@@ -49,6 +49,8 @@ class Formula:
     positive_weight: float = 1.0  # multiplies the loss where the label is 1
     # float64 [models]: `write_gradients` fades a gradient linearly to 0 this close to the label
     bands: Array | None = None
+    scales: Array | None = None  # float64 [models]: `write_gradients` multiplies the loss by this
+    cautious: Array | None = None  # uint8 [models]: whether it raises hessians to shorten all steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +96,7 @@ class Objectives(Protocol):
     def write_gradients(
         self, formula: Formula, labels: Array, margins: Array, gradients: Array
     ) -> None:
-        """The derivatives of `formula` for every model and row."""
+        """The derivatives of `formula` for every model and row, with a secant where it is flat."""
 
     def write_softmax_gradients(
         self, class_count: int, labels: Array, margins: Array, gradients: Array

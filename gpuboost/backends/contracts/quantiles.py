@@ -24,6 +24,7 @@ MOST_HISTOGRAM_CELLS = 1 << 22
 class QuantileSettings:
     alphas: NDArray[np.float64]  # host [outputs]
     scales: NDArray[np.float64]  # host [folds]: weights are multiplied by this and truncated
+    anchors: NDArray[np.float64]  # host [models]: an anchor's weight at reg_lambda=1, scaled alike
     all_reduce: Callable[[Array], None]
 
 
@@ -39,6 +40,7 @@ class Quantiles(Protocol):
     def refit(self, state: GrowthState, margins: Array) -> None:
         """Give each leaf's route the quantile of its rows that are not resting, times the rate.
 
+        The anchor joins each leaf's rows: a residual of 0, once for each reg_lambda, rounded up.
         An inner node gets the mean of its children, by hessian. Then max_delta_step and the
         monotone constraints are imposed anew from the root down, as they were while growing.
         Nodes keep their Newton weights, which the structure score is made of.

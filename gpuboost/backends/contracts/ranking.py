@@ -1,7 +1,8 @@
 """Rows ranked within their queries: LambdaMART's gradients, and scores per query.
 
-As in XGBoost, margins and gains are narrowed to float32 first, and equal margins rank in the order
-of their rows. Pair gradients are summed in fixed point, so the order of pairs cannot matter.
+As in XGBoost, margins and gains are narrowed to float32 first. For gradients, equal margins rank in
+the order of their rows; a score is the mean over all their orders.
+Pair gradients are summed in fixed point, so the order of pairs cannot matter.
 """
 
 from dataclasses import dataclass

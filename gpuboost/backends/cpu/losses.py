@@ -10,6 +10,8 @@ from gpuboost.backends.cpu.elementary import Floats, portable_exp, portable_log,
 
 PROBABILITY_HESSIAN_FLOOR = 1e-16
 LOWEST_LOG_MARGIN = -1.0 + 1e-6
+# Newton's step is trusted until it is this many times the way to the row's label.
+MOST_OVERSHOOT = 16.0
 
 Derivatives: TypeAlias = tuple[Floats, Floats | float]  # gradient, hessian
 
@@ -24,6 +26,24 @@ class CellLoss:
     def derivatives(self, margin: Floats, label: Floats) -> Derivatives:
         raise NotImplementedError
 
+    def for_training(self, margin: Floats, label: Floats, cautious: bool) -> Derivatives:
+        """What trees are grown from: the derivatives, wherever Newton's step is sound."""
+        return self.derivatives(margin, label)
+
+
+def guarded(derivatives: Derivatives, error: Floats, cautious: bool) -> Derivatives:
+    """Where the loss is too flat, the hessian becomes the secant, whose step ends on the label."""
+    gradient, hessian = derivatives
+    overshoot = 1.0 if cautious else MOST_OVERSHOOT
+    flat = np.abs(gradient) > overshoot * hessian * np.abs(error)
+    return gradient, np.where(flat, gradient / error, hessian)
+
+
+def damped(derivatives: Derivatives, expected: Floats | float) -> Derivatives:
+    """Twice the larger of the hessian and its expectation, so steps stay below 1/2."""
+    gradient, hessian = derivatives
+    return gradient, np.maximum(hessian, expected) * 2.0
+
 
 class Squared(CellLoss):
     def loss(self, margin: Floats, label: Floats) -> Floats:
@@ -34,8 +54,6 @@ class Squared(CellLoss):
 
 
 class SquaredLog(CellLoss):
-    """The parameter is a floor for the hessian."""
-
     def loss(self, margin: Floats, label: Floats) -> Floats:
         error = portable_log((np.maximum(margin, LOWEST_LOG_MARGIN) + 1.0) / (label + 1.0))
         return error * error * 0.5
@@ -43,7 +61,14 @@ class SquaredLog(CellLoss):
     def derivatives(self, margin: Floats, label: Floats) -> Derivatives:
         raised = np.maximum(margin, LOWEST_LOG_MARGIN) + 1.0
         error = portable_log(raised / (label + 1.0))
-        return error / raised, np.maximum((1.0 - error) / (raised * raised), self.parameter)
+        return error / raised, np.maximum((1.0 - error) / (raised * raised), 0.0)
+
+    def for_training(self, margin: Floats, label: Floats, cautious: bool) -> Derivatives:
+        """A margin with no logarithm is pulled back by the parabola that fits at the label."""
+        gradient, hessian = guarded(self.derivatives(margin, label), margin - label, cautious)
+        lost, at_label = margin < LOWEST_LOG_MARGIN, 1.0 / ((label + 1.0) * (label + 1.0))
+        pull = (margin - label) * at_label
+        return np.where(lost, pull, gradient), np.where(lost, at_label, hessian)
 
 
 class PseudoHuber(CellLoss):
@@ -60,6 +85,9 @@ class PseudoHuber(CellLoss):
         error = margin - label
         shrink = 1.0 / self.stretch(error)
         return error * shrink, shrink * shrink * shrink
+
+    def for_training(self, margin: Floats, label: Floats, cautious: bool) -> Derivatives:
+        return guarded(self.derivatives(margin, label), margin - label, cautious)
 
 
 class Pinball(CellLoss):
@@ -103,17 +131,25 @@ class Poisson(CellLoss):
 
 class Gamma(CellLoss):
     def loss(self, margin: Floats, label: Floats) -> Floats:
-        return portable_exp(-margin) * label + margin
+        return portable_exp(-margin) * label + (margin - portable_log(label) - 1.0)
 
     def derivatives(self, margin: Floats, label: Floats) -> Derivatives:
         ratio = portable_exp(-margin) * label
         return 1.0 - ratio, ratio
 
+    def for_training(self, margin: Floats, label: Floats, cautious: bool) -> Derivatives:
+        plain = self.derivatives(margin, label)
+        return damped(plain, 1.0) if cautious else plain
+
 
 class Tweedie(CellLoss):
-    """The parameter is the variance power."""
+    """The parameter is the variance power. As gamma's, its loss is half the deviance."""
 
     def loss(self, margin: Floats, label: Floats) -> Floats:
+        least = np.where(label > 0.0, self.log_loss(portable_log(label), label), 0.0)
+        return self.log_loss(margin, label) - least
+
+    def log_loss(self, margin: Floats, label: Floats) -> Floats:
         power = self.parameter
         rising = portable_exp(margin * (2.0 - power))
         falling = portable_exp(margin * (1.0 - power)) * label
@@ -124,6 +160,10 @@ class Tweedie(CellLoss):
         rising = portable_exp(margin * (2.0 - power))
         falling = portable_exp(margin * (1.0 - power)) * label
         return rising - falling, rising * (2.0 - power) - falling * (1.0 - power)
+
+    def for_training(self, margin: Floats, label: Floats, cautious: bool) -> Derivatives:
+        plain = self.derivatives(margin, label)
+        return damped(plain, portable_exp(margin * (2.0 - self.parameter))) if cautious else plain
 
 
 LOSSES: dict[LossKind, type[CellLoss]] = {

@@ -94,4 +94,4 @@ def cell_error(kind: ErrorKind, prediction: Floats, label: Floats, parameter: fl
         case ErrorKind.GAMMA_DEVIANCE:
             return (label / prediction - portable_log(label / prediction) - 1.0) * 2.0
         case _:
-            return Tweedie(parameter).loss(portable_log(prediction), label)
+            return Tweedie(parameter).log_loss(portable_log(prediction), label)

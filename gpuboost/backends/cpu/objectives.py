@@ -75,13 +75,19 @@ class CpuObjectives:
             for model in range(len(margins)):
                 output = model % len(losses)
                 own_labels = labels[output % len(labels), rows]
-                derivatives = losses[output].derivatives(margins[model, rows], own_labels)
+                scale = 1.0 if formula.scales is None else float(formula.scales[model])
+                cautious = formula.cautious is not None and bool(formula.cautious[model])
+                derivatives = losses[output].for_training(
+                    margins[model, rows], own_labels, cautious
+                )
                 gradient, hessian = weigh_positives(
                     derivatives, own_labels, formula.positive_weight
                 )
                 if formula.bands is not None and (band := formula.bands[model]) > 0:
                     distance = np.abs(margins[model, rows] - own_labels)
                     gradient = gradient * (np.fmin(distance, band) / band)
+                if scale != 1.0:
+                    gradient, hessian = gradient * scale, hessian * scale
                 write_pairs((gradient, hessian), gradients[model, rows])
 
         map_chunks(self._threads, write_chunk, margins.shape[1])

@@ -12,6 +12,7 @@ from gpuboost.backends.cpu.sums import map_chunks
 from gpuboost.backends.cpu.threads import Threads
 
 KEY_OF_ZERO = 1 << 31
+MOST_ANCHOR_MASS = 2.0**61
 
 
 class CpuQuantiles:
@@ -30,14 +31,16 @@ class CpuQuantiles:
             node_of_row = np.zeros(targets.row_count, np.uint8)
             if targets.membership is not None:
                 node_of_row[targets.membership[fold] == 0] = resting_bit(node_of_row.dtype)
-            quantiles[model] = self._select(model, margins, node_of_row, 1)[0]
+            quantiles[model] = self._select(model, margins, node_of_row, 1, 0)[0]
         return quantiles
 
     def refit(self, state: GrowthState, margins: Array) -> None:
         settings = state.settings[0]
         for model, count in enumerate(state.trees["node_count"]):
             nodes = state.nodes[model, :count]
-            weight = self._select(model, margins[model], state.node_of_row[model], count)
+            mass = np.ceil(settings["reg_lambda"]) * self._settings.anchors[model]
+            anchor = int(min(mass, MOST_ANCHOR_MASS))
+            weight = self._select(model, margins[model], state.node_of_row[model], count, anchor)
             splits = np.flatnonzero(nodes["left"])
             depths = nodes["depth"][splits]
             levels = [splits[depths == depth] for depth in range(nodes["depth"].max())]
@@ -46,7 +49,9 @@ class CpuQuantiles:
                 _confine_downwards(weight, nodes, levels, settings["max_delta_step"], state.columns)
             state.routes["value"][model, :count] = settings["learning_rate"] * weight
 
-    def _select(self, model: int, margins: Floats, node_of_row: Array, group_count: int) -> Floats:
+    def _select(
+        self, model: int, margins: Floats, node_of_row: Array, group_count: int, anchor: int
+    ) -> Floats:
         """The quantile of each node's rows. After each digit only the rows that match go on."""
         keys, masses = self._keys_and_masses(model, margins, node_of_row)
         alpha = self._settings.alphas[model % len(self._settings.alphas)]
@@ -58,6 +63,8 @@ class CpuQuantiles:
             histograms = _sum_by_cell(cells, masses, 2 * group_count << bits)
             self._settings.all_reduce(histograms)
             searches = firsts + (prefixes != prefixes[:, :1])
+            at_zero = searches[prefixes == KEY_OF_ZERO >> shift + bits]
+            histograms[at_zero << bits | (KEY_OF_ZERO >> shift) % (1 << bits)] += anchor
             through = histograms.reshape(-1, 1 << bits).cumsum(axis=1)[searches]
             if shift + bits == KEY_BITS:
                 totals = through[:, :1, -1]

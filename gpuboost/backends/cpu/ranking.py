@@ -66,32 +66,26 @@ class CpuRanker:
         sums += weighted_sums([ratios], weights, scored.view(np.uint8) if blank is None else None)
 
     def _score_queries(self, order: Order) -> Floats:
-        score, cutoff = self._relevance.score, self._relevance.cutoff
-        gains, ranks = self.gains[order.positions], self.rank_of_place
+        """A run of equal margins scores the mean over all of its orders."""
+        score, ranks = self._relevance.score, self.rank_of_place
+        gains = self.gains[order.positions]
+        begins = (np.roll(order.keys, 1) != order.keys) | (ranks == 0)
+        run = np.cumsum(begins) - 1
+        # bincount adds in order, as the kernel's loops do.
+        hits, size = np.bincount(run, gains)[run], np.bincount(run)[run]
         if score == QueryScore.DISCOUNTED_GAIN:
-            terms = gains * self.discount_of_place
+            terms = hits / size * self.discount_of_place
         else:
-            hits = np.cumsum(gains)
-            hits -= (hits - gains)[self.start_of_position]
-            if score == QueryScore.PRECISION_AT_HITS:
-                terms = gains * hits / (ranks + 1.0)
+            first = np.flatnonzero(begins)[run]
+            before = np.cumsum(gains) - gains
+            earlier_hits = before[first] - before[self.start_of_position]
+            if score == QueryScore.ROC_AREA:
+                terms = (size - hits) * (2.0 * earlier_hits + hits) * begins
+            elif score == QueryScore.PRECISION_AREA:
+                terms = hits * (earlier_hits + hits) / (ranks + size) * begins
             else:
-                terms = self._tie_areas(order, hits)
-        # bincount adds in order, as the kernel's loop does.
-        sums = np.bincount(self.query_of_position, terms * (ranks < cutoff), self.queries.count)
-        return np.asarray(sums, np.float64)
-
-    def _tie_areas(self, order: Order, hits: Floats) -> Floats:
-        """The area that each run of equal margins adds, at the run's last place."""
-        ranks = self.rank_of_place
-        ends = np.flatnonzero((np.roll(order.keys, -1) != order.keys) | (np.roll(ranks, -1) == 0))
-        hits, seen = hits[ends], ranks[ends] + 1.0
-        misses = seen - hits
-        follows = np.diff(self.query_of_position[ends], prepend=-1) == 0
-        earlier_hits, earlier_misses = np.roll(hits, 1) * follows, np.roll(misses, 1) * follows
-        areas = np.zeros(len(ranks))
-        if self._relevance.score == QueryScore.ROC_AREA:
-            areas[ends] = (misses - earlier_misses) * (hits + earlier_hits)
-        else:
-            areas[ends] = (hits - earlier_hits) * hits / seen
-        return areas
+                others = (hits - 1.0) / np.maximum(size - 1.0, 1.0)
+                hits_so_far = earlier_hits + 1.0 + (ranks - ranks[first]) * others
+                terms = hits / size * hits_so_far / (ranks + 1.0)
+        scored = terms * (ranks < self._relevance.cutoff)
+        return np.asarray(np.bincount(self.query_of_position, scored, self.queries.count), float)

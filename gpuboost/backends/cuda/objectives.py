@@ -48,7 +48,8 @@ class CudaObjectives:
         grid = -(-row_count // (2 * BLOCK)), outputs, models // outputs
         loss = int(formula.kind), formula.parameters, formula.positive_weight
         rows = labels, labels.shape[0], margins, row_count
-        self._launch("write_gradients", grid, *loss, formula.bands, *rows, gradients)
+        by_model = formula.bands, formula.scales, formula.cautious
+        self._launch("write_gradients", grid, *loss, *by_model, *rows, gradients)
 
     def write_softmax_gradients(
         self, class_count: int, labels: Array, margins: Array, gradients: Array

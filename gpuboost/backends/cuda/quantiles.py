@@ -22,6 +22,7 @@ class CudaQuantiles:
         self._models = self._outputs * targets.fold_count
         self._alphas = device.upload(settings.alphas)
         self._scales = device.upload(settings.scales)
+        self._anchors = device.upload(settings.anchors)
         self._keys = device.empty((self._models, targets.row_count), np.uint32)
         self._group_count = 0
         self._defines: tuple[tuple[str, str], ...] = (("NODE_ID", "uint8"),)
@@ -29,14 +30,14 @@ class CudaQuantiles:
     def of_all_rows(self, shifts: NDArray[np.float64]) -> NDArray[np.float64]:
         self._make_room(1)
         self._write_keys(self._targets.base_margin, self._device.upload(shifts))
-        self._select(None, self._targets.membership)
+        self._select(None, self._targets.membership, None)
         return self._device.download(self._quantiles)
 
     def refit(self, state: GrowthState, margins: Array) -> None:
         self._defines = (("NODE_ID", state.node_of_row.dtype.name),)
         self._make_room(state.node_capacity)
         self._write_keys(margins, None)
-        self._select(state.node_of_row, None)
+        self._select(state.node_of_row, None, state.settings)
         self._launch(
             *("refit_trees", self._models, state.settings, state.columns, state.trees),
             *(state.node_capacity, self._quantiles, state.nodes, state.routes),
@@ -61,7 +62,9 @@ class CudaQuantiles:
             *(margins, 1 if margins is None else margins.shape[0], shifts, self._keys),
         )
 
-    def _select(self, node_of_row: Array | None, membership: Array | None) -> None:
+    def _select(
+        self, node_of_row: Array | None, membership: Array | None, settings: Array | None
+    ) -> None:
         targets, bits, groups = self._targets, self._bits, self._searches.shape[0]
         grid = sum_grid(self._device, targets.row_count, self._outputs, targets.fold_count)
         for shift in range(KEY_BITS - bits, -1, -bits):
@@ -72,8 +75,8 @@ class CudaQuantiles:
             )
             self._all_reduce(self._histograms)
             self._launch(
-                *("narrow_searches", -(-groups * WARP_LANES // BLOCK), self._alphas),
-                *(self._outputs, self._group_count, groups, bits, shift),
+                *("narrow_searches", -(-groups * WARP_LANES // BLOCK), settings, self._anchors),
+                *(self._alphas, self._outputs, self._group_count, groups, bits, shift),
                 *(self._histograms, self._searches, self._quantiles),
             )
 

@@ -16,8 +16,6 @@ from gpuboost.boosting.objectives.softmax import SoftmaxLoss
 from gpuboost.boosting.queries import gain_domain
 from gpuboost.params import Params
 
-SQUARED_LOG_HESSIAN_FLOOR = 1e-6  # XGBoost's
-
 
 def make_objective(params: Params, target_count: int = 1) -> Objective:
     """`target_count` is the number of label columns; an objective that takes only one ignores it.
@@ -41,8 +39,7 @@ def make_objective(params: Params, target_count: int = 1) -> Objective:
         case "reg:squarederror":
             return pointwise(LossKind.SQUARED, "rmse")
         case "reg:squaredlogerror":
-            form = LossKind.SQUARED_LOG, "rmsle", Link.IDENTITY, labels.ABOVE_MINUS_ONE
-            return pointwise(*form, parameter=SQUARED_LOG_HESSIAN_FLOOR, undamped=0.0)
+            return pointwise(LossKind.SQUARED_LOG, "rmsle", Link.IDENTITY, labels.ABOVE_MINUS_ONE)
         case "reg:pseudohubererror":
             return pointwise(LossKind.PSEUDO_HUBER, "mphe", parameter=params.huber_slope)
         case "reg:absoluteerror":

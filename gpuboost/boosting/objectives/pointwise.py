@@ -14,6 +14,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.labels import LabelledRows
 from gpuboost.boosting.objectives.base import Loss, Objective, margins_of
 from gpuboost.boosting.objectives.newton import minimise
+from gpuboost.boosting.objectives.safeguards import GUARDED, safeguards
 
 # Stands in for a mean label of 0 (or 1 minus it, for 1), whose margin would be infinite.
 RAREST = 1e-6
@@ -50,6 +51,14 @@ class PointwiseLoss(Loss):
         self._true_formula = (
             self._formula if undamped is None else self._make_formula(kind, undamped)
         )
+        if kind in GUARDED:
+            sums = self._sum_losses(self._margins_of_means())
+            scales, cautious = safeguards(kind, objective.params, self._means, sums)
+            self._formula = dataclasses.replace(
+                self._formula,
+                scales=backend.upload(scales.ravel()),
+                cautious=backend.upload(cautious.ravel().astype(np.uint8)),
+            )
 
     def write_gradients(self, margins: Array, round_counter: Array, gradients: Array) -> None:
         labels = self.targets.labels
@@ -68,31 +77,40 @@ class PointwiseLoss(Loss):
                 f"label of a row with weight is {means.flat[0]:g}."
             )
 
-    def _fit_intercepts(self) -> Floats:
-        kind, base_margin = self._formula.kind, self.targets.base_margin
-        link = Link.SIGMOID if kind == LossKind.LOGISTIC else self.objective.link
-        means = self._means
-        if link != Link.IDENTITY:
-            means = np.where(means == 0.0, RAREST, means)
-        if link == Link.SIGMOID:
-            means = np.where(means == 1.0, 1.0 - RAREST, means)
-        start = margins_of(link, means)
-        if base_margin is not None:
-            offsets = dataclasses.replace(self.targets, labels=base_margin)
-            start = start - dataclasses.replace(self.rows, targets=offsets).means(len(base_margin))
-        elif self._formula.positive_weight != 1.0:
-            if kind == LossKind.LOGISTIC:  # XGBoost's choice: one Newton step from 0
-                _, gradient, hessian = self._sum_losses(np.zeros_like(start))
-                return np.asarray(-gradient / hessian)
-        elif kind in LEAST_AT_MEAN:
+    def _margins_of_means(self) -> Floats:
+        """Intercepts [folds, outputs] at which the mean margin predicts the mean label."""
+        logistic = self._formula.kind == LossKind.LOGISTIC
+        start = margins_of(Link.SIGMOID if logistic else self.objective.link, self._finite_means())
+        if (base_margin := self.targets.base_margin) is None:
             return start
+        offsets = dataclasses.replace(self.targets, labels=base_margin)
+        return start - dataclasses.replace(self.rows, targets=offsets).means(len(base_margin))
+
+    def _finite_means(self) -> Floats:
+        """The mean labels, with a stand-in for each whose margin would be infinite."""
+        means, logistic = self._means, self._formula.kind == LossKind.LOGISTIC
+        if logistic or self.objective.link == Link.EXP:
+            means = np.where(means == 0.0, RAREST, means)
+        return np.where(logistic & (means == 1.0), 1.0 - RAREST, means)
+
+    def _fit_intercepts(self) -> Floats:
+        kind, start = self._formula.kind, self._margins_of_means()
+        if self.targets.base_margin is None:
+            if self._formula.positive_weight == 1.0:
+                if kind in LEAST_AT_MEAN:
+                    return start
+            elif kind == LossKind.LOGISTIC:  # XGBoost's choice: one Newton step from 0
+                _, gradient, hessian, _ = self._sum_losses(np.zeros_like(start))
+                return np.asarray(-gradient / hessian)
+        best = minimise(lambda point: self._sum_losses(point)[:3], start)
         # Where the best margin is infinite, the stand-in stays.
-        return np.where(means == self._means, minimise(self._sum_losses, start), start)
+        return np.where(self._finite_means() == self._means, best, start)
 
     def _sum_losses(self, intercepts: Floats) -> Floats:
+        """Loss, gradient, hessian and weight: [4, folds, outputs]."""
         shifts = self.backend.upload(intercepts.ravel())
         stage, formula = self.backend.objectives, self._true_formula
         totals = self.rows.total(
             (intercepts.size, 4), lambda sums: stage.sum_losses(formula, self.targets, shifts, sums)
         )
-        return totals.T[:3].reshape(3, *intercepts.shape)
+        return totals.T.reshape(4, *intercepts.shape)

@@ -20,7 +20,14 @@ REFINEMENTS = 3  # each search finds a float32's 24 bits more of the intercept
 # A leaf creeps up on tied labels and never reaches them, so their bare signs would ask for the same
 # tree in every round. Signs fade within a share of the labels' spread, which no outlier can widen.
 BAND_SHARE = 0.02
-SPREAD_BETWEEN = (0.1, 0.9)
+# The spread leaves out this share at each end: the first one that ties or weights do not close.
+TAILS = (0.1, 1e-2, 1e-4, 1e-8, 1e-16)
+# The quantile of a few rows is mostly noise, so each leaf also counts some rows of residual 0: one
+# for each ROWS_PER_ANCHOR rows beyond the quantile. A small table, which needs its small leaves,
+# gets just one.
+ROWS_PER_ANCHOR = 100
+MOST_ANCHOR_ROWS = 4
+SMALL_TABLE_ROWS = 1024
 
 
 class QuantileLoss(PointwiseLoss):
@@ -40,14 +47,21 @@ class QuantileLoss(PointwiseLoss):
         alphas = np.full(objective.output_count, alpha, np.float64)
         weighted = any(workers.gather(targets.weights is not None))
         scales = self.rows.weight_scales() if weighted else np.ones(targets.fold_count)
+        anchors = (self._anchor_weights(alphas) * scales[:, None]).ravel()
 
         def search(shares: float | Floats) -> Quantiles:
-            settings = QuantileSettings(np.full(len(alphas), shares), scales, workers.all_reduce)
+            all_shares = np.full(len(alphas), shares)
+            settings = QuantileSettings(all_shares, scales, anchors, workers.all_reduce)
             return backend.objectives.quantiles(targets, settings)
 
         self._constants = self._best_constants(search(alphas))
-        low, high = (search(share).of_all_rows(self._constants) for share in SPREAD_BETWEEN)
-        bands = backend.upload(np.nan_to_num(high - low, posinf=0.0) * BAND_SHARE)
+        spreads = np.zeros_like(self._constants)
+        for tail in TAILS:
+            low, high = (search(share).of_all_rows(self._constants) for share in (tail, 1 - tail))
+            spreads = np.where(spreads == 0, high - low, spreads)
+            if spreads.all():
+                break
+        bands = backend.upload(np.nan_to_num(spreads, posinf=0.0) * BAND_SHARE)
         self._formula = replace(self._formula, bands=bands)
         self._quantiles = search(alphas)
 
@@ -56,6 +70,17 @@ class QuantileLoss(PointwiseLoss):
 
     def _fit_intercepts(self) -> Floats:
         return self._constants.reshape(self.targets.fold_count, -1)
+
+    def _anchor_weights(self, alphas: Floats) -> Floats:
+        """[folds, outputs]. An anchor's row weighs 1, or the mean weight if that is less."""
+        counted = self.targets
+        if counted.weights is not None:
+            present = self.backend.download(counted.weights) > 0
+            counted = replace(counted, weights=self.backend.upload(present.astype(np.float64)))
+        counts = replace(self.rows, targets=counted).weight_totals()[:, None]
+        beyond = (counts > SMALL_TABLE_ROWS) * counts * np.minimum(alphas, 1 - alphas)
+        rows = (beyond // ROWS_PER_ANCHOR).clip(1, MOST_ANCHOR_ROWS)
+        return np.asarray(rows * np.minimum(self.rows.weight_totals()[:, None] / counts, 1.0))
 
     def _best_constants(self, quantiles: Quantiles) -> Floats:
         constants = np.zeros(self.targets.fold_count * self.objective.output_count)

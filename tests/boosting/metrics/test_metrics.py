@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -167,12 +169,27 @@ def test_query_metrics_match_scikit_learn(backend, name, truth):
 @pytest.mark.parametrize("name", QUERY_METRICS[:-2])
 def test_query_metrics_match_xgboost(cpu_backend, name):
     xgboost, case, log = pytest.importorskip("xgboost"), clicks(), {}
+    case.margins = case.margins + np.arange(300) * 1e-5  # XGBoost breaks ties by row order
     matrix = xgboost.DMatrix(
         np.zeros((300, 1)), case.labels[0], base_margin=case.margins[0], qid=case.queries
     )
     settings = {**case.settings, "eta": 0, "eval_metric": name, "nthread": 1}
     xgboost.train(settings, matrix, 1, evals=[(matrix, "all")], evals_result=log)
     np.testing.assert_allclose(case.score(name, cpu_backend), log["all"][name], rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["ndcg", "ndcg@3", "map", "map@3", "auc"])
+def test_tied_scores_count_as_the_mean_over_their_orders(cpu_backend, backend, name):
+    labels, margins = np.array([1, 1, 1, 0, 1, 0]), np.array([2.0, 1, 1, 1, 0, 0])
+    nudges = [[0, *tie, *last] for tie in permutations([1, 2, 3]) for last in permutations([1, 2])]
+
+    def score(rows, margins, backend):
+        case = Case({"objective": "rank:ndcg"}, labels[rows], margins[rows])
+        return case.score(name, backend)
+
+    untied = [score(slice(None), margins + np.divide(nudge, 10), cpu_backend) for nudge in nudges]
+    for rows in (slice(None), slice(None, None, -1)):
+        np.testing.assert_allclose(score(rows, margins, backend), np.mean(untied), rtol=1e-12)
 
 
 @pytest.mark.parametrize("name", QUERY_METRICS)

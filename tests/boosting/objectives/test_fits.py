@@ -41,6 +41,8 @@ def test_predictions_match_xgboost(objective):
     settings = {"alpha": 0.1, "min_child_weight": 5}
     if objective in ("reg:pseudohubererror", "reg:squaredlogerror", "binary:logitraw"):
         settings["base_score"] = 1.0  # XGBoost's own intercept is not the best constant
+    if objective == "reg:pseudohubererror":
+        settings["huber_slope"] = 4  # with residuals of ten slopes, XGBoost's steps overshoot
     expected = predictions(case, features, library=xgboost, **settings)
     counted = slice(None) if ranking else case.weights > 0
     found = predictions(case, features, **settings)
@@ -48,18 +50,20 @@ def test_predictions_match_xgboost(objective):
 
 
 @pytest.mark.parametrize("settings", [{}, {"max_leaves": 5, "grow_policy": "lossguide"}])
-def test_leaves_are_weighted_quantiles_of_their_residuals(device, settings):
+@pytest.mark.parametrize("reg_lambda", [0, 3])
+def test_leaves_are_weighted_quantiles_of_their_residuals(device, settings, reg_lambda):
     case = random_case("reg:quantileerror", ROWS, weighted=True, quantile_alpha=0.8)
     case.labels *= 1000
-    booster, matrix = fit(case, features_of(case), 2, eta=1, device=device, **settings)
+    booster, matrix = fit(
+        case, features_of(case), 2, eta=1, reg_lambda=reg_lambda, device=device, **settings
+    )
     before = booster.predict(matrix, iteration_range=(0, 1))
     steps, residuals = booster.predict(matrix) - before, case.labels[0] - before
     leaves = booster.predict(matrix, pred_leaf=True)[:, 1]
     assert len(set(leaves)) > 3
     for rows in (leaves == leaf for leaf in set(leaves)):
-        expected = np.quantile(
-            residuals[rows], 0.8, weights=case.weights[rows], method="inverted_cdf"
-        )
+        values, weights = np.r_[residuals[rows], 0], np.r_[case.weights[rows], reg_lambda]
+        expected = np.quantile(values, 0.8, weights=weights, method="inverted_cdf")
         np.testing.assert_allclose(steps[rows], expected, rtol=1e-6, atol=1e-9)
 
 
@@ -121,9 +125,7 @@ def test_scaled_and_offset_targets_give_the_same_fit(objective, scale, offset):
         ("reg:squarederror", "outlier", 0.02),
         ("reg:squarederror", "heavy weights", 0.02),
         ("reg:absoluteerror", "outlier", 0.02),
-        # A sign does not fade as a heavy row is fitted, so it keeps claiming splits.
-        # A constant scores 0.6.
-        ("reg:absoluteerror", "heavy weights", 0.2),
+        ("reg:absoluteerror", "heavy weights", 0.02),
     ],
 )
 def test_ordinary_rows_are_learnt_beside_extreme_ones(objective, trouble, most_error):

@@ -45,7 +45,10 @@ def test_derivatives_match_finite_differences(backend, objective):
     slope, curvature = differences(lambda step: loss(case.margins + step, case.labels))
     gradients = case.gradients(backend)
     np.testing.assert_allclose(gradients[..., 0], slope, rtol=1e-5, atol=1e-7)
-    np.testing.assert_allclose(gradients[..., 1], curvature.clip(0), rtol=1e-4, atol=1e-5)
+    if objective in ("reg:pseudohubererror", "reg:squaredlogerror"):
+        secant = slope / (case.margins - case.labels)
+        curvature = np.where(16 * curvature < secant, secant, curvature)
+    np.testing.assert_allclose(gradients[..., 1], curvature, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("objective", KINKED)

@@ -1,0 +1,94 @@
+"""Labels on which plain Newton steps, or plain quantiles of leaves, diverge or stall."""
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn import metrics
+
+import gpuboost
+from tests.boosting.labelled import Case, assert_same_bits
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(size=(3000, 2)).round(1)
+SIGNAL, NOISE, CHANCE = X.sum(axis=1), RANDOM.exponential(size=3000), RANDOM.random(3000)
+TRAIN, TEST = slice(1500), slice(1500, None)
+DECADES = np.exp(1.5 * SIGNAL) * NOISE
+MOSTLY_ZEROS = (np.where(X[:, 0] > 1.2, 0.8, 0.01) > CHANCE) * 100 * NOISE
+RARE = (expit(6 * X[:, 0] - 16) > CHANCE) * 1.0
+
+HARD = {
+    "gamma": ({"objective": "reg:gamma"}, DECADES),
+    "tweedie": ({"objective": "reg:tweedie", "tweedie_variance_power": 1.95}, DECADES),
+    "tiny counts": ({"objective": "count:poisson"}, 1e-7 * np.exp(SIGNAL / 2)),
+    "huber": ({"objective": "reg:pseudohubererror"}, 1e5 * SIGNAL),
+    "squared log": ({"objective": "reg:squaredlogerror"}, 1e5 * np.exp(SIGNAL / 2)),
+    "quantile": ({"objective": "reg:quantileerror", "quantile_alpha": 0.1}, MOSTLY_ZEROS),
+    "logistic": ({"objective": "binary:logistic", "lambda": 0}, RARE),
+    "softmax": ({"objective": "multi:softprob", "num_class": 3, "lambda": 0}, 2 * RARE),
+}
+
+
+def fit(name, rounds=30, **settings):
+    params, labels = HARD[name]
+    matrix = gpuboost.DMatrix(X[TRAIN], labels[TRAIN])
+    return gpuboost.train({"device": "cpu", "nthread": 1, **params, **settings}, matrix, rounds)
+
+
+def held_out(name):
+    return HARD[name][1][TEST], fit(name).inplace_predict(X[TEST])
+
+
+@pytest.mark.parametrize(("name", "power"), [("gamma", 2), ("tweedie", 1.95)])
+def test_labels_over_several_decades_do_not_diverge(name, power):
+    labels, found = held_out(name)
+    truth = metrics.mean_tweedie_deviance(labels, np.exp(1.5 * SIGNAL[TEST]), power=power)
+    assert metrics.mean_tweedie_deviance(labels, found, power=power) < 1.5 * truth
+
+
+@pytest.mark.parametrize("name", ["tiny counts", "huber", "squared log"])
+def test_the_labels_unit_does_not_stall_a_fit(name):
+    labels, found = held_out(name)
+    assert np.abs(found - labels).mean() < 0.15 * np.abs(np.median(labels) - labels).mean()
+
+
+def test_a_low_quantile_of_mostly_zeros_stays_near_zero():
+    labels, found = held_out("quantile")
+    loss, least = (metrics.mean_pinball_loss(labels, p, alpha=0.1) for p in (found, 0 * found))
+    assert loss < 1.05 * least
+
+
+@pytest.mark.parametrize("name", ["logistic", "softmax"])
+@pytest.mark.parametrize("eta", [0.3, 1])
+def test_a_rare_class_moves_a_margin_by_at_most_four_a_tree(name, eta):
+    booster = fit(name, 1, eta=eta, min_child_weight=0.1)
+    margins = booster.inplace_predict(X, predict_type="margin").reshape(len(X), -1)[:, -1]
+    assert 4 < np.ptp(margins) < 4.1 + eta  # the common rows step down by eta
+    nodes = booster.trees_to_dataframe()
+    assert nodes["Weight"].max() == pytest.approx(4 / eta)
+    for tree, own in nodes.groupby("Tree"):
+        assert booster.structure_score(tree) == pytest.approx(
+            own["Score"].iloc[0] - own["Gain"][own["Feature"] != "Leaf"].sum() / 2
+        )
+
+
+def test_a_margin_below_minus_one_is_pulled_back(backend):
+    case = Case({"objective": "reg:squaredlogerror"}, [3.0, 1.0], [[-500.0, -1.0]])
+    gradient, hessian = case.gradients(backend)[0].T
+    np.testing.assert_allclose(case.margins - gradient / hessian, [[3, 1]], rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_backends_give_the_same_model(cuda_backend, name):
+    on_gpu, on_cpu = (fit(name, 2, max_depth=2, device=device) for device in ("cuda", "cpu"))
+    assert on_gpu.save_raw() == on_cpu.save_raw()
+
+
+@pytest.mark.parametrize("name", ["gamma", "tiny counts", "huber", "squared log", "quantile"])
+def test_each_fold_is_safeguarded_by_its_own_labels(backend, name):
+    params, labels = HARD[name]
+    membership = np.arange(200) // 100 == np.arange(2)[:, None]
+    labels = np.r_[labels[:100], 1 + NOISE[:100] / 10]
+    case = Case(params, labels, np.ones((2, 200))).but(membership=membership)
+    for fold, rows in enumerate(membership):
+        alone = Case(params, labels[rows], np.ones(100))
+        assert_same_bits(case.gradients(backend)[fold, rows], alone.gradients(backend)[0])
