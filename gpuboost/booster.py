@@ -21,7 +21,7 @@ from gpuboost.model.structure import prune
 from gpuboost.model.validation import check_outputs
 from gpuboost.model.xgboost_export import xgboost_bytes
 from gpuboost.params import Params
-from gpuboost.params.effects import warn_of_unused
+from gpuboost.params.effects import names_objective, warn_of_unused
 from gpuboost.predictor import Predictor
 
 ModelSource = FilePath | bytes | bytearray | memoryview
@@ -140,6 +140,11 @@ class Booster(ExplainsModel):
     ) -> None:
         """Grow one more round. Each call first predicts `dtrain`, so `train` is much faster."""
         start = None if self._pending else self.model
+        if start is not None and start.has_custom_objective and fobj is None:
+            raise ValueError(
+                "this model was trained with a custom objective: pass it as fobj, or name "
+                'another with set_param("objective", ...)'
+            )
         warn_of_unused(self.params, fobj is not None)
         with Trainer(self.params, dtrain, start=start, objective=fobj) as trainer:
             trainer.advance(1)
@@ -208,12 +213,14 @@ class Booster(ExplainsModel):
 
     def set_param(self, params: Any, value: Any = None) -> None:
         """Change parameters, given as a dict, a list of pairs, or a name and its value."""
-        updated = self.params.updated({params: value} if isinstance(params, str) else params)
+        settings = {params: value} if isinstance(params, str) else params
+        updated = self.params.updated(settings)
         if self._pending:
             self._pending = updated
         else:
             check_outputs(updated, self.model.output_count)
-            self.model = replace(self.model, params=updated)
+            is_custom = self.model.has_custom_objective and not names_objective(settings)
+            self.model = replace(self.model, params=updated, has_custom_objective=is_custom)
 
     def save_config(self) -> str:
         """Every parameter, as JSON for `load_config`."""

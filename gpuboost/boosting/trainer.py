@@ -27,6 +27,7 @@ from gpuboost.data.matrix import DMatrix
 from gpuboost.model.forest import Forest
 from gpuboost.model.model import Model
 from gpuboost.params import Params
+from gpuboost.params.effects import warn_of_no_positives
 
 # By set and metric: a score for each fold.
 Scores: TypeAlias = dict[str, dict[str, NDArray[np.float64]]]
@@ -195,6 +196,8 @@ class Trainer:
         scored = {name: matrix.targets(backend, workers) for name, matrix in held_out.items()}
         plan = self._plan_memory(dtrain, targets, list(scored.values()), len(evals))
         loss = self.objective.bind(backend, targets, workers)
+        if params.scale_pos_weight != 1 and not any(workers.gather(1 in dtrain.get_label())):
+            warn_of_no_positives(params)
 
         if start is None:
             self._intercepts = loss.intercepts()

@@ -68,6 +68,15 @@ class Source:
         )
         return self if types == self.types else self._arranged(range(len(types)), types, self.names)
 
+    def typed_as(self, schema: Schema) -> "Source":
+        """With categories in those columns where a model has them, so that new levels show."""
+        if schema.xgboost_rules or not schema.category_features:
+            return self
+        order, types = match_columns(self.names, len(self.types), schema), list(self.types)
+        for feature in schema.category_features:
+            types[order[feature]] = CATEGORY
+        return self.retyped(types)
+
     def conform(self, schema: Schema) -> "Source":
         """With the schema's order of columns, types and codes."""
         order = match_columns(self.names, len(self.types), schema)

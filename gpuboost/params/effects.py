@@ -2,14 +2,15 @@
 
 import warnings
 
-from gpuboost.params.settings import Params
+from gpuboost.params.settings import Params, Settings
 
-_LOGISTIC = ("binary:logistic", "binary:logitraw", "reg:logistic")
+_LOGISTIC = ("binary:logistic", "binary:logitraw")
+_WEIGHTED_REGRESSION = ("reg:squarederror", "reg:gamma", "reg:logistic")
 _RANKING = ("rank:ndcg", "rank:pairwise")
 
 # Parameter -> the objectives whose gradients it changes.
 _OBJECTIVES = {
-    "scale_pos_weight": (*_LOGISTIC, "reg:squarederror", "reg:gamma"),
+    "scale_pos_weight": (*_LOGISTIC, *_WEIGHTED_REGRESSION),
     "quantile_alpha": ("reg:quantileerror",),
     "huber_slope": ("reg:pseudohubererror",),
     "tweedie_variance_power": ("reg:tweedie",),
@@ -40,6 +41,17 @@ def warn_of_unused(params: Params, is_custom: bool, continued: Params | None = N
             _warn(f"{name} has no effect on {objective}, only on {', '.join(objectives)}.{cure}")
     if continued is not None and params.base_score != continued.base_score:
         _warn("base_score has no effect on a continued fit, which keeps the model's intercept.")
+
+
+def warn_of_no_positives(params: Params) -> None:
+    """For labels of which none is 1. Classes are left alone: a batch may well lack one."""
+    if params.scale_pos_weight != 1 and params.objective in _WEIGHTED_REGRESSION:
+        _warn("scale_pos_weight has no effect here: it weights rows labelled 1, and none is.")
+
+
+def names_objective(settings: Settings | Params | None) -> bool:
+    """Whether a user's settings choose an objective."""
+    return not isinstance(settings, Params) and dict(settings or ()).get("objective") is not None
 
 
 def _is_scored(params: Params, name: str) -> bool:

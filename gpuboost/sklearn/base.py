@@ -224,7 +224,7 @@ class GPUBoostModel(BoosterParameters):
         is_custom = callable(self.objective)
         settings = {**self.get_xgb_params(), "feature_weights": feature_weights}
         if start is not None and (is_custom or self.objective is None):
-            check_objective_is_known(start, self.objective)
+            check_objective_is_known(start, is_custom)
             settings["objective"] = start.params.objective
         encoded, completed, classes = self._encode(sets, settings, start)
         params = fit_params(completed, start, is_custom)

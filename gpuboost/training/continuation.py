@@ -6,9 +6,10 @@ from typing import Any
 
 from gpuboost.backends.contracts.objectives import Link
 from gpuboost.booster import Booster
+from gpuboost.data.matrix import missing_marker
 from gpuboost.model.model import Model
 from gpuboost.params import Params, Settings
-from gpuboost.params.effects import warn_of_unused
+from gpuboost.params.effects import names_objective, warn_of_unused
 from gpuboost.predictor import objective_of
 
 _SCALE_OF_LINK = {
@@ -25,6 +26,7 @@ def starting_model(source: Any) -> Model | None:
     """The model to continue: all its rounds, with no best one."""
     if source is None:
         return None
+    missing = getattr(source, "missing", None)  # XGBoost's estimators keep it outside the model
     if hasattr(source, "get_booster"):
         source = source.get_booster()
     if not isinstance(source, Booster):
@@ -34,7 +36,8 @@ def starting_model(source: Any) -> Model | None:
             raise TypeError(f"xgb_model must be a Booster or a path, not {type(source).__name__}.")
         source = Booster(model_file=source)
     model: Model = source.model
-    return replace(model, best_iteration=None, best_score=None)
+    missing = missing_marker(missing, model.missing)
+    return replace(model, best_iteration=None, best_score=None, missing=missing)
 
 
 def fit_params(settings: Settings | Params | None, start: Model | None, is_custom: bool) -> Params:
@@ -46,17 +49,16 @@ def fit_params(settings: Settings | Params | None, start: Model | None, is_custo
         params = Params.parse(settings)
     else:
         params = start.params.updated(settings)
-        if not is_custom and not isinstance(settings, Params):
-            check_objective_is_known(start, dict(settings or ()).get("objective"))
+        check_objective_is_known(start, is_custom or names_objective(settings))
         if not is_custom and not start.has_custom_objective:
             _check_same_scale(start, params)
     warn_of_unused(params, is_custom, start and start.params)
     return params
 
 
-def check_objective_is_known(start: Model, objective: object) -> None:
-    """Raise if the fit was given no `objective`, and cannot take over that of `start`."""
-    if start.has_custom_objective and objective is None:
+def check_objective_is_known(start: Model, is_given: bool) -> None:
+    """Raise if the fit was given no objective, and cannot take over that of `start`."""
+    if start.has_custom_objective and not is_given:
         raise ValueError(
             "xgb_model was trained with a custom objective, which a model does not store. "
             "Pass that function again, or name the objective to continue with."
