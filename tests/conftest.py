@@ -1,7 +1,9 @@
 """The backends under test. One suite runs on the emulator and, when there is one, on a GPU."""
 
+import gc
 import os
 from functools import cache
+from importlib.metadata import distributions
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from hypothesis import HealthCheck, settings
 from gpuboost.backends import select
 from gpuboost.backends.cuda import libcuda
 from tests.emulator import EmulatedBackend, UserArray, only_gpu
+from tests.emulator.cupy_model import Machine, build_libcuda
 
 settings.register_profile(
     "seeded",
@@ -71,6 +74,26 @@ def emulator(monkeypatch):
     monkeypatch.setattr(select, "gpus", only_gpu(backend))
     monkeypatch.setattr(libcuda, "gpu_holding", lambda pointer: 0)
     return backend
+
+
+@pytest.fixture(scope="session")
+def stand_in_libcuda(tmp_path_factory):
+    wheels = [one for one in distributions() if one.name.startswith("nvidia-cuda-runtime")]
+    headers = [file.locate() for one in wheels for file in one.files if file.name == "cuda.h"]
+    if not headers:
+        pytest.skip("needs CUDA's headers, from the cuda12 or cuda13 extra")
+    return build_libcuda(headers[0].parent, tmp_path_factory.mktemp("libcuda"))
+
+
+@pytest.fixture
+def cupy_model(stand_in_libcuda, monkeypatch):
+    """Two emulated GPUs behind the real cupy_driver.py."""
+    real_gpu()  # found before the model can pass for it
+    machine = Machine()
+    monkeypatch.setattr(select, "open_driver", machine.install(monkeypatch, stand_in_libcuda))
+    monkeypatch.setattr(select, "gpus", select.Gpus())
+    yield machine
+    gc.collect()  # graphs go back to the library that made them
 
 
 @pytest.fixture

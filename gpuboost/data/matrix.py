@@ -28,6 +28,7 @@ from gpuboost.data.provenance import Given, provenance_of
 from gpuboost.data.row_info import FIELDS, RowInfo
 from gpuboost.data.schemas import extend_schema, merge_schemas, warn_of_numbers_as_text
 from gpuboost.data.source import Source
+from gpuboost.interrupts import interruptible
 from gpuboost.model.forest import Forest
 from gpuboost.model.provenance import Provenance
 from gpuboost.model.schema import Schema
@@ -61,6 +62,7 @@ class DMatrix:
     _given: Sequence[Given] = ()  # only where `source` no longer shows it
     _binned: tuple[tuple[int, Schema], BinnedTable] | None = None
 
+    @interruptible
     def __init__(
         self,
         data: Any,
@@ -335,6 +337,7 @@ class QuantileDMatrix(DMatrix):
         device: where to bin. By default where the data lies, or else on a GPU if there is one.
     """
 
+    @interruptible
     def __init__(
         self,
         data: Any,

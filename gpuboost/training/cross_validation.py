@@ -13,6 +13,7 @@ from gpuboost.booster import Booster
 from gpuboost.boosting.trainer import Folds, Trainer
 from gpuboost.callback import EvalsLog, TrainingCallback
 from gpuboost.data.matrix import DMatrix
+from gpuboost.interrupts import interruptible
 from gpuboost.params import Params, Settings
 from gpuboost.params.effects import warn_of_unused
 from gpuboost.training.custom_metric import CustomMetrics, MetricFunction, ScoredSet
@@ -80,6 +81,7 @@ class _FoldsRun(Run):
         ]
 
 
+@interruptible
 def cv(
     params: Settings | None,
     dtrain: DMatrix,

@@ -10,6 +10,7 @@ from gpuboost.booster import Booster
 from gpuboost.boosting.trainer import Trainer
 from gpuboost.callback import EarlyStopping, EvalsLog, TrainingCallback
 from gpuboost.data.matrix import DMatrix
+from gpuboost.interrupts import interruptible
 from gpuboost.model.model import Model
 from gpuboost.params import Params, Settings
 from gpuboost.training.continuation import fit_params, starting_model
@@ -21,6 +22,7 @@ ObjectiveFunction: TypeAlias = Callable[[Any, DMatrix], tuple[Any, Any]]
 ModelSource: TypeAlias = Booster | str | os.PathLike[str] | bytes | bytearray
 
 
+@interruptible
 def train(
     params: Settings | None,
     dtrain: DMatrix,
