@@ -182,7 +182,7 @@ class GPUBoostModel(BoosterParameters):
         """Fit on the first of `sets`, and score the others."""
         start, inherited = self._continued(source)
         fitter = copy.copy(self)  # a fit must leave the estimator's parameters as they were given
-        vars(fitter).update(vars(self), **inherited)
+        fitter.__dict__ = {**vars(self), **inherited}
         try:
             with dropping_locals_on_interrupt():
                 booster, history = fitter._grown(sets, verbose, start, feature_weights)

@@ -52,7 +52,7 @@ def fit_params(settings: Settings | Params | None, start: Model | None, is_custo
         check_objective_is_known(start, is_custom or names_objective(settings))
         if not is_custom and not start.has_custom_objective:
             _check_same_scale(start, params)
-    warn_of_unused(params, is_custom, start and start.params)
+    warn_of_unused(params, is_custom, None if start is None else start.params)
     return params
 
 
