@@ -25,6 +25,7 @@ FEWEST_IDENTIFIERS = 100  # fewer texts may all differ by chance
 # The option that chooses between two spellings of which a file uses one.
 _RIVALS = {"decimal": ("point", "comma"), "date_order": ("dmy", "mdy")}
 _WANTED = {NUMBER: "a number", DATE: "a date", DURATION: "a time such as 13:05"}
+_ISO_DAY = r"^\d{4}-\d\d-\d\d"
 _ARROW_KINDS = {
     CATEGORY: ("string", "large_string", "string_view", "dictionary"),
     NUMBER: ("integer", "floating", "decimal", "boolean", "null"),
@@ -44,11 +45,19 @@ class Column:
     missing: tuple[str, ...] = ()
     first_year: int = FIRST_YEAR  # of the hundred that two digits stand for
     is_identifier: bool = False  # text that differs in every row
+    order: tuple[str, ...] = ()  # the levels of a category that the file calls ordered
 
     def read(self, cells: Cells) -> Cells:
         if self.spelling is not None:
             return read_spelled(present(cells, self.missing), self.spelling, self.first_year)
         return present(cells, self.missing) if self.kind == CATEGORY else cells
+
+    def marked(self, values: Cells) -> Cells:
+        """What `read` gave, in a type that the library takes for this kind."""
+        if self.order:
+            levels = pa.array(self.order)
+            return pa.DictionaryArray.from_arrays(pc.index_in(values, levels), levels, ordered=True)
+        return values.dictionary_encode() if self.kind == CATEGORY else values
 
 
 class _Survey:
@@ -67,6 +76,7 @@ class _Survey:
         self.samples: list[Cells] = []  # of the first batch, and of the one with the obstacle
         self.hashes: list[Any] | None = [] if kind is None else None  # while all texts differ
         self.tallies: dict[str, Tally] = defaultdict(Tally)  # by spelling
+        self.order: dict[str, None] = {}
         self.years: set[int] = set()
         self.has_short_years = self.has_empty_cells = False
 
@@ -77,6 +87,13 @@ class _Survey:
             self._note_values("", self.typed, cells)
             return
         texts = present(cells, self.missing)
+        if getattr(cells.type, "ordered", False):
+            self.order |= dict.fromkeys(present(cells.dictionary, ("",)).drop_null().to_pylist())
+        if (
+            self.typed
+            and not pc.all(pc.match_substring_regex(texts, _ISO_DAY), min_count=0).as_py()
+        ):
+            self.fitting = []
         was_fitting = bool(self.fitting)
         if was_fitting:
             self._try_spellings(texts, first_row)
@@ -91,7 +108,7 @@ class _Survey:
         first_year = first_year_among(self.years, self.has_short_years)
         if self.typed in (NUMBER, DATE, DURATION):
             return Column(self.typed, first_year=first_year)
-        if not self.fitting:
+        if not self.fitting or (self.typed and not self.years):
             return self._category()
         spelling = self.fitting[0]
         for option, cell in self.disputed.items():
@@ -142,11 +159,13 @@ class _Survey:
             self.hashes = None
 
     def _take_type(self, arrow_type: pa.DataType) -> None:
-        """Parquet's columns have types. Its text is parsed only if a model needs numbers there."""
+        """Parquet's columns have types. Text is parsed only as ISO dates, or as a model needs."""
         for kind, tests in _ARROW_KINDS.items():
             if any(getattr(pa.types, f"is_{test}")(arrow_type) for test in tests):
                 if self.wanted in (None, kind):
-                    self.typed, self.fitting = kind, []
+                    self.typed = kind
+                    is_text = kind == CATEGORY and not pa.types.is_dictionary(arrow_type)
+                    self.fitting = [one for one in self.fitting if is_text and one == "dmy"]
                 if self.typed or kind == CATEGORY:
                     return
         cure = (
@@ -174,7 +193,8 @@ class _Survey:
             missing = tuple(text for text in missing if text != "na")  # such as Namibia
         hashes = np.concatenate(self.hashes) if self.hashes else np.empty(0)
         all_differ = len(np.unique(hashes)) == len(hashes) >= FEWEST_IDENTIFIERS
-        return Column(CATEGORY, None, missing + self.file.options.missing, is_identifier=all_differ)
+        missing += self.file.options.missing
+        return Column(CATEGORY, None, missing, FIRST_YEAR, all_differ, tuple(self.order))
 
     def _ask(self, option: str, cell: str) -> str:
         flag = "--" + option.replace("_", "-")
@@ -224,7 +244,9 @@ def _choose(
     semicolons stand between cells where commas stand before decimals.
     """
     rivals = set(_RIVALS[option])
-    fitting = [(rivals.intersection(column.fitting), column) for column in surveys]
+    fitting = [
+        (rivals.intersection(column.fitting), column) for column in surveys if not column.typed
+    ]
     shown = {min(spellings) for spellings, _ in fitting if len(spellings) == 1}
     if len(shown) == 1:
         return shown.pop()

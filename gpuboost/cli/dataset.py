@@ -175,7 +175,9 @@ class ChosenRows(DataIter):
             chosen = self._chosen[rows]
             if chosen.any():
                 fields = {name: values[rows][chosen] for name, values in self._fields.items()}
-                input_data(data=table.filter(chosen), **fields)
+                columns = zip(self._dataset.features.items(), table.filter(chosen), strict=True)
+                data = {name: one.marked(cells.combine_chunks()) for (name, one), cells in columns}
+                input_data(data=pa.table(data), **fields)
                 return True
         return False
 

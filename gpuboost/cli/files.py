@@ -28,7 +28,7 @@ COLUMNS_PER_BATCH = 500
 HEADER_WITHIN_LINES = 100
 LONGEST_CELL = 64 << 20
 ROW_LIKE_SEPARATORS = 8  # with fewer, the lines of a quoted text may look like rows by chance
-TAIL_ROWS = 100
+LAST_ROWS = 100
 _OTHER_FORMATS = {b"PK\x03\x04": "a workbook or a zip file", b"\xd0\xcf\x11\xe0": "a workbook"}
 
 
@@ -50,7 +50,7 @@ class TableFile:
         self.is_text = header is not None
         self.names: list[str] = header.names if header else pyarrow.parquet.read_schema(path).names
         self.separator = header.separator if header and len(self.names) > 1 else ""
-        self.tail: Any = None  # a table of the last rows that were read
+        self.ends: Any = None  # a table of the first row and the last rows that were read
         self._quotes_checked = False
         self._by_folded: dict[str, list[str]] = {}
         for name in self.names:
@@ -72,13 +72,11 @@ class TableFile:
 
     def batches(self, columns: Sequence[str], keep_empty_rows: bool = False) -> Iterator[Batch]:
         """These columns of the rows, in order. Empty rows at the end are never kept."""
-        self.tail = None
+        self.ends = None
         try:
             for batch in self._text(keep_empty_rows) if self.is_text else self._parquet(columns):
                 if len(batch):
-                    parts = [] if self.tail is None else self.tail.to_batches()
-                    table = pa.Table.from_batches([*parts, batch])
-                    self.tail = table.slice(max(0, len(table) - TAIL_ROWS))
+                    self._keep_ends(pa.table(batch))
                     by_name = dict(zip(batch.schema.names, batch.columns, strict=True))
                     yield {name: by_name[name] for name in columns}
         except (UnicodeError, pa.ArrowInvalid) as error:
@@ -86,6 +84,11 @@ class TableFile:
                 raise self._encoding_error() from None
             self._check_quotes()
             raise ValueError(f"Cannot read {self.path}: {error}") from None
+
+    def _keep_ends(self, table: Any) -> None:
+        if self.ends is not None:
+            table = pa.concat_tables([self.ends, table])
+        self.ends = pa.concat_tables([table[:1], table[1:][-LAST_ROWS:]])
 
     def _batch_bytes(self) -> int:
         return BATCH_BYTES * min(1 + len(self.names) // COLUMNS_PER_BATCH, 16)

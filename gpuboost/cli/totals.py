@@ -9,71 +9,70 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.cli.files import TAIL_ROWS, TableFile
+from gpuboost.cli.files import LAST_ROWS, TableFile
 
 FOOTER_ROWS = 3  # such as a total, an average and a count
-FEWEST_ROWS = 3  # above it; one of fewer may be the sum of the others by chance
+MANY_ROWS = 20  # no row is the sum of so many by chance
 _LABEL = re.compile(
     r"(?i)((grand|sub|overall)[ -]?)?(total\w{0,2}|sum|summe|gesamt\w*|average|avg|mean|合计|合計)"
-    r"( \W?\w+\W?)?:?"
+    r"( \(.*\))?:?"
 )
 
 
 @dataclass
 class Tally:
-    """What is kept of a column of numbers."""
+    """What is kept of a column of numbers. `ends` holds the same rows as the file's."""
 
     total: float = 0.0
     count: int = 0
-    tail: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))
+    ends: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))
 
     def add(self, numbers: NDArray[np.float64]) -> None:
         finite = np.isfinite(numbers)
         with np.errstate(over="ignore", invalid="ignore"):
             self.total += float(numbers[finite].sum())
         self.count += int(finite.sum())
-        self.tail = np.append(self.tail, np.where(finite, numbers, np.nan)[-TAIL_ROWS:])[
-            -TAIL_ROWS:
-        ]
+        both = np.append(self.ends, np.where(finite, numbers, np.nan))
+        self.ends = np.append(both[:1], both[1:][-LAST_ROWS:])
 
-    def summary(self, row: int, is_labelled: bool) -> str | None:
-        """Whether a row of the tail is the "sum" or the "mean" of the rows above it."""
-        value, below = float(self.tail[row]), [x for x in self.tail[row:].tolist() if x == x]
-        above, count = self.total - sum(below), self.count - len(below)
-        if math.isclose(value, above, rel_tol=1e-3) and (
-            is_labelled
-            or (count > FEWEST_ROWS and (abs(self.tail[:row]) > abs(value) / 2).sum() == 0)
-        ):
-            return "sum"
-        is_mean = is_labelled and math.isclose(value * count, above, rel_tol=1e-2)
-        return "mean" if is_mean else None
+    def summary(self, row: int, body: slice, is_labelled: bool) -> str | None:
+        """Whether a row is the "sum" or the "mean" of the body, and of the rows not kept."""
+        value = float(self.ends[row])
+        outside = [x for x in np.delete(self.ends, body).tolist() if not math.isnan(x)]
+        total, count = self.total - sum(outside), self.count - len(outside)
+        if math.isclose(value, total, rel_tol=1e-3 if is_labelled else 1e-5):  # it may be rounded
+            stands_out = count > 3 and not (abs(self.ends[body]) >= abs(value) / 2).any()
+            return "sum" if is_labelled or stands_out else None
+        return "mean" if is_labelled and math.isclose(value * count, total, rel_tol=1e-2) else None
 
 
 def check_no_totals(file: TableFile, tallies: Sequence[Tally], row_count: int) -> None:
-    """Any one sign may be chance, so it takes two."""
-    if row_count <= FEWEST_ROWS:
+    """Look at the last rows and the first. Any one sign may be chance, so it takes two."""
+    if row_count < 3:
         return
-    tail = file.tail.columns
-    for row in range(max(FEWEST_ROWS, len(file.tail) - FOOTER_ROWS), len(file.tail)):
-        texts = [_text(cells[row]) for cells in tail]
+    columns, kept = file.ends.columns, len(file.ends)
+    for row in [*range(max(2, kept - FOOTER_ROWS), kept), 0]:
+        body = slice(0, row) if row else slice(1, kept)
+        texts = [_text(cells[row]) for cells in columns]
         place = next((place for place, text in enumerate(texts) if text), 0)
-        is_labelled = bool(_LABEL.fullmatch(texts[place])) and not any(
-            _text(cell) == texts[place] for cell in tail[place][:row]
+        is_labelled = bool(_LABEL.fullmatch(texts[place])) and (
+            texts[place] not in map(_text, columns[place][body])
         )
         summaries = [
-            tally.summary(row, is_labelled) for tally in tallies if abs(tally.tail[row]) > 0
+            one.summary(row, body, is_labelled) for one in tallies if abs(one.ends[row]) > 0
         ]
-        if not is_labelled and "sum" not in summaries:
+        has_sum = "sum" in summaries
+        if not (is_labelled or has_sum):
             continue
         has_new_gap = any(
-            not text and all(map(_text, cells[:row][:-1]))
-            for text, cells in zip(texts, tail, strict=True)
+            not text and all(map(_text, cells[body]))
+            for text, cells in zip(texts, columns, strict=True)
         )
-        mostly = 2 * summaries.count(None) < len(summaries)
-        if is_labelled + ("sum" in summaries) + has_new_gap + mostly >= 2:
+        are_most = 2 * summaries.count(None) < len(summaries)
+        if is_labelled + has_sum * (1 + (row_count > MANY_ROWS)) + has_new_gap + are_most >= 2:
             raise ValueError(
-                f"Row {row_count - len(file.tail) + row + 1:,} below the header of {file.path} is "
-                "a total of all others, or their average; remove that row."
+                f"Row {row_count - kept + row + 1 if row else 1:,} below the header of {file.path} "
+                "is a total of all others, or their average; remove that row."
             )
 
 

@@ -152,3 +152,12 @@ def test_a_row_of_totals_is_refused(read, footer):
 @pytest.mark.parametrize("last", ["Total,3,0.5", "a,45,0.5", "a,,", "Average,7,0.5"])
 def test_a_last_row_with_one_sign_of_a_total_is_a_row(read, last):
     assert len(read(ROWS + last)[1]) == 11
+
+
+def test_totals_are_found_on_top_and_without_a_label(read, monkeypatch):
+    monkeypatch.setattr("gpuboost.cli.files.BATCH_BYTES", 300)
+    body = "".join(f"a,{n},1\n" for n in range(200))
+    with pytest.raises(ValueError, match=r"Row 1 .* total"):
+        read("c,x,z\nTotal,19900,200\n" + body)
+    with pytest.raises(ValueError, match=r"Row 201 .* total"):
+        read("c,x,z\n" + body + "a,19900,1\n")

@@ -5,6 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import gpuboost as xgb
+
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_copies_of_a_row_do_not_flatter_the_held_out_score(command, monkeypatch, suffix):
@@ -44,3 +46,16 @@ def test_a_closed_pipe_does_not_lose_the_model(command, homes, monkeypatch):
         patch.setattr("sys.stdout", pipe)
         assert command("train data.csv --target price --rounds 1").status == 0
     assert Path("model.json").exists()
+
+
+def test_text_is_a_date_unless_it_is_marked_as_a_category(command):
+    days = pd.date_range("2024-01-01", periods=120).astype(str)
+    sizes = pd.Categorical(["S", "M", "L"] * 40, ["S", "M", "L"], ordered=True)
+    frame = pd.DataFrame({"day": days, "batch": [*days[:2]] * 60, "size": sizes, "y": range(120)})
+    frame.to_parquet("data.parquet")
+    assert command("train data.parquet --target y --categorical batch --rounds 2").status == 0
+    booster = xgb.Booster(model_file="model.json")
+    assert booster.feature_types == ["date", "c", "c"]
+    table = command("predict model.json data.parquet").table()
+    frame["day"] = pd.to_datetime(frame.day)
+    assert np.allclose(table.prediction, booster.predict(frame.drop(columns="y")))
