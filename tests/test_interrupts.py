@@ -83,7 +83,7 @@ def interrupt_here_and_there(work, times, counts):
     assert interrupted > len(chosen) // 2
 
 
-@pytest.mark.parametrize("fit", [through_train, through_cv])
+@pytest.mark.parametrize("fit", [through_train, through_cv, through_estimator])
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_an_interrupt_at_any_moment_ends_the_fit_and_spares_the_next(cupy_model, fit, device):
     times = int(os.environ.get("GPUBOOST_TEST_INTERRUPTS", 8))

@@ -16,6 +16,7 @@ from gpuboost.callback import EarlyStopping, EvalsLog
 from gpuboost.data.fields import host_vector
 from gpuboost.data.matrix import DMatrix, borrowed_matrix, missing_marker
 from gpuboost.explain.importance import importance_values
+from gpuboost.interrupts import interruptible
 from gpuboost.model.atomic import FilePath
 from gpuboost.model.document import MACHINE_SETTINGS
 from gpuboost.model.model import Model
@@ -29,7 +30,7 @@ from gpuboost.sklearn.stored import split_settings, with_settings
 from gpuboost.training.continuation import check_objective_is_known, fit_params, starting_model
 from gpuboost.training.fit import Fit
 from gpuboost.training.folds import held_out_rows
-from gpuboost.training.loop import Rounds, dropping_locals_on_interrupt
+from gpuboost.training.loop import Rounds
 
 DEFAULT_VALIDATION_FRACTION = 0.1
 
@@ -176,6 +177,7 @@ class GPUBoostModel(BoosterParameters):
         tags.target_tags.required = True
         return tags
 
+    @interruptible
     def _fit(
         self, sets: list[Rows], verbose: bool | int, source: Any, feature_weights: Any
     ) -> Self:
@@ -184,8 +186,7 @@ class GPUBoostModel(BoosterParameters):
         fitter = copy.copy(self)  # a fit must leave the estimator's parameters as they were given
         fitter.__dict__ = {**vars(self), **inherited}
         try:
-            with dropping_locals_on_interrupt():
-                booster, history = fitter._grown(sets, verbose, start, feature_weights)
+            booster, history = fitter._grown(sets, verbose, start, feature_weights)
         finally:  # the bins outlive the trainer, which has given back all else
             for backend in list(select.gpus.opened.values()):
                 backend.release()
@@ -220,7 +221,7 @@ class GPUBoostModel(BoosterParameters):
             )
         if self._kwargs.get("class_weight") is not None:
             message = f"class_weight has no effect on a {type(self).__name__}: pass sample_weight."
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(message, stacklevel=5)
         is_custom = callable(self.objective)
         settings = {**self.get_xgb_params(), "feature_weights": feature_weights}
         if start is not None and (is_custom or self.objective is None):

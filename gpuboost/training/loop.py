@@ -1,9 +1,8 @@
 """The round loop of `train` and `cv`: the trainer runs as far ahead as the callbacks allow."""
 
 import math
-import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,7 +66,7 @@ class Rounds:
         prints = run.is_evaluated and self.has(EvaluationMonitor)
         verbosity = min(run.params.verbosity, get_config()["verbosity"])
         shown = verbosity > 0 and run.rank == 0 and not prints
-        with dropping_locals_on_interrupt(), closing(ProgressBar(self.count, shown)) as bar:
+        with closing(ProgressBar(self.count, shown)) as bar:
             self._loop(run, model, custom, bar)
 
     def finish(self, model: Any) -> Any:
@@ -108,16 +107,6 @@ class Rounds:
             for callback in self.callbacks
             if getattr(getattr(callback, hook), "__func__", None) is not idle
         ]
-
-
-@contextmanager
-def dropping_locals_on_interrupt() -> Iterator[None]:
-    """A notebook keeps the last traceback, whose frames would hold on to the fit's GPU arrays."""
-    try:
-        yield
-    except KeyboardInterrupt as interrupt:
-        traceback.clear_frames(interrupt.__traceback__)
-        raise
 
 
 def _rounds_ahead(callbacks: Sequence[TrainingCallback]) -> int:
