@@ -40,9 +40,7 @@ class Given:
             return cls(source.names, declared, None)
         of_numbers = iter(source.numbers.has_missing().tolist())
         has_missing = [
-            np.isnan(source.categories[column].levels).any()
-            if kind == CATEGORY
-            else next(of_numbers)
+            _has_missing(source.categories[column]) if kind == CATEGORY else next(of_numbers)
             for column, kind in enumerate(source.types)
         ]
         return cls(source.names, declared, has_missing)
@@ -64,8 +62,17 @@ def provenance_of(
     return replace(reduce(Provenance.joined, workers.gather(own)), blurred=blurred)
 
 
+def _has_missing(category: Category) -> bool:
+    return not np.isin(category.codes, list(category.used_levels())).all()
+
+
 def _of_table(given: Given, schema: Schema) -> Provenance:
-    types, unused = {}, {}
+    unused = {}
+    types = {
+        feature: str(given.declared[feature][0])
+        for feature in schema.number_features
+        if given.declared[feature][0] not in (None, PLAIN_NUMBERS)
+    }
     for feature, known in schema.level_codes.items():
         level_type, levels = given.declared[feature]
         if level_type in _RECORDED_TYPES:

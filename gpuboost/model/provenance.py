@@ -17,7 +17,8 @@ class Provenance:
     blurred: frozenset[tuple[int, float]] | None = None
     sparse: bool = False
     sparse_with_missing: frozenset[int] = frozenset()  # features with missing values, stored
-    level_types: Mapping[int, str] = field(default_factory=dict)  # unless text or int64
+    # Of each category, unless text or int64; and of a category column read as numbers or dates.
+    level_types: Mapping[int, str] = field(default_factory=dict)
     unused_levels: Mapping[int, Levels] = field(default_factory=dict)  # declared, but in no row
 
     def joined(self, later: "Provenance") -> "Provenance":

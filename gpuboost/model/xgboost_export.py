@@ -222,6 +222,12 @@ def _recoder(model: Model, codes: Mapping[int, NDArray[np.int64]]) -> dict[str, 
     """What lets XGBoost match a frame's categories by value, however the frame codes them."""
     encodings, orders = [], []
     for feature, name in enumerate(model.schema.display_names):
+        if feature not in codes and feature in model.provenance.level_types:
+            raise ValueError(
+                f"cannot export: {name!r} is a category column that the model reads as numbers or "
+                "dates, where XGBoost would read its codes. Pass category_names=False, and give "
+                "XGBoost the numbers, or seconds since 1970."
+            )
         levels = _stored_levels(model, feature, codes[feature]) if feature in codes else ()
         written = write_levels(levels, model.provenance.level_types.get(feature, "int64"))
         if written is None:

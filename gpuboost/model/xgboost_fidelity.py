@@ -86,7 +86,7 @@ def codes_going_left(
     entries = np.append(forest.level_tables[node["level_table"]], np.uint8(0)).take(
         codes, mode="clip"
     )
-    return np.where(entries == 0, node["missing_left"], entries < node["threshold"])
+    return np.asarray(np.where(entries == 0, node["missing_left"], entries < node["threshold"]))
 
 
 def _tests_numbers(forest: Forest) -> NDArray[np.bool_]:

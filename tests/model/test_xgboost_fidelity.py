@@ -196,3 +196,18 @@ def test_marked_numbers_that_cannot_be_codes_are_refused(path, values, container
     ours = trained(container(np.tile(values, 20)[:, None]), feature_types=["c"])
     with pytest.raises(ValueError, match="take its numbers for codes"):
         ours.export_xgboost(path)
+
+
+def test_a_category_column_that_the_model_reads_as_numbers_is_refused(path):
+    frame = pd.DataFrame({"n": np.arange(60) % 3 * 10})
+    matrix = gpuboost.DMatrix(frame.astype("category"), frame["n"])
+    ours = gpuboost.train({"device": "cpu"}, matrix, 1, xgb_model=trained(frame))
+    with pytest.raises(ValueError, match=r"'n'.*would read its codes"):
+        ours.export_xgboost(path)
+    assert_alike(ours, path, frame, category_names=False)
+
+
+def test_a_sparse_category_with_both_zeros_and_missing_values_is_refused(path):
+    rows = scipy.sparse.csr_matrix(np.tile([0, 1, np.nan], 20)[:, None])
+    with pytest.raises(ValueError, match="zeros from missing"):
+        trained(rows, np.arange(60) % 3, feature_types=["c"]).export_xgboost(path)
