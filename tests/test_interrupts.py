@@ -12,10 +12,12 @@ import pytest
 
 import gpuboost
 from gpuboost.backends.cpu.threads import Threads
+from gpuboost.backends.cuda import upload
 from gpuboost.interrupts import interruptible
 
 FEATURES = np.random.default_rng(0).normal(size=(64, 2)).astype(np.float32)
 LABELS = FEATURES[:, 0] * FEATURES[:, 1]
+TIMES = int(os.environ.get("GPUBOOST_TEST_INTERRUPTS", 8))
 STANDS_FOR_C = os.path.join("tests", "emulator")
 
 
@@ -86,12 +88,21 @@ def interrupt_here_and_there(work, times, counts):
 @pytest.mark.parametrize("fit", [through_train, through_cv, through_estimator])
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_an_interrupt_at_any_moment_ends_the_fit_and_spares_the_next(cupy_model, fit, device):
-    times = int(os.environ.get("GPUBOOST_TEST_INTERRUPTS", 8))
-    interrupt_here_and_there(lambda: fit(device), times, lambda frame: True)
+    interrupt_here_and_there(lambda: fit(device), TIMES, lambda frame: True)
 
 
 def test_an_interrupt_in_a_finaliser_is_not_lost(cupy_model):
-    interrupt_here_and_there(lambda: through_train("cuda"), 8, in_a_finaliser)
+    interrupt_here_and_there(lambda: through_train("cuda"), TIMES, in_a_finaliser)
+
+
+def test_an_interrupt_among_overlapped_uploads_spares_the_next_fit(cupy_model, monkeypatch):
+    monkeypatch.setattr(upload, "DIRECT_BYTES", 0)
+    monkeypatch.setattr(upload, "CHUNK_BYTES", 128)
+
+    def uploading(frame):
+        return frame.f_code.co_filename.endswith(("upload.py", "threads.py"))
+
+    interrupt_here_and_there(lambda: through_train("cuda"), TIMES, uploading)
 
 
 def test_other_errors_in_finalisers_reach_the_earlier_hook(monkeypatch):
