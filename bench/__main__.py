@@ -1,74 +1,49 @@
-"""Times gpuboost beside XGBoost. Results are saved after every row."""
+"""Times gpuboost beside a peer, case by case. Results are saved after every row."""
 
-import importlib.util
 import json
-import subprocess
 import sys
+import time
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from bench import cold_start, report
-from bench.cases import CASES, GROUP_OF, GROUPS
-from bench.machine import current_commit, make_parser, start
-from bench.measure import Match, Plan
+import psutil
+
+from bench import report
+from bench.cases import GROUPS
+from bench.machine import open_machine
+from bench.measure import chosen_cases, make_parser, measure_all, measure_until
 
 
-def main(arguments: list[str] | None = None) -> int:
+def main(arguments: list[str] | None = None, began: float | None = None) -> int:
+    began = began or time.monotonic()
     parser = make_parser(__doc__, list(GROUPS))
     add = parser.add_argument
-    add("--inputs", nargs="+", choices=["numpy", "cupy"], help="by default all that apply")
-    add("--no-peer", action="store_true", help="leave XGBoost out")
-    add("--no-cold-start", action="store_true")
+    add("--seconds", type=float, help="finish within this time, and say what was left out")
+    add("--cpu-time", action="store_true", help="count this process's CPU time, on a busy machine")
+    add("--no-peer", action="store_true")
     add("--commit", help="for a copy that has no .git")
     add("--output", type=Path, default=Path("benchmark.json"))
     options = parser.parse_args(arguments)
 
-    machine, cases = start(options)
-    plan = Plan(machine, options.rounds, options.repeats, options.threads)
-    with_peer = not options.no_peer and importlib.util.find_spec("xgboost")
-    libraries = list(report.LIBRARIES) if with_peer else ["gpuboost"]
-    inputs = [name for name in machine.inputs if name in (options.inputs or machine.inputs)]
-    results: dict[str, Any] = {
-        "machine": machine.describe(),
-        "commit": options.commit or current_commit(),
-        **{name: getattr(plan, name) for name in ("rounds", "repeats", "threads")},
-        "rows": [],
-    }
-
-    def save() -> None:
+    machine = open_machine(options.device)
+    cases = chosen_cases(options, machine)
+    cases = [replace(case, peer=None) if options.no_peer else case for case in cases]
+    clock, threads = "CPU" if options.cpu_time else "Wall", options.threads or "all"
+    method = f"{clock} time, median of up to {options.repeats}; threads: {threads}"
+    results = {"kind": machine.kind, "run": f"{machine.describe(options.commit)}. {method}."}
+    results["rows"] = rows = []
+    if options.seconds:
+        measured = measure_until(began + options.seconds, cases, options)
+    else:
+        measured = measure_all(cases, options)
+    for row in measured:
+        rows.append(row)
         options.output.write_text(json.dumps(results, indent=1) + "\n")
-
-    save()
-    for case in cases:
-        # The container only changes the binning, which the five shapes already show.
-        everywhere = options.inputs or GROUP_OF[case.name] == "shapes"
-        for container in inputs if everywhere else inputs[-1:]:
-            match = Match(plan, case, container, libraries)
-            match.play(with_rounds=container == inputs[-1])
-            row = {"case": case.name, "group": GROUP_OF[case.name], "input": container}
-            row |= {"rows": case.shape.rows, "features": case.shape.features, "params": case.params}
-            results["rows"].append(row | match.figures)
-            save()
-            print(*report.cells_of(results["rows"][-1]).values(), sep=" | ", flush=True)
-
-    if not options.no_cold_start:
-        case = CASES["small"].toy() if options.toy else CASES["small"].scaled(options.scale)
-        results["cold_start"] = {
-            library: _cold_start(library, case, machine.peer_device, plan.rounds)
-            for library in libraries
-        }
-        save()
+        print(*filter(None, report.cells_of(row).values()), sep=" | ", flush=True)
     print(f"\n{report.render(results)}")
-    ours = [row["gpuboost"] for row in [*results["rows"], results.get("cold_start")] if row]
-    return int(any("error" in figures for figures in ours))
-
-
-def _cold_start(*job: Any) -> dict[str, Any]:
-    try:
-        return cold_start.measure(*job)
-    except subprocess.CalledProcessError as error:
-        return {"error": f"exit status {error.returncode}"}
+    return int(any("error" in row.get("ours", {}) for row in rows))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    age = time.time() - psutil.Process().create_time()  # the imports count against --seconds
+    sys.exit(main(began=time.monotonic() - age))

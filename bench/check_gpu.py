@@ -1,13 +1,13 @@
-"""Everything that needs a real GPU, unattended: tests, sanitizers, benchmark, breakdown, tuning.
+"""Everything that needs a real GPU, unattended and within a time budget.
 
-Each step runs in its own process and logs to its own file. One that fails or runs out of time
-does not stop the others.
+The tests and the two sanitizers come first, side by side. The benchmark then runs its cases in
+order until its time is up, and the kernels' profile and tuning take what remains. Each step logs to
+its own file, and summary.txt says what passed, failed or was left out.
 """
 
 import argparse
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -16,17 +16,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.machine import ROOT
+from bench.measure import kill_tree
 
 CHECKS = ("tests", "memcheck", "racecheck")  # these can share the GPU
-TIMINGS = ("benchmark", "breakdown", "tuning")
+TIMINGS = ("benchmark", "profile", "tuning")
 TEST_PROCESSES = 8
+CLOSING_SECONDS = 5  # for a step that keeps its own time to write its report
 
 
 @dataclass(frozen=True)
 class Step:
     name: str
     command: list[str]
-    share: float  # of the whole time, at most
+    share: float  # of the time that is left, at most; the last step may take all of it
+    keeps_time: bool = False  # takes --seconds
 
 
 def make_steps(device: str, folder: Path, commit: str | None) -> dict[str, Step]:
@@ -47,55 +50,56 @@ def make_steps(device: str, folder: Path, commit: str | None) -> dict[str, Step]
     tests = ["tests/backends/test_device.py"] if rehearsal else ["--require-gpu", "-n", processes]
     saving = ["--output", str(folder / "benchmark.json"), *(["--commit", commit] if commit else [])]
     steps = [
-        Step("tests", [sys.executable, "-m", "pytest", "-q", "--tb=short", *tests], 0.3),
-        Step("memcheck", sanitized("memcheck"), 0.3),
-        Step("racecheck", sanitized("racecheck"), 0.3),
-        Step("benchmark", module("bench", *cases, *saving), 0.6),
-        Step("breakdown", module("bench.breakdown", *cases), 0.1),
-        Step("tuning", module("bench.tuning", *cases), 0.2),
+        Step("tests", [sys.executable, "-m", "pytest", "-q", "--tb=short", *tests], 0.5),
+        Step("memcheck", sanitized("memcheck"), 0.5),
+        Step("racecheck", sanitized("racecheck"), 0.5),
+        Step("benchmark", module("bench", *cases, *saving), 0.9, keeps_time=True),
+        Step("profile", module("bench.kernels", "profile", *cases), 1),
+        Step("tuning", module("bench.kernels", "tuning", *cases), 1),
     ]
     return {step.name: step for step in steps}
 
 
 def run_step(step: Step, folder: Path, seconds: float) -> str:
-    if seconds <= 0:
-        return "skipped: no time left"
+    if seconds <= (CLOSING_SECONDS if step.keeps_time else 0):
+        return "left out: no time was left"
     if not shutil.which(step.command[0]):
-        return f"skipped: {step.command[0]} is not on the PATH"
-    started = time.monotonic()
+        return f"failed: {step.command[0]} is not on the PATH"
+    started, path = time.monotonic(), folder / f"{step.name}.txt"
+    command = step.command + step.keeps_time * [f"--seconds={seconds - CLOSING_SECONDS}"]
     environment = os.environ | {"PYTHONUNBUFFERED": "1"}
-    with (folder / f"{step.name}.txt").open("w") as log:
-        process = subprocess.Popen(
-            step.command, cwd=ROOT, env=environment, stdout=log, stderr=log, process_group=0
-        )
+    with path.open("w") as log:
+        process = subprocess.Popen(command, cwd=ROOT, env=environment, stdout=log, stderr=log)
     try:
         status = process.wait(seconds)
     except subprocess.TimeoutExpired:
-        return f"stopped after {seconds:.0f} s"
+        return f"stopped after {seconds:.0f} s, unfinished"
     finally:
         if process.poll() is None:
-            os.killpg(process.pid, signal.SIGKILL)
+            kill_tree(process.pid)
             process.wait()
     verdict = f"failed with status {status}" if status else "passed"
-    return f"{verdict} in {time.monotonic() - started:.0f} s"
+    lines = path.read_text(errors="replace").splitlines()
+    left_out = [line for line in lines if line.startswith("Left out: ")]
+    return " ".join([f"{verdict} in {time.monotonic() - started:.0f} s.", *left_out])
 
 
 def run_steps(steps: list[Step], folder: Path, seconds: float) -> bool:
-    """Whether all passed. A few steps get the time that all of them would have had."""
+    """Whether no step failed and every check finished."""
     deadline = time.monotonic() + seconds
     checks = [step for step in steps if step.name in CHECKS]
     timings = [step for step in steps if step.name not in CHECKS]
-    shares = max((step.share for step in checks), default=0) + sum(step.share for step in timings)
+    last = timings[-1:] or checks
     summary = folder / "summary.txt"
     summary.write_text("")
 
     def run(step: Step) -> bool:
-        limit = min(seconds * step.share / min(shares, 1), deadline - time.monotonic())
-        verdict = run_step(step, folder, limit)
+        share = 1 if step in last else step.share
+        verdict = run_step(step, folder, share * (deadline - time.monotonic()))
         with summary.open("a") as file:
             print(f"{step.name}: {verdict}", file=file)
         print(f"{step.name}: {verdict}", flush=True)
-        return verdict.startswith("passed")
+        return verdict.startswith("passed") if step in checks else not verdict.startswith("failed")
 
     with ThreadPoolExecutor(len(CHECKS)) as pool:
         passed = list(pool.map(run, checks))

@@ -1,6 +1,7 @@
-"""Where a benchmark runs, and the options that all of its commands share."""
+"""Where a benchmark runs: the CPU, a GPU, or the tests' emulator for a rehearsal."""
 
-import argparse
+import contextlib
+import ctypes
 import platform
 import subprocess
 import threading
@@ -11,14 +12,15 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from bench.cases import CASES, GROUPS, Case, named_cases
+import joblib
+import numpy as np
+import psutil
+
+import gpuboost
 from bench.shapes import Table
-from gpuboost.backends import select
-from gpuboost.backends.cpu.backend import usable_cores
-from gpuboost.backends.cuda import nvml
+from gpuboost.backends.select import select_backend
 
 ROOT = Path(__file__).parents[1]
-CPU_SCALE = 0.02
 MEMORY_SAMPLE_SECONDS = 0.0005
 
 
@@ -26,92 +28,109 @@ class Machine:
     """The CPU."""
 
     kind = device = peer_device = "cpu"
-    inputs = ("numpy",)
+    clock = time.perf_counter
+
+    def to_device(self, array: Any) -> Any:
+        return array
 
     def place(self, table: Table, container: str) -> Table:
-        if container == "numpy" or self.device == "cpu":
-            return table
-        backend = select.select_backend(self.device, 0)
-        arrays = [backend.export_array(backend.upload(a), None) for a in vars(table).values()]
-        backend.release()
-        return Table(*arrays)
+        return Table(*map(self.to_device, vars(table).values())) if container == "cupy" else table
 
     def synchronize(self) -> None:
         """Wait for every library's work."""
 
-    def peak_bytes(self, work: Callable[[], object]) -> int | None:
-        """Do `work`, and return how far it raised the GPU's memory use."""
-        work()
-        return None
+    def release(self) -> None:
+        """Give back freed memory, which the next job could otherwise take unseen."""
+        with contextlib.suppress(AttributeError):  # only glibc has it
+            ctypes.pythonapi.malloc_trim(0)
 
-    def describe(self) -> dict[str, Any]:
-        packages = metadata.packages_distributions()
-        names = [
-            name for module in ("numpy", "cupy", "xgboost") for name in packages.get(module, ())
-        ]
-        return {
-            "kind": self.kind,
-            "date": datetime.now(UTC).date().isoformat(),
-            "cpu": _cpu_name(),
-            "cores": usable_cores(),
-            "versions": {"Python": platform.python_version()}
-            | {n: metadata.version(n) for n in names},
-        }
+    def used_bytes(self) -> int:
+        return psutil.Process().memory_info().rss
 
     def timed(self, work: Callable[[], Any]) -> tuple[float, Any]:
         self.synchronize()
-        start = time.perf_counter()
-        result = work()
+        start = self.clock()
+        outcome = work()
         self.synchronize()
-        return time.perf_counter() - start, result
+        return self.clock() - start, outcome
+
+    def peak_bytes(self, work: Callable[[], object]) -> int:
+        """Do `work`, and return how far it raised the memory in use."""
+        self.release()
+        samples, done = [self.used_bytes()], threading.Event()
+
+        def sample() -> None:
+            while not done.wait(MEMORY_SAMPLE_SECONDS):
+                samples.append(self.used_bytes())
+
+        sampler = threading.Thread(target=sample)
+        sampler.start()
+        try:
+            work()
+        finally:
+            done.set()
+            sampler.join()
+        return max(samples) - samples[0]
+
+    def hardware(self) -> str:
+        listing = Path("/proc/cpuinfo")
+        lines = listing.read_text().splitlines() if listing.exists() else []
+        names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
+        return f"{names[0] if names else platform.machine()}, {joblib.cpu_count()} cores"
+
+    def describe(self, commit: str | None) -> str:
+        git = ["git", "-C", ROOT, "describe", "--always", "--dirty"]
+        commit = commit or subprocess.run(git, capture_output=True, text=True).stdout.strip()
+        versions = [f"gpuboost {gpuboost.__version__} at commit {commit or 'unknown'}"]
+        versions.append(f"Python {platform.python_version()}")
+        for name in ("numpy", "cupy-cuda12x", "cupy-cuda13x", "xgboost", "xgboost-cpu", "catboost"):
+            versions += [f"{name} {found.version}" for found in metadata.distributions(name=name)]
+        return f"{self.hardware()}; {', '.join(versions)}; {datetime.now(UTC).date()}"
 
 
 class Emulator(Machine):
-    """A rehearsal of the GPU's code paths. Its times mean nothing."""
-
     kind, device = "emulator", "cuda"
-    inputs = ("numpy", "cupy")
+
+    def to_device(self, array: Any) -> Any:
+        from tests.emulator import UserArray
+
+        return UserArray(np.array(array))
+
+    def hardware(self) -> str:
+        return "A rehearsal on the emulator, whose times mean nothing"
 
 
 class Gpu(Machine):
     kind = "gpu"
-    inputs = ("numpy", "cupy")
 
     def __init__(self, device: str) -> None:
         import cupy
+        import pynvml
 
-        self.cupy = cupy
+        self.cupy, self._nvml = cupy, pynvml
         self.device = self.peer_device = device
         self._gpu = cupy.cuda.Device(int(device.removeprefix("cuda:")))
         self._gpu.use()
+        pynvml.nvmlInit()
+        self._handle = pynvml.nvmlDeviceGetHandleByPciBusId(self._gpu.pci_bus_id)
+
+    def to_device(self, array: Any) -> Any:
+        return self.cupy.asarray(array)
 
     def synchronize(self) -> None:
         self._gpu.synchronize()
 
-    def peak_bytes(self, work: Callable[[], object]) -> int:
-        select.select_backend(self.device, 0).release()
+    def release(self) -> None:
+        select_backend(self.device, 0).release()
         self.cupy.get_default_memory_pool().free_all_blocks()
-        with nvml.session() as pynvml:
-            handle = pynvml.nvmlDeviceGetHandleByPciBusId(self._gpu.pci_bus_id)
-            samples, done = [pynvml.nvmlDeviceGetMemoryInfo(handle).used], threading.Event()
 
-            def sample() -> None:
-                while not done.wait(MEMORY_SAMPLE_SECONDS):
-                    samples.append(pynvml.nvmlDeviceGetMemoryInfo(handle).used)
+    def used_bytes(self) -> int:
+        return self._nvml.nvmlDeviceGetMemoryInfo(self._handle).used
 
-            sampler = threading.Thread(target=sample)
-            sampler.start()
-            try:
-                work()
-            finally:
-                done.set()
-                sampler.join()
-        return max(samples) - samples[0]
-
-    def describe(self) -> dict[str, Any]:
-        name = self.cupy.cuda.runtime.getDeviceProperties(self._gpu.id)["name"].decode()
-        drivers = [gpu.driver for gpu in nvml.list_gpus()]
-        return super().describe() | {"gpu": name, "driver": drivers[0] if drivers else "unknown"}
+    def hardware(self) -> str:
+        name = self._nvml.nvmlDeviceGetName(self._handle)
+        driver = self._nvml.nvmlSystemGetDriverVersion()
+        return f"{name}, driver {driver}, beside {super().hardware()}"
 
 
 def open_machine(device: str) -> Machine:
@@ -120,46 +139,5 @@ def open_machine(device: str) -> Machine:
 
         emulator.install()
         return Emulator()
-    backend = select.select_backend(device, 0)
-    return Gpu(backend.name) if backend.on_gpu else Machine()
-
-
-def current_commit() -> str:
-    command = ["git", "-C", ROOT, "describe", "--always", "--dirty"]
-    return subprocess.run(command, capture_output=True, text=True).stdout.strip() or "unknown"
-
-
-def make_parser(description: str | None, default_cases: list[str]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
-    add = parser.add_argument
-    add(
-        "--cases",
-        nargs="*",
-        default=default_cases,
-        choices=[*GROUPS, *CASES],
-        metavar="NAME",
-        help=f"groups ({', '.join(GROUPS)}) or cases ({', '.join(CASES)})",
-    )
-    add("--device", default="cuda", help="cuda, cuda:N, cpu, or emulator for a rehearsal")
-    add("--scale", type=float, help=f"share of the rows; by default 1, or {CPU_SCALE} on the CPU")
-    add("--rounds", type=int, default=100)
-    add("--repeats", type=int, default=3)
-    add("--threads", type=int, default=0, help="by default every core")
-    add("--toy", action="store_true", help="tiny tables, two rounds, one thread and no repeats")
-    return parser
-
-
-def start(options: argparse.Namespace) -> tuple[Machine, list[Case]]:
-    machine, cases = open_machine(options.device), named_cases(options.cases)
-    if options.toy or machine.kind == "emulator":
-        options.toy, options.rounds, options.repeats, options.threads = True, 2, 1, 1
-        return machine, [case.toy() for case in cases]
-    options.scale = options.scale or (CPU_SCALE if machine.kind == "cpu" else 1)
-    return machine, [case.scaled(options.scale) for case in cases]
-
-
-def _cpu_name() -> str:
-    listing = Path("/proc/cpuinfo")
-    lines = listing.read_text().splitlines() if listing.exists() else []
-    names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
-    return names[0] if names else platform.machine()
+    name = select_backend(device, 0).name
+    return Machine() if name == "cpu" else Gpu(name)

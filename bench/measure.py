@@ -1,136 +1,142 @@
-"""Times one case. The libraries are warmed up and then take turns; each time is a median."""
+"""Times the chosen cases. The libraries are warmed up and then take turns; a time is a median."""
 
-import importlib
+import argparse
+import multiprocessing
 import statistics
+import time
 import traceback
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
-import gpuboost
-from bench.cases import Case
-from bench.contender import Contender
-from bench.machine import Machine
-from bench.shapes import QUERY_ROWS, make_tables
+import psutil
 
-WARM_UP_ROWS = 50 * QUERY_ROWS
-WARM_UP_ROUNDS = 3
-PREDICTED_ROWS = 2_000_000
-EXPLAINED_SHARE = {"contributions": 1, "interactions": 0.1}
+from bench.cases import CASES, GROUP_OF, GROUPS
+from bench.contender import Case, Contender
+from bench.machine import Machine, open_machine
 
+CPU_SCALE = 0.02
+FEWEST_SCALED_ROWS = 10_000
+WARM_UP_ROWS = 5000
+ENOUGH_SECONDS = 5  # a library that has been timed for this long needs no more repeats
+LONGEST_CASE = 0.25  # as a share of a time budget, so that a slow case cannot take it all
 
-@dataclass(frozen=True)
-class Plan:
-    machine: Machine
-    rounds: int
-    repeats: int
-    threads: int = 0
-
-    def contender(self, library: str, case: Case, container: str) -> Contender:
-        machine = self.machine
-        device = machine.device if library == "gpuboost" else machine.peer_device
-        params = case.params | {"device": device}
-        if self.threads:
-            params["nthread"] = self.threads
-        tables = [
-            table if device == "cpu" else machine.place(table, container)
-            for table in make_tables(case.shape)
-        ]
-        return Contender(importlib.import_module(library), case, params, *tables)
-
-    def round_seconds(self, contender: Contender, matrix: Any) -> float:
-        """The cost of one more round, on a matrix that has been trained on before."""
-        one, _ = self.machine.timed(lambda: contender.train(matrix, 1))
-        many, _ = self.machine.timed(lambda: contender.train(matrix, self.rounds))
-        return (many - one) / max(self.rounds - 1, 1)
+Row = dict[str, Any]
 
 
-class Match:
-    """The figures of each library. One that fails drops out, and its error is kept."""
+def make_parser(description: str | None, default_cases: list[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    add, names = parser.add_argument, [*GROUPS, *CASES]
+    add("--cases", nargs="+", default=default_cases, choices=names, metavar="NAME", help=str(names))
+    add("--device", default="cuda", help="cuda, cuda:N, cpu, or emulator for a rehearsal")
+    add("--scale", type=float, help=f"share of the rows; by default 1, or {CPU_SCALE} on the CPU")
+    add("--rows", nargs="+", type=int, help="run each case at these sizes instead")
+    add("--rounds", type=int, help="by default each case's own")
+    add("--repeats", type=int, default=3)
+    add("--threads", type=int, default=0, help="by default every core")
+    add("--toy", action="store_true", help="tiny tables, two rounds, one thread and no repeats")
+    return parser
 
-    def __init__(self, plan: Plan, case: Case, container: str, libraries: list[str]) -> None:
-        self.plan, self.case, self.container = plan, case, container
-        self.figures: dict[str, dict[str, Any]] = {library: {} for library in libraries}
-        self._outcomes: dict[str, Any] = {}
-        self._contenders: dict[str, Contender] = {}
 
-    def play(self, with_rounds: bool) -> None:
-        self._each(self._enter)
-        if self.case.job == "cv":
-            self._each(lambda _, contender: contender.cross_validate(WARM_UP_ROUNDS))
-            self._time("seconds", lambda _, contender: contender.cross_validate(self.plan.rounds))
-            self._note("loss", lambda library, _: self._outcomes[library])
-        elif self.case.job in EXPLAINED_SHARE:
-            self._play_explanation()
-        else:
-            self._play_fit(with_rounds)
+def chosen_cases(options: argparse.Namespace, machine: Machine) -> list[Case]:
+    cases = [case for name in options.cases for case in GROUPS.get(name) or [CASES[name]]]
+    if options.toy or machine.kind == "emulator":
+        options.repeats = options.threads = 1
+        return [case.toy() for case in cases]
+    scale = options.scale or (CPU_SCALE if machine.kind == "cpu" else 1)
+    return [
+        replace(case.sized(rows), rounds=options.rounds or case.rounds)
+        for case in cases
+        for rows in options.rows
+        or [max(round(case.shape.rows * scale), min(case.shape.rows, FEWEST_SCALED_ROWS))]
+    ]
 
-    def _enter(self, library: str, _: object) -> None:
-        contender = self.plan.contender(library, self.case, self.container)
-        self._contenders[library] = contender
-        replace(contender, training=contender.training.head(WARM_UP_ROWS)).fit(WARM_UP_ROUNDS)
 
-    def _play_fit(self, with_rounds: bool) -> None:
-        plan = self.plan
-        # The sampled fit is not timed, and doubles as the warm-up at full size.
-        self._note(
-            "peak_bytes", lambda _, c: plan.machine.peak_bytes(lambda: c.fit(WARM_UP_ROUNDS))
-        )
-        self._time("seconds", lambda _, contender: contender.fit(plan.rounds))
-        boosters = dict(self._outcomes)
-        self._note("loss", lambda library, contender: contender.held_out_loss(boosters[library]))
-        self._time(
-            "predict_seconds",
-            lambda name, c: boosters[name].inplace_predict(c.training.features[:PREDICTED_ROWS]),
-        )
-        if with_rounds:
-            self._note("round_seconds", self._round_seconds)
-        if plan.machine.device != "cpu" and self.case.job == "fit":
-            self._note("tight_peak_bytes", self._tight_peak_bytes)
+def heading(case: Case) -> Row:
+    row = {"case": case.name, "group": GROUP_OF.get(case.name), "peer_name": case.peer}
+    return row | {"rows": case.shape.rows, "features": case.shape.features, "rounds": case.rounds}
 
-    def _tight_peak_bytes(self, library: str, contender: Contender) -> int | None:
-        """The peak with the tight layout's estimate as the limit."""
-        if library != "gpuboost":
-            return None
-        shape = self.case.shape
-        estimate = gpuboost.estimate_memory(contender.params, shape.rows, shape.features)
-        with gpuboost.memory_limit(estimate.tight):
-            return self.plan.machine.peak_bytes(lambda: contender.fit(WARM_UP_ROUNDS))
 
-    def _round_seconds(self, _: str, contender: Contender) -> float:
-        matrix = contender.matrix(contender.training)
-        contender.train(matrix, 1)
-        return self.plan.round_seconds(contender, matrix)
+def measure(case: Case, machine: Machine, repeats: int, threads: int) -> Row:
+    """The figures of `ours` and of the `peer`. One that fails drops out, and its error is kept."""
+    names = {"ours": "gpuboost"} | ({"peer": case.peer} if case.peer else {})
+    figures: dict[str, Row] = {side: {} for side in names}
+    contenders, last = {}, {}
 
-    def _play_explanation(self) -> None:
-        rows = int(self.case.shape.rows * EXPLAINED_SHARE[self.case.job])
-        boosters = self._each(lambda _, contender: contender.fit(self.plan.rounds))
-        self._each(lambda name, c: c.explain(boosters[name], c.training.features[:QUERY_ROWS]))
-        self._time("seconds", lambda name, c: c.explain(boosters[name], c.training.features[:rows]))
+    def warm_up(side: str) -> None:
+        small = case.brief().sized(min(case.shape.rows, WARM_UP_ROWS))
+        with Contender(names[side], small, machine, threads) as contender:
+            contender.prepare().run()
+        with Contender(names[side], case.brief(), machine, threads) as contender:
+            figures[side]["peak_bytes"] = machine.peak_bytes(contender.prepare().run)
 
-    def _time(self, figure: str, work: Callable[[str, Contender], Any]) -> None:
-        def once(library: str, contender: Contender) -> None:
-            self._outcomes.pop(library, None)  # freed outside the timing
-            seconds, outcome = self.plan.machine.timed(lambda: work(library, contender))
-            self._outcomes[library] = outcome
-            runs = self.figures[library].setdefault(f"{figure}_of_each_run", [])
+    def enter(side: str) -> None:
+        contenders[side] = stack.enter_context(Contender(names[side], case, machine, threads))
+
+    def time_once(side: str) -> None:
+        runs = figures[side].setdefault("runs", [])
+        if sum(runs) < ENOUGH_SECONDS:
+            last.pop(side, None)  # freed outside the timing
+            work = contenders[side].prepare()
+            seconds, outcome = machine.timed(work.run)
             runs.append(seconds)
-            self.figures[library][figure] = statistics.median(runs)
+            figures[side]["seconds"], last[side] = statistics.median(runs), (work, outcome)
 
-        for _ in range(self.plan.repeats):
-            self._each(once)
+    def conclude(side: str) -> None:
+        work, outcome = last.pop(side)
+        figures[side] |= {name: figure(outcome) for name, figure in work.figures.items()}
 
-    def _note(self, figure: str, work: Callable[[str, Contender], Any]) -> None:
-        for library, value in self._each(work).items():
-            self.figures[library][figure] = value
-
-    def _each(self, work: Callable[[str, Any], Any]) -> dict[str, Any]:
-        results = {}
-        for library, figures in self.figures.items():
-            if "error" not in figures:
+    with ExitStack() as stack:
+        for step in [*[warm_up] * case.warm_up, enter, *[time_once] * repeats, conclude]:
+            for side in [side for side in names if "error" not in figures[side]]:
                 try:
-                    results[library] = work(library, self._contenders.get(library))
+                    step(side)
                 except Exception as error:
                     traceback.print_exc()
-                    figures["error"] = f"{type(error).__name__}: {error}".splitlines()[0]
-        return results
+                    figures[side]["error"] = f"{type(error).__name__}: {error}".splitlines()[0]
+    return heading(case) | figures
+
+
+def measure_all(cases: list[Case], options: argparse.Namespace) -> Iterator[Row]:
+    machine = open_machine(options.device)
+    if options.cpu_time:
+        machine.clock = time.process_time
+    return (measure(case, machine, options.repeats, options.threads) for case in cases)
+
+
+def _send_all(cases: list[Case], options: argparse.Namespace, sender: Any) -> None:
+    for row in measure_all(cases, options):
+        sender.send(row)
+
+
+def measure_until(deadline: float, cases: list[Case], options: argparse.Namespace) -> Iterator[Row]:
+    """`measure_all` in another process, which is replaced if a case overruns or crashes it."""
+    spawn, due = multiprocessing.get_context("spawn"), list(cases)
+    longest = LONGEST_CASE * options.seconds if len(due) > 1 else options.seconds
+    while due and time.monotonic() < deadline:
+        receiver, sender = spawn.Pipe(duplex=False)
+        worker = spawn.Process(target=_send_all, args=(due, options, sender))
+        worker.start()
+        sender.close()
+        ending: Row = {"left_out": "stopped, as it took too long"}
+        try:
+            while due and receiver.poll(max(min(deadline - time.monotonic(), longest), 0)):
+                yield receiver.recv()
+                del due[0]
+        except EOFError:
+            ending = {"ours": {"error": "the process died, in either library"}}
+        finally:
+            kill_tree(worker.pid)
+            worker.join()
+        if due:
+            yield heading(due.pop(0)) | ending
+    yield from (heading(case) | {"left_out": "no time was left"} for case in due)
+
+
+def kill_tree(pid: int) -> None:
+    with suppress(psutil.NoSuchProcess):
+        root = psutil.Process(pid)
+        for process in [root, *root.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
