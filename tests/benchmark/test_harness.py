@@ -1,6 +1,7 @@
 """The benchmark at toy size, so that none of it has rotted when a GPU is at hand."""
 
 import json
+import multiprocessing
 import shutil
 import sys
 import time
@@ -70,7 +71,10 @@ def test_the_budget_ends_a_run_and_names_what_is_left_out():
     )
 
 
-def test_a_run_outlives_a_case_that_ends_its_process():
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_a_run_outlives_a_case_that_ends_its_process(monkeypatch):
+    fork = multiprocessing.get_context("fork")  # spawned processes take seconds to import
+    monkeypatch.setattr(multiprocessing, "get_context", lambda _: fork)
     options = Namespace(seconds=400, device="cpu", cpu_time=False, repeats=1, threads=1)
     cases = [replace(SMALL, job=sys.exit, peer=None), replace(SMALL, peer=None)]
     died, after = measure_until(time.monotonic() + options.seconds, cases, options)
