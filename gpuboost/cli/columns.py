@@ -188,7 +188,7 @@ class _Survey:
                 "Correct it, or pass --missing with that text, or --categorical or --drop with the "
                 "column."
             )
-        missing = MISSING_TEXTS if self.file.is_text else ("",)
+        missing: tuple[str, ...] = MISSING_TEXTS if self.file.is_text else ("",)
         if self.has_empty_cells and all(re.fullmatch("[A-Z]{2}", text) for text in sample):
             missing = tuple(text for text in missing if text != "na")  # such as Namibia
         hashes = np.concatenate(self.hashes) if self.hashes else np.empty(0)

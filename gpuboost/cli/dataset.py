@@ -186,7 +186,7 @@ def _as_numbers(cells: Any) -> NDArray[Any]:
     """Equal cells give equal numbers, whichever batch they are in."""
     values: NDArray[Any] = cells.to_numpy()
     if pa.types.is_string(cells.type) or pa.types.is_time(cells.type):
-        return pd.util.hash_array(values)
+        return np.asarray(pd.util.hash_array(values))
     if pa.types.is_temporal(cells.type):
         return values.view(np.int64)
     return np.asarray(cells.cast(pa.float64(), safe=False))
