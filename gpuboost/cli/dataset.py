@@ -177,7 +177,8 @@ class ChosenRows(DataIter):
                 fields = {name: values[rows][chosen] for name, values in self._fields.items()}
                 columns = zip(self._dataset.features.items(), table.filter(chosen), strict=True)
                 data = {name: one.marked(cells.combine_chunks()) for (name, one), cells in columns}
-                input_data(data=pa.table(data), **fields)
+                kinds = [column.kind for column in self._dataset.features.values()]
+                input_data(data=pa.table(data), feature_types=kinds, **fields)
                 return True
         return False
 
