@@ -7,6 +7,8 @@
 #endif
 
 constexpr double SMOOTHING_ROWS = 10;
+constexpr double LEVEL_PRICE = 1.5;
+constexpr int MAX_PRICED_ALONE = 6;
 
 // How far a bin pulls away from its node. Empty bins tie at 0, and so stay together.
 __device__ __forceinline__ double lean_of(FixedSums sums, FixedSums total, double row_hessian) {
@@ -65,19 +67,22 @@ extern "C" __global__ void __launch_bounds__(COLUMN_BINS)
     const Pricing pricing = node_pricing(*settings, tree, nodes[node].lower, nodes[node].upper);
     const double parent_score = node_score(total, pricing);
     const uint32 tie_order = (uint32)column.tie_rank << TIE_RANK_SHIFT | bin << 1;
-    best = {split_gain<BOUNDED_WEIGHTS>(own, total, parent_score, 0, pricing), tie_order};
+    FixedSums through = {0, 0};
+    int below = 0, above = 0;
+    for (int other = 0; other < column.bin_count; other++) {
+      const bool is_below = leans[other] <= lean;
+      if (is_below) through = through + in_bin[other];
+      if (leans[other] != 0) is_below ? below++ : above++;
+    }
+    const int priced = below + above - column.free_levels;
+    const double level_price =
+        LEVEL_PRICE * (tree.gradient_squares / (nodes[0].hessian * pricing.hessian_unit));
+    const double alone = split_gain<BOUNDED_WEIGHTS>(own, total, parent_score, 0, pricing);
+    best = {alone > level_price * min(priced, MAX_PRICED_ALONE) ? alone : 0, tie_order};
     if (column.bin_count - 1 >= settings->max_cat_to_onehot) {
-      FixedSums through = {0, 0};
-      int below = 0, above = 0;
-      for (int other = 0; other < column.bin_count; other++) {
-        const bool is_below = leans[other] <= lean;
-        if (is_below) through = through + in_bin[other];
-        if (leans[other] != 0) is_below ? below++ : above++;
-      }
       const double gain = split_gain<BOUNDED_WEIGHTS>(through, total, parent_score, 0, pricing);
-      const double level_price = tree.gradient_squares / (nodes[0].hessian * pricing.hessian_unit);
       if (gain > best.gain && min(below, above) <= settings->max_cat_threshold &&
-          gain > level_price * (below + above - column.free_levels)) {
+          gain > level_price * priced) {
         best = {gain, tie_order | 1};
         left = through;
       }

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.bins import BinLayout
 from gpuboost.backends.contracts.growth import COLUMN, SETTINGS
+from gpuboost.data.assembly import nominal_features
 from gpuboost.params import Params
 
 # These live in device memory, so a schedule can change them under a captured graph.
@@ -73,10 +74,10 @@ def column_records(layout: BinLayout, signs: NDArray[np.int8] | None) -> NDArray
     columns["free_levels"] = layout.free_levels
     if signs is not None:
         columns["monotone"] = signs[layout.feature]
-        if len(categorical := np.flatnonzero(columns["monotone"] * (layout.level_table >= 0))):
+        if nominal := [feature for feature in nominal_features(layout) if signs[feature]]:
             raise ValueError(
-                f"monotone_constraints: feature {layout.feature[categorical[0]]} is categorical, "
-                "so its values have no order. Give it 0, or pass it as numbers."
+                f"monotone_constraints: feature {nominal[0]} is categorical, and its values have "
+                "no order. Give it 0, or make it an ordered categorical before the fit."
             )
     return columns
 

@@ -23,6 +23,7 @@ from gpuboost.boosting.metrics import make_metric
 from gpuboost.boosting.objectives import custom_objective, make_objective
 from gpuboost.boosting.rounds import RoundRunner, ScoredSet
 from gpuboost.boosting.settings import SCHEDULABLE
+from gpuboost.data.assembly import as_learnt
 from gpuboost.data.matrix import DMatrix
 from gpuboost.model.forest import Forest
 from gpuboost.model.model import Model
@@ -70,6 +71,7 @@ class Trainer:
         workers: Workers = ALONE,
     ) -> None:
         self.params, self.workers, self._start = params, workers, start
+        self._has_folds = folds is not None
         self._is_custom = objective is not None
         training = dtrain.with_missing(None if start is None else start.missing)
         self._missing = missing = training.missing
@@ -150,13 +152,16 @@ class Trainer:
         forest = self._forests[0]
         if (wanted := trees[:rounds, fold]).size != trees.size:
             forest = forest.select(wanted.reshape(-1))
+        forest, schema = as_learnt(
+            forest, self._schema, self._layout, fold if self._has_folds else None
+        )
         if self._start is None:
             self._warn_if_no_split(forest)
             return Model(
                 forest.with_tables_in_order(),
                 self._intercepts[fold],
                 self.params,
-                self._schema,
+                schema,
                 needs_base_margin=self._needs_base_margin,
                 missing=self._missing,
                 has_custom_objective=self._is_custom,
@@ -166,7 +171,7 @@ class Trainer:
             self._start,
             forest=Forest.concatenate([self._start.forest, forest]).with_tables_in_order(),
             params=self.params,
-            schema=self._schema,
+            schema=schema,
             best_iteration=None,
             best_score=None,
             missing=self._missing,

@@ -1,43 +1,43 @@
 """Putting the columns of categories beside those of numbers."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.bins import COLUMN_BINS, MISSING_BIN, BinLayout, Bins
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.binned import BinnedTable
 from gpuboost.data.columns import Category
-from gpuboost.data.levels import LevelColumn
+from gpuboost.data.encoding import Encoding
 from gpuboost.data.limits import check_byte_columns
 from gpuboost.data.source import Source
 from gpuboost.data.storage import BinStore, store_columns
 from gpuboost.model.forest import NO_TABLE, Forest
 from gpuboost.model.schema import Schema
 
-# What each training layout was made from, for as long as a fit holds that layout.
-_COLUMNS_OF: WeakKeyDictionary[BinLayout, Sequence[LevelColumn]] = WeakKeyDictionary()
+
+@dataclass(frozen=True, eq=False)
+class EncodedLayout(BinLayout):
+    """The layout of training bins with categories."""
+
+    encoding: Encoding
 
 
 def training_bins(
     backend: Backend,
-    schema: Schema,
-    numbers: BinnedTable,
+    numbers: BinLayout,
+    number_bins: NDArray[np.uint8],
     source: Source,
-    columns: Sequence[LevelColumn],
+    encoding: Encoding,
 ) -> Bins:
-    if not columns:
-        return numbers.store_on(backend)
-    check_byte_columns(numbers.cuts.layout.column_count + len(columns))
-    layout = _joined_layout(schema, numbers.cuts.layout, columns)
-    _COLUMNS_OF[layout] = columns
-    bins = _with_numbers(layout, numbers.store)
+    check_byte_columns(numbers.column_count + len(encoding.columns))
+    layout = _joined_layout(numbers, encoding)
+    bins = _with_numbers(layout, number_bins)
     for place in np.flatnonzero(layout.level_table >= 0):
-        column = columns[layout.level_table[place]]
+        column = encoding.columns[layout.level_table[place]]
         tables, codes = column.training_tables(), source.categories[column.feature].codes
         _look_up(tables, column.training_codes(codes), bins[place])
     return store_columns(backend, layout, bins)
@@ -46,7 +46,7 @@ def training_bins(
 def evaluation_bins(backend: Backend, layout: BinLayout, numbers: BinStore, source: Source) -> Bins:
     if not source.categories:
         return numbers
-    bins = _with_numbers(layout, numbers)
+    bins = _with_numbers(layout, numbers.host_columns())
     for place in np.flatnonzero(layout.level_table >= 0):
         codes = source.categories[int(layout.feature[place])].codes
         _look_up(layout.level_tables[layout.level_table[place]], codes, bins[place])
@@ -83,30 +83,67 @@ def out_of_fold(forest: Forest, source: Source, layout: BinLayout) -> tuple[Fore
 
     A table that `layout` has too is then read out of fold, as it was when its tree grew.
     """
-    crossed = [column for column in _COLUMNS_OF.get(layout, ()) if column.cross_fit is not None]
+    columns = layout.encoding.columns if isinstance(layout, EncodedLayout) else ()
+    crossed = [column for column in columns if column.cross_fit is not None]
     if not crossed:
         return forest, source
     by_feature = {column.feature: column for column in crossed}
     by_table = {(column.feature, column.table.tobytes()): column for column in crossed}
-    nodes, tables = forest.nodes.copy(), []
-    tested = np.flatnonzero(nodes["level_table"] != NO_TABLE)
-    pairs = np.stack([nodes["feature"][tested], nodes["level_table"][tested]], axis=1)
-    pairs, nodes["level_table"][tested] = np.unique(pairs, axis=0, return_inverse=True)
-    for feature, index in pairs.tolist():
-        table = forest.level_tables[index]
+
+    def crossed_table(feature: int, table: NDArray[np.uint8]) -> NDArray[np.uint8]:
         if (feature, table.tobytes()) in by_table:
-            table = by_table[feature, table.tobytes()].training_tables()
-        elif feature in by_feature:
-            table = by_feature[feature].repeated(table)
-        tables.append(table)
+            return by_table[feature, table.tobytes()].training_tables()
+        return by_feature[feature].repeated(table) if feature in by_feature else table
+
     categories = dict(source.categories)
     for feature, column in by_feature.items():
         codes = column.training_codes(categories[feature].codes)
         categories[feature] = Category(codes, range(len(column.training_tables())))
-    return Forest(forest.trees, nodes, tuple(tables)), replace(source, categories=categories)
+    return _with_tables(forest, crossed_table), replace(source, categories=categories)
 
 
-def _joined_layout(schema: Schema, numbers: BinLayout, columns: Sequence[LevelColumn]) -> BinLayout:
+def as_learnt(
+    forest: Forest, schema: Schema, layout: BinLayout, fold: int | None
+) -> tuple[Forest, Schema]:
+    """A fold's forest and schema, with what its rows say of categories and no trace of others'.
+
+    `fold` is None outside cross-validation, where the schema keeps every category.
+    """
+    if not isinstance(layout, EncodedLayout):
+        return forest, schema
+    encoding = layout.encoding
+    if not schema.xgboost_rules:
+        schema = replace(schema, new_shares=tuple(encoding.new_shares[fold or 0].items()))
+    if fold is None:
+        return forest, schema
+    known = encoding.known[fold]
+    levels = tuple(
+        own and tuple(compress(own, known[feature])) for feature, own in enumerate(schema.levels)
+    )
+    forest = _with_tables(forest, lambda feature, table: table[known[feature]])
+    return forest, replace(schema, levels=levels)
+
+
+def nominal_features(layout: BinLayout) -> list[int]:
+    """Those with a column that follows no order of theirs."""
+    columns = layout.encoding.columns if isinstance(layout, EncodedLayout) else ()
+    return sorted({column.feature for column in columns if column.unordered or column.cross_fit})
+
+
+def _with_tables(
+    forest: Forest, change: Callable[[int, NDArray[np.uint8]], NDArray[np.uint8]]
+) -> Forest:
+    """Each level table changed for the feature that a node reads through it."""
+    nodes = forest.nodes.copy()
+    tested = np.flatnonzero(nodes["level_table"] != NO_TABLE)
+    pairs = np.stack([nodes["feature"][tested], nodes["level_table"][tested]], axis=1)
+    pairs, nodes["level_table"][tested] = np.unique(pairs, axis=0, return_inverse=True)
+    tables = [change(feature, forest.level_tables[index]) for feature, index in pairs.tolist()]
+    return Forest(forest.trees, nodes, tuple(tables))
+
+
+def _joined_layout(numbers: BinLayout, encoding: Encoding) -> BinLayout:
+    schema, columns = encoding.schema, encoding.columns
     bin_counts = np.array([column.bin_count for column in columns], np.int32)
     # A level's entry in its table is its bin, so bins 1..b hold the entries below b + 1.
     above = np.arange(1.0, COLUMN_BINS + 1)
@@ -119,7 +156,8 @@ def _joined_layout(schema: Schema, numbers: BinLayout, columns: Sequence[LevelCo
         return both[order]
 
     features = np.array(schema.number_features, np.int32)[numbers.feature]
-    return BinLayout(
+    return EncodedLayout(
+        encoding=encoding,
         feature_count=schema.feature_count,
         feature=joined(features, [column.feature for column in columns]),
         bin_count=joined(numbers.bin_count, bin_counts),
@@ -132,9 +170,9 @@ def _joined_layout(schema: Schema, numbers: BinLayout, columns: Sequence[LevelCo
     )
 
 
-def _with_numbers(layout: BinLayout, numbers: BinStore) -> NDArray[np.uint8]:
-    bins = np.empty((layout.column_count, numbers.row_count), np.uint8)
-    bins[layout.level_table < 0] = numbers.host_columns()
+def _with_numbers(layout: BinLayout, numbers: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    bins = np.empty((layout.column_count, numbers.shape[1]), np.uint8)
+    bins[layout.level_table < 0] = numbers
     return bins
 
 

@@ -1,9 +1,11 @@
 """One column of a user's table: numbers, dates, durations or categories."""
 
 import datetime
+import decimal
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -15,7 +17,9 @@ from gpuboost.model.provenance import PLAIN_NUMBERS
 from gpuboost.model.schema import CATEGORY, DATE, DURATION, NUMBER, Level, Levels
 
 NO_LEVEL = -1
+MAX_EXACT_FLOAT = 1 << 53
 _MISSING_TYPES = {"NoneType", "NAType", "NaTType"}  # by name, so that pandas need not be imported
+_ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:.+)?)?")
 _TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9, "ps": 10**12}
 
 
@@ -26,29 +30,38 @@ class Category:
     # The levels' dtype where the user declared them, so that the codes are the user's own;
     # PLAIN_NUMBERS where they are a column's distinct numbers; None where only values count.
     level_type: str | None = None
+    order: Levels | None = None  # of an ordered column: all its levels, ascending
+    is_marked: bool = False  # its type is settled, so its text is not read as dates
 
     @classmethod
-    def of_numbers(cls, values: NDArray[Any]) -> "Category":
-        levels, codes = np.unique(values, return_inverse=True)
+    def of_numbers(cls, values: NDArray[Any], missing: float = math.nan) -> "Category":
+        is_present = (values == values) & (values != missing)
+        codes = np.full(len(values), NO_LEVEL)
+        levels, codes[is_present] = np.unique(values[is_present], return_inverse=True)
         return cls(codes, levels.tolist(), PLAIN_NUMBERS)
 
-    def used_levels(self) -> dict[int, Level]:
-        """The levels that some row has, by code."""
+    def used_levels(self, exactly: bool = True) -> dict[int, Level]:
+        """The levels that some row has, by code. See `Schema.matches_exactly`."""
         if len(self.codes) < len(self.levels):
             used = set(self.codes.tolist()) - {NO_LEVEL}
         else:
             is_used = np.zeros(len(self.levels) + 1, np.bool_)
             is_used[self.codes] = True
             used = set(np.flatnonzero(is_used[:-1]).tolist())
-        plain = ((code, _plain_level(self.levels[code])) for code in used)
+        given = {code: self.levels[code] for code in used}
+        if not exactly and self.level_type == PLAIN_NUMBERS:
+            given = {code: float(level) for code, level in given.items()}
+        plain = ((code, _plain_level(level, exactly)) for code, level in given.items())
         return {code: level for code, level in plain if level is not None}
 
-    def recoded(self, new_codes: Mapping[int, int], levels: Levels) -> "Category":
+    def recoded(
+        self, new_codes: Mapping[int, int], levels: Levels, order: Levels | None
+    ) -> "Category":
         """Codes that `new_codes` lacks become missing."""
         lookup = np.full(len(self.levels) + 1, NO_LEVEL, np.min_scalar_type(-len(levels) - 2))
         lookup[list(new_codes)] = list(new_codes.values())
         level_type = PLAIN_NUMBERS if self.level_type == PLAIN_NUMBERS else None
-        return Category(lookup.take(self.codes), levels, level_type)
+        return Category(lookup.take(self.codes), levels, level_type, order, is_marked=True)
 
     def as_floats(self) -> NDArray[Any]:
         """Codes, with NaN for missing."""
@@ -77,14 +90,34 @@ def sorted_levels(name: str, levels: set[Level]) -> Levels:
 
 
 def coded_column(
-    name: str, codes: NDArray[np.integer], levels: list[Any], level_type: str | None
+    name: str,
+    codes: NDArray[np.integer],
+    levels: list[Any],
+    level_type: str | None,
+    is_ordered: bool,
 ) -> Column:
     """A column that its container stores as codes. Dates and durations keep their order."""
     if levels and isinstance(levels[0], (datetime.date, *_SPANS)):
         times = object_column(name, [*levels, None])
         assert isinstance(times, Measure)
         return Measure(times.values[codes], times.kind)
-    return Category(codes, levels, level_type)
+    plain = (level for level in map(_plain_level, levels) if level is not None)
+    return Category(codes, levels, level_type, tuple(dict.fromkeys(plain)) if is_ordered else None)
+
+
+def iso_date(level: Level) -> datetime.datetime | None:
+    """The time that text such as 2026-03, 2026-03-31 or 2026-03-31T12:00Z names, if it is such."""
+    if not isinstance(level, str) or not (match := _ISO_DATE.fullmatch(level.strip())):
+        return None
+    try:
+        return datetime.datetime.fromisoformat(match[0] if match[1] else f"{match[0]}-01")
+    except ValueError:
+        return None
+
+
+def first_non_date(levels: Iterable[Level]) -> Level | None:
+    """Among dates, empty text is a missing one."""
+    return next((level for level in levels if level != "" and not iso_date(level)), None)
 
 
 def array_column(name: str, values: NDArray[Any]) -> Column:
@@ -112,6 +145,12 @@ def object_column(name: str, values: list[Any]) -> Column:
         return array_column(name, np.array([_span(name, value) for value in values], "m8[us]"))
     if any(issubclass(kind, complex) for kind in present):
         return array_column(name, np.zeros(0, np.complex128))
+    if any(issubclass(kind, numbers.Integral) for kind in present) and any(
+        isinstance(value, numbers.Integral) and MAX_EXACT_FLOAT < abs(value) < 1 << 64
+        for value in values
+    ):
+        # As objects, because float64 would merge ids that are later marked as categories.
+        return Measure(np.array([math.nan if v is None else v for v in values], object))
     try:
         return Measure(np.array([math.nan if value is None else float(value) for value in values]))
     except TypeError as error:
@@ -140,7 +179,7 @@ def _is_missing(value: Any) -> bool:
     return type(value).__name__ in _MISSING_TYPES or bool(value != value)
 
 
-def _plain_level(level: Any) -> Level | None:
+def _plain_level(level: Any, exactly: bool = True) -> Level | None:
     """Text or a finite number, as a model file can hold it; None if it stands for missing."""
     if type(level) is str or type(level) is int:
         return level
@@ -148,6 +187,11 @@ def _plain_level(level: Any) -> Level | None:
         return None
     if isinstance(level, bytes):
         return level.decode(errors="backslashreplace")
+    if exactly and type(level).__name__ == "Interval":
+        ends = f"{_plain_level(level.left)}, {_plain_level(level.right)}"
+        return f"{'(['[level.closed_left]}{ends}{')]'[level.closed_right]}"
+    if exactly and isinstance(level, decimal.Decimal) and level.is_finite():
+        return _plain_number(level if level == int(level) else float(level))
     if isinstance(level, numbers.Real | np.bool_) and math.isfinite(level):
         return _plain_number(level)
     return str(level)

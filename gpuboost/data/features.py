@@ -1,17 +1,25 @@
 """The one path from a user's table to the features that a model reads."""
 
 import math
+import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.backends.protocol import Backend
+from gpuboost.data.columns import NO_LEVEL
 from gpuboost.data.containers import read_source
 from gpuboost.data.matrix import DMatrix
+from gpuboost.data.schemas import match_columns
+from gpuboost.data.source import Source
 from gpuboost.data.tables import DenseTable, Table
 from gpuboost.model.schema import Schema
+
+# New categories are worth a warning past those expected by this many rows plus this share of all.
+SURPRISING_ROWS, SURPRISING_SHARE = 10, 0.1
 
 
 def open_table(data: Any, schema: Schema, missing: float | None = math.nan) -> Table:
@@ -25,7 +33,27 @@ def open_table(data: Any, schema: Schema, missing: float | None = math.nan) -> T
     ):
         return DenseTable(data, missing)  # a single row cannot afford the general way
     source = data.source if isinstance(data, DMatrix) else read_source(data, missing)
-    return source.conform(schema).table()
+    conformed = source.conform(schema)
+    if source.row_count > SURPRISING_ROWS:
+        _warn_of_new_categories(source, conformed, schema)
+    return conformed.table()
+
+
+def _warn_of_new_categories(given: Source, conformed: Source, schema: Schema) -> None:
+    for feature, share in schema.new_shares:
+        unknown = np.flatnonzero(conformed.categories[feature].codes == NO_LEVEL)
+        most = SURPRISING_ROWS + (share + SURPRISING_SHARE) * given.row_count
+        if len(unknown) <= most:
+            continue
+        own = given.category(match_columns(given.names, len(given.types), schema)[feature])
+        new = replace(own, codes=own.codes[unknown]).used_levels()  # the others are missing
+        if (count := np.isin(own.codes, list(new)).sum()) > most:
+            warnings.warn(
+                f"In {count:,} of {given.row_count:,} rows, column "
+                f"{schema.display_names[feature]!r} has a category that training did not, such as "
+                f"{new.popitem()[1]!r}. They count as missing; check how they are spelt.",
+                stacklevel=2,
+            )
 
 
 def feature_chunks(

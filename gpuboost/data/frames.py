@@ -12,6 +12,7 @@ from narwhals import dependencies
 from numpy.typing import NDArray
 
 from gpuboost.data.columns import (
+    MAX_EXACT_FLOAT,
     NO_LEVEL,
     Category,
     Column,
@@ -86,8 +87,8 @@ def _pandas_column(name: str, series: Any) -> Column:
     if _is_numpy(dtype, "biufcmM"):
         return array_column(name, series.to_numpy())
     if isinstance(dtype, pandas.CategoricalDtype):
-        levels = dtype.categories
-        return coded_column(name, series.array.codes, levels.tolist(), levels.dtype.name.lower())
+        levels, level_type = dtype.categories.tolist(), dtype.categories.dtype.name.lower()
+        return coded_column(name, series.array.codes, levels, level_type, bool(dtype.ordered))
     if isinstance(dtype, pandas.SparseDtype):
         return array_column(name, np.asarray(series))
     if isinstance(dtype, pandas.PeriodDtype):
@@ -118,13 +119,22 @@ def _column(name: str, series: Any) -> Column:
     if dtype == nw.String or dtype == nw.Categorical or dtype == nw.Enum:
         # The codes of a polars Categorical come from a cache, and mean nothing.
         is_declared = dtype == (nw.Enum if series.implementation.is_polars() else nw.Categorical)
-        return coded_column(name, *_codes(series), "str" if is_declared else None)
+        is_ordered = is_declared and _is_ordered(series)
+        return coded_column(name, *_codes(series), "str" if is_declared else None, is_ordered)
     return object_column(name, series.to_list())
 
 
+def _is_ordered(series: Any) -> bool:
+    """Polars compares an Enum's values by its order; an Arrow dictionary has a flag."""
+    return bool(series.dtype == nw.Enum or series.to_arrow().type.ordered)
+
+
 def _rounded(name: str, series: Any) -> Column:
+    """Floats, unless they would lose digits of a whole number."""
     values = series.to_numpy()
-    return Measure(values) if values.dtype.kind == "f" else object_column(name, series.to_list())
+    if values.dtype.kind == "f" and not (np.abs(values) >= MAX_EXACT_FLOAT).any():
+        return Measure(values)
+    return object_column(name, series.to_list())
 
 
 def _codes(series: Any) -> tuple[NDArray[np.int32], list[Any]]:

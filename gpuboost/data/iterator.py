@@ -3,7 +3,7 @@
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,7 @@ class Stream:
         self._codes: list[dict[int, Category]] | None = None
         self.device: str | None = None
         self.given: list[Given] = []
+        self.marked: set[int] = set()
         schemas: list[Schema] = []
         infos: list[RowInfo] = []
         ids = []
@@ -82,6 +83,7 @@ class Stream:
             self._fingerprints.append(_fingerprint(source))
             self.device = source.numbers.device
             self.given.append(Given.of(source))
+            self.marked |= source.marked
             check_shape(sum(info.row_count for info in infos) + source.row_count, 1)
             schemas = [merge_schemas([*schemas, source.schema])]
             fields = {name: getattr(batch, name) for name in ("label", "weight", "base_margin")}
@@ -102,10 +104,10 @@ class Stream:
         if self._codes is None and schema.category_features:
             for _ in self._read(schema):
                 pass
+        batches = self._codes or [{}]
         return {
-            feature: Category(np.concatenate([b[feature].codes for b in self._codes or ()]), levels)
-            for feature, levels in enumerate(schema.levels)
-            if levels is not None
+            feature: replace(first, codes=np.concatenate([b[feature].codes for b in batches]))
+            for feature, first in batches[0].items()
         }
 
     def _read(self, schema: Schema) -> Iterator[Table]:

@@ -21,12 +21,18 @@ from gpuboost.data.binned import BinnedTable, Numbers, bin_numbers, quantize
 from gpuboost.data.containers import read_source
 from gpuboost.data.copies import copy_groups
 from gpuboost.data.cuts import value_bins
+from gpuboost.data.encoding import encode_categories
 from gpuboost.data.fields import RowField, host_vector
 from gpuboost.data.iterator import DataIter, Stream
-from gpuboost.data.levels import level_columns
+from gpuboost.data.outcomes import fold_outcomes
 from gpuboost.data.provenance import Given, provenance_of
 from gpuboost.data.row_info import FIELDS, RowInfo
-from gpuboost.data.schemas import extend_schema, merge_schemas, warn_of_numbers_as_text
+from gpuboost.data.schemas import (
+    extend_schema,
+    merge_schemas,
+    warn_of_numbers_as_text,
+    with_text_dates,
+)
 from gpuboost.data.source import Source
 from gpuboost.interrupts import interruptible
 from gpuboost.model.forest import Forest
@@ -120,7 +126,7 @@ class DMatrix:
 
     @property
     def feature_types(self) -> list[str]:
-        return list(self.source.types)
+        return list(self.training_schema().feature_types)
 
     @feature_types.setter
     def feature_types(self, types: Sequence[str] | None) -> None:
@@ -253,7 +259,7 @@ class DMatrix:
 
     def training_schema(self, workers: Workers = ALONE, schema: Schema | None = None) -> Schema:
         """That of all workers' rows, or `schema` of a model being continued, with new levels."""
-        return _agreed_schema(self.schema, workers, schema)
+        return _agreed_schema(self.source, workers, schema)
 
     def training_bins(
         self,
@@ -267,8 +273,12 @@ class DMatrix:
         warn_of_numbers_as_text(schema)
         source = self.source.conform(schema)
         numbers = self._number_bins(backend, source, schema, params.max_bin, workers)
-        columns = level_columns(backend, source.categories, schema, params, targets, workers)
-        return assembly.training_bins(backend, schema, numbers, source, columns)
+        if not source.categories:
+            return numbers.store_on(backend)
+        number_bins = numbers.store.host_columns()
+        outcomes = fold_outcomes(backend, params, targets, workers)
+        encoding = encode_categories(source, schema, number_bins, outcomes, params, workers)
+        return assembly.training_bins(backend, numbers.cuts.layout, number_bins, source, encoding)
 
     def evaluation_bins(self, backend: Backend, schema: Schema, layout: BinLayout) -> Bins:
         source, of_numbers = self.source.conform(schema), assembly.number_layout(schema, layout)
@@ -373,13 +383,13 @@ class QuantileDMatrix(DMatrix):
             if any(value is not None for value in fields.values()):
                 raise ValueError("With a DataIter, give labels and weights to its input_data.")
             stream = Stream(data, missing, feature_names, feature_types)
-            schema = _agreed_schema(stream.schema, workers, trained)
+            schema = _agreed_schema(stream, workers, trained)
             self._info, numbers, lies_on = stream.info, stream.numbers(schema), stream.device
             self._given = [given.conform(schema) for given in stream.given]
             del stream.info
         else:
             self._borrow(data, missing, feature_names, feature_types, **fields)
-            schema = _agreed_schema(self.schema, workers, trained)
+            schema = _agreed_schema(self.source, workers, trained)
             self._given = [Given.of(self.source).conform(schema)]
             self.source = self.source.conform(schema)
             numbers, lies_on = self.source.numbers, self.device
@@ -410,9 +420,11 @@ def missing_marker(given: float | None, otherwise: float | None = None) -> float
     return otherwise if given is None or math.isnan(float(given)) else float(given)
 
 
-def _agreed_schema(own: Schema, workers: Workers, trained: Schema | None) -> Schema:
-    merged = merge_schemas(workers.gather(own))
-    return merged if trained is None else extend_schema(trained, merged)
+def _agreed_schema(own: Source | Stream, workers: Workers, trained: Schema | None) -> Schema:
+    merged = merge_schemas(workers.gather(own.schema))
+    return (
+        with_text_dates(merged, own.marked) if trained is None else extend_schema(trained, merged)
+    )
 
 
 def check_options(options: dict[str, Any]) -> None:

@@ -1,13 +1,15 @@
 """Pairing the columns of two tables, and agreeing on one schema for several."""
 
+import graphlib
+import itertools
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from gpuboost.data.columns import sorted_levels
-from gpuboost.model.schema import CATEGORY, NUMBER, Level, Levels, Schema
+from gpuboost.data.columns import first_non_date, iso_date, sorted_levels
+from gpuboost.model.schema import CATEGORY, DATE, NUMBER, Level, Levels, Schema
 from gpuboost.params import suggestion
 
 NAMES_SHOWN = 5
@@ -63,19 +65,53 @@ def merge_schemas(schemas: Sequence[Schema]) -> Schema:
     first = schemas[0]
     if all(schema == first for schema in schemas[1:]):
         return first
-    orders = [match_columns(s.feature_names, s.feature_count, first) for s in schemas]
+    places = [match_columns(s.feature_names, s.feature_count, first) for s in schemas]
     types: list[str] = []
     levels: list[Levels | None] = []
+    orders = []
     for feature, name in enumerate(first.display_names):
         parts = [
             (schema.feature_types[order[feature]], schema.levels[order[feature]])
-            for schema, order in zip(schemas, orders, strict=True)
+            for schema, order in zip(schemas, places, strict=True)
+        ]
+        own_orders = [
+            dict(schema.orders).get(place[feature])
+            for schema, place in zip(schemas, places, strict=True)
+            if schema.levels[place[feature]]
         ]
         telling = [kind for kind, values in parts if values != ()] or [CATEGORY]
         types.append(next((kind for kind in telling if kind != NUMBER), NUMBER))
         seen: set[Level] = set().union(*(values or () for _, values in parts))
         levels.append(sorted_levels(name, seen) if types[-1] == CATEGORY else None)
-    return Schema(first.feature_names, tuple(types), tuple(levels))
+        if types[-1] == CATEGORY and own_orders and all(own_orders):
+            orders.append((feature, _merged_order(name, filter(None, own_orders))))
+    return Schema(first.feature_names, tuple(types), tuple(levels), orders=tuple(orders))
+
+
+def _merged_order(name: str, orders: Iterable[Levels]) -> Levels:
+    sorter: graphlib.TopologicalSorter[Level] = graphlib.TopologicalSorter()
+    for order in dict.fromkeys(orders):
+        sorter.add(order[0])
+        for lower, higher in itertools.pairwise(order):
+            sorter.add(higher, lower)
+    try:
+        return tuple(sorter.static_order())
+    except graphlib.CycleError:
+        raise ValueError(
+            f"Column {name!r} is ordered in two different ways. Give it the same order everywhere."
+        ) from None
+
+
+def with_text_dates(schema: Schema, marked: Collection[int]) -> Schema:
+    """A column whose every text is an ISO date holds dates, unless it is marked as a category."""
+    types, levels = list(schema.feature_types), list(schema.levels)
+    for feature in set(schema.category_features) - {*marked, *schema.ranks}:
+        texts = levels[feature] or ()
+        if any(texts) and first_non_date(texts) is None:
+            types[feature], levels[feature] = DATE, None
+    if tuple(types) == schema.feature_types:
+        return schema
+    return replace(schema, feature_types=tuple(types), levels=tuple(levels))
 
 
 def extend_schema(trained: Schema, own: Schema) -> Schema:
@@ -83,16 +119,24 @@ def extend_schema(trained: Schema, own: Schema) -> Schema:
     order = match_columns(own.feature_names, own.feature_count, trained)
     if trained.xgboost_rules or not trained.category_features:
         return trained
-    levels = list(trained.levels)
+    levels, orders = list(trained.levels), dict(trained.orders)
     for feature, known in trained.level_codes.items():
         new = [level for level in own.levels[order[feature]] or () if level not in known]
-        if new and levels_are_comparable(new, known):
-            levels[feature] = (*known, *new)
-    return trained if tuple(levels) == trained.levels else replace(trained, levels=tuple(levels))
+        if not new or not levels_are_comparable(new, known):
+            continue
+        if feature in orders:
+            if (own_order := dict(own.orders).get(order[feature])) is None:
+                continue  # with no place in the order, they count as missing
+            name = trained.display_names[feature]
+            orders[feature] = _merged_order(name, [orders[feature], own_order])
+        levels[feature] = (*known, *new)
+    if tuple(levels) == trained.levels:
+        return trained
+    return replace(trained, levels=tuple(levels), orders=tuple(orders.items()))
 
 
 def warn_of_numbers_as_text(schema: Schema) -> None:
-    """Whole numbers may well be ids, but many decimals are a measurement that was read badly."""
+    """Whole numbers may well be ids, but many decimals or dates were read badly."""
     for feature in schema.category_features:
         levels = schema.levels[feature] or ()
         some = levels[:: len(levels) // LEVELS_INSPECTED + 1]
@@ -101,6 +145,14 @@ def warn_of_numbers_as_text(schema: Schema) -> None:
             warnings.warn(
                 f"Column {schema.display_names[feature]!r} holds numbers as text, such as "
                 f"{decimals[0]!r}, so each is a category of its own. Convert it to numbers.",
+                stacklevel=2,
+            )
+        elif sum(map(bool, map(iso_date, some))) > max(FEW_DECIMALS, len(some) // 2) and (
+            stray := first_non_date(levels)
+        ):
+            warnings.warn(
+                f"Column {schema.display_names[feature]!r} holds dates beside {stray!r}, so each "
+                "is a category of its own. Make what is not a date missing.",
                 stacklevel=2,
             )
 

@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.data.columns import NO_LEVEL, Category, Column, Measure, kind_of, sorted_levels
+from gpuboost.data.columns import (
+    NO_LEVEL,
+    Category,
+    Column,
+    Measure,
+    first_non_date,
+    iso_date,
+    kind_of,
+    object_column,
+    sorted_levels,
+)
 from gpuboost.data.joins import JoinedTable
 from gpuboost.data.schemas import checked_names, levels_are_comparable, match_columns
 from gpuboost.data.tables import ColumnTable, Indices, Table, as_index
@@ -43,12 +53,24 @@ class Source:
 
     @cached_property
     def schema(self) -> Schema:
-        """Levels are those in use, sorted, so that the container cannot change them."""
+        """Levels are those in use or in an order, sorted so that no container changes them."""
         levels: list[Levels | None] = [None] * len(self.types)
         for feature, category in self.categories.items():
-            used = set(category.used_levels().values())
+            used = set(category.order or category.used_levels().values())
             levels[feature] = sorted_levels(self._name(feature), used)
-        return Schema(self.names, self.types, tuple(levels))
+        orders = tuple((f, each.order) for f, each in self.categories.items() if each.order)
+        return Schema(self.names, self.types, tuple(levels), orders=orders)
+
+    @property
+    def marked(self) -> set[int]:
+        """The features that must stay categories, whatever their text."""
+        return {feature for feature, category in self.categories.items() if category.is_marked}
+
+    def category(self, feature: int) -> Category:
+        """A feature as a category, which for numbers has their distinct values as levels."""
+        if feature in self.categories:
+            return self.categories[feature]
+        return Category.of_numbers(*self.numbers.column(self._number_features.index(feature)))
 
     def renamed(self, names: Iterable[object] | None) -> "Source":
         return replace(self, names=None if names is None else checked_names(names, len(self.types)))
@@ -66,7 +88,11 @@ class Source:
             own if new == NUMBER and own != CATEGORY else new
             for own, new in zip(self.types, types, strict=True)
         )
-        return self if types == self.types else self._arranged(range(len(types)), types, self.names)
+        source = self
+        if types != self.types:
+            source = self._arranged(range(len(types)), types, self.names)
+        marked = {f: replace(each, is_marked=True) for f, each in source.categories.items()}
+        return replace(source, categories=marked) if marked else source
 
     def typed_as(self, schema: Schema) -> "Source":
         """With categories in those columns where a model has them, so that new levels show."""
@@ -123,19 +149,12 @@ class Source:
     ) -> "Source":
         """These columns, converted to these types."""
         place = {feature: index for index, feature in enumerate(self._number_features)}
-        converted = [own for own, kind in zip(order, types, strict=True) if kind == CATEGORY]
-        converted = [own for own in converted if own in place]
-        as_numbers = dict(
-            zip(converted, self._values([place[own] for own in converted]), strict=True)
-        )
         categories: dict[int, Category] = {}
         kept: dict[int, int] = {}  # by place among the new numbers, as is `made`
         made: dict[int, NDArray[Any]] = {}
         for feature, (own, kind) in enumerate(zip(order, types, strict=True)):
             if kind == CATEGORY:
-                categories[feature] = self.categories.get(own) or Category.of_numbers(
-                    as_numbers[own]
-                )
+                categories[feature] = self.category(own)
             elif own in self.categories:
                 made[len(kept) + len(made)] = self._level_values(own, kind)
             else:
@@ -149,24 +168,27 @@ class Source:
             numbers = JoinedTable([(numbers, list(kept)), (extra, list(made))])
         return Source(names, types, numbers, categories)
 
-    def _values(self, places: list[int]) -> Iterable[NDArray[Any]]:
-        return self.numbers.select(np.array(places, np.int64)).to_numpy().T if places else ()
-
     def _check_measure(self, feature: int, place: int, kind: str) -> None:
         """A bare array has no way to hold dates beside numbers, so its numbers pass as seconds."""
         own = self.types[feature]
         if own == kind or (self.names is None and own == NUMBER):
             return
-        if not all(np.isnan(column).all() for column in self._values([place])):
+        if not np.isnan(self.numbers.select(range(place, place + 1)).to_numpy()).all():
             raise self._wrong_type(feature, _WORDS[own], kind)
 
     def _level_values(self, feature: int, kind: str) -> NDArray[np.float64]:
         category = self.categories[feature]
         used = category.used_levels()
-        if used and (kind != NUMBER or any(isinstance(level, str) for level in used.values())):
-            raise self._wrong_type(feature, f"categories such as {used.popitem()[1]!r}", kind)
         lookup = np.full(len(category.levels) + 1, np.nan)
-        lookup[list(used)] = list(used.values())
+        if kind == DATE:
+            if (stray := first_non_date(used.values())) is not None:
+                raise self._wrong_type(feature, f"values such as {stray!r}", kind)
+            dates = object_column(self._name(feature), list(map(iso_date, used.values())))
+            lookup[list(used)] = dates.values if isinstance(dates, Measure) else np.nan
+        elif used and (kind != NUMBER or any(isinstance(level, str) for level in used.values())):
+            raise self._wrong_type(feature, f"categories such as {used.popitem()[1]!r}", kind)
+        else:
+            lookup[list(used)] = list(used.values())
         values: NDArray[np.float64] = lookup[category.codes]
         return values
 
@@ -182,7 +204,8 @@ def _recode(category: Category, schema: Schema, feature: int, is_bare: bool) -> 
     assert levels is not None
     if category.levels is levels:
         return category
-    used, unknown = category.used_levels(), len(levels) if schema.xgboost_rules else NO_LEVEL
+    used = category.used_levels(schema.matches_exactly)
+    unknown = len(levels) if schema.xgboost_rules else NO_LEVEL
     from_numbers = category.level_type == PLAIN_NUMBERS
     if schema.levels_are_codes and used and category.level_type is None:
         raise ValueError(
@@ -201,4 +224,4 @@ def _recode(category: Category, schema: Schema, feature: int, is_bare: bool) -> 
             f"{used.popitem()[1]!r}, where categories such as {levels[0]!r} are expected. "
             "Pass the categories themselves, not their codes, as in training."
         )
-    return category.recoded(codes, levels)
+    return category.recoded(codes, levels, dict(schema.orders).get(feature))

@@ -14,6 +14,7 @@ from gpuboost.backends.cpu.features import pieces
 from gpuboost.backends.cpu.threads import Threads
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.select import select_backend
+from gpuboost.data.columns import MAX_EXACT_FLOAT
 
 Indices: TypeAlias = range | NDArray[np.int64]  # a range has step 1
 
@@ -76,6 +77,10 @@ class Table(ABC):
     def with_absent_missing(self) -> "Table":
         """The table as XGBoost reads it: entries absent from a sparse matrix are missing."""
         return self
+
+    def column(self, feature: int) -> tuple[NDArray[Any], float]:
+        """A feature's values, with no integer rounded, and the number that stands for NaN."""
+        return self.select(range(feature, feature + 1)).to_numpy()[:, 0], np.nan
 
     def to_numpy(self) -> NDArray[Any]:
         """Floats [rows, features], which may be the user's memory."""
@@ -144,6 +149,10 @@ class DenseTable(HostTable):
     def with_missing(self, missing: float) -> Table:
         return DenseTable(self._values, missing, self._rows)
 
+    def column(self, feature: int) -> tuple[NDArray[Any], float]:
+        rows = slice(None) if self._rows is None else self._rows
+        return self._values[rows, feature], self._missing
+
     def select(self, features: Indices) -> Table:
         return DenseTable(self._values[:, as_index(features)], self._missing, self._rows)
 
@@ -177,6 +186,9 @@ class ColumnTable(HostTable):
 
     def with_missing(self, missing: float) -> Table:
         return ColumnTable(self.row_count, self._columns, missing)
+
+    def column(self, feature: int) -> tuple[NDArray[Any], float]:
+        return self._columns[feature], self._missing
 
     def select(self, features: Indices) -> Table:
         return ColumnTable(self.row_count, [self._columns[i] for i in features], self._missing)
@@ -245,6 +257,14 @@ class DeviceTable(Table):
         with np.errstate(over="ignore"):
             rounded = float(self.dtype.type(missing))
         return DeviceTable(self._backend, replace(self._cells, missing=rounded))
+
+    def column(self, feature: int) -> tuple[NDArray[Any], float]:
+        (values, missing), cells = super().column(feature), self._cells
+        if cells.array.dtype.kind == "f" or not (np.abs(values) >= MAX_EXACT_FLOAT).any():
+            return values, missing
+        first = cells.offset + cells.features[feature] * cells.feature_stride
+        places = first + np.asarray(cells.rows) * cells.row_stride
+        return self._backend.download(cells.array)[places], cells.missing
 
     def select(self, features: Indices) -> Table:
         chosen = compose(self._cells.features, features)

@@ -21,6 +21,9 @@ class Schema:
 
     An imported model has `xgboost_rules`: an absent sparse entry is missing, a bare array holds
     the codes of categories, and an unknown level has the code after the last.
+
+    Models of 0.1.0 lack `matches_exactly`: they round plain integers to float64 before matching
+    them, and tell the interval (0, 2] from (0.0, 2.0].
     """
 
     feature_names: tuple[str, ...] | None  # None for a table without column names
@@ -28,6 +31,10 @@ class Schema:
     levels: tuple[Levels | None, ...]
     xgboost_rules: bool = False
     levels_are_codes: bool = False  # the file named no levels, so a frame's own codes are used
+    matches_exactly: bool = True
+    orders: tuple[tuple[int, Levels], ...] = ()  # ordered features, each with its levels ascending
+    # Features, each with the share of rows that training expects to have a new level.
+    new_shares: tuple[tuple[int, float], ...] = ()
 
     @classmethod
     def of_numbers(cls, feature_count: int, names: tuple[str, ...] | None = None) -> "Schema":
@@ -61,6 +68,12 @@ class Schema:
             if levels is not None
         }
 
+    @cached_property
+    def ranks(self) -> dict[int, list[int]]:
+        """Each level's place in its order, by ordered feature and code."""
+        places = {f: {level: rank for rank, level in enumerate(order)} for f, order in self.orders}
+        return {f: [own[level] for level in self.level_codes[f]] for f, own in places.items()}
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "feature_names": None if self.feature_names is None else list(self.feature_names),
@@ -68,6 +81,9 @@ class Schema:
             "levels": [None if levels is None else list(levels) for levels in self.levels],
             "xgboost_rules": self.xgboost_rules,
             "levels_are_codes": self.levels_are_codes,
+            "matches_exactly": self.matches_exactly,
+            "orders": [[feature, list(order)] for feature, order in self.orders],
+            "new_shares": [list(pair) for pair in self.new_shares],
         }
 
     @classmethod
@@ -85,9 +101,16 @@ class Schema:
         for kind, values in zip(types, levels, strict=True):
             if not (_are_distinct(values, (str, int, float)) if kind == CATEGORY else not values):
                 raise ValueError("levels must be distinct texts or numbers, on categories only")
-        flags = [fields.get(key, False) for key in ("xgboost_rules", "levels_are_codes")]
-        if not all(isinstance(flag, bool) for flag in flags):
-            raise ValueError("xgboost_rules and levels_are_codes must be true or false")
+        keys = "xgboost_rules", "levels_are_codes", "matches_exactly"
+        flags = {key: fields.get(key, False) for key in keys}
+        if not all(isinstance(flag, bool) for flag in flags.values()):
+            raise ValueError(f"{', '.join(keys)} must be true or false")
+        orders = tuple((feature, tuple(order)) for feature, order in fields.get("orders", ()))
+        shares = tuple((feature, float(share)) for feature, share in fields.get("new_shares", ()))
+        if any(feature < 0 or types[feature] != CATEGORY for feature, _ in orders + shares):
+            raise ValueError("orders and new_shares must name categorical features")
+        if any(set(order) != set(levels[feature]) for feature, order in orders):
+            raise ValueError("an order must list its feature's levels")
         return cls(
             None if names is None else tuple(names),
             tuple(types),
@@ -95,7 +118,9 @@ class Schema:
                 tuple(values) if kind == CATEGORY else None
                 for kind, values in zip(types, levels, strict=True)
             ),
-            *flags,
+            **flags,
+            orders=orders,
+            new_shares=shares,
         )
 
 

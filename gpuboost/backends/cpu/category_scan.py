@@ -2,8 +2,8 @@
 
 Each bin is tried against the rest. In a column of `max_cat_to_onehot` levels or more, so is each
 prefix of the bins sorted by their smoothed mean gradients, which is where the best set lies.
-Sorting finds a gain in pure noise too: about two thirds of sum(g^2) / sum(h) for each level. So a
-prefix must gain all of that for each level past the column's `free_levels`.
+Choosing among many bins finds a gain in pure noise too, so a split must pay a price for each bin
+past the column's `free_levels`. A bin on its own is a smaller choice, and pays for only so many.
 """
 
 from typing import NamedTuple
@@ -32,11 +32,14 @@ from gpuboost.backends.cpu.split import (
 
 # Histograms hold no counts, so this is in units of the tree's mean hessian.
 SMOOTHING_ROWS = 10.0
+# In units of sum(g^2) / sum(h). In noise, sorting gains about two thirds of that for each bin.
+LEVEL_PRICE = 1.5
+MAX_PRICED_ALONE = 6
 
 
 class Noise(NamedTuple):
     row_hessian: float  # the mean, in fixed point
-    level_price: float  # the gain that each level of a sorted column must bring
+    level_price: float  # the gain that each priced bin must bring
 
 
 class Sets(NamedTuple):
@@ -51,7 +54,7 @@ def tree_noise(tree: np.void, root_hessian: int) -> Noise:
     """`tree` is a TREE_STATE."""
     hessian = float(root_hessian)
     price = tree["gradient_squares"] / (hessian * 2.0 ** -int(tree["hessian_shift"]))
-    return Noise(hessian / float(tree["row_count"]), price)
+    return Noise(hessian / float(tree["row_count"]), LEVEL_PRICE * price)
 
 
 def list_sets(
@@ -65,7 +68,9 @@ def list_sets(
     is_small = np.minimum(below, leaning - below) <= settings["max_cat_threshold"]
     through *= is_sorted & is_small & (sums[1] > 0)
     least_gain = np.zeros((*leans.shape, 2))
-    least_gain[..., 1] = noise.level_price * (leaning - layout.free_levels[columns, None])
+    priced = leaning - layout.free_levels[columns, None]
+    least_gain[..., 0] = noise.level_price * np.minimum(priced, MAX_PRICED_ALONE)
+    least_gain[..., 1] = noise.level_price * priced
     return Sets(leans, np.stack([sums, through], axis=-1), least_gain)
 
 

@@ -1,9 +1,8 @@
-"""Labels and weights as integers, whose sums by level do not depend on order or partition."""
+"""Labels and weights as integers, whose sums by category do not depend on order or partition."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +10,11 @@ from numpy.typing import NDArray
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.cpu.elementary import portable_exp
-from gpuboost.backends.cpu.random import Purpose, random_below, random_bits, stream_key
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.sample import spread_rows
-from gpuboost.data.tables import Indices, as_index
+from gpuboost.data.tables import Indices, as_index, compose
 from gpuboost.params import Params
 
-PARTS = 10  # a training row's statistics come from the other parts
-PART_PERIOD = 1_000_003
 SCALE_SAMPLE_ROWS = 1 << 16
 MAX_OUTCOMES = 8  # each costs a column for every category
 TRIMMED_SHARE = 0.001  # at each end, so that one wild label does not flatten the others
@@ -32,20 +28,22 @@ LOGIT_LINKS = ("binary:logistic", "binary:logitraw", "reg:logistic")
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
-    """What one fold's training rows say."""
+class Outcomes:
+    """The labels of one fold's training rows. Arrays have a value for each of `rows`."""
 
-    part_of_row: NDArray[np.uint8]  # PARTS for a row that does not count
-    masses: NDArray[np.int64] | None  # [rows]; without weights each row has ROW_MASS
+    rows: Indices  # those that the fold trains on, and that have weight
+    sample: Indices  # evenly spread positions in `rows`
+    labels: NDArray[np.float64]  # [targets, rows of every worker's sample], as they were given
+    queries: NDArray[np.intp] | None  # in ranking
+    masses: NDArray[np.int64] | None  # without weights each row has ROW_MASS
     amounts: NDArray[np.int64]  # [outcomes, rows]: mass times outcome
     variances: list[float]  # of each outcome
 
 
-def gather_evidence(
+def fold_outcomes(
     backend: Backend, params: Params, targets: Targets, workers: Workers
-) -> Iterator[Evidence]:
-    """For each fold."""
-    labels = backend.download(targets.labels)
+) -> Iterator[Outcomes]:
+    labels = given = backend.download(targets.labels)
     weights = None if targets.weights is None else backend.download(targets.weights)
     counts = np.ones(targets.row_count, np.bool_) if weights is None else weights > 0
     if targets.base_margin is not None and targets.base_margin.shape == labels.shape:
@@ -53,25 +51,31 @@ def gather_evidence(
             params, labels, weights, backend.download(targets.base_margin)
         )
     queries = targets.query_of_row if params.objective.startswith("rank:") else None
-    if queries is not None:
-        labels = labels - (np.bincount(queries, labels[0]) / np.bincount(queries))[queries]
     membership = [True] if targets.membership is None else backend.download(targets.membership) > 0
     for members in membership:
         counted = counts & members
         rows = range(len(counted)) if counted.all() else np.flatnonzero(counted)
-        sampled = as_index(spread_rows(rows, SCALE_SAMPLE_ROWS, workers)[0])
-        sample = np.concatenate(workers.gather(labels[:, sampled]), axis=1)
-        masses = None
-        sample_masses = np.full(sample.shape[1], ROW_MASS)
+        own, own_queries = labels[:, as_index(rows)], None
+        if queries is not None:
+            own_queries = np.unique(queries[as_index(rows)], return_inverse=True)[1]
+            own = own - (np.bincount(own_queries, own[0]) / np.bincount(own_queries))[own_queries]
+        sampled = spread_rows(range(len(rows)), SCALE_SAMPLE_ROWS, workers)[0]
+        in_table = as_index(compose(rows, sampled))
+        sample, as_given = (
+            np.concatenate(workers.gather(part), axis=1)
+            for part in (own[:, as_index(sampled)], given[:, in_table])
+        )
+        masses, sample_masses = None, np.full(sample.shape[1], ROW_MASS)
         if weights is not None:
-            sample_weights = np.concatenate(workers.gather(weights[sampled]))
+            sample_weights = np.concatenate(workers.gather(weights[in_table]))
             mean = math.fsum(sample_weights.tolist()) / len(sample_weights)
-            masses, sample_masses = _masses(weights / mean), _masses(sample_weights / mean)
-        outcomes, of_sample = zip(*_outcomes(params, labels, sample), strict=True)
+            masses = _masses(weights[as_index(rows)] / mean)
+            sample_masses = _masses(sample_weights / mean)
+        outcomes, of_sample = zip(*_outcomes(params, own, sample), strict=True)
         amounts = np.stack(outcomes)
         amounts *= ROW_MASS if masses is None else masses
         variances = [_variance(values, sample_masses) for values in of_sample]
-        yield Evidence(_parts(len(counted), rows, queries, workers), masses, amounts, variances)
+        yield Outcomes(rows, sampled, as_given, own_queries, masses, amounts, variances)
 
 
 def _without_margin(
@@ -119,25 +123,3 @@ def _variance(values: NDArray[np.int64], masses: NDArray[np.int64]) -> float:
 def _masses(relative_weights: NDArray[np.float64]) -> NDArray[np.int64]:
     masses: NDArray[np.float64] = np.rint(relative_weights * ROW_MASS).clip(1, MAX_ROW_MASS)
     return masses.astype(np.int64)
-
-
-def _parts(
-    row_count: int, rows: Indices, queries: NDArray[np.int32] | None, workers: Workers
-) -> NDArray[np.uint8]:
-    """By each row's place among all workers' counted rows; a query stays in one part."""
-    unit_of_row: slice | NDArray[np.intp] = slice(None)
-    count = len(rows)
-    if queries is not None:
-        distinct, unit_of_row = np.unique(queries[as_index(rows)], return_inverse=True)
-        count = len(distinct)
-    first = sum(workers.gather(count)[: workers.rank])
-    pattern = _part_pattern(min(PART_PERIOD, 1 << (first + count).bit_length()))
-    parts = np.full(row_count, PARTS, np.uint8)
-    parts[as_index(rows)] = np.resize(np.roll(pattern, -first), count)[unit_of_row]
-    return parts
-
-
-@cache
-def _part_pattern(length: int) -> NDArray[np.uint8]:
-    bits = random_bits(stream_key(0, Purpose.LEVEL_FOLDS), np.arange(length))
-    return random_below(bits, PARTS).astype(np.uint8)

@@ -5,10 +5,7 @@ import pandas as pd
 import pytest
 
 import gpuboost as gb
-from gpuboost.backends.contracts.workers import ALONE
-from gpuboost.data import evidence
-from gpuboost.data.levels import level_columns
-from gpuboost.params import Params
+from gpuboost.data.target_means import PARTS
 from tests.data.helpers import bins_of, read_bins
 
 CPU = {"device": "cpu", "max_depth": 4}
@@ -60,8 +57,8 @@ def test_levels_that_say_nothing_teach_nothing(levels):
 
 
 def test_sets_have_no_price_where_levels_outweigh_the_noise(cpu_backend, cuda_backend):
-    frame, effects = table(1000, 60)
-    for spread, free in [(0.3, 256), (3, 8)]:
+    frame, effects = table(1000, 25)
+    for spread, free in [(0.3, 256), (3, 4)]:
         matrix = gb.DMatrix(frame, effects + spread * noise(1000))
         layout = bins_of(matrix, cpu_backend).layout
         assert layout.free_levels[layout.unordered].tolist() == [free]
@@ -71,13 +68,12 @@ def test_sets_have_no_price_where_levels_outweigh_the_noise(cpu_backend, cuda_ba
 def test_a_rows_mean_is_that_of_the_other_parts(cpu_backend):
     frame, effects = table(2000, 200)
     matrix = gb.DMatrix(frame, effects + noise(2000))
-    targets, source = matrix.targets(cpu_backend), matrix.source.conform(matrix.schema)
-    arguments = cpu_backend, source.categories, matrix.schema, Params.parse(), targets
-    column = level_columns(*arguments, ALONE)[-1]
+    column, source = bins_of(matrix, cpu_backend).layout.encoding.columns[-1], matrix.source
+    source = source.conform(matrix.schema)
     codes, labels = source.categories[0].codes, matrix.get_label()
     labels = labels.clip(*np.sort(labels)[[2, -3]])
-    for part in range(evidence.PARTS):
-        others = column.cross_fit.part_of_row != part
+    for part in range(PARTS):
+        others = column.cross_fit.draws % PARTS != part
         counts = np.bincount(codes[others], minlength=200)
         sums = np.bincount(codes[others], labels[others] - labels[others].mean(), 200)
         bins = column.cross_fit.tables[part]
