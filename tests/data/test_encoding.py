@@ -23,9 +23,9 @@ def noise(rows, seed=1):
     return np.random.default_rng(seed).normal(size=rows)
 
 
-def mean_bins(bins, backend):
-    """Those of a lone category's mean labels, which are its last column."""
-    return read_bins(bins, backend)[bins.layout.level_table.argmax()]
+def mean_bins(matrix, bins):
+    """Each row's bin of a lone category's mean labels, which are its last column."""
+    return bins.layout.level_tables[-1][matrix.source.conform(matrix.schema).categories[0].codes]
 
 
 def rmse(errors):
@@ -143,8 +143,9 @@ def test_rows_of_weight_zero_change_no_statistic(cpu_backend):
 )
 def test_statistics_survive_the_scale_of_labels_and_an_outlier(cpu_backend, change):
     frame, effects = table(4000, 200)
-    bins = bins_of(gb.DMatrix(frame[["id"]], change(effects)), cpu_backend)
-    assert np.corrcoef(mean_bins(bins, cpu_backend), effects)[0, 1] > 0.9
+    matrix = gb.DMatrix(frame[["id"]], change(effects))
+    bins = bins_of(matrix, cpu_backend)
+    assert np.corrcoef(mean_bins(matrix, bins), effects)[0, 1] > 0.9
 
 
 def test_each_class_and_target_has_its_own_statistic():
@@ -164,7 +165,7 @@ def test_statistics_allow_for_exposure(cpu_backend):
     counts = np.random.default_rng(0).poisson(exposure * np.exp(effects / 2))
     matrix = gb.DMatrix(frame[["id"]], counts, base_margin=np.log(exposure))
     bins = bins_of(matrix, cpu_backend, objective="count:poisson")
-    assert np.corrcoef(mean_bins(bins, cpu_backend), effects)[0, 1] > 0.9
+    assert np.corrcoef(mean_bins(matrix, bins), effects)[0, 1] > 0.9
 
 
 def test_ranking_statistics_allow_for_the_query():
