@@ -112,15 +112,17 @@ def encode_categories(
         for feature, ranks in schema.ranks.items():
             columns[feature] = [_order_column(feature, ranks, counts[feature][:-1])]
             seen[feature] = np.ones_like(seen[feature])
+        shares = {f: _share(own[:-1], own[:-1] == 1) for f, own in counts.items()}
         draws = _draws(source, seen, number_bins, outcomes, workers) if many else np.empty(0)
         for feature in many:
             parts = draws[as_index(outcomes.rows)] % PARTS
             sums = category_sums(codes[feature], len(seen[feature]), parts, outcomes, workers)
+            shares[feature] = _share(sums[0, -1], sums[0].min(axis=0) == 0)
             is_ordered, has_missing = feature in schema.ranks, bool(counts[feature][-1])
             columns[feature] += _encoded(feature, sums, outcomes, draws, is_ordered, has_missing)
         by_fold.append(columns)
         known.append(seen)
-        new_shares.append({f: _new_share(own[:-1]) for f, own in counts.items()})
+        new_shares.append(shares)
     return Encoding(schema, list(_shared_where_equal(by_fold)), known, new_shares)
 
 
@@ -134,9 +136,9 @@ def _counts(
     return counts
 
 
-def _new_share(counts: NDArray[np.int64]) -> float:
-    """Good and Turing's estimate: the share of rows whose category occurs once."""
-    return float(np.count_nonzero(counts == 1) / counts.sum()) if counts.any() else 1.0
+def _share(sizes: NDArray[np.int64], is_lone: NDArray[np.bool_]) -> float:
+    """Rows whose category lies in one row or part alone show how many new ones to expect."""
+    return float(sizes[is_lone].sum() / sizes.sum()) if sizes.any() else 1.0
 
 
 def _draws(

@@ -54,13 +54,18 @@ def test_parameters_limit_the_size_of_a_set(device, params, most):
     assert np.unique(model.predict(frame_of(range(12))), return_counts=True)[1].min() == most
 
 
+@pytest.mark.filterwarnings("ignore:No tree could split")
 def test_a_set_must_gain_more_than_noise_would(device):
-    codes = np.arange(30).repeat(20)
-    noise = np.random.default_rng(0).normal(size=600)
-    for labels, smaller_side in [(noise, 1), (noise + codes % 2 * 2, 15)]:
+    codes = np.arange(16).repeat(40)
+    noise = np.random.default_rng(0).normal(size=640)
+    for labels, expected in [
+        (noise, [16]),
+        (noise + (codes == 3), [1, 15]),
+        (noise + codes % 2, [8, 8]),
+    ]:
         model = gb.train({"max_depth": 1, "device": device}, gb.DMatrix(frame_of(codes), labels), 1)
-        sides = np.unique(model.predict(frame_of(range(30))), return_counts=True)[1]
-        assert sides.min() == smaller_side
+        sides = np.unique(model.predict(frame_of(range(16))), return_counts=True)[1]
+        assert sorted(sides) == expected
 
 
 def test_a_new_level_joins_the_heavier_child(device):
