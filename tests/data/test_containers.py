@@ -243,7 +243,7 @@ def test_numeric_levels_are_matched_by_value_in_any_container(cuda_backend, to_d
         (lambda f: np.zeros((2, 8)), "categories themselves"),
         (lambda f: f.assign(shop=3), "'shop' holds values such as 3"),
         (lambda f: f.assign(x="1.5"), "'x' holds categories such as '1.5', where numbers"),
-        (lambda f: f.assign(day="2024-01-01"), "'day' .* where dates"),
+        (lambda f: f.assign(day="01/02/2024"), "'day' .* where dates"),
         (lambda f: f.assign(day=20240101), "'day' holds numbers, where dates"),
     ],
 )
