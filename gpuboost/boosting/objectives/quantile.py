@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.growth import GrowthState
 from gpuboost.backends.contracts.memory import Array
@@ -20,11 +21,11 @@ REFINEMENTS = 3  # each search finds a float32's 24 bits more of the intercept
 # A leaf creeps up on tied labels and never reaches them, so their bare signs would ask for the same
 # tree in every round. Signs fade within a share of the labels' spread, which no outlier can widen.
 BAND_SHARE = 0.02
-# The spread leaves out this share at each end: the first one that ties or weights do not close.
-TAILS = (0.1, 1e-2, 1e-4, 1e-8, 1e-16)
-# The quantile of a few rows is mostly noise, so each leaf also counts some rows of residual 0: one
-# for each ROWS_PER_ANCHOR rows beyond the quantile. A small table, which needs its small leaves,
-# gets just one.
+# The spread lies between the outer deciles, or further out if ties or weights make those equal.
+WIDER_TAILS = (1e-2, 1e-4, 1e-8, 1e-16)
+# The quantile of a few rows is mostly noise, so each leaf also counts a row of residual 0. Where
+# most labels are tied, trees chase the others, and it counts one for each ROWS_PER_ANCHOR rows
+# beyond the quantile, except in a small table, which needs its small leaves.
 ROWS_PER_ANCHOR = 100
 MOST_ANCHOR_ROWS = 4
 SMALL_TABLE_ROWS = 1024
@@ -47,23 +48,27 @@ class QuantileLoss(PointwiseLoss):
         alphas = np.full(objective.output_count, alpha, np.float64)
         weighted = any(workers.gather(targets.weights is not None))
         scales = self.rows.weight_scales() if weighted else np.ones(targets.fold_count)
-        anchors = (self._anchor_weights(alphas) * scales[:, None]).ravel()
+        no_anchors = np.zeros(targets.fold_count * len(alphas))
 
-        def search(shares: float | Floats) -> Quantiles:
+        def search(shares: float | Floats, anchors: Floats = no_anchors) -> Quantiles:
             all_shares = np.full(len(alphas), shares)
             settings = QuantileSettings(all_shares, scales, anchors, workers.all_reduce)
             return backend.objectives.quantiles(targets, settings)
 
+        def residual(share: float) -> Floats:
+            return search(share).of_all_rows(self._constants)
+
         self._constants = self._best_constants(search(alphas))
-        spreads = np.zeros_like(self._constants)
-        for tail in TAILS:
-            low, high = (search(share).of_all_rows(self._constants) for share in (tail, 1 - tail))
-            spreads = np.where(spreads == 0, high - low, spreads)
-            if spreads.all():
-                break
+        low, median, high = map(residual, (0.1, 0.5, 0.9))
+        tied = ((median == low) | (median == high)).reshape(-1, len(alphas))
+        spreads = high - low
+        for tail in WIDER_TAILS:
+            if not spreads.all():
+                spreads = np.where(spreads == 0, residual(1 - tail) - residual(tail), spreads)
         bands = backend.upload(np.nan_to_num(spreads, posinf=0.0) * BAND_SHARE)
         self._formula = replace(self._formula, bands=bands)
-        self._quantiles = search(alphas)
+        anchors = self._anchor_weights(alphas, tied) * scales[:, None]
+        self._quantiles = search(alphas, anchors.ravel())
 
     def refit_leaves(self, state: GrowthState, margins: Array) -> None:
         self._quantiles.refit(state, margins)
@@ -71,14 +76,14 @@ class QuantileLoss(PointwiseLoss):
     def _fit_intercepts(self) -> Floats:
         return self._constants.reshape(self.targets.fold_count, -1)
 
-    def _anchor_weights(self, alphas: Floats) -> Floats:
+    def _anchor_weights(self, alphas: Floats, tied: NDArray[np.bool_]) -> Floats:
         """[folds, outputs]. An anchor's row weighs 1, or the mean weight if that is less."""
         counted = self.targets
         if counted.weights is not None:
             present = self.backend.download(counted.weights) > 0
             counted = replace(counted, weights=self.backend.upload(present.astype(np.float64)))
         counts = replace(self.rows, targets=counted).weight_totals()[:, None]
-        beyond = (counts > SMALL_TABLE_ROWS) * counts * np.minimum(alphas, 1 - alphas)
+        beyond = (tied & (counts > SMALL_TABLE_ROWS)) * counts * np.minimum(alphas, 1 - alphas)
         rows = (beyond // ROWS_PER_ANCHOR).clip(1, MOST_ANCHOR_ROWS)
         return np.asarray(rows * np.minimum(self.rows.weight_totals()[:, None] / counts, 1.0))
 
