@@ -25,6 +25,7 @@ from gpuboost.data.matrix import QuantileDMatrix
 from gpuboost.params import Params
 from gpuboost.params.names import ALIASES
 from gpuboost.params.values import read_proper_fraction, read_whole
+from gpuboost.training.continuation import fit_params
 from gpuboost.training.fit import Fit
 from gpuboost.training.folds import held_out_rows
 from gpuboost.training.loop import Rounds
@@ -60,7 +61,7 @@ def train_file(
         labels, classes = _read_task(dataset, labelled, roles.task or _task_of(settings))
         if classes is not None:
             settings = _for_classes(settings, len(classes))
-        params = Params.parse(settings)
+        params = fit_params(settings, None, is_custom=False)
         held = np.zeros(len(labelled), bool)
         strata = None if classes is None else labels.astype(np.intp)
         copies = dataset.copies(labelled, labels)

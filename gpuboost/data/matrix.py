@@ -259,7 +259,8 @@ class DMatrix:
 
     def training_schema(self, workers: Workers = ALONE, schema: Schema | None = None) -> Schema:
         """That of all workers' rows, or `schema` of a model being continued, with new levels."""
-        return _agreed_schema(self.source, workers, schema)
+        source = self.source if schema is None else self.source.typed_as(schema)
+        return _agreed_schema(source, workers, schema)
 
     def training_bins(
         self,

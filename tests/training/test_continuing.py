@@ -106,3 +106,13 @@ def test_a_model_continued_on_a_base_margin_needs_one():
     )
     with pytest.raises(ValueError, match="base_margin"):
         more.predict(X)
+
+
+def test_numbers_marked_as_categories_stay_so_and_gain_levels():
+    codes, old = X[:, :1] % 4, X[:, 0] % 4 < 3
+    first = xgb.XGBRegressor(n_estimators=1, feature_types=["c"]).fit(codes[old], counts[old])
+    for more in (
+        xgb.XGBRegressor(n_estimators=1).fit(codes, counts, xgb_model=first).get_booster(),
+        xgb.train({}, xgb.DMatrix(codes, counts), 1, xgb_model=first),
+    ):
+        assert more.get_categories() == {"f0": (0, 1, 2, 3)}
