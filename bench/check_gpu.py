@@ -1,8 +1,9 @@
 """Everything that needs a real GPU, unattended and within a time budget.
 
-The tests and the two sanitizers come first, side by side. The benchmark then runs its cases in
-order until its time is up, and the kernels' profile and tuning take what remains. Each step logs to
-its own file, and summary.txt says what passed, failed or was left out.
+The tests and the two sanitizers come first, side by side, and then the tests that fill the card.
+The benchmark runs its cases in order until its time is up, and the kernels' profile and tuning take
+what remains. Each step logs to its own file, and summary.txt says what passed, failed or was left
+out.
 """
 
 import argparse
@@ -20,6 +21,9 @@ from bench.measure import kill_tree
 
 CHECKS = ("tests", "memcheck", "racecheck")  # these can share the GPU
 TIMINGS = ("benchmark", "profile", "tuning")
+STEPS = (*CHECKS, "full-card", *TIMINGS)
+# What a machine with one GPU and the test extra lacks. The logs list each test that is skipped.
+MAY_LACK = ("torch", "numba", "cudf", "NCCL", "second GPU", "12 GiB")
 TEST_PROCESSES = 8
 CLOSING_SECONDS = 5  # for a step that keeps its own time to write its report
 
@@ -45,14 +49,20 @@ def make_steps(device: str, folder: Path, commit: str | None) -> dict[str, Step]
         options = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
         return ["compute-sanitizer", *options, *module("bench.small_fits")]
 
+    def pytest(marked: str, *options: str) -> list[str]:
+        required = ["--require-gpu", *(f"--may-skip={text}" for text in MAY_LACK)]
+        chosen = ["-m", marked, *options, *([] if rehearsal else required)]
+        return [sys.executable, "-m", "pytest", "-q", "--tb=short", "-rfEs", *chosen]
+
     cases = ["--cases", "small"] if rehearsal else []
     processes = str(min(TEST_PROCESSES, os.cpu_count() or 1))
-    tests = ["tests/backends/test_device.py"] if rehearsal else ["--require-gpu", "-n", processes]
+    tests = ["tests/backends/test_device.py"] if rehearsal else ["-n", processes]
     saving = ["--output", str(folder / "benchmark.json"), *(["--commit", commit] if commit else [])]
     steps = [
-        Step("tests", [sys.executable, "-m", "pytest", "-q", "--tb=short", *tests], 0.5),
+        Step("tests", pytest("not fills_gpu", *tests), 0.5),
         Step("memcheck", sanitized("memcheck"), 0.5),
         Step("racecheck", sanitized("racecheck"), 0.5),
+        Step("full-card", pytest("fills_gpu", "tests/scale/test_shared_gpu.py"), 0.3),
         Step("benchmark", module("bench", *cases, *saving), 0.9, keeps_time=True),
         Step("profile", module("bench.kernels", "profile", *cases), 1),
         Step("tuning", module("bench.kernels", "tuning", *cases), 1),
@@ -88,8 +98,8 @@ def run_steps(steps: list[Step], folder: Path, seconds: float) -> bool:
     """Whether no step failed and every check finished."""
     deadline = time.monotonic() + seconds
     checks = [step for step in steps if step.name in CHECKS]
-    timings = [step for step in steps if step.name not in CHECKS]
-    last = timings[-1:] or checks
+    alone = [step for step in steps if step.name not in CHECKS]
+    last = alone[-1:] or checks
     summary = folder / "summary.txt"
     summary.write_text("")
 
@@ -99,17 +109,19 @@ def run_steps(steps: list[Step], folder: Path, seconds: float) -> bool:
         with summary.open("a") as file:
             print(f"{step.name}: {verdict}", file=file)
         print(f"{step.name}: {verdict}", flush=True)
-        return verdict.startswith("passed") if step in checks else not verdict.startswith("failed")
+        if step.name in TIMINGS:
+            return not verdict.startswith("failed")
+        return verdict.startswith("passed")
 
     with ThreadPoolExecutor(len(CHECKS)) as pool:
         passed = list(pool.map(run, checks))
-    return all(passed + [run(step) for step in timings])
+    return all(passed + [run(step) for step in alone])
 
 
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--steps", nargs="+", choices=CHECKS + TIMINGS, default=CHECKS + TIMINGS)
+    add("--steps", nargs="+", choices=STEPS, default=STEPS)
     add("--device", default="cuda", help="cuda, or emulator for a rehearsal")
     add("--seconds", type=float, default=530, help="for all steps together")
     add("--commit", help="for a copy that has no .git")

@@ -52,6 +52,8 @@ def real_gpu():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and real_gpu() is None:
         pytest.skip("needs a GPU")
+    if item.get_closest_marker("fills_gpu") and hasattr(item.config, "workerinput"):
+        pytest.skip("needs the GPU to itself: run `pytest -m fills_gpu` without -n")
 
 
 @pytest.hookimpl(wrapper=True)

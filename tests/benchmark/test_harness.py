@@ -129,3 +129,11 @@ def test_the_check_outlives_steps_that_fail_hang_or_are_missing(tmp_path):
         "benchmark:": "passed",
     }
     assert lines[-1].endswith("Left out: tall.")
+
+
+def test_a_plain_gpu_machine_can_pass_and_the_card_is_filled_by_one_process(tmp_path):
+    steps = check_gpu.make_steps("cuda", tmp_path, None)
+    shared, alone = steps["tests"].command, steps["full-card"].command
+    assert {"--require-gpu", "--may-skip=torch", "--may-skip=second GPU"} <= {*shared} & {*alone}
+    assert "not fills_gpu" in shared and "fills_gpu" in alone
+    assert "-n" not in alone and "full-card" not in check_gpu.CHECKS

@@ -79,6 +79,7 @@ def test_another_thread_may_synchronise_the_gpu_during_fits():
 
 
 @pytest.mark.gpu
+@pytest.mark.fills_gpu
 @pytest.mark.parametrize("library", ["cupy", "torch"])
 def test_a_card_that_a_real_pool_has_cached_is_used(cuda_backend, no_paging, library):
     import cupy
@@ -92,6 +93,7 @@ def test_a_card_that_a_real_pool_has_cached_is_used(cuda_backend, no_paging, lib
 
 
 @pytest.mark.gpu
+@pytest.mark.fills_gpu
 @pytest.mark.parametrize("mebibytes", [2000, 700, 400, 60])
 def test_a_nearly_full_card_fits_or_refuses_in_few_steps(cuda_backend, monkeypatch, mebibytes):
     import cupy
