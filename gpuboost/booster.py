@@ -12,6 +12,7 @@ from gpuboost import evaluation
 from gpuboost.booster_explain import ExplainsModel
 from gpuboost.boosting.trainer import Trainer
 from gpuboost.data.matrix import DMatrix
+from gpuboost.interrupts import interruptible
 from gpuboost.model.atomic import FilePath, write_atomically
 from gpuboost.model.document import MACHINE_SETTINGS, from_document, to_document
 from gpuboost.model.file import model_bytes, read_model
@@ -126,6 +127,7 @@ class Booster(ExplainsModel):
         """The model's metrics on `data`, as a line such as `[0]\\teval-rmse:0.25`."""
         return self.eval_set([(data, name)], iteration)
 
+    @interruptible
     def eval_set(
         self,
         evals: Sequence[tuple[DMatrix, str]],
@@ -135,6 +137,7 @@ class Booster(ExplainsModel):
     ) -> str:
         return evaluation.score_line(self.model, evals, iteration, feval, output_margin)
 
+    @interruptible
     def update(
         self, dtrain: DMatrix, iteration: int = 0, fobj: Callable[..., Any] | None = None
     ) -> None:

@@ -19,6 +19,7 @@ from gpuboost.data.features import open_table
 from gpuboost.data.fields import row_values
 from gpuboost.data.matrix import DMatrix, missing_marker
 from gpuboost.explain import shap
+from gpuboost.interrupts import interruptible
 from gpuboost.model.model import Model
 from gpuboost.params import Params
 
@@ -82,6 +83,7 @@ class Predictor:
             features[chunk.first_row : chunk.first_row + chunk.row_count] = chunk.values
         return features
 
+    @interruptible
     def values(self, output_margin: bool) -> Any:
         """[rows, outputs] of predictions, or of margins."""
         model = self._model
@@ -93,6 +95,7 @@ class Predictor:
             values = apply_link(backend, Link.IDENTITY, margins)
         return self._deliver(backend, values, self._shape(values.shape))
 
+    @interruptible
     def leaves(self) -> Any:
         """[rows, trees] of node numbers; strictly, [rows, rounds, outputs, 1]."""
         model, rounds = self._model, self._rounds
@@ -103,6 +106,7 @@ class Predictor:
         shape = strict if self._strict_shape else self._shape(leaves.shape)
         return self._deliver(backend, leaves, shape)
 
+    @interruptible
     def shap_values(self, interactions: bool) -> Any:
         """[rows, outputs, features + 1], with one more such axis for interactions."""
         model = self._model.of_rounds(self._rounds)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import gpuboost
+from gpuboost import predictor
 from gpuboost.backends.cpu.threads import Threads
 from gpuboost.backends.cuda import upload
 from gpuboost.interrupts import interruptible
@@ -37,6 +38,12 @@ def through_cv(device):
 def through_estimator(device):
     model = gpuboost.XGBRegressor(n_estimators=3, max_depth=1, device=device).fit(FEATURES, LABELS)
     return lambda: model.get_booster().save_raw()
+
+
+def through_update(device):
+    booster, matrix = gpuboost.Booster({"device": device}), gpuboost.DMatrix(FEATURES, LABELS)
+    booster.update(matrix)
+    return lambda: (booster.save_raw(), matrix.num_row())
 
 
 def watched(work, at_moment):
@@ -91,8 +98,15 @@ def test_an_interrupt_at_any_moment_ends_the_fit_and_spares_the_next(cupy_model,
     interrupt_here_and_there(lambda: fit(device), TIMES, lambda frame: True)
 
 
-def test_an_interrupt_in_a_finaliser_is_not_lost(cupy_model):
-    interrupt_here_and_there(lambda: through_train("cuda"), TIMES, in_a_finaliser)
+@pytest.mark.parametrize("fit", [through_train, through_update])
+def test_an_interrupt_in_a_finaliser_is_not_lost(cupy_model, fit):
+    interrupt_here_and_there(lambda: fit("cuda"), TIMES, in_a_finaliser)
+
+
+def test_an_interrupt_in_a_finaliser_ends_a_prediction(cupy_model, monkeypatch):
+    monkeypatch.setattr(predictor, "WALKS_WORTH_A_TRANSFER", 0)
+    model = gpuboost.XGBRegressor(n_estimators=3, max_depth=1, device="cuda").fit(FEATURES, LABELS)
+    interrupt_here_and_there(lambda: model.predict(FEATURES).tolist, TIMES, in_a_finaliser)
 
 
 def test_an_interrupt_among_overlapped_uploads_spares_the_next_fit(cupy_model, monkeypatch):

@@ -3,7 +3,6 @@
 import os
 import re
 import threading
-import warnings
 from functools import cache
 from typing import Any
 
@@ -17,6 +16,7 @@ from gpuboost.backends.cuda.driver import Driver
 from gpuboost.backends.cuda.foreign import device_of
 from gpuboost.backends.cuda.foreign import is_device_array as is_device_array
 from gpuboost.backends.protocol import Backend
+from gpuboost.user_warnings import warn
 
 FORKED = (
     "this process was forked after its parent had used CUDA, which does not survive a fork. "
@@ -86,7 +86,7 @@ class Gpus:
         except GpuUnavailableError as error:
             self._fell_back = True
             if nvml.list_gpus() and not nvml.gpus_are_hidden():
-                warnings.warn(f"Running on the CPU. {error}", RuntimeWarning, stacklevel=3)
+                warn(f"Running on the CPU. {error}", RuntimeWarning)
             return None
 
     def after_fork(self) -> None:

@@ -1,7 +1,6 @@
 """A fit in progress: its rows on a backend, their margins, and the trees grown so far."""
 
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
@@ -29,6 +28,7 @@ from gpuboost.model.forest import Forest
 from gpuboost.model.model import Model
 from gpuboost.params import Params
 from gpuboost.params.effects import warn_of_no_positives
+from gpuboost.user_warnings import warn
 
 # By set and metric: a score for each fold.
 Scores: TypeAlias = dict[str, dict[str, NDArray[np.float64]]]
@@ -307,7 +307,7 @@ class Trainer:
             return
         self._warned = True
         message = f"No tree could split, so the model is a constant: {_why(forest, self.params)}."
-        warnings.warn(message, stacklevel=2)
+        warn(message)
 
 
 def _check_round_trees(outputs: int, folds: int) -> None:

@@ -16,6 +16,7 @@ from gpuboost.dask.exchange import add_handler, lost_worker
 from gpuboost.dask.matrix import DaskDMatrix
 from gpuboost.dask.partitions import usable_client
 from gpuboost.dask.worker import Job, run_pickled_job
+from gpuboost.interrupts import interruptible
 from gpuboost.params import Settings
 from gpuboost.training.continuation import fit_params, starting_model
 from gpuboost.training.custom_metric import MetricFunction
@@ -57,6 +58,7 @@ def train(
     return run_fit(client, Fit(settings, rounds, start, obj, custom_metric), dtrain, evals or ())
 
 
+@interruptible
 def run_fit(
     client: Client | None, fit: Fit, dtrain: DaskDMatrix, evals: Sequence[tuple[DaskDMatrix, str]]
 ) -> Trained:

@@ -1,7 +1,6 @@
 """The one path from a user's table to the features that a model reads."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -17,6 +16,7 @@ from gpuboost.data.schemas import match_columns
 from gpuboost.data.source import Source
 from gpuboost.data.tables import DenseTable, Table
 from gpuboost.model.schema import Schema
+from gpuboost.user_warnings import warn
 
 # New categories are worth a warning past those expected by this many rows plus this share of all.
 SURPRISING_ROWS, SURPRISING_SHARE = 10, 0.1
@@ -48,11 +48,10 @@ def _warn_of_new_categories(given: Source, conformed: Source, schema: Schema) ->
         own = given.category(match_columns(given.names, len(given.types), schema)[feature])
         new = replace(own, codes=own.codes[unknown]).used_levels()  # the others are missing
         if (count := np.isin(own.codes, list(new)).sum()) > most:
-            warnings.warn(
+            warn(
                 f"In {count:,} of {given.row_count:,} rows, column "
                 f"{schema.display_names[feature]!r} has a category that training did not, such as "
-                f"{new.popitem()[1]!r}. They count as missing; check how they are spelt.",
-                stacklevel=2,
+                f"{new.popitem()[1]!r}. They count as missing; check how they are spelt."
             )
 
 

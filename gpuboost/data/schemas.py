@@ -3,7 +3,6 @@
 import graphlib
 import itertools
 import re
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -11,6 +10,7 @@ from dataclasses import replace
 from gpuboost.data.columns import first_non_date, iso_date, sorted_levels
 from gpuboost.model.schema import CATEGORY, DATE, NUMBER, Level, Levels, Schema
 from gpuboost.params import suggestion
+from gpuboost.user_warnings import warn
 
 NAMES_SHOWN = 5
 LEVELS_INSPECTED = 200
@@ -142,18 +142,16 @@ def warn_of_numbers_as_text(schema: Schema) -> None:
         some = levels[:: len(levels) // LEVELS_INSPECTED + 1]
         decimals = [text for text in some if isinstance(text, str) and _DECIMAL.fullmatch(text)]
         if len(decimals) > max(FEW_DECIMALS, len(some) // 2):
-            warnings.warn(
+            warn(
                 f"Column {schema.display_names[feature]!r} holds numbers as text, such as "
-                f"{decimals[0]!r}, so each is a category of its own. Convert it to numbers.",
-                stacklevel=2,
+                f"{decimals[0]!r}, so each is a category of its own. Convert it to numbers."
             )
         elif sum(map(bool, map(iso_date, some))) > max(FEW_DECIMALS, len(some) // 2) and (
             stray := first_non_date(levels)
         ):
-            warnings.warn(
+            warn(
                 f"Column {schema.display_names[feature]!r} holds dates beside {stray!r}, so each "
-                "is a category of its own. Make what is not a date missing.",
-                stacklevel=2,
+                "is a category of its own. Make what is not a date missing."
             )
 
 

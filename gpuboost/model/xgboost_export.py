@@ -3,7 +3,6 @@
 import itertools
 import json
 import re
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,6 +29,7 @@ from gpuboost.model.xgboost_format import (
     write_levels,
 )
 from gpuboost.params import Params
+from gpuboost.user_warnings import warn
 
 XGBOOST_VERSION = [3, 1, 0]  # a real one, or treelite reads the file by other rules
 NO_PARENT = 2**31 - 1
@@ -247,10 +247,9 @@ def _recoder(model: Model, codes: Mapping[int, NDArray[np.int64]]) -> dict[str, 
 def _usable_names(schema: Schema) -> list[str]:
     names = schema.feature_names or ()
     for name in filter(_UNUSABLE_NAME.search, names):
-        warnings.warn(
+        warn(
             f"XGBoost cannot use the feature name {name!r}, so the export has no names: "
-            "give it the columns in the order of training.",
-            stacklevel=4,
+            "give it the columns in the order of training."
         )
         return []
     return list(names)

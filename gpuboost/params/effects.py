@@ -1,8 +1,7 @@
 """Settings that a fit would ignore, because they belong to another objective."""
 
-import warnings
-
 from gpuboost.params.settings import Params, Settings
+from gpuboost.user_warnings import warn
 
 _LOGISTIC = ("binary:logistic", "binary:logitraw")
 _WEIGHTED_REGRESSION = ("reg:squarederror", "reg:gamma", "reg:logistic")
@@ -38,15 +37,15 @@ def warn_of_unused(params: Params, is_custom: bool, continued: Params | None = N
         if getattr(params, name) != default and not is_read:
             objective = "a custom objective" if is_custom else params.objective
             cure = " Weight the rows instead." if name == "scale_pos_weight" else ""
-            _warn(f"{name} has no effect on {objective}, only on {', '.join(objectives)}.{cure}")
+            warn(f"{name} has no effect on {objective}, only on {', '.join(objectives)}.{cure}")
     if continued is not None and params.base_score != continued.base_score:
-        _warn("base_score has no effect on a continued fit, which keeps the model's intercept.")
+        warn("base_score has no effect on a continued fit, which keeps the model's intercept.")
 
 
 def warn_of_no_positives(params: Params) -> None:
     """For labels of which none is 1. Classes are left alone: a batch may well lack one."""
     if params.scale_pos_weight != 1 and params.objective in _WEIGHTED_REGRESSION:
-        _warn("scale_pos_weight has no effect here: it weights rows labelled 1, and none is.")
+        warn("scale_pos_weight has no effect here: it weights rows labelled 1, and none is.")
 
 
 def names_objective(settings: Settings | Params | None) -> bool:
@@ -61,7 +60,3 @@ def _is_scored(params: Params, name: str) -> bool:
     if not params.eval_metric:
         return params.objective in by_default
     return any(given.startswith(metric) for given in params.eval_metric)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=4)

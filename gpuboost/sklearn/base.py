@@ -1,7 +1,6 @@
 """What the three estimators share: the fit, the fitted attributes, and model files."""
 
 import copy
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -31,6 +30,7 @@ from gpuboost.training.continuation import check_objective_is_known, fit_params,
 from gpuboost.training.fit import Fit
 from gpuboost.training.folds import held_out_rows
 from gpuboost.training.loop import Rounds
+from gpuboost.user_warnings import warn
 
 DEFAULT_VALIDATION_FRACTION = 0.1
 
@@ -221,7 +221,7 @@ class GPUBoostModel(BoosterParameters):
             )
         if self._kwargs.get("class_weight") is not None:
             message = f"class_weight has no effect on a {type(self).__name__}: pass sample_weight."
-            warnings.warn(message, stacklevel=5)
+            warn(message)
         is_custom = callable(self.objective)
         settings = {**self.get_xgb_params(), "feature_weights": feature_weights}
         if start is not None and (is_custom or self.objective is None):

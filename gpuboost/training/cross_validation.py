@@ -1,6 +1,5 @@
 """`cv`: the folds share one binned table and grow together, as models of one trainer."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +20,7 @@ from gpuboost.training.fit import ObjectiveFunction, check_matrix
 from gpuboost.training.folds import given_folds, make_folds
 from gpuboost.training.live import LiveBooster, Run
 from gpuboost.training.loop import Rounds
+from gpuboost.user_warnings import warn
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,9 +132,9 @@ def cv(
     else:
         masks = given_folds(dtrain, folds, groups)
         if stratified:
-            warnings.warn("stratified has no effect on the folds given in folds.", stacklevel=2)
+            warn("stratified has no effect on the folds given in folds.")
         if groups is not None and not hasattr(folds, "split"):
-            warnings.warn("groups has no effect on the folds listed in folds.", stacklevel=2)
+            warn("groups has no effect on the folds listed in folds.")
     count = len(masks.test)
     with Trainer(settings, dtrain, objective=obj, folds=masks) as trainer:
         run = _FoldsRun(
