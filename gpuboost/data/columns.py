@@ -40,6 +40,11 @@ class Category:
         levels, codes[is_present] = np.unique(values[is_present], return_inverse=True)
         return cls(codes, levels.tolist(), PLAIN_NUMBERS)
 
+    @property
+    def is_declared(self) -> bool:
+        """Whether the codes are the user's own, as those of a pandas category column are."""
+        return self.level_type not in (None, PLAIN_NUMBERS)
+
     def used_levels(self, exactly: bool = True) -> dict[int, Level]:
         """The levels that some row has, by code. See `Schema.matches_exactly`."""
         if len(self.codes) < len(self.levels):

@@ -34,8 +34,9 @@ class Given:
     def of(cls, source: Source) -> "Given":
         declared: list[tuple[str | None, Sequence[Any]]] = [(None, ())] * len(source.types)
         for column, category in source.categories.items():
-            is_declared = category.level_type not in (None, PLAIN_NUMBERS)
-            declared[column] = category.level_type, category.levels if is_declared else ()
+            declared[column] = category.level_type, category.levels if category.is_declared else ()
+        for column, level_type in source.converted.items():
+            declared[column] = level_type, ()
         if not isinstance(source.numbers, SparseTable):
             return cls(source.names, declared, None)
         of_numbers = iter(source.numbers.has_missing().tolist())

@@ -35,6 +35,8 @@ class Source:
     types: tuple[str, ...]
     numbers: Table  # every feature that is not a category, in order
     categories: dict[int, Category] = field(default_factory=dict)  # by feature, in order
+    # The level type of each feature that came as a declared category, and is one no longer.
+    converted: dict[int, str] = field(default_factory=dict)
 
     @classmethod
     def of_table(cls, table: Table) -> "Source":
@@ -108,6 +110,8 @@ class Source:
         order = match_columns(self.names, len(self.types), schema)
         source = self
         if schema.xgboost_rules:
+            for feature in schema.number_features if self.categories else ():
+                self._check_codes_are_values(order[feature])
             source = replace(self, numbers=self.numbers.with_absent_missing())
         if not isinstance(order, range) or self.types != schema.feature_types:
             source = source._arranged(order, schema.feature_types, schema.feature_names)
@@ -131,11 +135,11 @@ class Source:
             feature: replace(category, codes=category.codes[as_index(rows)])
             for feature, category in self.categories.items()
         }
-        return Source(self.names, self.types, self.numbers.take(rows), categories)
+        return replace(self, numbers=self.numbers.take(rows), categories=categories)
 
     def snapshot(self) -> "Source":
         categories = {f: replace(c, codes=c.codes.copy()) for f, c in self.categories.items()}
-        return Source(self.names, self.types, self.numbers.snapshot(), categories)
+        return replace(self, numbers=self.numbers.snapshot(), categories=categories)
 
     @property
     def _number_features(self) -> list[int]:
@@ -166,7 +170,27 @@ class Source:
         if made:
             extra = ColumnTable(self.row_count, list(made.values()))
             numbers = JoinedTable([(numbers, list(kept)), (extra, list(made))])
-        return Source(names, types, numbers, categories)
+        declared = self.converted | {
+            own: str(each.level_type) for own, each in self.categories.items() if each.is_declared
+        }
+        converted = {
+            feature: declared[own]
+            for feature, own in enumerate(order)
+            if own in declared and feature not in categories
+        }
+        return Source(names, types, numbers, categories, converted)
+
+    def _check_codes_are_values(self, feature: int) -> None:
+        """Where it expects numbers, XGBoost reads a category column's codes."""
+        category = self.categories.get(feature)
+        if category is None or not category.is_declared:
+            return
+        if any(code != level for code, level in category.used_levels().items()):
+            raise ValueError(
+                f"Column {self._name(feature)!r} is a category column, where this XGBoost model "
+                "expects numbers. XGBoost would read its codes, not its values. Pass whichever "
+                "the model was trained on, as plain numbers."
+            )
 
     def _check_measure(self, feature: int, place: int, kind: str) -> None:
         """A bare array has no way to hold dates beside numbers, so its numbers pass as seconds."""

@@ -10,6 +10,7 @@ from gpuboost.model.model import Model
 from gpuboost.model.thresholds import FLOAT32_MAX, absorb_float32_cast, to_float32
 
 TOLERATED_BLUR = 1e-3  # the share of the leaves' range that rounding to float32 may hide
+LEAST_STEP = 10  # in roundings of the intercept: a sum over many trees is off by about as many
 
 
 def check_thresholds_survive(model: Model) -> None:
@@ -40,12 +41,40 @@ def check_values_survive(model: Model, allow_rounding: bool) -> None:
     span = float(np.ptp(values)) if len(values) else 0.0
     size = np.abs(model.intercepts).max() + np.abs(values).max(initial=0)
     blur = float(np.spacing(np.float32(size))) if size < FLOAT32_MAX / 2 else np.inf
-    if blur == np.inf or (span and blur > TOLERATED_BLUR * span and not allow_rounding):
-        raise ValueError(
-            f"cannot export: XGBoost adds leaves in float32, which cannot resolve steps of "
-            f"{span:.3g} in predictions near {size:.3g}. Centre and scale the target before "
-            "training" + ("." if blur == np.inf else ", or pass allow_rounding=True.")
-        )
+    if blur == np.inf:
+        raise _unresolved(span, size, "")
+    if allow_rounding:
+        return
+    if span and blur > TOLERATED_BLUR * span:
+        raise _unresolved(span, size, ", or pass allow_rounding=True")
+    # A distant leaf widens the range, and drags along the intercept, where every sum starts.
+    start = float(np.abs(model.intercepts).max())
+    blur = float(np.spacing(np.float32(start)))
+    if blur > TOLERATED_BLUR and (step := _typical_step(model.forest)) < LEAST_STEP * blur:
+        raise _unresolved(step, start, ", or pass allow_rounding=True")
+
+
+def _typical_step(forest: Forest) -> float:
+    """The median, over distinct splits, of the widest gap between a split's children.
+
+    The widest, since a converging fit repeats its splits with ever smaller steps.
+    """
+    at = np.flatnonzero(~forest.is_leaf)
+    splits, values = forest.nodes[at], forest.nodes["value"]
+    left = forest.tree_starts[forest.tree_of_node[at]] + splits["left"]
+    tests = np.stack([splits["feature"], splits["threshold"]], axis=1)
+    distinct, test_of_split = np.unique(tests, axis=0, return_inverse=True)
+    steps = np.zeros(len(distinct))
+    np.maximum.at(steps, test_of_split.ravel(), np.abs(values[left] - values[left + 1]))
+    return float(np.median(steps[steps > 0])) if steps.any() else np.inf
+
+
+def _unresolved(step: float, size: float, way_out: str) -> ValueError:
+    return ValueError(
+        f"cannot export: XGBoost adds leaves in float32, which cannot resolve steps of {step:.3g} "
+        f"in sums near {size:.3g}. Centre the target or take its logarithm before "
+        f"training{way_out}."
+    )
 
 
 def check_marker_survives(model: Model, missing: float | None) -> None:

@@ -211,3 +211,25 @@ def test_a_sparse_category_with_both_zeros_and_missing_values_is_refused(path):
     rows = scipy.sparse.csr_matrix(np.tile([0, 1, np.nan], 20)[:, None])
     with pytest.raises(ValueError, match="zeros from missing"):
         trained(rows, np.arange(60) % 3, feature_types=["c"]).export_xgboost(path)
+
+
+@pytest.mark.parametrize("kind", [gpuboost.DMatrix, gpuboost.QuantileDMatrix])
+def test_a_category_column_marked_as_numbers_is_not_left_to_its_codes(path, kind):
+    numbers = pd.DataFrame({"size": np.tile([3, 8, 13], 40)})
+    ours = trained(numbers.astype("category"), kind=kind, feature_types=["q"])
+    with pytest.raises(ValueError, match=r"'size'.*codes"):
+        ours.export_xgboost(path)
+    assert_alike(ours, path, numbers, category_names=False)
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+def test_a_distant_label_does_not_hide_the_loss_of_small_steps(path, noise):
+    rows = np.random.default_rng(0).random((100, 2))
+    labels = np.where(rows[:, 0] > 0.8, 1e9, noise * (10 + rows[:, 1]))
+    params = {"eta": 1, "lambda": 0, "max_depth": 2, "device": "cpu"}
+    ours = gpuboost.train(params, gpuboost.DMatrix(rows, labels), 6)
+    if noise:
+        with pytest.raises(ValueError, match="adds leaves in float32"):
+            ours.export_xgboost(path)
+    found = in_xgboost(ours, path, allow_rounding=bool(noise)).inplace_predict(rows)
+    np.testing.assert_allclose(found, ours.predict(rows), atol=1e3)

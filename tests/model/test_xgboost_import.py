@@ -248,3 +248,12 @@ def test_a_truncated_file_is_an_error(raw_format):
 def test_ubjson_beyond_what_xgboost_writes():
     content = b"{#U\x03U\x01a[ZTFI\x01\x00]U\x01bD\x3f\xf8\0\0\0\0\0\0U\x01c[#U\x00"
     assert ubjson.loads(content) == {"a": [None, True, False, 256], "b": 1.5, "c": []}
+
+
+def test_a_category_column_for_a_number_is_refused_unless_its_codes_are_its_values():
+    rows = pd.DataFrame({"size": np.tile([0, 1, 2], 30)})
+    theirs = trained(rows=rows, labels=rows["size"])
+    ours, coded = imported(theirs), rows.astype("category")
+    np.testing.assert_allclose(ours.predict(coded), theirs.inplace_predict(rows), **CLOSE)
+    with pytest.raises(ValueError, match=r"'size'.*codes"):
+        ours.predict(rows[1:3].astype("category"))
