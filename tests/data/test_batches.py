@@ -157,6 +157,21 @@ def test_workers_agree_on_the_bins_of_the_whole(table, cpu_backend, bounds, quan
     assert np.array_equal(joined, read_bins(expected, cpu_backend))
 
 
+def test_workers_agree_on_copies_orders_and_dates(cpu_backend):
+    rows = np.random.default_rng(0).integers(0, 300, 900)
+    days = pd.date_range("2020", periods=300).strftime("%Y-%m-%d")
+    grades = pd.Categorical(rows % 5, [4, 2, 0, 1, 3], ordered=True)
+    frame = pd.DataFrame({"shop": (rows % 60).astype(str), "day": days[rows], "grade": grades})
+
+    def bins(part, *workers):
+        matrix = gb.DMatrix(frame[part], rows[part] % 60 + rows[part] % 7)
+        return read_bins(bins_of(matrix, cpu_backend, *workers), cpu_backend)
+
+    parts = slice(0), slice(250), slice(250, None)
+    found = on_workers(3, lambda workers: bins(parts[workers.rank], workers))
+    assert np.array_equal(np.concatenate(found, axis=1), bins(slice(None)))
+
+
 def test_a_query_on_two_workers_is_refused(cpu_backend):
     def work(workers):
         matrix = gb.DMatrix(np.eye(2), [0, 1], qid=[workers.rank, workers.rank + 1])
