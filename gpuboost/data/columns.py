@@ -151,7 +151,7 @@ def object_column(name: str, values: list[Any]) -> Column:
     if any(issubclass(kind, complex) for kind in present):
         return array_column(name, np.zeros(0, np.complex128))
     if any(issubclass(kind, numbers.Integral) for kind in present) and any(
-        isinstance(value, numbers.Integral) and MAX_EXACT_FLOAT < abs(value) < 1 << 64
+        isinstance(value, numbers.Integral) and MAX_EXACT_FLOAT < abs(int(value)) < 1 << 64
         for value in values
     ):
         # As objects, because float64 would merge ids that are later marked as categories.
