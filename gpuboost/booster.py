@@ -200,6 +200,7 @@ class Booster(ExplainsModel):
         allow_rounding: bool = False,
         sparse: bool | None = None,
         missing: float | None = None,
+        base_margin: bool = False,
     ) -> None:
         """Write the rounds that predict as an XGBoost JSON model, if that predicts alike.
 
@@ -208,10 +209,14 @@ class Booster(ExplainsModel):
             allow_rounding: export a model whose predictions XGBoost's float32 would change.
             sparse: whether XGBoost will be given sparse input. By default, as in training.
             missing: the `missing` of training, to confirm that XGBoost will be given it too.
+            base_margin: XGBoost will be given one, though training had none. With several
+                outputs, only XGBoost 3.1 or later then reads the file rightly.
         """
         if str(path).lower().endswith(".ubj"):
             raise ValueError(f"the export is JSON, which XGBoost would not read from {path}")
-        content = xgboost_bytes(self.model, category_names, allow_rounding, sparse, missing)
+        content = xgboost_bytes(
+            self.model, category_names, allow_rounding, sparse, missing, base_margin
+        )
         write_atomically(path, content)
 
     def set_param(self, params: Any, value: Any = None) -> None:

@@ -46,6 +46,7 @@ def xgboost_bytes(
     allow_rounding: bool = False,
     sparse: bool | None = None,
     missing: float | None = None,
+    base_margin: bool = False,
 ) -> bytes:
     """The content of an XGBoost model file, up to the best round."""
     model = model.within()  # XGBoost's Booster and treelite ignore best_iteration
@@ -54,7 +55,7 @@ def xgboost_bytes(
     check_values_survive(model, allow_rounding)
     check_marker_survives(model, missing)
     model = for_sparse_input(model, sparse)
-    base_score, forest = _fold_intercepts(model)
+    base_score, forest = _place_intercepts(model, base_margin)
     schema, outputs = model.schema, model.output_count
     is_multiclass = model.params.objective.startswith("multi:")
     codes = {feature: _level_codes(schema, feature) for feature in schema.category_features}
@@ -77,7 +78,7 @@ def xgboost_bytes(
         "feature_types": kinds if codes or schema.feature_names else [],
         "gradient_booster": {"model": booster, "name": "gbtree"},
         "learner_model_param": {
-            "base_score": f"{base_score:.8E}",
+            "base_score": base_score,
             "boost_from_average": "0",
             "num_class": str(outputs if is_multiclass else 0),
             "num_feature": str(schema.feature_count),
@@ -89,23 +90,35 @@ def xgboost_bytes(
     return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
 
 
-def _fold_intercepts(model: Model) -> tuple[float, Forest]:
-    """One base score, and a forest whose first round holds the intercepts if it cannot.
+def _place_intercepts(model: Model, base_margin: bool) -> tuple[str, Forest]:
+    """The base score's text, and a forest whose first round holds the intercepts if it cannot.
 
-    XGBoost before 3.1 silently misreads several base scores, and a base margin replaces them.
+    A base margin replaces a base score, but not leaves. XGBoost before 3.1 silently misreads a
+    list of base scores, so only a base margin is worth one.
     """
     objective, intercepts, forest = model.params.objective, model.intercepts, model.forest
-    score = score_of_margin(objective, intercepts[0])
-    error = np.abs(margins_of_scores(objective, np.array([score])) - intercepts)
-    is_faithful = (error <= BASE_SCORE_TOLERANCE * np.abs(intercepts).clip(1)).all()
-    if is_faithful and not model.needs_base_margin:
-        return float(score), forest
+    if not model.needs_base_margin:
+        scores = np.array([score_of_margin(objective, each) for each in intercepts])
+        if _give_intercepts(scores[:1], model):
+            return f"{scores[0]:.8E}", forest
+        if base_margin and _give_intercepts(scores, model):
+            return f"[{','.join(f'{score:.8E}' for score in scores)}]", forest
+        if base_margin:
+            raise ValueError(
+                "cannot export for a base_margin: XGBoost's float32 base score cannot hold the "
+                "intercept. Leave base_margin out, and subtract the intercept from the margins."
+            )
     if forest.tree_count == 0:
         forest = _lone_leaves(len(intercepts))
     nodes = forest.nodes.copy()
     first_round = slice(forest.tree_starts[len(intercepts)])
     nodes["value"][first_round] += intercepts[forest.tree_of_node[first_round]]
-    return float(score_of_margin(objective, 0)), Forest(forest.trees, nodes, forest.level_tables)
+    return f"{score_of_margin(objective, 0):.8E}", Forest(forest.trees, nodes, forest.level_tables)
+
+
+def _give_intercepts(scores: NDArray[np.float32], model: Model) -> bool:
+    error = np.abs(margins_of_scores(model.params.objective, scores) - model.intercepts)
+    return bool((error <= BASE_SCORE_TOLERANCE * np.abs(model.intercepts).clip(1)).all())
 
 
 def _lone_leaves(count: int) -> Forest:

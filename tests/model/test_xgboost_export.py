@@ -102,6 +102,18 @@ def test_a_base_margin_has_the_same_effect(path, trained_with_margin):
     )
 
 
+@pytest.mark.parametrize("name", ["multi:softprob", "several labels", "reg:quantileerror"])
+def test_a_base_margin_replaces_several_intercepts(path, name):
+    ours, rows = trained_for(name)
+    theirs = in_xgboost(ours, path, base_margin=True)
+    for margin in None, np.random.default_rng(0).normal(size=ours.predict(rows).shape):
+        np.testing.assert_allclose(
+            theirs.inplace_predict(rows, base_margin=margin),
+            ours.inplace_predict(rows, base_margin=margin),
+            **CLOSE,
+        )
+
+
 def test_the_export_ends_at_the_best_round(path):
     ours, rows = trained_for("reg:squarederror")
     ours.best_iteration = 1
