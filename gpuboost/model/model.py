@@ -42,6 +42,12 @@ class Model:
     def round_count(self) -> int:
         return self.forest.tree_count // self.output_count
 
+    @property
+    def estimator_missing(self) -> float | None:
+        """`missing`, or the attribute that 0.1.0's estimators kept it in and a Booster ignores."""
+        missing = self.attributes.get("missing") if self.missing is None else self.missing
+        return None if missing is None else float(missing)
+
     def intercepts_for(self, has_base_margin: bool) -> NDArray[np.float64]:
         """What is added to the base margin, or stands in for it.
 

@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from gpuboost import evaluation
 from gpuboost.backends.select import select_backend
+from gpuboost.boosting.metrics import make_metric
 from gpuboost.model.model import Model
-from gpuboost.predictor import Predictor
+from gpuboost.predictor import Predictor, objective_of
 from gpuboost.sklearn.base import GPUBoostModel
 from gpuboost.sklearn.functions import as_metric, by_query
 from gpuboost.sklearn.rows import Rows, evaluation_rows
+from gpuboost.training.direction import metric_rises
 
 QUERY_COLUMN = "qid"
 
@@ -87,16 +89,26 @@ class GPUBoostRanker(GPUBoostModel):
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None, group: Any = None
     ) -> float:
-        """The last metric of `eval_metric`, as a mean over the queries; by default NDCG."""
+        """The last metric of `eval_metric`, as a mean over the queries; by default NDCG.
+
+        A loss is negated, since scikit-learn's searches take the highest score.
+        """
         model = self.get_booster().model
+        objective = objective_of(model.params, model.output_count)
         matrix = self._matrix(_with_queries(Rows(X, y, sample_weight, group=group, qid=qid)))
         last = self._metrics()[-1] if self._metrics() else None
         if callable(last):
             matrix.targets(select_backend("cpu", 1))  # checks labels and weights
-            return float(by_query(last)(Predictor(model, matrix).values(False), matrix))
+            metric = by_query(last)
+            value = float(metric(Predictor(model, matrix).values(False), matrix))
+            rises = metric_rises(
+                lambda each: metric(each[0], matrix), matrix.get_label(), objective
+            )
+            return -value if rises is False else value
         params = model.params.updated({"eval_metric": last, "disable_default_eval_metric": False})
         scores = evaluation.scores(replace(model, params=params), matrix, model.rounds_in())
-        return list(scores.values())[-1]
+        name, value = scores.popitem()
+        return value if make_metric(name, params, objective).maximize else -value
 
     def _metric_function(self) -> Callable[..., Any] | None:
         return as_metric([metric for metric in self._metrics() if callable(metric)], by_query)

@@ -27,9 +27,7 @@ def split_settings(model: Model) -> tuple[Model, dict[str, Any]]:
     settings = {name: json.loads(attributes.pop(_PREFIX + name, "null")) for name in STORED}
     if isinstance(weights := settings["class_weight"], list):
         settings["class_weight"] = dict(zip(classes_of(model), weights, strict=True))
-    # Version 0.1.0 kept the marker in an attribute, which only estimators read.
-    missing = attributes.get("missing") if model.missing is None else model.missing
-    settings["missing"] = None if missing is None else float(missing)
+    settings["missing"] = model.estimator_missing
     # Text is a category unasked, so only categories of numbers need their types spelled out.
     if any(levels and not isinstance(levels[0], str) for levels in model.schema.levels):
         settings["feature_types"] = list(model.schema.feature_types)

@@ -54,3 +54,18 @@ def test_several_quantiles_score_the_share_of_pinball_loss_removed():
         for alpha, column in zip(alphas, model.fit(X, labels).predict(X).T, strict=True)
     ]
     assert model.score(X, labels) == pytest.approx(1 - np.mean(shares), abs=0.01)
+
+
+def misplaced(y, scores):
+    return np.mean((y[:, None] > y) & (scores[:, None] <= scores))
+
+
+@pytest.mark.parametrize("loss", [misplaced, "rmse"])
+def test_a_rankers_loss_is_negated_so_that_searches_pick_the_best(loss):
+    X, qid = np.random.default_rng(0).normal(size=(120, 2)), np.arange(120) // 10
+    y = (X[:, 0] > 0) * 1
+    good, bad = (
+        xgb.XGBRanker(n_estimators=2, eval_metric=loss).fit(X, labels, qid=qid)
+        for labels in (y, 1 - y)
+    )
+    assert bad.score(X, y, qid=qid) < good.score(X, y, qid=qid) <= 0
