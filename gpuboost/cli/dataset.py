@@ -81,8 +81,9 @@ class Dataset:
 
     def copies(self, rows: NDArray[np.bool_], labels: NDArray[Any]) -> NDArray[np.intp] | None:
         """For each of these rows a code that its copies share, or None if there are no copies."""
+        ids = self._whole_number_ids()
         hashes = [
-            hash_rows([_as_numbers(cells) for cells in table], np.zeros(len(table), np.uint64))
+            hash_rows(list(map(_as_numbers, table.drop(ids))), np.zeros(len(table), np.uint64))
             for table in self.tables()
         ]
         halves = np.concatenate(hashes)[rows].view(np.uint32).reshape(-1, 2)  # exact as floats
@@ -102,6 +103,14 @@ class Dataset:
 
     def __exit__(self, *_: object) -> None:
         self._spool.close()
+
+    def _whole_number_ids(self) -> list[str]:
+        """Copies of a row are often numbered anew, and are copies nonetheless."""
+        first = next(self.tables())
+        numeric = [name for name, column in self.features.items() if column.kind == NUMBER]
+        names = [name for name in numeric if _are_ids(first[name])]
+        whole = pa.concat_tables(table.select(names) for table in self.tables())
+        return [name for name in names if _are_ids(whole[name])]
 
     def _converted(self) -> IO[bytes]:
         """Binning takes several passes, and text is far slower to read than Arrow's own format."""
@@ -181,6 +190,11 @@ class ChosenRows(DataIter):
                 input_data(data=pa.table(data), feature_types=kinds, **fields)
                 return True
         return False
+
+
+def _are_ids(cells: Any) -> bool:
+    numbers = _as_numbers(cells)
+    return bool((numbers == np.floor(numbers)).all() and len(np.unique(numbers)) == len(numbers))
 
 
 def _as_numbers(cells: Any) -> NDArray[Any]:

@@ -213,7 +213,7 @@ def _has_line_break(cells: Any) -> bool:
 def _rows_equal_to(batch: Any, texts: Sequence[str]) -> NDArray[np.bool_]:
     equal = np.ones(len(batch), bool)
     for place, text in enumerate(texts):
-        same = pc.equal(pc.utf8_trim_whitespace(batch[place]), text).fill_null(True)
+        same = pc.equal(pc.utf8_trim(batch[place], " \t\r\n\xa0\ufeff"), text).fill_null(True)
         equal &= same.to_numpy(zero_copy_only=False)
         if not equal.any():
             break

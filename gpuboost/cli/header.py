@@ -52,6 +52,19 @@ def _header(lines: list[str], wanted: set[str], separator: str) -> Header:
     last_line = max(
         (line for line in rows if line == first or not holds_values(rows[line])), key=fit
     )
-    names = rows[last_line]
-    as_wide = statistics.mean(len(rows[line]) == len(names) for line in rows if line >= last_line)
+    below = [row for line, row in rows.items() if line > last_line]
+    names = _lined_up(rows[last_line], below, separator)
+    as_wide = statistics.mean(len(row) == len(names) for row in [names, *below])
     return Header(names, separator, last_line, (fit(last_line)[0], as_wide * (len(names) > 1)))
+
+
+def _lined_up(names: list[str], rows: list[list[str]], separator: str) -> list[str]:
+    """Only the header, or only the rows, may end in a separator. R names no row numbers."""
+    widths = {len(row) for row in rows}
+    if len(names) > 1 and widths == {len(names) + 1}:
+        if not any(row[-1] for row in rows):
+            return [*names, ""]
+        # Between commas, the extra cell may be the decimals of a number.
+        if separator != "," and all(row[0] == str(n) for n, row in enumerate(rows, 1)):
+            return ["", *names]
+    return names[:-1] if widths == {len(names) - 1} and not names[-1] else names

@@ -1,5 +1,6 @@
 """`gpuboost predict`: a row of predictions for each row of a file, in order."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -117,11 +118,11 @@ class _Levels:
         self._type = pa.string()
         if not self._are_texts:
             self._type = pa.uint64() if max(map(int, levels)) >= 2**63 else pa.int64()
-        spellings = Counter(map(folded, self._known))
-        self._by_folded = {
-            folded(text): level
+        spellings = Counter(map(_plain, self._known))
+        self._by_plain = {
+            _plain(text): level
             for text, level in self._known.items()
-            if spellings[folded(text)] == 1
+            if spellings[_plain(text)] == 1
         }
         self.unseen: Counter[str] = Counter()  # rows, all under the first such level
 
@@ -144,10 +145,15 @@ class _Levels:
                 return self._known[form]
         if tidy.lower() in MISSING_TEXTS:
             return None
-        if folded(text) in self._by_folded:
-            return self._by_folded[folded(text)]
+        if _plain(text) in self._by_plain:
+            return self._by_plain[_plain(text)]
         new.append(text)
         return tidy if self._are_texts else None
+
+
+def _plain(text: str) -> str:
+    """Spreadsheets drop the zeros before a whole number, and pandas may add ".0" after it."""
+    return re.sub(r"^0*(\d+)(\.0)?$", r"\1", folded(text))
 
 
 def _predicted(model: Model, table: pa.Table | None) -> dict[str, Any]:

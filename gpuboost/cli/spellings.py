@@ -17,7 +17,9 @@ Cells: TypeAlias = Any  # an Arrow array
 FIRST_YEAR = 1969  # of the hundred that two digits stand for, as in POSIX
 PROBED_CELLS = 4  # most wrong spellings fail at once
 
-_CURRENCY = re.compile(r"\s?[$¢-¥֏؋৳฿៛\u20a0-\u20c0﷼\uffe0\uffe1\uffe5\uffe6]\s?")
+_CURRENCY = re.compile(
+    r"\s?(?:[A-Z]{1,2}(?=\$))?[$¢-¥֏؋৳฿៛\u20a0-\u20c0﷼\uffe0\uffe1\uffe5\uffe6]\s?"
+)
 _GROUPINGS = {".": re.compile(r"[,'\u2019\s]"), ",": re.compile(r"[.'\u2019\s]")}
 _NUMBERS = {
     mark: re.compile(
@@ -41,7 +43,9 @@ _DATE = re.compile(
     r"(?:t?(\d\d?):(\d\d)(?::(\d\d)(?:\.(\d+))?)?\s?([ap]m)?\s?(z|[+-]\d\d:?\d\d)?)?(?: utc| gmt)?"
 )
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
-_CLOCK = re.compile(r"(\d{1,6}):([0-5]\d)(?::([0-5]\d))?")
+_CLOCK = re.compile(
+    r"(?:(-?\d{1,6}) days?,? \+?)?(\d{1,6}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s?([ap]m)?"
+)
 
 
 class UnreadableError(ValueError):
@@ -50,7 +54,9 @@ class UnreadableError(ValueError):
 
 def number(text: str, mark: str) -> float | None:
     """With `mark` before the decimals, and perhaps thousands, a currency's sign or a percent."""
-    text = _CURRENCY.sub("", text.replace("\u2212", "-"), 1)
+    text, is_money = _CURRENCY.subn("", text.replace("\u2212", "-"), 1)
+    if is_money and text.strip() == "-":  # zero, in a spreadsheet's accounting format
+        return 0.0
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
     if text.endswith("%"):
@@ -86,17 +92,22 @@ def _as_iso(text: str, day_first: bool, first_year: int) -> str:
         month, day, year = first, second, third
     if len(year) == 2:
         year = f"{first_year + (int(year) - first_year) % 100:04}"
-    if half and int(hour) <= 12:
-        hour = str(int(hour) % 12 + 12 * (half == "pm"))
-    time = f"{hour:0>2}:{minute:0>2}:{seconds:0>2}.{fraction:0<6}{zone.upper()}"
+    time = f"{_hour(hour, half):02}:{minute:0>2}:{seconds:0>2}.{fraction:0<6}{zone.upper()}"
     return f"{year}-{MONTHS.get(month, month):0>2}-{day:0>2}T{time}"
 
 
+def _hour(hour: str, half: str) -> int:
+    count = int(hour or 0)
+    return count % 12 + 12 * (half == "pm") if half and count <= 12 else count
+
+
 def clock_time(text: str) -> timedelta | None:
-    """Hours and minutes, and perhaps seconds."""
-    if match := _CLOCK.fullmatch(text):
-        hours, minutes, seconds = map(int, match.groups("0"))
-        return timedelta(hours=hours, minutes=minutes, seconds=seconds)
+    """Hours and minutes, and perhaps days and seconds."""
+    if match := _CLOCK.fullmatch(text.lower()):
+        days, hour, minutes, seconds, half = match.groups("")
+        return timedelta(
+            int(days or 0), float(seconds or 0), minutes=int(minutes), hours=_hour(hour, half)
+        )
     return None
 
 
@@ -108,7 +119,7 @@ SPELLINGS: dict[str, tuple[str, Callable[..., Any]]] = {  # the type of feature,
     "mdy": (DATE, partial(date, day_first=False)),
     "clock": (DURATION, clock_time),
 }
-_TYPES = {NUMBER: pa.float64(), DATE: pa.timestamp("us"), DURATION: pa.duration("s")}
+_TYPES = {NUMBER: pa.float64(), DATE: pa.timestamp("us"), DURATION: pa.duration("us")}
 
 
 def read_spelled(cells: Cells, spelling: str, first_year: int = FIRST_YEAR) -> Cells:

@@ -16,12 +16,14 @@ MISSING_TEXTS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n")
 # Among texts these may be a level like any other.
 MISSING_NUMBERS = (*MISSING_TEXTS, "none", "nat", "n.a.", "?", ".", "-", "--", "\u2013", "\u2014")
 FEW_LEVELS = 32  # so few values lose little by being categories
-STRAY_SHARE = 0.1  # text in fewer of the rows is a slip, and not a level
+FEW_UNITS = 8  # with more, the letters beside the numbers are part of a code
+STRAY_SHARE = 0.02  # text in fewer of the rows is a slip, and not a level
 
 _INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\u200b\u200e\u200f\u2060\ufeff\xad")
 _AMOUNT = r"\d+([.,'\u2019 ]\d{2,3}(?=[.,'\u2019 ]\d{3})|[.,'\u2019 ]\d{3})*([.,]\d+)?"
 _QUANTITY = re.compile(
-    rf"(\W{{0,3}}|[A-Z]{{3}} ){_AMOUNT}(\W{{0,3}}|\s\w{{1,4}}\W?|[a-z°µ]\D{{0,2}}|[KM])"
+    rf"([^\w#]{{0,3}}|(USD|EUR|GBP|CHF|[DNS][KOE]K|INR|JPY|kr\.?|Rs\.?) ?){_AMOUNT}"
+    r"(\W{0,3}|\s[^\W\d]\S*|[a-z°µ]\D{0,2}|[KM])"
 )
 _DATE = re.compile(
     r"(\d{4}([./-])\d\d?\2\d\d?|\d\d?([./-])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d)([T ,].*)?"
@@ -29,7 +31,7 @@ _DATE = re.compile(
     rf"|(?i:(\w+,? |\d\d?-?)?({'|'.join(MONTHS)})[ .-]*\d\d.*)"
 )
 _BAND = re.compile(r"[<>≤≥].*|.*\d\+|.*\d\s*(-|\u2013|to|or)\s*\w.*|(?i:over|under|more|less).*")
-_CODE = re.compile(r"[A-Z][A-Za-z./ -]*\d[\w./ -]*|\d+[A-Z]+\d*|\d+-\d+")
+_CODE = re.compile(r"[A-Z][A-Z./ -]*\d[\w./ -]*|\d+[A-Z]+\d*|\d{3,}-\d{4,}")
 
 
 def tidied(text: str) -> str:
@@ -72,11 +74,15 @@ def seems_measured(sample: Sequence[str]) -> bool:
     readers = [read for _, read in SPELLINGS.values()]
     values = {text for text in with_digits if any(read(text) is not None for read in readers)}
     others = counts.keys() - values
-    are_whole = 2 * sum(map(str.isdigit, values)) > len(values)
-    if are_whole and 2 * sum(bool(_CODE.fullmatch(text)) for text in others) > len(others):
+    quantities = set(filter(_QUANTITY.fullmatch, others))
+    if len({re.sub(r"[\W\d]", "", text) for text in quantities}) > FEW_UNITS:
+        quantities = set()
+    codes = [counts[text] for text in others - quantities if _CODE.fullmatch(text)]
+    if 2 * len(codes) > len(others) and sum(codes) > 1:
         return False
     if len(counts) > FEW_LEVELS:
-        return 2 * (len(values) + sum(map(bool, map(_QUANTITY.fullmatch, others)))) > len(counts)
+        return 2 * (len(values) + len(quantities)) > len(counts)
+    are_whole = 2 * sum(map(str.isdigit, values)) > len(values)
     strays = sum(counts[text] for text in others if not _BAND.fullmatch(text))
     is_slip = 0 < strays <= max(1, STRAY_SHARE * len(sample))
     return len(values) > len(others) and (is_slip or not others or not are_whole)

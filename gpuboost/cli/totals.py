@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from gpuboost.cli.files import LAST_ROWS, TableFile
 
 FOOTER_ROWS = 3  # such as a total, an average and a count
-MANY_ROWS = 20  # no row is the sum of so many by chance
+FEW_TERMS = 3  # in a column of mostly zeros, one value often equals the sum of so few
+MANY_TERMS = 20  # and never that of so many
 _LABEL = re.compile(
     r"(?i)((grand|sub|overall)[ -]?)?(total\w{0,2}|sum|summe|gesamt\w*|average|avg|mean|合计|合計)"
     r"( \(.*\))?:?"
@@ -25,6 +26,7 @@ class Tally:
 
     total: float = 0.0
     count: int = 0
+    nonzero_count: int = 0
     ends: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))
 
     def add(self, numbers: NDArray[np.float64]) -> None:
@@ -32,18 +34,22 @@ class Tally:
         with np.errstate(over="ignore", invalid="ignore"):
             self.total += float(numbers[finite].sum())
         self.count += int(finite.sum())
+        self.nonzero_count += int(np.count_nonzero(numbers[finite]))
         both = np.append(self.ends, np.where(finite, numbers, np.nan))
         self.ends = np.append(both[:1], both[1:][-LAST_ROWS:])
 
-    def summary(self, row: int, body: slice, is_labelled: bool) -> str | None:
-        """Whether a row is the "sum" or the "mean" of the body, and of the rows not kept."""
+    def summary(self, row: int, body: slice, is_labelled: bool) -> int:
+        """How surely a row sums up the others: 0 if not, 1 if it may be chance, and else 2."""
         value = float(self.ends[row])
         outside = [x for x in np.delete(self.ends, body).tolist() if not math.isnan(x)]
         total, count = self.total - sum(outside), self.count - len(outside)
-        if math.isclose(value, total, rel_tol=1e-3 if is_labelled else 1e-5):  # it may be rounded
-            stands_out = count > 3 and not (abs(self.ends[body]) >= abs(value) / 2).any()
-            return "sum" if is_labelled or stands_out else None
-        return "mean" if is_labelled and math.isclose(value * count, total, rel_tol=1e-2) else None
+        if is_labelled:  # it may be rounded, and subtotals count each row twice
+            return int(any(math.isclose(value * n, total, rel_tol=5e-3) for n in (1, 2, count)))
+        stands_out = not (abs(self.ends[body]) >= abs(value) / 2).any()
+        if stands_out and math.isclose(value, total, rel_tol=1e-5):
+            terms = self.nonzero_count - np.count_nonzero(outside)
+            return int(terms > FEW_TERMS) + int(terms > MANY_TERMS)
+        return 0
 
 
 def check_no_totals(file: TableFile, tallies: Sequence[Tally], row_count: int) -> None:
@@ -61,15 +67,14 @@ def check_no_totals(file: TableFile, tallies: Sequence[Tally], row_count: int) -
         summaries = [
             one.summary(row, body, is_labelled) for one in tallies if abs(one.ends[row]) > 0
         ]
-        has_sum = "sum" in summaries
-        if not (is_labelled or has_sum):
+        if not (is_labelled or any(summaries)):
             continue
         has_new_gap = any(
             not text and all(map(_text, cells[body]))
             for text, cells in zip(texts, columns, strict=True)
         )
-        are_most = 2 * summaries.count(None) < len(summaries)
-        if is_labelled + has_sum * (1 + (row_count > MANY_ROWS)) + has_new_gap + are_most >= 2:
+        are_most = 2 * summaries.count(0) < len(summaries)
+        if is_labelled + max(summaries, default=0) + has_new_gap + are_most >= 2:
             raise ValueError(
                 f"Row {row_count - kept + row + 1 if row else 1:,} below the header of {file.path} "
                 "is a total of all others, or their average; remove that row."

@@ -8,10 +8,12 @@ from gpuboost.cli.spellings import FIRST_YEAR
 from gpuboost.model.model import Model
 
 LATEST_MIDDLE = 2040  # years that centre on 41 are more often past than to come
+REAL_YEARS = range(1901, 2099)  # databases write 1900 for unknown, and 2099 or 9999 for never
 
 
 def first_year_among(years: Collection[int], are_short: bool) -> int:
     """The hundred around these years. If `are_short`, only their last two digits are known."""
+    years = [year for year in years if year in REAL_YEARS] or years
     if not years:
         return FIRST_YEAR
     if are_short:  # they are taken to lie as close together as they can

@@ -1,6 +1,6 @@
 """Which type each column gets, and the values that it is read as."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pandas as pd
 import pytest
@@ -37,6 +37,12 @@ def read(tmp_path):
         ["2018-19", "2019-20"],
         ["Q1 2020", "Q2 2020"],
         [*map(str, range(1000, 1090)), "A/5 21171", "C536"],
+        ["K", *map(str, range(1, 13))],
+        [f"{1000 + n} A{chr(65 + n % 26)}" for n in range(50)],
+        [f"{100 + n} {10 + n}" for n in range(50)],
+        [f"#{1000 + n}" for n in range(50)],
+        [f"UAL {n}" for n in range(50)],
+        [*(f"{200 + n}.1" for n in range(50)), "V57.1"],
         [f"10.0.{n}.1" for n in range(50)],
         [f"555-{n:04}" for n in range(50)],
         [str(2**60 + n) for n in range(4)],
@@ -53,6 +59,10 @@ def test_bands_and_codes_are_categories(read, values):
         ["1.5", "2.5", "3.5", "about 5"],
         [*(f"{n}.5" for n in range(50)), *["<0.5"] * 50],
         [f"{n}.5kg" for n in range(50)],
+        [f"{n} miles" for n in range(50)],
+        [f"kr {n},50" for n in range(50)],
+        *([*map(str, range(99)), slip, slip] for slip in ["50K", "10-15", "About 5"]),
+        [*map(str, range(99)), "1O5"],
         ["13/01/2024", "01/13/2024"],
         ["1.5", "2,5"],
     ],
@@ -142,7 +152,15 @@ ROWS = "c,x,z\n" + "".join(f"{'ab'[n % 2]},{n},{n % 3 - 1.5}\n" for n in range(1
 
 @pytest.mark.parametrize(
     "footer",
-    ["Total,45,-6", ",45,", "All,45,-6", "Grand total,,", "Average,4.5,-0.6", "Sum,45,-6\nn,10,10"],
+    [
+        "Total,45,-6",
+        "Grand Total,22.5,-3",
+        ",45,",
+        "All,45,-6",
+        "Grand total,,",
+        "Average,4.5,-0.6",
+        "Sum,45,-6\nn,10,10",
+    ],
 )
 def test_a_row_of_totals_is_refused(read, footer):
     with pytest.raises(ValueError, match=r"Row 11 .* total"):
@@ -161,3 +179,27 @@ def test_totals_are_found_on_top_and_without_a_label(read, monkeypatch):
         read("c,x,z\nTotal,19900,200\n" + body)
     with pytest.raises(ValueError, match=r"Row 201 .* total"):
         read("c,x,z\n" + body + "a,19900,1\n")
+
+
+@pytest.mark.parametrize("values", [[0, 1, *[0] * 200, 1], [0, 1, 1, 1, *[0] * 200, 3]])
+def test_a_rare_flag_in_the_last_row_is_not_a_total(read, values):
+    assert read(values)[1] == values
+
+
+@pytest.mark.parametrize(
+    ("texts", "values"),
+    [
+        ([" $1,200.00 ", " $-   ", " $(5.00)", "US$7.50"], [1200, 0, -5, 7.5]),
+        (
+            ["12:30 AM", "1:15 PM", "2 days 01:00:00", "0:00:04.5"],
+            [timedelta(hours=hours) for hours in (0.5, 13.25, 49, 4.5 / 3600)],
+        ),
+    ],
+)
+def test_money_and_times_as_spreadsheets_and_pandas_write_them(read, texts, values):
+    assert read(texts)[1] == values
+
+
+@pytest.mark.parametrize("placeholder", ["1900-01-01", "9999-12-31"])
+def test_a_placeholder_date_does_not_move_the_century(read, placeholder):
+    assert read(["2024-05-01", placeholder])[0].first_year == 1974

@@ -59,3 +59,8 @@ def test_a_row_of_totals_is_not_predicted(command):
     Path("new.csv").write_text("name,c\na,1\nb,2\nc,2\nTotal,5\n")
     outcome = command("predict model.json new.csv")
     assert "total" in outcome.error() and outcome.out == ""
+
+
+def test_a_code_is_matched_without_its_zeros_or_as_a_float(command):
+    fit(["01234", "2", "3+"] * 40, [10, 20, 30] * 40)
+    assert predicted(command, "c\n1234\n2.0\n3+\n") == pytest.approx([10, 20, 30], abs=0.5)

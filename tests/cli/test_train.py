@@ -15,7 +15,7 @@ def test_copies_of_a_row_do_not_flatter_the_held_out_score(command, monkeypatch,
     frame = pd.DataFrame(random.normal(size=(150, 3)), columns=["a", "b", "y"])
     frame["town"] = random.choice(["Oslo", "Rome", None], 150)
     frame["day"] = pd.to_datetime(random.integers(0, 999, 150), unit="D")
-    frame = pd.concat([frame] * 4).assign(key=[f"k{n}x" for n in range(600)])
+    frame = pd.concat([frame] * 4).assign(key=[f"k{n}x" for n in range(600)], id=range(600))
     getattr(frame, f"to_{suffix}")(f"data.{suffix}", index=False)
     report = command(f"train data.{suffix} --target y --rounds 8 -p eta=1").out
     assert float(report.split("Held out: rmse ")[1].split()[0]) > 0.75
