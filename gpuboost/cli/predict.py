@@ -36,6 +36,7 @@ def predict_file(
     device: str,
 ) -> None:
     model = Booster({"device": device}, model_file=model_path).model
+    model = replace(model, missing=model.estimator_missing)
     if model.needs_base_margin:
         raise ValueError("This model needs a base_margin, which only the Python interface takes.")
     with nullcontext() if output is None else new_file(output, [model_path, data]) as scratch:

@@ -64,3 +64,10 @@ def test_a_row_of_totals_is_not_predicted(command):
 def test_a_code_is_matched_without_its_zeros_or_as_a_float(command):
     fit(["01234", "2", "3+"] * 40, [10, 20, 30] * 40)
     assert predicted(command, "c\n1234\n2.0\n3+\n") == pytest.approx([10, 20, 30], abs=0.5)
+
+
+def test_the_missing_value_that_an_old_estimator_kept_in_an_attribute_is_read(command):
+    booster = fit([1, np.nan, 3] * 20, [10, 20, 30] * 20).get_booster()
+    booster.set_attr(missing="-999.0")
+    booster.save_model("model.json")
+    assert predicted(command, "c\n-999\n1\n") == pytest.approx([20, 10], abs=0.1)
