@@ -44,7 +44,7 @@ def repeats_are_copies(hashes: NDArray[np.uint64], labels: NDArray[Any]) -> bool
     if not MIN_REPEATS <= np.count_nonzero(repeats) <= len(hashes) - MIN_DISTINCT_ROWS:
         return False
     by_chance, in_groups = (np.diff(labels[:, rows]).any(axis=0) for rows in (shuffled, grouped))
-    return bool(in_groups[repeats].sum() <= MAX_DISAGREEMENT * by_chance.mean() * repeats.sum())
+    return bool(np.sum(in_groups & repeats) <= MAX_DISAGREEMENT * by_chance.mean() * repeats.sum())
 
 
 def copy_groups(table: Table, labels: NDArray[Any]) -> NDArray[np.intp] | None:

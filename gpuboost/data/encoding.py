@@ -113,7 +113,8 @@ def encode_categories(
             columns[feature] = [_order_column(feature, ranks, counts[feature][:-1])]
             seen[feature] = np.ones_like(seen[feature])
         shares = {f: _share(own[:-1], own[:-1] == 1) for f, own in counts.items()}
-        draws = _draws(source, seen, number_bins, outcomes, workers) if many else np.empty(0)
+        if many:
+            draws = _draws(source, seen, number_bins, outcomes, workers)
         for feature in many:
             parts = draws[as_index(outcomes.rows)] % PARTS
             sums = category_sums(codes[feature], len(seen[feature]), parts, outcomes, workers)
@@ -161,7 +162,8 @@ def _draws(
 
     rows, queries = outcomes.rows, outcomes.queries
     units = np.arange(len(rows)) if queries is None else queries
-    keys = units + sum(workers.gather(int(units.max(initial=-1)) + 1)[: workers.rank])
+    first = sum(workers.gather(int(units.max(initial=-1)) + 1)[: workers.rank])
+    keys: NDArray[np.integer] = units + first
     # The rows of a lone feature's category are all equal, and are all there is to learn from.
     if queries is None and len(source.types) > 1:
         sampled = np.concatenate(workers.gather(content(compose(rows, outcomes.sample))))
