@@ -12,7 +12,7 @@ struct Pricing {
   double gradient_unit, hessian_unit;
   double reg_lambda, reg_alpha, gamma, min_child_weight;
   double lower, upper;
-  bool bounded;  // weights may be clipped, so the closed form of the score does not hold
+  bool bounded;  // weights may be clipped, and then the closed form of the score fails
 };
 
 __device__ __forceinline__ Pricing node_pricing(const Settings& settings, const TreeState& tree,
@@ -53,22 +53,28 @@ __device__ __forceinline__ double score_at(FixedSums sums, double weight, const 
   return -(2 * slope + leaf_of(sums, pricing).curvature * (weight * weight));
 }
 
+// Whether the weight is further from 0 than the nearer bound. Divisions are dear, so it takes none.
+__device__ __forceinline__ bool may_clip(Leaf leaf, const Pricing& pricing) {
+  return fabs(leaf.pull) > fmin(-pricing.lower, pricing.upper) * leaf.curvature;
+}
+
 __device__ __forceinline__ double node_score(FixedSums sums, const Pricing& pricing) {
-  if (pricing.bounded) return score_at(sums, leaf_weight(sums, pricing), pricing);
   const Leaf leaf = leaf_of(sums, pricing);
+  if (pricing.bounded && may_clip(leaf, pricing))
+    return score_at(sums, leaf_weight(sums, pricing), pricing);
   return leaf.pull * leaf.pull / leaf.curvature;
 }
 
 template <bool BOUNDED>
 __device__ __forceinline__ double children_score(FixedSums left, FixedSums right, int monotone,
                                                  const Pricing& pricing) {
-  if (BOUNDED) {
+  const Leaf a = leaf_of(left, pricing), b = leaf_of(right, pricing);
+  if (BOUNDED && (monotone || may_clip(a, pricing) || may_clip(b, pricing))) {
     const double left_weight = leaf_weight(left, pricing),
                  right_weight = leaf_weight(right, pricing);
     if (monotone * (right_weight - left_weight) < 0) return -infinity();
     return score_at(left, left_weight, pricing) + score_at(right, right_weight, pricing);
   }
-  const Leaf a = leaf_of(left, pricing), b = leaf_of(right, pricing);
   return (a.pull * a.pull * b.curvature + b.pull * b.pull * a.curvature) /
          (a.curvature * b.curvature);
 }

@@ -26,16 +26,19 @@ class Pricing(NamedTuple):
     reg_alpha: float
     gamma: float
     min_child_weight: float
-    bounds: tuple[Floats, Floats] | None  # lower and upper, if weights may be clipped
+    bounds: tuple[float | Floats, float | Floats] | None  # lower and upper, if weights may clip
 
     def mapped(self, function: Callable[[Floats], Floats]) -> "Pricing":
         """The same with `function` applied to each array."""
-        gradient_unit, hessian_unit, bounds = self.gradient_unit, self.hessian_unit, self.bounds
+
+        def each(values: float | Floats) -> float | Floats:
+            return values if isinstance(values, float) else function(values)
+
         return Pricing(
-            gradient_unit if isinstance(gradient_unit, float) else function(gradient_unit),
-            hessian_unit if isinstance(hessian_unit, float) else function(hessian_unit),
+            each(self.gradient_unit),
+            each(self.hessian_unit),
             *(self.reg_lambda, self.reg_alpha, self.gamma, self.min_child_weight),
-            None if bounds is None else (function(bounds[0]), function(bounds[1])),
+            None if self.bounds is None else (each(self.bounds[0]), each(self.bounds[1])),
         )
 
     def repeated(self, counts: Indices) -> "Pricing":
@@ -51,6 +54,11 @@ def node_pricing(state: GrowthState, models: int | Indices, nodes: Indices) -> P
         gradient_unit, hessian_unit = (2.0 ** -int(shift[0]) for shift in shifts)
     else:
         gradient_unit, hessian_unit = (np.ldexp(1.0, -shift[models]) for shift in shifts)
+    bounds: tuple[float | Floats, float | Floats] | None = None
+    if state.bounds_weights and np.count_nonzero(state.columns["monotone"]):
+        bounds = (table["lower"][models, nodes], table["upper"][models, nodes])
+    elif state.bounds_weights:  # every node has the root's
+        bounds = (float(table["lower"][0, 0]), float(table["upper"][0, 0]))
     return Pricing(
         gradient_unit,
         hessian_unit,
@@ -58,9 +66,7 @@ def node_pricing(state: GrowthState, models: int | Indices, nodes: Indices) -> P
         settings["reg_alpha"],
         settings["gamma"],
         settings["min_child_weight"],
-        (table["lower"][models, nodes], table["upper"][models, nodes])
-        if state.bounds_weights
-        else None,
+        bounds,
     )
 
 
@@ -102,27 +108,59 @@ def bounded_leaf(gradient: Fixed, hessian: Fixed, pricing: Pricing) -> tuple[Flo
     return weight, slope
 
 
+def may_clip(pull: Floats, curvature: Floats, pricing: Pricing) -> NDArray[np.bool_]:
+    """Whether the weight is further from 0 than the nearer bound."""
+    assert pricing.bounds is not None
+    return np.abs(pull) > np.minimum(-pricing.bounds[0], pricing.bounds[1]) * curvature
+
+
 def node_score(gradient: Fixed, hessian: Fixed, pricing: Pricing) -> Floats:
     hessian = np.maximum(hessian, 1)  # as in `leaf_weight`
-    if pricing.bounds is not None:
-        return bounded_leaf(gradient, hessian, pricing)[1]
     pull, curvature = leaf_of(gradient, hessian, pricing)
-    return pull * pull / curvature
+    score = pull * pull / curvature
+    if pricing.bounds is None or not np.count_nonzero(clips := may_clip(pull, curvature, pricing)):
+        return score
+    return np.where(clips, bounded_leaf(gradient, hessian, pricing)[1], score)
+
+
+def bounded_score(
+    left: tuple[Fixed, Fixed], right: tuple[Fixed, Fixed], monotone: Indices | int, pricing: Pricing
+) -> Floats:
+    left_weight, score = bounded_leaf(*left, pricing)
+    right_weight, right_score = bounded_leaf(*right, pricing)
+    score += right_score
+    if isinstance(monotone, np.ndarray) or monotone:
+        right_weight -= left_weight
+        np.copyto(score, -np.inf, where=monotone * right_weight < 0)
+    return score
 
 
 def children_score(
     left: tuple[Fixed, Fixed], right: tuple[Fixed, Fixed], monotone: Indices | int, pricing: Pricing
 ) -> Floats:
-    if pricing.bounds is not None:
-        left_weight, score = bounded_leaf(*left, pricing)
-        right_weight, right_score = bounded_leaf(*right, pricing)
-        score += right_score
-        if isinstance(monotone, np.ndarray) or monotone:
-            right_weight -= left_weight
-            np.copyto(score, -np.inf, where=monotone * right_weight < 0)
-        return score
-    left_pull, left_curvature = leaf_of(*left, pricing)
-    right_pull, right_curvature = leaf_of(*right, pricing)
+    left_leaf, right_leaf = leaf_of(*left, pricing), leaf_of(*right, pricing)
+    if pricing.bounds is None:
+        return _closed_form(*left_leaf, *right_leaf)
+    bounded = may_clip(*left_leaf, pricing)
+    bounded |= may_clip(*right_leaf, pricing)
+    if isinstance(monotone, np.ndarray) or monotone:
+        bounded |= monotone != 0
+    score = _closed_form(*left_leaf, *right_leaf)
+    if np.count_nonzero(bounded):
+        at = bounded.nonzero()
+
+        def picked(values: Any) -> Any:
+            return np.broadcast_to(values, score.shape)[at]
+
+        left, right = (picked(left[0]), picked(left[1])), (picked(right[0]), picked(right[1]))
+        signs = picked(monotone) if isinstance(monotone, np.ndarray) else monotone
+        score[at] = bounded_score(left, right, signs, pricing.mapped(picked))
+    return score
+
+
+def _closed_form(
+    left_pull: Floats, left_curvature: Floats, right_pull: Floats, right_curvature: Floats
+) -> Floats:
     # (left_pull**2 * right_curvature + right_pull**2 * left_curvature) / both curvatures, in place
     left_pull *= left_pull
     left_pull *= right_curvature
