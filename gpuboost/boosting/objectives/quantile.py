@@ -29,6 +29,8 @@ WIDER_TAILS = (1e-2, 1e-4, 1e-8, 1e-16)
 ROWS_PER_ANCHOR = 100
 MOST_ANCHOR_ROWS = 4
 SMALL_TABLE_ROWS = 1024
+# There, too, one outlier must not set a leaf, so anchors outvote a row for quantiles up to this.
+MOST_GUARDED_ALPHA = 0.9
 
 
 class QuantileLoss(PointwiseLoss):
@@ -67,7 +69,13 @@ class QuantileLoss(PointwiseLoss):
                 spreads = np.where(spreads == 0, residual(1 - tail) - residual(tail), spreads)
         bands = backend.upload(np.nan_to_num(spreads, posinf=0.0) * BAND_SHARE)
         self._formula = replace(self._formula, bands=bands)
-        anchors = self._anchor_weights(alphas, tied) * scales[:, None]
+        guards = np.ones(tied.shape)
+        if tied.any():
+            for end, shares in ((WIDER_TAILS[-1], 1 - alphas), (1 - WIDER_TAILS[-1], alphas)):
+                has_tail = (residual(end) != median).reshape(tied.shape)
+                share = np.minimum(shares, MOST_GUARDED_ALPHA)
+                guards = np.maximum(guards, has_tail * np.rint(share / (1 - share)))
+        anchors = self._anchor_weights(alphas, tied, guards) * scales[:, None]
         self._quantiles = search(alphas, anchors.ravel())
 
     def refit_leaves(self, state: GrowthState, margins: Array) -> None:
@@ -76,15 +84,16 @@ class QuantileLoss(PointwiseLoss):
     def _fit_intercepts(self) -> Floats:
         return self._constants.reshape(self.targets.fold_count, -1)
 
-    def _anchor_weights(self, alphas: Floats, tied: NDArray[np.bool_]) -> Floats:
+    def _anchor_weights(self, alphas: Floats, tied: NDArray[np.bool_], guards: Floats) -> Floats:
         """[folds, outputs]. An anchor's row weighs 1, or the mean weight if that is less."""
         counted = self.targets
         if counted.weights is not None:
             present = self.backend.download(counted.weights) > 0
             counted = replace(counted, weights=self.backend.upload(present.astype(np.float64)))
         counts = replace(self.rows, targets=counted).weight_totals()[:, None]
-        beyond = (tied & (counts > SMALL_TABLE_ROWS)) * counts * np.minimum(alphas, 1 - alphas)
-        rows = (beyond // ROWS_PER_ANCHOR).clip(1, MOST_ANCHOR_ROWS)
+        beyond = counts * np.minimum(alphas, 1 - alphas)
+        more = np.maximum((beyond // ROWS_PER_ANCHOR).clip(1, MOST_ANCHOR_ROWS), guards)
+        rows = np.where(tied & (counts > SMALL_TABLE_ROWS), more, 1.0)
         return np.asarray(rows * np.minimum(self.rows.weight_totals()[:, None] / counts, 1.0))
 
     def _best_constants(self, quantiles: Quantiles) -> Floats:

@@ -57,6 +57,16 @@ def test_a_low_quantile_of_mostly_zeros_stays_near_zero():
     assert loss < 1.05 * least
 
 
+@pytest.mark.parametrize(("sign", "alpha"), [(1, 0.9), (-1, 0.1)])
+def test_one_outlier_among_mostly_zeros_does_not_set_a_leaf(sign, alpha):
+    labels = (CHANCE < 0.05) * NOISE
+    features = np.zeros((len(labels), 1))
+    labels[:2], features[:2] = (1e6, 0), 1
+    params = {"objective": "reg:quantileerror", "quantile_alpha": alpha}
+    booster = gpuboost.train(params, gpuboost.DMatrix(features, sign * labels), 3)
+    assert np.abs(booster.inplace_predict(features[:1])) < 10
+
+
 @pytest.mark.parametrize("name", ["logistic", "softmax"])
 @pytest.mark.parametrize("eta", [0.3, 1])
 def test_a_rare_class_moves_a_margin_by_at_most_four_a_tree(name, eta):
