@@ -81,6 +81,8 @@ class _Survey:
         self.has_short_years = self.has_empty_cells = False
 
     def add(self, cells: Cells, first_row: int) -> None:
+        if self.wanted is None and pa.types.is_integer(cells.type) and _merges_ids(cells, cells):
+            self.wanted, self.typed, self.fitting = CATEGORY, None, []
         if not self.file.is_text and self.wanted != CATEGORY:
             self._take_type(cells.type)
         if self.typed in (NUMBER, DATE, DURATION):
@@ -265,12 +267,13 @@ def _choose(
     return earlier if earlier_separator is None else ""
 
 
-def _merges_ids(texts: Cells, numbers: Cells) -> bool:
+def _merges_ids(cells: Cells, numbers: Cells) -> bool:
     """Whether whole numbers are too long for floats to tell apart."""
+    numbers = numbers.cast(pa.float64(), safe=False)
     return bool(
-        (pc.max(numbers).as_py() or 0) >= 2**53
-        and not pc.ascii_is_decimal(pc.utf8_ltrim(texts, "-")).false_count
-        and len(texts.unique()) > len(numbers.unique())
+        (pc.max(pc.abs(numbers)).as_py() or 0) >= 2**53
+        and not pc.ascii_is_decimal(pc.utf8_ltrim(cells.cast(pa.string()), "-")).false_count
+        and len(cells.unique()) > len(numbers.unique())
     )
 
 

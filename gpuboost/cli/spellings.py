@@ -42,6 +42,7 @@ _DATE = re.compile(
     rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?{_PART}{_PART}(?:{_PART})?"
     r"(?:t?(\d\d?):(\d\d)(?::(\d\d)(?:\.(\d+))?)?\s?([ap]m)?\s?(z|[+-]\d\d:?\d\d)?)?(?: utc| gmt)?"
 )
+_MONTH_ALONE = re.compile(r"\d{4}(-\d\d|[ -][A-Za-z]+)")
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _CLOCK = re.compile(
     r"(?:(-?\d{1,6}) days?,? \+?)?(\d{1,6}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s?([ap]m)?"
@@ -84,7 +85,7 @@ def _as_iso(text: str, day_first: bool, first_year: int) -> str:
     first, second, third, hour, minute, seconds, fraction, half, zone = match.groups("")
     if not third and (first in MONTHS and len(second) == 4):
         year, month, day = second, first, "1"
-    elif len(first) == 4 and first.isdigit() and (third or re.fullmatch(r"\d{4}-\d\d", text)):
+    elif len(first) == 4 and first.isdigit() and (third or _MONTH_ALONE.fullmatch(text)):
         year, month, day = first, second, third or "1"
     elif second in MONTHS or (day_first and first not in MONTHS):
         day, month, year = first, second, third

@@ -23,7 +23,7 @@ _INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\u200b\u200e\u200f\u2060\ufeff\x
 _AMOUNT = r"\d+([.,'\u2019 ]\d{2,3}(?=[.,'\u2019 ]\d{3})|[.,'\u2019 ]\d{3})*([.,]\d+)?"
 _QUANTITY = re.compile(
     rf"([^\w#]{{0,3}}|(USD|EUR|GBP|CHF|[DNS][KOE]K|INR|JPY|kr\.?|Rs\.?) ?){_AMOUNT}"
-    r"(\W{0,3}|\s[^\W\d]\S*|[a-z°µ]\D{0,2}|[KM])"
+    r"(\W{0,3}|\s[^\W\d][^\s\d]*|\sc?m[23]|[a-z°µ]\D{0,2}|[KM])"
 )
 _DATE = re.compile(
     r"(\d{4}([./-])\d\d?\2\d\d?|\d\d?([./-])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d)([T ,].*)?"
@@ -31,7 +31,7 @@ _DATE = re.compile(
     rf"|(?i:(\w+,? |\d\d?-?)?({'|'.join(MONTHS)})[ .-]*\d\d.*)"
 )
 _BAND = re.compile(r"[<>≤≥].*|.*\d\+|.*\d\s*(-|\u2013|to|or)\s*\w.*|(?i:over|under|more|less).*")
-_CODE = re.compile(r"[A-Z][A-Z./ -]*\d[\w./ -]*|\d+[A-Z]+\d*|\d{3,}-\d{4,}")
+_CODE = re.compile(r"([A-Z][A-Z./ -]*|[a-z])\d[\w./ -]*|\d+[A-Z]+\d*|\d{3,}-\d{4,}")
 
 
 def tidied(text: str) -> str:

@@ -41,6 +41,8 @@ def read(tmp_path):
         [f"{1000 + n} A{chr(65 + n % 26)}" for n in range(50)],
         [f"{100 + n} {10 + n}" for n in range(50)],
         [f"#{1000 + n}" for n in range(50)],
+        [f"{1970 + n // 4} Q{1 + n % 4}" for n in range(50)],
+        [*map(str, range(50)), "c168"],
         [f"UAL {n}" for n in range(50)],
         [*(f"{200 + n}.1" for n in range(50)), "V57.1"],
         [f"10.0.{n}.1" for n in range(50)],
@@ -190,13 +192,14 @@ def test_a_rare_flag_in_the_last_row_is_not_a_total(read, values):
     ("texts", "values"),
     [
         ([" $1,200.00 ", " $-   ", " $(5.00)", "US$7.50"], [1200, 0, -5, 7.5]),
+        (["1960 Jan", "1960-02", "Mar 1960"], [datetime(1960, month, 1) for month in (1, 2, 3)]),
         (
             ["12:30 AM", "1:15 PM", "2 days 01:00:00", "0:00:04.5"],
             [timedelta(hours=hours) for hours in (0.5, 13.25, 49, 4.5 / 3600)],
         ),
     ],
 )
-def test_money_and_times_as_spreadsheets_and_pandas_write_them(read, texts, values):
+def test_money_and_times_as_other_programs_write_them(read, texts, values):
     assert read(texts)[1] == values
 
 

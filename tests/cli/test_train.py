@@ -59,3 +59,13 @@ def test_text_is_a_date_unless_it_is_marked_as_a_category(command):
     table = command("predict model.json data.parquet").table()
     frame["day"] = pd.to_datetime(frame.day)
     assert np.allclose(table.prediction, booster.predict(frame.drop(columns="y")))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("first", [2**60, -(2**60)])
+def test_ids_too_long_for_floats_stay_distinct(command, suffix, first):
+    frame = pd.DataFrame({"c": [first, first + 1, first + 2] * 40, "y": [0.5, 1.5, 2.5] * 40})
+    getattr(frame, f"to_{suffix}")(f"data.{suffix}", index=False)
+    assert command(f"train data.{suffix} --target y --rounds 3 -p eta=1").status == 0
+    table = command(f"predict model.json data.{suffix}").table()
+    assert np.allclose(table.prediction, frame.y, atol=0.1)
