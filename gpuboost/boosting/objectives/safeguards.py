@@ -26,6 +26,8 @@ LEAST_HESSIAN_SUM = 16.0
 WIDEST_DISPERSION = 3.0
 # Up to this variance power, no Tweedie step is beyond 2.
 SAFE_POWER = 1.5
+# A learning rate up to this shortens gamma's steps enough, and damping them too would stall.
+SAFE_LEARNING_RATE = 0.05
 
 
 def safeguards(
@@ -44,7 +46,7 @@ def safeguards(
         wide = span > WIDEST_SPAN  # once scaled, reg_lambda no longer damps their steps
         return np.where(wide, span * span if of_logs else span, 1.0), wide
     tiny = (hessian > 0) & (hessian < np.minimum(LEAST_HESSIAN_SUM, LEAST_MEAN_HESSIAN * weight))
-    long_steps = kind == LossKind.GAMMA or (
+    long_steps = (kind == LossKind.GAMMA and params.learning_rate > SAFE_LEARNING_RATE) or (
         kind == LossKind.TWEEDIE and params.tweedie_variance_power > SAFE_POWER
     )
     scales = np.divide(weight, hessian, np.ones_like(weight), where=tiny)

@@ -51,6 +51,12 @@ def test_the_labels_unit_does_not_stall_a_fit(name):
     assert np.abs(found - labels).mean() < 0.15 * np.abs(np.median(labels) - labels).mean()
 
 
+def test_a_small_learning_rate_does_not_stall_gamma():
+    params = {"objective": "reg:gamma", "eta": 0.05, "max_depth": 3, "device": "cpu"}
+    booster = gpuboost.train(params, gpuboost.DMatrix(X[TRAIN], DECADES[TRAIN]), 50)
+    assert metrics.mean_gamma_deviance(DECADES[TEST], booster.inplace_predict(X[TEST])) < 2
+
+
 def test_a_low_quantile_of_mostly_zeros_stays_near_zero():
     labels, found = held_out("quantile")
     loss, least = (metrics.mean_pinball_loss(labels, p, alpha=0.1) for p in (found, 0 * found))
