@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gpuboost import callback
     from gpuboost.booster import Booster
-    from gpuboost.boosting.callables import on_device
     from gpuboost.config import config_context, get_config, set_config
     from gpuboost.data.matrix import DataIter, DMatrix, QuantileDMatrix
     from gpuboost.explain.candidates import plot_split_candidates, split_candidates
+    from gpuboost.explain.explanation import shap_explanation
     from gpuboost.explain.plots import (
         plot_importance,
         plot_learning_curve,
@@ -17,8 +17,7 @@ if TYPE_CHECKING:
         to_graphviz,
         to_mermaid,
     )
-    from gpuboost.explanation import shap_explanation
-    from gpuboost.memory import MemoryEstimate, estimate_memory, memory_limit
+    from gpuboost.objectives.callables import on_device
     from gpuboost.sklearn import (
         GPUBoostClassifier,
         GPUBoostModel,
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
         XGBRegressor,
     )
     from gpuboost.training import cv, train
+    from gpuboost.training.memory import MemoryEstimate, estimate_memory, memory_limit
 
 __version__ = "0.2.0"
 
@@ -70,10 +70,10 @@ __all__ = [
 _SUBMODULES = ("callback", "core", "dask", "plotting", "sklearn", "training")
 _MODULE_OF = {
     "Booster": "booster",
-    "on_device": "boosting.callables",
-    "shap_explanation": "explanation",
+    "on_device": "objectives.callables",
+    "shap_explanation": "explain.explanation",
     **dict.fromkeys(("DMatrix", "DataIter", "QuantileDMatrix"), "data.matrix"),
-    **dict.fromkeys(("MemoryEstimate", "estimate_memory", "memory_limit"), "memory"),
+    **dict.fromkeys(("MemoryEstimate", "estimate_memory", "memory_limit"), "training.memory"),
     **dict.fromkeys(("config_context", "get_config", "set_config"), "config"),
     **dict.fromkeys(("cv", "train"), "training"),
     **dict.fromkeys(("plot_importance", "plot_learning_curve", "plot_tree"), "explain.plots"),

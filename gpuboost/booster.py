@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost import evaluation
-from gpuboost.booster_explain import ExplainsModel
 from gpuboost.boosting.trainer import Trainer
 from gpuboost.data.matrix import DMatrix
-from gpuboost.interrupts import interruptible
+from gpuboost.explain.booster_methods import ExplainsModel
 from gpuboost.model.atomic import FilePath, write_atomically
 from gpuboost.model.document import MACHINE_SETTINGS, from_document, to_document
 from gpuboost.model.file import model_bytes, read_model
@@ -23,7 +21,9 @@ from gpuboost.model.validation import check_outputs
 from gpuboost.model.xgboost_export import xgboost_bytes
 from gpuboost.params import Params
 from gpuboost.params.effects import names_objective, warn_of_unused
-from gpuboost.predictor import Predictor
+from gpuboost.predict import evaluation
+from gpuboost.predict.predictor import Predictor
+from gpuboost.runtime.interrupts import interruptible
 
 ModelSource = FilePath | bytes | bytearray | memoryview
 

@@ -1,5 +1,5 @@
 // exp and log from basic arithmetic alone, so that they give the same bits on every machine.
-// They saturate where the true value leaves the normal doubles. Twin: backends/cpu/elementary.py.
+// They saturate where the true value leaves the normal doubles. Twin: numerics/elementary.py.
 #pragma once
 #include "common.cuh"
 

@@ -1,5 +1,5 @@
 // Counter-based randomness: a draw depends on what it is for, never on who draws it or when.
-// Twin: backends/cpu/random.py.
+// Twin: numerics/random.py.
 #pragma once
 #include "common.cuh"
 

@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 import gpuboost
-from gpuboost import Booster, DMatrix, predictor
+from gpuboost import Booster, DMatrix
+from gpuboost.predict import predictor
 from tests.model.tasks import table, task
 
 

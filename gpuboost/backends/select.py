@@ -16,7 +16,7 @@ from gpuboost.backends.cuda.driver import Driver
 from gpuboost.backends.cuda.foreign import device_of
 from gpuboost.backends.cuda.foreign import is_device_array as is_device_array
 from gpuboost.backends.protocol import Backend
-from gpuboost.user_warnings import warn
+from gpuboost.runtime.user_warnings import warn
 
 FORKED = (
     "this process was forked after its parent had used CUDA, which does not survive a fork. "

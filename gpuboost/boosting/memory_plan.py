@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from gpuboost.backends.contracts.bins import Bins
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.protocol import Backend
-from gpuboost.boosting.footprint import FitShape, Footprint, Width, journal_bytes
-from gpuboost.boosting.journal import JOURNAL_BYTES
-from gpuboost.data import storage
-from gpuboost.data.storage import BinStore, Placement
+from gpuboost.boosting.memory_estimate import FitShape, Footprint, Width, journal_bytes
+from gpuboost.boosting.result_buffer import JOURNAL_BYTES
+from gpuboost.data.binning import storage
+from gpuboost.data.binning.storage import BinStore, Placement
 
 FEWEST_BINS = 2
 

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.bins import Bins
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.boosting.grower import Grower, TrainingRows
-from gpuboost.boosting.harvest import GrownRounds
-from gpuboost.boosting.journal import Journal
-from gpuboost.boosting.metrics import Meter
-from gpuboost.boosting.replay import Replayed, Work
+from gpuboost.boosting.result_buffer import Journal
+from gpuboost.metrics import Meter
 from gpuboost.params import Params
+from gpuboost.tree.collect import GrownRounds
+from gpuboost.tree.grower import Grower, TrainingRows
+from gpuboost.tree.replay import Replayed, Work
 
 
 @dataclass(frozen=True, eq=False)

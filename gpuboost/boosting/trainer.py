@@ -13,22 +13,22 @@ from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import ALONE, Workers
 from gpuboost.backends.select import select_backend
-from gpuboost.boosting.footprint import FitShape
-from gpuboost.boosting.grower import TrainingRows
-from gpuboost.boosting.harvest import GrownRounds, joined, to_forest
-from gpuboost.boosting.inference import predict_margins
+from gpuboost.boosting.memory_estimate import FitShape
 from gpuboost.boosting.memory_plan import MemoryPlan
-from gpuboost.boosting.metrics import make_metric
-from gpuboost.boosting.objectives import custom_objective, make_objective
 from gpuboost.boosting.rounds import RoundRunner, ScoredSet
-from gpuboost.boosting.settings import SCHEDULABLE
-from gpuboost.data.assembly import as_learnt
+from gpuboost.data.categorical.assembly import as_learnt
 from gpuboost.data.matrix import DMatrix
+from gpuboost.metrics import make_metric
 from gpuboost.model.forest import Forest
 from gpuboost.model.model import Model
+from gpuboost.objectives import custom_objective, make_objective
 from gpuboost.params import Params
 from gpuboost.params.effects import warn_of_no_positives
-from gpuboost.user_warnings import warn
+from gpuboost.predict.inference import predict_margins
+from gpuboost.runtime.user_warnings import warn
+from gpuboost.tree.collect import GrownRounds, joined, to_forest
+from gpuboost.tree.grower import TrainingRows
+from gpuboost.tree.settings import SCHEDULABLE
 
 # By set and metric: a score for each fold.
 Scores: TypeAlias = dict[str, dict[str, NDArray[np.float64]]]

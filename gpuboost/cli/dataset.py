@@ -20,8 +20,8 @@ from gpuboost.cli.options import ReadOptions
 from gpuboost.cli.texts import in_one_case
 from gpuboost.cli.years import attribute_name
 from gpuboost.data.copies import copy_groups, hash_rows
+from gpuboost.data.input.tables import DenseTable
 from gpuboost.data.matrix import DataIter
-from gpuboost.data.tables import DenseTable
 from gpuboost.model.schema import CATEGORY, DATE, NUMBER
 
 MOST_INFERRED_CLASSES = 10

@@ -13,7 +13,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuboost import classes as class_labels
 from gpuboost.booster import Booster
 from gpuboost.cli.columns import read_columns, survey
 from gpuboost.cli.files import TableFile, is_named
@@ -24,7 +23,8 @@ from gpuboost.cli.texts import MISSING_TEXTS, folded, mapped, tidied
 from gpuboost.cli.years import first_year_of
 from gpuboost.model.model import Model
 from gpuboost.model.schema import CATEGORY, DATE, NUMBER, Level, Levels
-from gpuboost.predictor import Predictor
+from gpuboost.predict.predictor import Predictor
+from gpuboost.training import classes as class_labels
 
 
 def predict_file(

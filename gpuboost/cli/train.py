@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gpuboost import classes as class_labels
 from gpuboost.backends.select import select_backend
 from gpuboost.booster import Booster
 from gpuboost.callback import EarlyStopping, EvalsLog
@@ -25,6 +24,7 @@ from gpuboost.data.matrix import QuantileDMatrix
 from gpuboost.params import Params
 from gpuboost.params.names import ALIASES
 from gpuboost.params.values import read_proper_fraction, read_whole
+from gpuboost.training import classes as class_labels
 from gpuboost.training.continuation import fit_params
 from gpuboost.training.fit import Fit
 from gpuboost.training.folds import held_out_rows

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from gpuboost.booster import Booster
 from gpuboost.callback import EvalsLog
-from gpuboost.classes import codes_among, find_classes, read_labels
 from gpuboost.dask.matrix import DaskDMatrix
 from gpuboost.dask.partitions import Part, delayed_parts, usable_client
 from gpuboost.dask.prediction import map_rows, on_cpu, with_index
@@ -22,6 +21,7 @@ from gpuboost.model.model import Model
 from gpuboost.sklearn import GPUBoostClassifier, GPUBoostModel, GPUBoostRanker, GPUBoostRegressor
 from gpuboost.sklearn.ranker import QUERY_COLUMN
 from gpuboost.sklearn.rows import Rows
+from gpuboost.training.classes import codes_among, find_classes, read_labels
 from gpuboost.training.fit import Fit
 
 

@@ -11,7 +11,7 @@ import dask.array as da
 import dask.dataframe as dd
 from distributed import Client, get_client
 
-from gpuboost.data.fields import host_vector
+from gpuboost.data.input.fields import host_vector
 
 Part: TypeAlias = dict[str, Any]  # the same rows of "data", "label" and so on, in memory
 

@@ -16,8 +16,8 @@ from gpuboost.dask.exchange import add_handler, lost_worker
 from gpuboost.dask.matrix import DaskDMatrix
 from gpuboost.dask.partitions import usable_client
 from gpuboost.dask.worker import Job, run_pickled_job
-from gpuboost.interrupts import interruptible
 from gpuboost.params import Settings
+from gpuboost.runtime.interrupts import interruptible
 from gpuboost.training.continuation import fit_params, starting_model
 from gpuboost.training.custom_metric import MetricFunction
 from gpuboost.training.fit import Fit, ModelSource, ObjectiveFunction

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.cpu.random import random_bits
-from gpuboost.data.tables import Indices, Table, as_index, compose
+from gpuboost.data.input.tables import Indices, Table, as_index, compose
+from gpuboost.numerics.random import random_bits
 
 # With fewer, the rows are all the cases that there are, and a model must see each of them.
 MIN_DISTINCT_ROWS = 100

@@ -9,14 +9,14 @@ import numpy as np
 
 from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.columns import NO_LEVEL
-from gpuboost.data.containers import read_source
+from gpuboost.data.input.columns import NO_LEVEL
+from gpuboost.data.input.containers import read_source
+from gpuboost.data.input.schemas import match_columns
+from gpuboost.data.input.source import Source
+from gpuboost.data.input.tables import DenseTable, Table
 from gpuboost.data.matrix import DMatrix
-from gpuboost.data.schemas import match_columns
-from gpuboost.data.source import Source
-from gpuboost.data.tables import DenseTable, Table
 from gpuboost.model.schema import Schema
-from gpuboost.user_warnings import warn
+from gpuboost.runtime.user_warnings import warn
 
 # New categories are worth a warning past those expected by this many rows plus this share of all.
 SURPRISING_ROWS, SURPRISING_SHARE = 10, 0.1

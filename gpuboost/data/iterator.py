@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.binned import Batches
-from gpuboost.data.columns import Category
-from gpuboost.data.containers import read_source
-from gpuboost.data.fields import host_vector
-from gpuboost.data.limits import check_shape
-from gpuboost.data.provenance import Given
+from gpuboost.data.binning.binned import Batches
+from gpuboost.data.input.columns import Category
+from gpuboost.data.input.containers import read_source
+from gpuboost.data.input.fields import host_vector
+from gpuboost.data.input.limits import check_shape
+from gpuboost.data.input.provenance import Given
+from gpuboost.data.input.schemas import merge_schemas
+from gpuboost.data.input.source import Source
+from gpuboost.data.input.tables import Table
 from gpuboost.data.row_info import RowInfo, join_row_info
-from gpuboost.data.schemas import merge_schemas
-from gpuboost.data.source import Source
-from gpuboost.data.tables import Table
 from gpuboost.model.schema import Schema
 
 FINGERPRINT_CELLS = 1 << 16

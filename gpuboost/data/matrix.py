@@ -16,29 +16,29 @@ from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import ALONE, Workers
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.select import select_backend
-from gpuboost.data import assembly
-from gpuboost.data.binned import BinnedTable, Numbers, bin_numbers, quantize
-from gpuboost.data.containers import read_source
+from gpuboost.data.binning.binned import BinnedTable, Numbers, bin_numbers, quantize
+from gpuboost.data.binning.cuts import value_bins
+from gpuboost.data.categorical import assembly
+from gpuboost.data.categorical.encoding import encode_categories
+from gpuboost.data.categorical.target_statistics import fold_outcomes
 from gpuboost.data.copies import copy_groups
-from gpuboost.data.cuts import value_bins
-from gpuboost.data.encoding import encode_categories
-from gpuboost.data.fields import RowField, host_vector
-from gpuboost.data.iterator import DataIter, Stream
-from gpuboost.data.outcomes import fold_outcomes
-from gpuboost.data.provenance import Given, provenance_of
-from gpuboost.data.row_info import FIELDS, RowInfo
-from gpuboost.data.schemas import (
+from gpuboost.data.input.containers import read_source
+from gpuboost.data.input.fields import RowField, host_vector
+from gpuboost.data.input.provenance import Given, provenance_of
+from gpuboost.data.input.schemas import (
     extend_schema,
     merge_schemas,
     warn_of_numbers_as_text,
     with_text_dates,
 )
-from gpuboost.data.source import Source
-from gpuboost.interrupts import interruptible
+from gpuboost.data.input.source import Source
+from gpuboost.data.iterator import DataIter, Stream
+from gpuboost.data.row_info import FIELDS, RowInfo
 from gpuboost.model.forest import Forest
 from gpuboost.model.provenance import Provenance
 from gpuboost.model.schema import Schema
 from gpuboost.params import Params
+from gpuboost.runtime.interrupts import interruptible
 
 __all__ = ["DMatrix", "DataIter", "QuantileDMatrix", "borrowed_matrix"]
 

@@ -13,10 +13,10 @@ from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.select import select_backend
-from gpuboost.data.columns import Category, array_column
-from gpuboost.data.fields import RowField, host_vector
-from gpuboost.data.joins import stacked
-from gpuboost.data.tables import Indices, as_index
+from gpuboost.data.input.columns import Category, array_column
+from gpuboost.data.input.fields import RowField, host_vector
+from gpuboost.data.input.joins import stacked
+from gpuboost.data.input.tables import Indices, as_index
 
 FIELDS = ("label", "weight", "base_margin")
 

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.bins import MISSING_BIN
 from gpuboost.backends.select import select_backend
-from gpuboost.boosting.candidates import Candidates, candidate_gains
 from gpuboost.data.matrix import DMatrix
 from gpuboost.explain.plots import PLAIN_TEXT
 from gpuboost.explain.rules import levels_going_left, shown_thresholds
@@ -16,6 +15,7 @@ from gpuboost.explain.wording import amount_text, level_question, number_questio
 from gpuboost.model.forest import NO_TABLE
 from gpuboost.model.model import Model
 from gpuboost.model.schema import DATE, DURATION
+from gpuboost.tree.candidates import Candidates, candidate_gains
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -29,7 +29,7 @@ from gpuboost.model.xgboost_format import (
     write_levels,
 )
 from gpuboost.params import Params
-from gpuboost.user_warnings import warn
+from gpuboost.runtime.user_warnings import warn
 
 XGBOOST_VERSION = [3, 1, 0]  # a real one, or treelite reads the file by other rules
 NO_PARENT = 2**31 - 1

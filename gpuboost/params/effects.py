@@ -1,7 +1,7 @@
 """Settings that a fit would ignore, because they belong to another objective."""
 
 from gpuboost.params.settings import Params, Settings
-from gpuboost.user_warnings import warn
+from gpuboost.runtime.user_warnings import warn
 
 _LOGISTIC = ("binary:logistic", "binary:logitraw")
 _WEIGHTED_REGRESSION = ("reg:squarederror", "reg:gamma", "reg:logistic")

@@ -12,16 +12,17 @@ from sklearn.exceptions import NotFittedError
 from gpuboost.backends import select
 from gpuboost.booster import Booster, ModelSource
 from gpuboost.callback import EarlyStopping, EvalsLog
-from gpuboost.data.fields import host_vector
+from gpuboost.data.input.fields import host_vector
 from gpuboost.data.matrix import DMatrix, borrowed_matrix, missing_marker
 from gpuboost.explain.importance import importance_values
-from gpuboost.interrupts import interruptible
 from gpuboost.model.atomic import FilePath
 from gpuboost.model.document import MACHINE_SETTINGS
 from gpuboost.model.model import Model
 from gpuboost.params import Params
 from gpuboost.params.values import read_proper_fraction
-from gpuboost.predictor import Predictor
+from gpuboost.predict.predictor import Predictor
+from gpuboost.runtime.interrupts import interruptible
+from gpuboost.runtime.user_warnings import warn
 from gpuboost.sklearn.functions import as_metric, as_objective
 from gpuboost.sklearn.parameters import BoosterParameters
 from gpuboost.sklearn.rows import Rows, evaluation_rows
@@ -30,7 +31,6 @@ from gpuboost.training.continuation import check_objective_is_known, fit_params,
 from gpuboost.training.fit import Fit
 from gpuboost.training.folds import held_out_rows
 from gpuboost.training.loop import Rounds
-from gpuboost.user_warnings import warn
 
 DEFAULT_VALIDATION_FRACTION = 0.1
 

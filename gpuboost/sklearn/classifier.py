@@ -11,7 +11,12 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.class_weight import compute_class_weight
 
 from gpuboost.backends.select import is_device_array
-from gpuboost.classes import (
+from gpuboost.model.model import Model
+from gpuboost.params.values import read_non_negative
+from gpuboost.predict.predictor import Predictor
+from gpuboost.sklearn.base import GPUBoostModel, on_host
+from gpuboost.sklearn.rows import Rows, beside
+from gpuboost.training.classes import (
     check_classes,
     check_objective,
     classes_of,
@@ -23,11 +28,6 @@ from gpuboost.classes import (
     with_class_count,
     with_complement,
 )
-from gpuboost.model.model import Model
-from gpuboost.params.values import read_non_negative
-from gpuboost.predictor import Predictor
-from gpuboost.sklearn.base import GPUBoostModel, on_host
-from gpuboost.sklearn.rows import Rows, beside
 
 
 class GPUBoostClassifier(ClassifierMixin, GPUBoostModel):  # type: ignore[misc]

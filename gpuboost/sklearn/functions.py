@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.boosting.callables import on_device
-from gpuboost.data.fields import host_vector
+from gpuboost.data.input.fields import host_vector
 from gpuboost.data.matrix import DMatrix
+from gpuboost.objectives.callables import on_device
 from gpuboost.sklearn.rows import beside
 
 Function = Callable[..., Any]

@@ -7,11 +7,11 @@ from typing import Any, Self
 import narwhals.stable.v2 as nw
 from numpy.typing import NDArray
 
-from gpuboost import evaluation
 from gpuboost.backends.select import select_backend
-from gpuboost.boosting.metrics import make_metric
+from gpuboost.metrics import make_metric
 from gpuboost.model.model import Model
-from gpuboost.predictor import Predictor, objective_of
+from gpuboost.predict import evaluation
+from gpuboost.predict.predictor import Predictor, objective_of
 from gpuboost.sklearn.base import GPUBoostModel
 from gpuboost.sklearn.functions import as_metric, by_query
 from gpuboost.sklearn.rows import Rows, evaluation_rows

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from gpuboost.classes import classes_of
 from gpuboost.model.model import Model
+from gpuboost.training.classes import classes_of
 
 STORED = ("class_weight", "early_stopping_rounds", "importance_type", "validation_fraction")
 _PREFIX = "estimator."

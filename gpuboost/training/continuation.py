@@ -10,7 +10,7 @@ from gpuboost.data.matrix import missing_marker
 from gpuboost.model.model import Model
 from gpuboost.params import Params, Settings
 from gpuboost.params.effects import names_objective, warn_of_unused
-from gpuboost.predictor import objective_of
+from gpuboost.predict.predictor import objective_of
 
 _SCALE_OF_LINK = {
     Link.IDENTITY: "the labels' own units",

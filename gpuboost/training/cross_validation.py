@@ -12,15 +12,15 @@ from gpuboost.booster import Booster
 from gpuboost.boosting.trainer import Folds, Trainer
 from gpuboost.callback import EvalsLog, TrainingCallback
 from gpuboost.data.matrix import DMatrix
-from gpuboost.interrupts import interruptible
 from gpuboost.params import Params, Settings
 from gpuboost.params.effects import warn_of_unused
+from gpuboost.runtime.interrupts import interruptible
+from gpuboost.runtime.user_warnings import warn
 from gpuboost.training.custom_metric import CustomMetrics, MetricFunction, ScoredSet
 from gpuboost.training.fit import ObjectiveFunction, check_matrix
 from gpuboost.training.folds import given_folds, make_folds
 from gpuboost.training.live import LiveBooster, Run
 from gpuboost.training.loop import Rounds
-from gpuboost.user_warnings import warn
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.workers import ALONE, Workers
-from gpuboost.boosting.metrics.custom import call_metric
 from gpuboost.boosting.trainer import Scores, Trainer
 from gpuboost.data.matrix import DMatrix, borrowed_matrix
 from gpuboost.data.row_info import FIELDS
+from gpuboost.metrics.custom import call_metric
 from gpuboost.training.direction import metric_rises
 
 MetricFunction: TypeAlias = Callable[[Any, DMatrix], Any]

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gpuboost.backends.contracts.objectives import Link
-from gpuboost.backends.cpu.elementary import Floats
-from gpuboost.boosting.objectives.base import Objective, margins_of
+from gpuboost.numerics.elementary import Floats
+from gpuboost.objectives.base import Objective, margins_of
 
 # Trial predictions move this far towards the mean label, since many metrics refuse exactly 0 or 1.
 SOFTENING = 1e-6

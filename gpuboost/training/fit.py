@@ -10,9 +10,9 @@ from gpuboost.booster import Booster
 from gpuboost.boosting.trainer import Trainer
 from gpuboost.callback import EarlyStopping, EvalsLog, TrainingCallback
 from gpuboost.data.matrix import DMatrix
-from gpuboost.interrupts import interruptible
 from gpuboost.model.model import Model
 from gpuboost.params import Params, Settings
+from gpuboost.runtime.interrupts import interruptible
 from gpuboost.training.continuation import fit_params, starting_model
 from gpuboost.training.custom_metric import CustomMetrics, MetricFunction, ScoredSet
 from gpuboost.training.live import LiveBooster, Run

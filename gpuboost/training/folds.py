@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.boosting.trainer import Folds
-from gpuboost.data.fields import host_vector
+from gpuboost.data.input.fields import host_vector
 from gpuboost.data.matrix import DMatrix
 from gpuboost.params.values import read_seed, whole_between
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpuboost.backends.cpu import growth, histogram, packing, partition, scan
-from gpuboost.data.cuts import Cuts
+from gpuboost.data.binning.cuts import Cuts
 from tests.boosting.fits import assert_backends_agree, assert_same_model, fit, labels_for
 
 ROWS = 6000

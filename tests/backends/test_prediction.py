@@ -9,9 +9,9 @@ import pytest
 from gpuboost.backends import select
 from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.backends.cpu import prediction as cpu_prediction
-from gpuboost.boosting.inference import predict_leaves, predict_margins
 from gpuboost.model.forest import LEAF, Forest
 from gpuboost.model.schema import CATEGORY, Schema
+from gpuboost.predict.inference import predict_leaves, predict_margins
 from tests.explain.forests import goes_left, leaf, model_of, random_model, random_rows, split
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import ALONE
-from gpuboost.boosting.labels import LabelledRows
+from gpuboost.objectives.labels import LabelledRows
 
 RANDOM = np.random.default_rng(0)
 NOISE = RANDOM.normal(size=20_000)

@@ -9,8 +9,8 @@ import numpy as np
 
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import ALONE
-from gpuboost.boosting.metrics import make_metric
-from gpuboost.boosting.objectives import make_objective
+from gpuboost.metrics import make_metric
+from gpuboost.objectives import make_objective
 from gpuboost.params import Params
 
 ROW_FIELDS = ("labels", "margins", "weights", "base_margin", "queries", "membership")

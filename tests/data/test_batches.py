@@ -10,7 +10,8 @@ import pandas as pd
 import pytest
 
 import gpuboost as gb
-from gpuboost.data import outcomes, sample
+from gpuboost.data.binning import sample
+from gpuboost.data.categorical import target_statistics
 from tests.boosting.labelled import ThreadWorkers
 from tests.data.helpers import assert_same_layout, awkward_table, bins_of, read_bins
 
@@ -39,7 +40,7 @@ class Batches(gb.DataIter):
 @pytest.fixture(autouse=True)
 def small_samples(monkeypatch):
     monkeypatch.setattr(sample, "sample_size", lambda feature_count: 512)
-    monkeypatch.setattr(outcomes, "SCALE_SAMPLE_ROWS", 256)
+    monkeypatch.setattr(target_statistics, "SCALE_SAMPLE_ROWS", 256)
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@ import pytest
 
 from gpuboost.backends.cpu import features as cpu_features
 from gpuboost.backends.cuda import upload
-from gpuboost.data import binned, cuts, sample, storage
+from gpuboost.data.binning import binned, cuts, sample, storage
 from gpuboost.data.matrix import DMatrix, QuantileDMatrix
 from gpuboost.model.thresholds import absorb_float32_cast
 from tests.data.helpers import (

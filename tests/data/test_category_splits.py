@@ -15,7 +15,9 @@ def frame_of(codes, **others):
 
 @pytest.mark.parametrize("levels", [2, 30, 31, 32, 33, 63, 64, 65, 254, 255])
 def test_one_split_parts_any_two_sets_of_levels(device, levels, monkeypatch):
-    monkeypatch.setattr("gpuboost.data.encoding.FEW_CATEGORIES", 256)  # no statistics to split by
+    monkeypatch.setattr(
+        "gpuboost.data.categorical.encoding.FEW_CATEGORIES", 256
+    )  # no statistics to split by
     rng = np.random.default_rng(levels)
     effects = rng.permutation(np.arange(levels) % 2)
     effects[-2:] = 0, 1

@@ -10,8 +10,8 @@ import pytest
 from scipy import sparse
 
 import gpuboost as gb
-from gpuboost.data import limits
 from gpuboost.data.features import open_table
+from gpuboost.data.input import limits
 from gpuboost.model.file import model_bytes
 from gpuboost.model.provenance import Provenance
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import gpuboost as gb
-from gpuboost.data.target_means import PARTS
+from gpuboost.data.categorical.target_means import PARTS
 from tests.data.helpers import bins_of, read_bins
 
 CPU = {"device": "cpu", "max_depth": 4}

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import gpuboost
 from gpuboost.backends.select import is_device_array
-from gpuboost.data.containers import read_source
+from gpuboost.data.input.containers import read_source
 from tests.emulator import UserArray
 from tests.emulator.memory import InterfaceArray
 

@@ -8,8 +8,8 @@ import pytest
 import gpuboost
 from gpuboost.backends.select import select_backend
 from gpuboost.boosting.memory_plan import MemoryPlan
-from gpuboost.data import storage
-from gpuboost.data.storage import Placement
+from gpuboost.data.binning import storage
+from gpuboost.data.binning.storage import Placement
 from gpuboost.params import Params
 from tests.boosting.fits import assert_same_model, fit, table
 from tests.scale.cases import PARAMS, Batches, awkward_frame, matrix, run

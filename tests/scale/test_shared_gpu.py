@@ -13,8 +13,8 @@ from numpy.testing import assert_array_equal
 
 import gpuboost
 from gpuboost.backends.cuda import upload
-from gpuboost.data.storage import HostPages
-from gpuboost.data.tables import DenseTable
+from gpuboost.data.binning.storage import HostPages
+from gpuboost.data.input.tables import DenseTable
 
 FEATURES = np.random.default_rng(0).normal(size=(3000, 4)).astype(np.float32)
 

@@ -16,8 +16,8 @@ from gpuboost.backends.cpu.metrics import CpuMetrics
 from gpuboost.backends.cpu.objectives import CpuObjectives
 from gpuboost.backends.cpu.prediction import CpuPrediction
 from gpuboost.backends.cpu.shap import CpuShap
-from gpuboost.backends.cpu.threads import Threads
 from gpuboost.backends.protocol import StridedArray
+from gpuboost.numerics.threads import Threads
 
 
 def usable_cores() -> int:

@@ -11,7 +11,7 @@ from gpuboost.backends.contracts.bins import COLUMN_BINS, BinLayout, BinPage
 from gpuboost.backends.contracts.features import DeviceCells, FeatureChunk, HostRows
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cpu import cuts, features
-from gpuboost.backends.cpu.threads import Threads
+from gpuboost.numerics.threads import Threads
 
 BLOCK_CELLS = 1 << 16  # with its temporaries, a block stays in the second-level cache
 BLOCK_ROWS = 1 << 13

@@ -5,10 +5,10 @@ import numpy as np
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.metrics import CurveSettings
 from gpuboost.backends.contracts.targets import Targets
-from gpuboost.backends.cpu.elementary import Floats, narrowed_key
 from gpuboost.backends.cpu.links import softmax
 from gpuboost.backends.cpu.sums import Words, exact_sum
-from gpuboost.backends.cpu.threads import Threads
+from gpuboost.numerics.elementary import Floats, narrowed_key
+from gpuboost.numerics.threads import Threads
 
 
 class CpuCurves:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.binning import CAP_REFINEMENTS, UNIT_MASS
-from gpuboost.backends.cpu.threads import Threads
+from gpuboost.numerics.threads import Threads
 
 
 def select_edges(

@@ -4,9 +4,9 @@ import numpy as np
 
 from gpuboost.backends.contracts.bins import MISSING_BIN
 from gpuboost.backends.contracts.growth import BIN_MASK, COLUMN_SHIFT, UNORDERED_BIT, GrowthState
-from gpuboost.backends.cpu.fresh import Fresh
-from gpuboost.backends.cpu.random import random_bits
+from gpuboost.backends.cpu.frontier import Fresh
 from gpuboost.backends.cpu.split import Fixed, Floats, Indices, leaf_weight, node_pricing
+from gpuboost.numerics.random import random_bits
 
 SIDES = np.array([[0], [1]])
 # Past the indices that `shuffles` draws from the same key.

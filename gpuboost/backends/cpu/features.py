@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.binning import Found
 from gpuboost.backends.contracts.features import FeatureChunk, HostRows
-from gpuboost.backends.cpu.threads import Threads
+from gpuboost.numerics.threads import Threads
 
 CHUNK_CELLS = 1 << 22
 PIECE_CELLS = 1 << 19  # enough work to be worth a thread

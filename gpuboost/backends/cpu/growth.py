@@ -12,9 +12,9 @@ from gpuboost.backends.contracts.bins import ANY_FOLD, COLUMN_BINS, BinLayout, B
 from gpuboost.backends.contracts.growth import GrowthState, Level
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cpu import expand, packing, partition, roots, scan, split
-from gpuboost.backends.cpu.fresh import Families, Fresh, choose_families
+from gpuboost.backends.cpu.frontier import Families, Fresh, choose_families
 from gpuboost.backends.cpu.histogram import HistogramLayout, Summation
-from gpuboost.backends.cpu.threads import Threads
+from gpuboost.numerics.threads import Threads
 
 Item = TypeVar("Item")
 

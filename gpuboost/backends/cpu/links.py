@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuboost.backends.contracts.objectives import Link
-from gpuboost.backends.cpu.elementary import Floats, portable_exp, sigmoid
+from gpuboost.numerics.elementary import Floats, portable_exp, sigmoid
 
 
 def predict(link: Link, margins: Floats) -> Floats:

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from gpuboost.backends.contracts.objectives import LossKind
-from gpuboost.backends.cpu.elementary import Floats, portable_exp, portable_log, sigmoid
+from gpuboost.numerics.elementary import Floats, portable_exp, portable_log, sigmoid
 
 PROBABILITY_HESSIAN_FLOOR = 1e-16
 LOWEST_LOG_MARGIN = -1.0 + 1e-6

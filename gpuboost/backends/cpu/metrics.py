@@ -10,12 +10,12 @@ from gpuboost.backends.contracts.objectives import Link
 from gpuboost.backends.contracts.ranking import Queries, Relevance
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.cpu.curves import CpuCurves
-from gpuboost.backends.cpu.elementary import Floats, log_gamma, portable_log
 from gpuboost.backends.cpu.links import predict, softmax
 from gpuboost.backends.cpu.losses import Absolute, Pinball, PseudoHuber, SquaredLog, Tweedie
 from gpuboost.backends.cpu.ranking import CpuRanker
 from gpuboost.backends.cpu.sums import Words, fold_sums, map_chunks
-from gpuboost.backends.cpu.threads import Threads
+from gpuboost.numerics.elementary import Floats, log_gamma, portable_log
+from gpuboost.numerics.threads import Threads
 
 SMALLEST_CHANCE = 1e-16  # XGBoost's
 SMALLEST_LABEL = 2.220446049250313e-16  # scikit-learn's

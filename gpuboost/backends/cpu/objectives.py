@@ -11,13 +11,13 @@ from gpuboost.backends.contracts.objectives import Derivative, Domain, Formula, 
 from gpuboost.backends.contracts.quantiles import QuantileSettings
 from gpuboost.backends.contracts.ranking import Pairing, Queries, Relevance
 from gpuboost.backends.contracts.targets import Targets
-from gpuboost.backends.cpu.elementary import Floats, flushed
 from gpuboost.backends.cpu.links import predict, softmax
 from gpuboost.backends.cpu.losses import LOSSES, PROBABILITY_HESSIAN_FLOOR
 from gpuboost.backends.cpu.pairs import CpuPairs
 from gpuboost.backends.cpu.quantiles import CpuQuantiles
 from gpuboost.backends.cpu.sums import Words, fold_sums, map_chunks
-from gpuboost.backends.cpu.threads import Threads
+from gpuboost.numerics.elementary import Floats, flushed
+from gpuboost.numerics.threads import Threads
 
 
 class CpuObjectives:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.ranking import Pairing, Queries, Relevance
-from gpuboost.backends.cpu.elementary import (
+from gpuboost.backends.cpu.ranking import CpuRanker, Order
+from gpuboost.numerics.elementary import (
     LOG2_E,
     Floats,
     flushed,
@@ -17,8 +18,7 @@ from gpuboost.backends.cpu.elementary import (
     portable_exp,
     portable_log,
 )
-from gpuboost.backends.cpu.random import Purpose, random_below, random_bits, stream_key
-from gpuboost.backends.cpu.ranking import CpuRanker, Order
+from gpuboost.numerics.random import Purpose, random_below, random_bits, stream_key
 
 LOWEST_EXPONENT = -300.0  # its exponential can still be squared
 DISTANCE_FLOOR = 0.01

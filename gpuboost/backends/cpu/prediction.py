@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.backends.cpu.prediction_bits import WORD_ROWS, TopLevels
 from gpuboost.backends.cpu.prediction_steps import Floats, Indices, Steps
-from gpuboost.backends.cpu.threads import Threads
 from gpuboost.model.forest import Forest
+from gpuboost.numerics.threads import Threads
 
 # Walking in bits takes calls for each tree and each slot, which this many rows repay (measured).
 ROWS_PER_TREE = 600

@@ -7,9 +7,9 @@ from gpuboost.backends.contracts.growth import COLUMN_SHIFT, GrowthState, restin
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.quantiles import KEY_BITS, QuantileSettings, digit_bits
 from gpuboost.backends.contracts.targets import Targets
-from gpuboost.backends.cpu.elementary import Floats, narrowed_key, number_of_key
 from gpuboost.backends.cpu.sums import map_chunks
-from gpuboost.backends.cpu.threads import Threads
+from gpuboost.numerics.elementary import Floats, narrowed_key, number_of_key
+from gpuboost.numerics.threads import Threads
 
 KEY_OF_ZERO = 1 << 31
 MOST_ANCHOR_MASS = 2.0**61

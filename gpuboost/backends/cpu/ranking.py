@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.ranking import Queries, QueryScore, Relevance
-from gpuboost.backends.cpu.elementary import Floats, flushed, narrowed_key, portable_exp
 from gpuboost.backends.cpu.sums import weighted_sums
+from gpuboost.numerics.elementary import Floats, flushed, narrowed_key, portable_exp
 
 LN2 = 0.6931471805599453
 

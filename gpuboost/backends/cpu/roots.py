@@ -13,8 +13,8 @@ from gpuboost.backends.contracts.growth import (
     GrowthState,
     resting_bit,
 )
-from gpuboost.backends.cpu.random import Purpose, random_bits, stream_key
 from gpuboost.backends.cpu.split import Floats
+from gpuboost.numerics.random import Purpose, random_bits, stream_key
 
 GRADIENT, HESSIAN, WEIGHT = range(3)
 NON_FINITE = EXPONENT_COUNT - 1

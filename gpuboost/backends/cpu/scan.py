@@ -15,7 +15,7 @@ from gpuboost.backends.contracts.growth import (
     Level,
 )
 from gpuboost.backends.cpu.category_scan import offer_category_splits
-from gpuboost.backends.cpu.fresh import Families, Fresh
+from gpuboost.backends.cpu.frontier import Families, Fresh
 from gpuboost.backends.cpu.histogram import HistogramLayout
 from gpuboost.backends.cpu.split import (
     Fixed,

@@ -13,7 +13,7 @@ from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.shap import POINTS, Paths
 from gpuboost.backends.cpu.shap_groups import Floats, Group, GroupedPaths, Indices, Layer
-from gpuboost.backends.cpu.threads import Threads
+from gpuboost.numerics.threads import Threads
 
 _BLOCK_ROWS = 256
 _MAX_TREE_CELLS = 1 << 19  # splits times rows: a tree is never divided, so a large one takes fewer

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.growth import COLUMN_SHIFT, GrowthState
-from gpuboost.backends.cpu.random import Purpose, random_bits, shuffles, stream_key
+from gpuboost.numerics.random import Purpose, random_bits, shuffles, stream_key
 
 Floats: TypeAlias = NDArray[np.float64]
 Fixed: TypeAlias = NDArray[np.int64]

@@ -15,8 +15,8 @@ from gpuboost.backends.contracts.sums import (
     UNIT_EXPONENT,
 )
 from gpuboost.backends.contracts.targets import Targets
-from gpuboost.backends.cpu.elementary import Floats
-from gpuboost.backends.cpu.threads import Threads
+from gpuboost.numerics.elementary import Floats
+from gpuboost.numerics.threads import Threads
 
 Words: TypeAlias = NDArray[np.int64]
 Result = TypeVar("Result")

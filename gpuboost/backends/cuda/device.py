@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpuboost.backends.bfloat16 import BFLOAT16, as_bits, is_bfloat16, widened
 from gpuboost.backends.contracts.memory import Array, Shape
 from gpuboost.backends.cuda.arrays import DeviceArray, as_shape
 from gpuboost.backends.cuda.driver import (
@@ -26,6 +25,7 @@ from gpuboost.backends.cuda.foreign import device_of
 from gpuboost.backends.cuda.signatures import Signature, read_signatures
 from gpuboost.backends.cuda.sources import Defines, kernel_files, kernel_source
 from gpuboost.backends.cuda.staging import LEAST_STAGED_BYTES, Staging
+from gpuboost.numerics.bfloat16 import BFLOAT16, as_bits, is_bfloat16, widened
 
 __all__ = ["Device", "DeviceLimits", "Event", "Kernel"]
 

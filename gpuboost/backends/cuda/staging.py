@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.cpu.threads import Threads
 from gpuboost.backends.cuda.arrays import DeviceArray
 from gpuboost.backends.cuda.driver import Driver
+from gpuboost.numerics.threads import Threads
 
 Bytes = NDArray[np.uint8]
 

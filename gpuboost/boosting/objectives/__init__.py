@@ -1,7 +1,0 @@
-"""What training minimises: each objective's labels, intercept, gradients and predictions."""
-
-from gpuboost.boosting.objectives.base import Loss, Objective
-from gpuboost.boosting.objectives.catalogue import make_objective
-from gpuboost.boosting.objectives.custom import custom_objective
-
-__all__ = ["Loss", "Objective", "custom_objective", "make_objective"]

@@ -1,0 +1,176 @@
+"""Numeric features as bins: choosing their cuts, binning them, and reading them back."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.binning import Binner
+from gpuboost.backends.contracts.bins import COLUMN_BINS, BinLayout
+from gpuboost.backends.contracts.features import DeviceCells, FeatureChunk
+from gpuboost.backends.contracts.workers import Workers
+from gpuboost.backends.protocol import Backend
+from gpuboost.backends.select import select_backend
+from gpuboost.data.binning.cuts import Cuts, select_cuts, sorted_cells, value_bins
+from gpuboost.data.binning.sample import draw_sample
+from gpuboost.data.binning.storage import BinStore, allocate_bins, store_columns
+from gpuboost.data.input.fields import RowField
+from gpuboost.data.input.joins import stacked
+from gpuboost.data.input.limits import check_byte_columns
+from gpuboost.data.input.tables import DeviceTable, HostTable, Indices, Table, as_index
+
+STRAY_CAPACITY = 1 << 18  # more than this costs one more pass
+
+
+class Batches:
+    """A table that can be passed over several times, a batch of rows at a time."""
+
+    def __init__(
+        self, row_count: int, feature_count: int, read: Callable[[], Iterable[Table]]
+    ) -> None:
+        self.row_count, self.feature_count, self.read = row_count, feature_count, read
+
+    def take(self, rows: Indices) -> Table:
+        """Ascending rows. They are copied, as a batch may be gone once the next is read."""
+        wanted, parts, first = np.asarray(rows, np.int64), [], 0
+        for table in self.read():
+            low, high = np.searchsorted(wanted, [first, first + table.row_count])
+            parts.append(table.take(wanted[low:high] - first).on_host().snapshot())
+            first += table.row_count
+        return stacked(parts)
+
+
+Numbers: TypeAlias = Table | Batches
+
+
+class BinnedTable(HostTable):
+    """Bins with their cuts. Read as a table, a value is the lowest of its bin."""
+
+    column_major = True
+
+    def __init__(self, cuts: Cuts, store: BinStore) -> None:
+        self.cuts, self.store = cuts, store
+        self.row_count, self.feature_count = store.row_count, len(cuts.edges)
+
+    @cached_property
+    def _edges(self) -> NDArray[Any]:
+        edges = self.cuts.lower_edges()
+        with np.errstate(over="ignore"):
+            narrow = edges.astype(np.float32)
+        return narrow if np.array_equal(narrow, edges, equal_nan=True) else edges
+
+    @property
+    def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
+        return self._edges.dtype
+
+    @cached_property
+    def columns(self) -> NDArray[np.uint8]:
+        return self.store.host_columns()
+
+    def on_host(self) -> HostTable:
+        _ = self.columns  # downloaded now, not by the threads that call `fill`
+        return self
+
+    def chunks(self, backend: Backend, whole: bool = False) -> Iterator[FeatureChunk]:
+        return backend.binning.stream(self.on_host(), whole)
+
+    def fill(self, out: NDArray[Any], start: int) -> None:
+        out.fill(-np.inf)
+        bins = self.columns[:, start : start + len(out)]
+        for feature, edges, column in zip(self.cuts.layout.feature, self._edges, bins, strict=True):
+            np.maximum(out[:, feature], edges.take(column), out=out[:, feature])
+
+    def take(self, rows: Indices) -> Table:
+        return self._with(self.cuts, self.columns[:, as_index(rows)])
+
+    def select(self, features: Indices) -> Table:
+        cuts = Cuts(self.cuts.edges[as_index(features)])
+        # A feature's columns keep their order, so sorting by feature pairs old ones with new.
+        old_feature = self.cuts.layout.feature
+        new_feature = np.asarray(features, np.int64)[cuts.layout.feature]
+        kept = np.flatnonzero(np.isin(old_feature, new_feature))
+        sources = np.empty_like(kept)
+        sources[np.argsort(new_feature, kind="stable")] = kept[
+            np.argsort(old_feature[kept], kind="stable")
+        ]
+        return self._with(cuts, self.columns[sources])
+
+    def snapshot(self) -> Table:
+        return self
+
+    def store_on(self, backend: Backend) -> BinStore:
+        if backend.name == self.store.backend.name:
+            return self.store
+        return store_columns(backend, self.cuts.layout, self.store.host_columns())
+
+    @staticmethod
+    def _with(cuts: Cuts, columns: NDArray[np.uint8]) -> "BinnedTable":
+        return BinnedTable(cuts, store_columns(select_backend("cpu", 0), cuts.layout, columns))
+
+
+def quantize(
+    backend: Backend, numbers: Numbers, weights: RowField | None, max_bin: int, workers: Workers
+) -> BinnedTable:
+    """Choose cuts from all workers' rows, and bin this worker's."""
+    if not numbers.feature_count:
+        cuts = Cuts(np.empty((0, value_bins(max_bin))))
+        return BinnedTable(cuts, bin_numbers(backend, numbers, cuts.layout))
+    check_byte_columns(numbers.feature_count * -(-max_bin // COLUMN_BINS))
+    drawn = draw_sample(numbers.row_count, numbers.feature_count, weights, workers)
+    if workers.count == 1 and len(drawn.rows) == numbers.row_count:
+        numbers = _moved_if_small(backend, numbers)
+    sample = numbers.take(drawn.rows)
+    if workers.count > 1:
+        sample = stacked(workers.gather(sample.on_host().snapshot()))
+    cuts, few_valued = select_cuts(backend, sample, drawn.masses, max_bin)
+    del sample
+    if drawn.is_complete or not few_valued.any():
+        return BinnedTable(cuts, bin_numbers(backend, numbers, cuts.layout))
+
+    # Binning looks out for values that the sample missed. Usually there are none, and it is done.
+    row_weights = None if weights is None else weights.on(backend)[0]
+    capacity = STRAY_CAPACITY
+    while True:
+        watch = cuts.watch(few_valued, row_weights, capacity)
+        binner = backend.binning.binner(cuts.watched_layout(few_valued), numbers.row_count, watch)
+        store = _write_bins(backend, numbers, cuts.layout, binner)
+        strays = binner.strays()
+        if strays.count == len(strays.values):
+            break
+        capacity = strays.count
+        del store
+    found = workers.gather(strays)
+    if any(strays.count for strays in found):
+        del store
+        cuts = cuts.including(found)
+        store = bin_numbers(backend, numbers, cuts.layout)
+    return BinnedTable(cuts, store)
+
+
+def bin_numbers(backend: Backend, numbers: Numbers, layout: BinLayout) -> BinStore:
+    return _write_bins(backend, numbers, layout, backend.binning.binner(layout, numbers.row_count))
+
+
+def _write_bins(backend: Backend, numbers: Numbers, layout: BinLayout, binner: Binner) -> BinStore:
+    store, first_row = allocate_bins(backend, layout, numbers.row_count), 0
+    if layout.column_count:
+        for table in numbers.read() if isinstance(numbers, Batches) else [numbers]:
+            for chunk in table.chunks(backend):
+                store.write(binner, chunk, first_row + chunk.first_row)
+            first_row += table.row_count
+    return store
+
+
+def _moved_if_small(backend: Backend, numbers: Numbers) -> Numbers:
+    """A table that is its own sample is uploaded once, not for the cuts and again for the bins."""
+    rows, width = numbers.row_count, numbers.feature_count
+    if not (backend.on_gpu and isinstance(numbers, HostTable)):
+        return numbers
+    if rows * width > sorted_cells(backend, numbers):
+        return numbers
+    (chunk,) = numbers.chunks(backend, whole=True)
+    strides = chunk.row_stride, chunk.feature_stride
+    cells = DeviceCells(chunk.values, 0, *strides, range(rows), range(width), np.nan)
+    return DeviceTable(backend, cells)

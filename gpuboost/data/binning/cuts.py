@@ -1,0 +1,142 @@
+"""Where each numeric feature's bins begin, and how they are laid out in byte columns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.binning import MAX_SAMPLE_FEATURES, Strays, Watch
+from gpuboost.backends.contracts.bins import ANY_FOLD, COLUMN_BINS, BinLayout
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.input.tables import Table
+from gpuboost.model.thresholds import tolerant_thresholds
+
+COLUMN_CUTS = COLUMN_BINS - 2  # a byte also holds the missing bin and the bin below every cut
+SORTED_CELLS = 1 << 23  # at a time: bounds the sort's memory, and still fills a GPU
+
+
+def value_bins(max_bin: int) -> int:
+    """A few bins are given up where they would need one more column: 256 gives 255."""
+    return min(max_bin, -(-max_bin // COLUMN_BINS) * COLUMN_CUTS + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Cuts:
+    """Each bin's lowest known value, ascending and then NaN. All but the first give thresholds."""
+
+    edges: NDArray[np.float64]  # [features, value bins]
+
+    @cached_property
+    def edge_counts(self) -> NDArray[np.int64]:
+        counts: NDArray[np.int64] = np.count_nonzero(self.edges == self.edges, axis=1)
+        return counts
+
+    @cached_property
+    def _columns(self) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
+        """For each column in layout order: its feature, first edge and number of cuts."""
+        cut_counts = np.maximum(self.edge_counts - 1, 0)
+        widths = np.maximum(-(-cut_counts // COLUMN_CUTS), 1)
+        feature = np.repeat(np.arange(len(widths)), widths)
+        first = (np.arange(len(feature)) - (np.cumsum(widths) - widths)[feature]) * COLUMN_CUTS
+        counts = np.minimum(cut_counts[feature] - first, COLUMN_CUTS)
+        order = np.argsort(-counts, kind="stable")
+        return feature[order], first[order], counts[order]
+
+    @cached_property
+    def layout(self) -> BinLayout:
+        return self._laid_out(tolerant_thresholds(self.edges))
+
+    def watched_layout(self, features: NDArray[np.bool_]) -> BinLayout:
+        """With the known values of `features` as thresholds, to tell them from strays."""
+        edges = np.where(features[:, None], self.edges, tolerant_thresholds(self.edges))
+        return self._laid_out(edges)
+
+    def _laid_out(self, edges: NDArray[np.float64]) -> BinLayout:
+        feature, first, cut_counts = self._columns
+        thresholds = np.full((len(feature), COLUMN_BINS), np.nan)
+        thresholds[:, 0] = -np.inf
+        for start in range(0, edges.shape[1] - 1, COLUMN_CUTS):
+            run, columns = edges[:, start + 1 :][:, :COLUMN_CUTS], first == start
+            thresholds[columns, 1 : 1 + run.shape[1]] = run[feature[columns]]
+        return BinLayout(
+            feature_count=len(self.edges),
+            feature=feature.astype(np.int32),
+            bin_count=(cut_counts + 2).astype(np.int32),
+            thresholds=thresholds,
+            level_table=np.full(len(feature), -1, np.int32),
+            level_tables=(),
+            unordered=np.zeros(len(feature), np.bool_),
+            free_levels=np.zeros(len(feature), np.int32),
+            fold=np.full(len(feature), ANY_FOLD, np.int32),
+        )
+
+    def lower_edges(self) -> NDArray[np.float64]:
+        """[columns, 256]: the lowest value of each bin, and NaN for the missing one.
+
+        A column that is not its feature's first gives -inf for bin 1, which earlier ones refine.
+        """
+        feature, first, _ = self._columns
+        edges = np.roll(self._laid_out(self.edges).thresholds, 1, axis=1)
+        known = (first == 0) & (self.edge_counts[feature] > 0)
+        edges[known, 1] = self.edges[feature[known], 0]
+        return edges
+
+    def watch(self, features: NDArray[np.bool_], weights: Array | None, capacity: int) -> Watch:
+        """Look for strays in `features`. Each column answers for the values up to its last cut."""
+        feature, first, cut_counts = self._columns
+        lowest = self.edges[feature, first]
+        is_last = first + cut_counts + 1 >= self.edge_counts[feature]
+        start = np.where(features[feature], np.where(first == 0, -np.inf, lowest), np.nan)
+        stop = np.where(is_last, np.nan, self.edges[feature, first + cut_counts])
+        return Watch(start, stop, lowest, weights, capacity)
+
+    def including(self, found: list[Strays]) -> "Cuts":
+        """With a bin for every stray, or for an even choice of them where the bins run out."""
+        features = self.layout.feature[np.concatenate([strays.columns for strays in found])]
+        order = np.argsort(features, kind="stable")
+        values = np.concatenate([strays.values for strays in found])[order]
+        affected, starts = np.unique(features[order], return_index=True)
+        edges = self.edges.copy()
+        for feature, repeated in zip(affected, np.split(values, starts[1:]), strict=True):
+            new, known = np.unique(repeated), self.edge_counts[feature]
+            room = min(len(new), edges.shape[1] - known)
+            edges[feature, known : known + room] = new[np.arange(room) * len(new) // room]
+            edges[feature].sort()
+        return Cuts(edges)
+
+
+def sorting_bytes(value_bytes: int) -> int:
+    """What a GPU needs for each sorted cell: the value, its keys, and the sort's own space."""
+    return value_bytes + 8 * (2 if value_bytes == 4 else 3)
+
+
+def sorted_cells(backend: Backend, table: Table) -> int:
+    """How many to sort at a time."""
+    each = sorting_bytes(table.dtype.itemsize)
+    return backend.affordable_bytes(SORTED_CELLS * each) // each
+
+
+def feature_groups(row_count: int, feature_count: int, most_cells: int) -> list[range]:
+    """Runs of features, of about equal size, that are sorted together."""
+    widest = min(MAX_SAMPLE_FEATURES, max(1, most_cells // row_count))
+    total, count = feature_count, -(-feature_count // widest)
+    return [range(total * index // count, total * (index + 1) // count) for index in range(count)]
+
+
+def select_cuts(
+    backend: Backend, sample: Table, masses: NDArray[np.int32] | None, max_bin: int
+) -> tuple[Cuts, NDArray[np.bool_]]:
+    """The cuts of a sample, and which features have few enough values to leave bins unused."""
+    bin_count = value_bins(max_bin)
+    edges = np.empty((sample.feature_count, bin_count))
+    few_valued = np.empty(sample.feature_count, np.bool_)
+    most_cells = sorted_cells(backend, sample)
+    for group in feature_groups(sample.row_count, sample.feature_count, most_cells):
+        (chunk,) = sample.select(group).chunks(backend, whole=True)
+        run = slice(group.start, group.stop)
+        edges[run], distinct = backend.binning.select_edges(chunk, masses, bin_count)
+        few_valued[run] = distinct < bin_count
+        del chunk  # before the next is made
+    return Cuts(edges), few_valued

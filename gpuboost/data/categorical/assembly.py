@@ -1,0 +1,181 @@
+"""Putting the columns of categories beside those of numbers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.bins import COLUMN_BINS, MISSING_BIN, BinLayout, Bins
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.binning.storage import BinStore, store_columns
+from gpuboost.data.categorical.encoding import Encoding
+from gpuboost.data.input.columns import Category
+from gpuboost.data.input.limits import check_byte_columns
+from gpuboost.data.input.source import Source
+from gpuboost.model.forest import NO_TABLE, Forest
+from gpuboost.model.schema import Schema
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedLayout(BinLayout):
+    """The layout of training bins with categories."""
+
+    encoding: Encoding
+
+
+def training_bins(
+    backend: Backend,
+    numbers: BinLayout,
+    number_bins: NDArray[np.uint8],
+    source: Source,
+    encoding: Encoding,
+) -> Bins:
+    check_byte_columns(numbers.column_count + len(encoding.columns))
+    layout = _joined_layout(numbers, encoding)
+    bins = _with_numbers(layout, number_bins)
+    for place in np.flatnonzero(layout.level_table >= 0):
+        column = encoding.columns[layout.level_table[place]]
+        tables, codes = column.training_tables(), source.categories[column.feature].codes
+        _look_up(tables, column.training_codes(codes), bins[place])
+    return store_columns(backend, layout, bins)
+
+
+def evaluation_bins(backend: Backend, layout: BinLayout, numbers: BinStore, source: Source) -> Bins:
+    if not source.categories:
+        return numbers
+    bins = _with_numbers(layout, numbers.host_columns())
+    for place in np.flatnonzero(layout.level_table >= 0):
+        codes = source.categories[int(layout.feature[place])].codes
+        _look_up(layout.level_tables[layout.level_table[place]], codes, bins[place])
+    return store_columns(backend, layout, bins)
+
+
+def number_layout(schema: Schema, layout: BinLayout) -> BinLayout:
+    """The columns of numbers, with their features counted among the numbers alone."""
+    if not schema.category_features:
+        return layout
+    kept = layout.level_table < 0
+    return BinLayout(
+        feature_count=len(schema.number_features),
+        feature=np.searchsorted(schema.number_features, layout.feature[kept]).astype(np.int32),
+        bin_count=layout.bin_count[kept],
+        thresholds=layout.thresholds[kept],
+        level_table=layout.level_table[kept],
+        level_tables=(),
+        unordered=layout.unordered[kept],
+        free_levels=layout.free_levels[kept],
+        fold=layout.fold[kept],
+    )
+
+
+def same_cuts(one: BinLayout, other: BinLayout) -> bool:
+    return one is other or (
+        np.array_equal(one.feature, other.feature)
+        and np.array_equal(one.thresholds, other.thresholds, equal_nan=True)
+    )
+
+
+def out_of_fold(forest: Forest, source: Source, layout: BinLayout) -> tuple[Forest, Source]:
+    """Give each level a code for each fold, and each level table an entry for each code.
+
+    A table that `layout` has too is then read out of fold, as it was when its tree grew.
+    """
+    columns = layout.encoding.columns if isinstance(layout, EncodedLayout) else ()
+    crossed = [column for column in columns if column.cross_fit is not None]
+    if not crossed:
+        return forest, source
+    by_feature = {column.feature: column for column in crossed}
+    by_table = {(column.feature, column.table.tobytes()): column for column in crossed}
+
+    def crossed_table(feature: int, table: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        if (feature, table.tobytes()) in by_table:
+            return by_table[feature, table.tobytes()].training_tables()
+        return by_feature[feature].repeated(table) if feature in by_feature else table
+
+    categories = dict(source.categories)
+    for feature, column in by_feature.items():
+        codes = column.training_codes(categories[feature].codes)
+        categories[feature] = Category(codes, range(len(column.training_tables())))
+    return _with_tables(forest, crossed_table), replace(source, categories=categories)
+
+
+def as_learnt(
+    forest: Forest, schema: Schema, layout: BinLayout, fold: int | None
+) -> tuple[Forest, Schema]:
+    """A fold's forest and schema, with what its rows say of categories and no trace of others'.
+
+    `fold` is None outside cross-validation, where the schema keeps every category.
+    """
+    if not isinstance(layout, EncodedLayout):
+        return forest, schema
+    encoding = layout.encoding
+    if not schema.xgboost_rules:
+        schema = replace(schema, new_shares=tuple(encoding.new_shares[fold or 0].items()))
+    if fold is None:
+        return forest, schema
+    known = encoding.known[fold]
+    levels = tuple(
+        own and tuple(compress(own, known[feature])) for feature, own in enumerate(schema.levels)
+    )
+    forest = _with_tables(forest, lambda feature, table: table[known[feature]])
+    return forest, replace(schema, levels=levels)
+
+
+def nominal_features(layout: BinLayout) -> list[int]:
+    """Those with a column that follows no order of theirs."""
+    columns = layout.encoding.columns if isinstance(layout, EncodedLayout) else ()
+    return sorted({column.feature for column in columns if column.unordered or column.cross_fit})
+
+
+def _with_tables(
+    forest: Forest, change: Callable[[int, NDArray[np.uint8]], NDArray[np.uint8]]
+) -> Forest:
+    """Each level table changed for the feature that a node reads through it."""
+    nodes = forest.nodes.copy()
+    tested = np.flatnonzero(nodes["level_table"] != NO_TABLE)
+    pairs = np.stack([nodes["feature"][tested], nodes["level_table"][tested]], axis=1)
+    pairs, nodes["level_table"][tested] = np.unique(pairs, axis=0, return_inverse=True)
+    tables = [change(feature, forest.level_tables[index]) for feature, index in pairs.tolist()]
+    return Forest(forest.trees, nodes, tuple(tables))
+
+
+def _joined_layout(numbers: BinLayout, encoding: Encoding) -> BinLayout:
+    schema, columns = encoding.schema, encoding.columns
+    bin_counts = np.array([column.bin_count for column in columns], np.int32)
+    # A level's entry in its table is its bin, so bins 1..b hold the entries below b + 1.
+    above = np.arange(1.0, COLUMN_BINS + 1)
+    thresholds = np.where(above < bin_counts[:, None], above, np.nan)
+    thresholds[:, 0] = -np.inf
+    order = np.argsort(-np.concatenate([numbers.bin_count, bin_counts]), kind="stable")
+
+    def joined(of_numbers: NDArray[Any], of_levels: object) -> NDArray[Any]:
+        both: NDArray[Any] = np.concatenate([of_numbers, np.array(of_levels, of_numbers.dtype)])
+        return both[order]
+
+    features = np.array(schema.number_features, np.int32)[numbers.feature]
+    return EncodedLayout(
+        encoding=encoding,
+        feature_count=schema.feature_count,
+        feature=joined(features, [column.feature for column in columns]),
+        bin_count=joined(numbers.bin_count, bin_counts),
+        thresholds=joined(numbers.thresholds, thresholds),
+        level_table=joined(numbers.level_table, range(len(columns))),
+        level_tables=tuple(column.table for column in columns),
+        unordered=joined(numbers.unordered, [column.unordered for column in columns]),
+        free_levels=joined(numbers.free_levels, [column.free_levels for column in columns]),
+        fold=joined(numbers.fold, [column.fold for column in columns]),
+    )
+
+
+def _with_numbers(layout: BinLayout, numbers: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    bins = np.empty((layout.column_count, numbers.shape[1]), np.uint8)
+    bins[layout.level_table < 0] = numbers
+    return bins
+
+
+def _look_up(table: NDArray[np.uint8], codes: NDArray[np.integer], out: NDArray[np.uint8]) -> None:
+    """NO_LEVEL wraps round to the entry that is added."""
+    np.append(table, np.uint8(MISSING_BIN)).take(codes, out=out, mode="wrap")

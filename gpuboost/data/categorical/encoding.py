@@ -1,0 +1,246 @@
+"""How each categorical feature becomes columns of bins, from a fold's training rows alone.
+
+A feature with few categories has a bin for each, which trees part into sets. One with many is also
+target-encoded, out of fold, and only its common categories keep a bin. An ordered one is binned in
+its order.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.bins import ANY_FOLD, COLUMN_BINS, MISSING_BIN
+from gpuboost.backends.contracts.workers import Workers
+from gpuboost.backends.cpu.cuts import bin_starts
+from gpuboost.data.categorical.target_means import PARTS, category_sums, shrunk_means
+from gpuboost.data.categorical.target_statistics import ROW_MASS, Outcomes
+from gpuboost.data.copies import hash_rows, repeats_are_copies
+from gpuboost.data.input.columns import NO_LEVEL
+from gpuboost.data.input.source import Source
+from gpuboost.data.input.tables import Indices, as_index, compose
+from gpuboost.model.schema import Schema
+from gpuboost.numerics.random import Purpose, random_below, random_bits, stream_key
+from gpuboost.params import Params
+from gpuboost.params.constraints import monotone_signs
+
+FEW_CATEGORIES = 16  # these need no target encoding, and have bins however few their rows
+COMMON_ROWS = 20  # with fewer, a category's own bin would mostly learn its rows by heart
+FREE_CATEGORIES = 4  # their sets are fewer than a number's thresholds, so they have no price
+SET_COLUMN_SIZE = COLUMN_BINS - 2  # besides the missing bin, and one for all other categories
+MAX_SET_COLUMNS = 2
+# Percent of training rows that show a feature as new: where categories are common, and rare.
+HIDDEN_IF_COMMON, HIDDEN_IF_RARE = 1, 10
+DRAWS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class CrossFit:
+    """What the training rows see: tables that were made without their own part's labels."""
+
+    tables: NDArray[np.uint8]  # [parts + 1, categories]; the last is for rows outside the fold
+    draws: NDArray[np.uint8]  # [rows]: below DRAWS, or DRAWS for a row outside the fold
+    hidden_percent: int
+
+
+@dataclass(frozen=True, eq=False)
+class CategoryColumn:
+    feature: int
+    table: NDArray[np.uint8]  # [categories]: the bin of each
+    unordered: bool = False  # split into any two sets of bins
+    cross_fit: CrossFit | None = None
+    fold: int = ANY_FOLD
+    free_levels: int = FREE_CATEGORIES
+
+    @property
+    def bin_count(self) -> int:
+        return max(int(self.training_tables().max(initial=0)), 1) + 1
+
+    def training_tables(self) -> NDArray[np.uint8]:
+        """The bin of each of `training_codes`."""
+        return self.table if self.cross_fit is None else self.cross_fit.tables.ravel()
+
+    def training_codes(self, codes: NDArray[np.integer]) -> NDArray[np.integer]:
+        """A code for each pair of part and category; NO_LEVEL where the category is hidden."""
+        if self.cross_fit is None:
+            return codes
+        draw, draws = np.arange(DRAWS), self.cross_fit.draws
+        starts = np.append(draw % PARTS, PARTS).astype(np.int32) * np.int32(len(self.table))
+        hides = (draw + self.feature * HIDDEN_IF_RARE) % DRAWS < self.cross_fit.hidden_percent
+        crossed: NDArray[np.int32] = starts.take(draws)
+        crossed += codes
+        crossed[(codes == NO_LEVEL) | np.append(hides, False).take(draws)] = NO_LEVEL
+        return crossed
+
+    def repeated(self, table: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        """Another table of this feature, as it is, for each of `training_codes`."""
+        tables = np.zeros((PARTS + 1, len(self.table)), np.uint8)
+        tables[:, : len(table)] = table[: len(self.table)]
+        return tables.ravel()
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    schema: Schema
+    columns: list[CategoryColumn]
+    # For each fold, by feature: which categories it knows, and the share of new rows that it
+    # expects to have another.
+    known: list[dict[int, NDArray[np.bool_]]]
+    new_shares: list[dict[int, float]]
+
+
+def encode_categories(
+    source: Source,
+    schema: Schema,
+    number_bins: NDArray[np.uint8],
+    folds: Iterable[Outcomes],
+    params: Params,
+    workers: Workers,
+) -> Encoding:
+    """`source` has the codes of `schema`, and `number_bins` is [columns, rows]."""
+    signs = monotone_signs(params.monotone_constraints, schema.feature_names, schema.feature_count)
+    by_fold: list[dict[int, list[CategoryColumn]]] = []
+    known, new_shares = [], []
+    for outcomes in folds:
+        codes = {f: each.codes[as_index(outcomes.rows)] for f, each in source.categories.items()}
+        counts = {f: _counts(own, schema, f, workers) for f, own in codes.items()}
+        seen = {f: own[:-1] > 0 for f, own in counts.items()}
+        many = [f for f in codes if seen[f].sum() > FEW_CATEGORIES]
+        many = [f for f in many if signs is None or not (signs[f] and f in schema.ranks)]
+        columns = {f: [] if f in many else _set_columns(f, seen[f], seen[f]) for f in codes}
+        for feature, ranks in schema.ranks.items():
+            columns[feature] = [_order_column(feature, ranks, counts[feature][:-1])]
+            seen[feature] = np.ones_like(seen[feature])
+        shares = {f: _share(own[:-1], own[:-1] == 1) for f, own in counts.items()}
+        if many:
+            draws = _draws(source, seen, number_bins, outcomes, workers)
+        for feature in many:
+            parts = draws[as_index(outcomes.rows)] % PARTS
+            sums = category_sums(codes[feature], len(seen[feature]), parts, outcomes, workers)
+            shares[feature] = _share(sums[0, -1], sums[0].min(axis=0) == 0)
+            is_ordered, has_missing = feature in schema.ranks, bool(counts[feature][-1])
+            columns[feature] += _encoded(feature, sums, outcomes, draws, is_ordered, has_missing)
+        by_fold.append(columns)
+        known.append(seen)
+        new_shares.append(shares)
+    return Encoding(schema, list(_shared_where_equal(by_fold)), known, new_shares)
+
+
+def _counts(
+    codes: NDArray[np.integer], schema: Schema, feature: int, workers: Workers
+) -> NDArray[np.int64]:
+    """The rows of each category, and last those with none."""
+    size = len(schema.levels[feature] or ()) + schema.xgboost_rules
+    own = np.roll(np.bincount(codes.astype(np.intp) + 1, minlength=size + 1), -1)
+    counts: NDArray[np.int64] = np.sum(workers.gather(own), axis=0)
+    return counts
+
+
+def _share(sizes: NDArray[np.int64], is_lone: NDArray[np.bool_]) -> float:
+    """Rows whose category lies in one row or part alone show how many new ones to expect."""
+    return float(sizes[is_lone].sum() / sizes.sum()) if sizes.any() else 1.0
+
+
+def _draws(
+    source: Source,
+    seen: dict[int, NDArray[np.bool_]],
+    number_bins: NDArray[np.uint8],
+    outcomes: Outcomes,
+    workers: Workers,
+) -> NDArray[np.uint8]:
+    """A random number for each row, which its query or its copies share. No label moves it."""
+
+    def content(rows: Indices) -> NDArray[np.uint64]:
+        # Categories count among the fold's own, which those of other rows cannot shift.
+        places = [
+            np.append(seen[feature].cumsum(), 0).take(category.codes[as_index(rows)])
+            for feature, category in source.categories.items()
+        ]
+        columns = [*number_bins[:, as_index(rows)], *places]
+        return hash_rows(columns, np.zeros(len(rows), np.uint64))
+
+    rows, queries = outcomes.rows, outcomes.queries
+    units = np.arange(len(rows)) if queries is None else queries
+    first = sum(workers.gather(int(units.max(initial=-1)) + 1)[: workers.rank])
+    keys: NDArray[np.integer] = units + first
+    # The rows of a lone feature's category are all equal, and are all there is to learn from.
+    if queries is None and len(source.types) > 1:
+        sampled = np.concatenate(workers.gather(content(compose(rows, outcomes.sample))))
+        keys = content(rows) if repeats_are_copies(sampled, outcomes.labels) else keys
+    draws = np.full(source.row_count, DRAWS, np.uint8)
+    draws[as_index(rows)] = random_below(
+        random_bits(stream_key(0, Purpose.LEVEL_FOLDS), keys), DRAWS
+    )
+    return draws
+
+
+def _encoded(
+    feature: int,
+    sums: NDArray[np.int64],
+    outcomes: Outcomes,
+    draws: NDArray[np.uint8],
+    is_ordered: bool,
+    has_missing: bool,
+) -> list[CategoryColumn]:
+    """The columns of a feature with many categories, from its `category_sums`."""
+    masses, means = sums[0], list(shrunk_means(sums, outcomes.variances))
+    # Without its largest part, so that the copies of one row do not make a category common.
+    is_common = masses.min(axis=0) >= COMMON_ROWS * ROW_MASS
+    is_common[np.argsort(-masses[-1], kind="stable")[MAX_SET_COLUMNS * SET_COLUMN_SIZE :]] = False
+    has_sets = 2 * masses[-1, is_common].sum() >= masses[-1].sum() and not is_ordered
+    hidden = HIDDEN_IF_COMMON if has_sets else HIDDEN_IF_RARE
+    if has_missing or is_ordered:  # a new category counts as missing, whose meaning must not blur
+        hidden = 0
+    columns = []
+    for column in _set_columns(feature, masses[-1] > 0, is_common) if has_sets else ():
+        cross_fit = CrossFit(np.tile(column.table, (PARTS + 1, 1)), draws, hidden)
+        # Where categories differ more than their rows do, noise is little danger.
+        free = COLUMN_BINS if any(prior < 1 for _, prior in means) else FREE_CATEGORIES
+        columns.append(replace(column, cross_fit=cross_fit, free_levels=free))
+    for values, _ in means:
+        cuts = _cuts(values[-1], masses[-1])
+        bins = np.where(masses > 0, np.searchsorted(cuts, values, "right") + 1, MISSING_BIN)
+        cross_fit = CrossFit(bins.astype(np.uint8), draws, hidden)
+        columns.append(CategoryColumn(feature, cross_fit.tables[-1].copy(), False, cross_fit))
+    return columns
+
+
+def _set_columns(
+    feature: int, seen: NDArray[np.bool_], chosen: NDArray[np.bool_]
+) -> list[CategoryColumn]:
+    """A bin for each chosen category; in each column the others that were seen share one."""
+    codes, columns = np.flatnonzero(chosen), []
+    for first in range(0, max(len(codes), 1), SET_COLUMN_SIZE):
+        own = codes[first : first + SET_COLUMN_SIZE]
+        table = np.where(seen, len(own) + 1, MISSING_BIN).astype(np.uint8)
+        table[own] = np.arange(len(own)) + 1
+        columns.append(CategoryColumn(feature, table, unordered=True))
+    return columns
+
+
+def _order_column(feature: int, ranks: list[int], counts: NDArray[np.int64]) -> CategoryColumn:
+    """A category with no rows shares the bin of the nearest that has some."""
+    bins = np.searchsorted(_cuts(np.array(ranks, np.float64), counts), ranks, "right") + 1
+    return CategoryColumn(feature, bins.astype(np.uint8))
+
+
+def _cuts(values: NDArray[np.float64], masses: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Midway between the values that have mass, or between as many runs as a column holds."""
+    distinct, run_of_value = np.unique(values[masses > 0], return_inverse=True)
+    starts = np.arange(1, len(distinct))
+    if len(distinct) >= COLUMN_BINS:
+        run_masses = np.zeros(len(distinct), np.int64)
+        np.add.at(run_masses, run_of_value, masses[masses > 0])
+        starts = bin_starts(run_masses, COLUMN_BINS - 1)[1:]
+    return (distinct[starts - 1] + distinct[starts]) / 2
+
+
+def _shared_where_equal(by_fold: list[dict[int, list[CategoryColumn]]]) -> Iterator[CategoryColumn]:
+    """A feature's columns once if every fold made the same, and otherwise once for each fold."""
+    for feature, first in by_fold[0].items():
+        own = [(fold, c) for fold, columns in enumerate(by_fold) for c in columns[feature]]
+        if all(c.cross_fit is None and np.array_equal(c.table, first[0].table) for _, c in own):
+            yield from first
+        else:
+            yield from (replace(column, fold=fold) for fold, column in own)

@@ -1,0 +1,73 @@
+"""Target encoding: each category's mean label, out of fold and shrunk toward the overall mean."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.workers import Workers
+from gpuboost.data.categorical.target_statistics import ROW_MASS, Outcomes
+
+PARTS = 10  # a training row's means come from the other parts
+STEPS_PER_ERROR = 2  # finer differences are noise, and would mostly tell the parts apart
+
+
+def category_sums(
+    codes: NDArray[np.integer],
+    size: int,
+    parts: NDArray[np.uint8],
+    outcomes: Outcomes,
+    workers: Workers,
+) -> NDArray[np.int64]:
+    """[mass, then each amount; parts + 1; categories]: over the other parts, and last over all."""
+    cells = parts * np.intp(size + 1)
+    cells += codes
+    cells += 1  # makes room for NO_LEVEL
+    sums = np.zeros((1 + len(outcomes.amounts), (PARTS + 1) * (size + 1)), np.int64)
+    if outcomes.masses is None:
+        sums[0] = np.bincount(cells, minlength=sums.shape[1]) * ROW_MASS
+    else:
+        np.add.at(sums[0], cells, outcomes.masses)
+    for total, amounts in zip(sums[1:], outcomes.amounts, strict=True):
+        np.add.at(total, cells, amounts)
+    by_part = np.sum(workers.gather(sums), axis=0).reshape(len(sums), PARTS + 1, size + 1)[..., 1:]
+    others: NDArray[np.int64] = by_part.sum(axis=1, keepdims=True) - by_part
+    return others
+
+
+def shrunk_means(
+    sums: NDArray[np.int64], variances: list[float]
+) -> Iterator[tuple[NDArray[np.float64], float]]:
+    """For each outcome: means [parts + 1, categories], and the rows that the prior counts as.
+
+    Means are rounded to a fraction of their standard error. Where categories differ no more than
+    chance would have them, that leaves one value, and nothing to split on.
+    """
+    rows, seen = sums[0] / ROW_MASS, sums[0, -1] > 0
+    totals = np.maximum(sums[0].sum(axis=1, keepdims=True), 1)
+    sizes = rows[-1, seen]
+    for amounts, variance in zip(sums[1:], variances, strict=True):
+        excess = amounts / ROW_MASS - rows * (amounts.sum(axis=1, keepdims=True) / totals)
+        within, between = _variance_components(sizes, excess[-1, seen], variance)
+        if between <= 0:
+            yield np.zeros_like(excess), math.inf
+            continue
+        prior = within / between
+        error = math.sqrt(within * _total(sizes / (sizes + prior)) / _total(sizes))
+        yield np.rint(excess / (rows + prior) * (STEPS_PER_ERROR / error)), prior
+
+
+def _variance_components(
+    rows: NDArray[np.float64], excess: NDArray[np.float64], variance: float
+) -> tuple[float, float]:
+    """The variance of labels within categories and that between them, by one-way ANOVA."""
+    total, explained = _total(rows), _total(excess * excess / rows)
+    within = (variance * total - explained) / (total - len(rows)) if total > len(rows) else variance
+    within = max(within, 1.0)  # outcomes are rounded to whole numbers
+    return within, (explained - (len(rows) - 1) * within) / (total - _total(rows * rows) / total)
+
+
+def _total(values: NDArray[np.float64]) -> float:
+    """Exact, so the same on every machine."""
+    return math.fsum(values.tolist())

@@ -1,0 +1,125 @@
+"""Labels and weights as integers, whose sums by category do not depend on order or partition."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.targets import Targets
+from gpuboost.backends.contracts.workers import Workers
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.binning.sample import spread_rows
+from gpuboost.data.input.tables import Indices, as_index, compose
+from gpuboost.numerics.elementary import portable_exp
+from gpuboost.params import Params
+
+SCALE_SAMPLE_ROWS = 1 << 16
+MAX_OUTCOMES = 8  # each costs a column for every category
+TRIMMED_SHARE = 0.001  # at each end, so that one wild label does not flatten the others
+# A mass times an outcome, summed over 2^31 rows, stays below 2^63.
+ROW_MASS = 1 << 10  # of a row of the mean weight
+MAX_ROW_MASS = 1 << 18
+OUTCOME_RANGE = 1 << 13
+
+LOG_LINKS = ("count:poisson", "reg:gamma", "reg:tweedie")
+LOGIT_LINKS = ("binary:logistic", "binary:logitraw", "reg:logistic")
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """The labels of one fold's training rows. Arrays have a value for each of `rows`."""
+
+    rows: Indices  # those that the fold trains on, and that have weight
+    sample: Indices  # evenly spread positions in `rows`
+    labels: NDArray[np.float64]  # [targets, rows of every worker's sample], as they were given
+    queries: NDArray[np.intp] | None  # in ranking
+    masses: NDArray[np.int64] | None  # without weights each row has ROW_MASS
+    amounts: NDArray[np.int64]  # [outcomes, rows]: mass times outcome
+    variances: list[float]  # of each outcome
+
+
+def fold_outcomes(
+    backend: Backend, params: Params, targets: Targets, workers: Workers
+) -> Iterator[Outcomes]:
+    labels = given = backend.download(targets.labels)
+    weights = None if targets.weights is None else backend.download(targets.weights)
+    counts = np.ones(targets.row_count, np.bool_) if weights is None else weights > 0
+    if targets.base_margin is not None and targets.base_margin.shape == labels.shape:
+        labels, weights = _without_margin(
+            params, labels, weights, backend.download(targets.base_margin)
+        )
+    queries = targets.query_of_row if params.objective.startswith("rank:") else None
+    membership = [True] if targets.membership is None else backend.download(targets.membership) > 0
+    for members in membership:
+        counted = counts & members
+        rows = range(len(counted)) if counted.all() else np.flatnonzero(counted)
+        own, own_queries = labels[:, as_index(rows)], None
+        if queries is not None:
+            own_queries = np.unique(queries[as_index(rows)], return_inverse=True)[1]
+            own = own - (np.bincount(own_queries, own[0]) / np.bincount(own_queries))[own_queries]
+        sampled = spread_rows(range(len(rows)), SCALE_SAMPLE_ROWS, workers)[0]
+        in_table = as_index(compose(rows, sampled))
+        sample, as_given = (
+            np.concatenate(workers.gather(part), axis=1)
+            for part in (own[:, as_index(sampled)], given[:, in_table])
+        )
+        masses, sample_masses = None, np.full(sample.shape[1], ROW_MASS)
+        if weights is not None:
+            sample_weights = np.concatenate(workers.gather(weights[in_table]))
+            mean = math.fsum(sample_weights.tolist()) / len(sample_weights)
+            masses = _masses(weights[as_index(rows)] / mean)
+            sample_masses = _masses(sample_weights / mean)
+        outcomes, of_sample = zip(*_outcomes(params, own, sample), strict=True)
+        amounts = np.stack(outcomes)
+        amounts *= ROW_MASS if masses is None else masses
+        variances = [_variance(values, sample_masses) for values in of_sample]
+        yield Outcomes(rows, sampled, as_given, own_queries, masses, amounts, variances)
+
+
+def _without_margin(
+    params: Params,
+    labels: NDArray[np.float64],
+    weights: NDArray[np.float64] | None,
+    margins: NDArray[np.float64],
+) -> tuple[NDArray[np.float64], NDArray[np.float64] | None]:
+    """What `base_margin` leaves to explain: with log exposures, rates weighted by exposure."""
+    if params.objective in LOGIT_LINKS:
+        return labels - 1 / (1 + portable_exp(-margins.clip(-50, 50))), weights
+    if params.objective not in LOG_LINKS:
+        return labels - margins, weights
+    exposures = portable_exp(margins.clip(-200, 200))
+    return labels / exposures, exposures[0] if weights is None else exposures[0] * weights
+
+
+def _outcomes(
+    params: Params, labels: NDArray[np.float64], sample: NDArray[np.float64]
+) -> Iterator[list[NDArray[np.int64]]]:
+    """Each target, or each of the commonest classes as 0 or 1: in all rows, and in the sample."""
+    if params.objective.startswith("multi:"):
+        classes, counts = np.unique(sample[0], return_counts=True)
+        commonest = classes[np.argsort(-counts, kind="stable")[:MAX_OUTCOMES], None]
+        labels, sample = (labels == commonest) * 1.0, (sample == commonest) * 1.0
+    for values, sampled in zip(labels[:MAX_OUTCOMES], sample, strict=False):
+        ordered, trimmed = np.sort(sampled), int(len(sampled) * TRIMMED_SHARE)
+        low, high = ordered[trimmed], ordered[-1 - trimmed]
+        if low == high:  # what there is to learn is rare
+            low, high = ordered[0], ordered[-1]
+        if low == high:
+            low, high = low - 1, high + 1
+        scale = OUTCOME_RANGE / max(high - low, np.finfo(np.float64).tiny * OUTCOME_RANGE)
+        yield [
+            np.rint((part.clip(low, high) - low) * scale).astype(np.int64)
+            for part in (values, sampled)
+        ]
+
+
+def _variance(values: NDArray[np.int64], masses: NDArray[np.int64]) -> float:
+    mass, total, squares = (int((masses * values**power).sum()) for power in range(3))
+    return (mass * squares - total * total) / mass**2
+
+
+def _masses(relative_weights: NDArray[np.float64]) -> NDArray[np.int64]:
+    masses: NDArray[np.float64] = np.rint(relative_weights * ROW_MASS).clip(1, MAX_ROW_MASS)
+    return masses.astype(np.int64)

@@ -1,0 +1,244 @@
+"""One column of a user's table: numbers, dates, durations or categories."""
+
+import datetime
+import decimal
+import math
+import numbers
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.data.input.limits import check_level_count
+from gpuboost.model.provenance import PLAIN_NUMBERS
+from gpuboost.model.schema import CATEGORY, DATE, DURATION, NUMBER, Level, Levels
+
+NO_LEVEL = -1
+MAX_EXACT_FLOAT = 1 << 53
+_MISSING_TYPES = {"NoneType", "NAType", "NaTType"}  # by name, so that pandas need not be imported
+_ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:.+)?)?")
+_TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9, "ps": 10**12}
+
+
+@dataclass(frozen=True, eq=False)
+class Category:
+    codes: NDArray[np.integer]  # positions in `levels`, or NO_LEVEL
+    levels: Sequence[Any]  # as the container holds them: in any order, and not all in use
+    # The levels' dtype where the user declared them, so that the codes are the user's own;
+    # PLAIN_NUMBERS where they are a column's distinct numbers; None where only values count.
+    level_type: str | None = None
+    order: Levels | None = None  # of an ordered column: all its levels, ascending
+    is_marked: bool = False  # its type is settled, so its text is not read as dates
+
+    @classmethod
+    def of_numbers(cls, values: NDArray[Any], missing: float = math.nan) -> "Category":
+        is_present = (values == values) & (values != missing)
+        codes = np.full(len(values), NO_LEVEL)
+        levels, codes[is_present] = np.unique(values[is_present], return_inverse=True)
+        return cls(codes, levels.tolist(), PLAIN_NUMBERS)
+
+    @property
+    def is_declared(self) -> bool:
+        """Whether the codes are the user's own, as those of a pandas category column are."""
+        return self.level_type not in (None, PLAIN_NUMBERS)
+
+    def used_levels(self, exactly: bool = True) -> dict[int, Level]:
+        """The levels that some row has, by code. See `Schema.matches_exactly`."""
+        if len(self.codes) < len(self.levels):
+            used = set(self.codes.tolist()) - {NO_LEVEL}
+        else:
+            is_used = np.zeros(len(self.levels) + 1, np.bool_)
+            is_used[self.codes] = True
+            used = set(np.flatnonzero(is_used[:-1]).tolist())
+        given = {code: self.levels[code] for code in used}
+        if not exactly and self.level_type == PLAIN_NUMBERS:
+            given = {code: float(level) for code, level in given.items()}
+        plain = ((code, _plain_level(level, exactly)) for code, level in given.items())
+        return {code: level for code, level in plain if level is not None}
+
+    def recoded(
+        self, new_codes: Mapping[int, int], levels: Levels, order: Levels | None
+    ) -> "Category":
+        """Codes that `new_codes` lacks become missing."""
+        lookup = np.full(len(self.levels) + 1, NO_LEVEL, np.min_scalar_type(-len(levels) - 2))
+        lookup[list(new_codes)] = list(new_codes.values())
+        level_type = PLAIN_NUMBERS if self.level_type == PLAIN_NUMBERS else None
+        return Category(lookup.take(self.codes), levels, level_type, order, is_marked=True)
+
+    def as_floats(self) -> NDArray[Any]:
+        """Codes, with NaN for missing."""
+        floats = self.codes.astype(np.float32 if len(self.levels) <= 1 << 24 else np.float64)
+        floats[self.codes == NO_LEVEL] = np.nan
+        return floats
+
+
+@dataclass(frozen=True, eq=False)
+class Measure:
+    values: NDArray[Any]  # of any real type
+    kind: str = NUMBER
+
+
+Column: TypeAlias = Measure | Category
+
+
+def kind_of(column: Column) -> str:
+    return CATEGORY if isinstance(column, Category) else column.kind
+
+
+def sorted_levels(name: str, levels: set[Level]) -> Levels:
+    check_level_count(name, len(levels))
+    texts = sorted(level for level in levels if isinstance(level, str))
+    return (*sorted(level for level in levels if not isinstance(level, str)), *texts)
+
+
+def coded_column(
+    name: str,
+    codes: NDArray[np.integer],
+    levels: list[Any],
+    level_type: str | None,
+    is_ordered: bool,
+) -> Column:
+    """A column that its container stores as codes. Dates and durations keep their order."""
+    if levels and isinstance(levels[0], (datetime.date, *_SPANS)):
+        times = object_column(name, [*levels, None])
+        assert isinstance(times, Measure)
+        return Measure(times.values[codes], times.kind)
+    plain = (level for level in map(_plain_level, levels) if level is not None)
+    return Category(codes, levels, level_type, tuple(dict.fromkeys(plain)) if is_ordered else None)
+
+
+def iso_date(level: Level) -> datetime.datetime | None:
+    """The time that text such as 2026-03, 2026-03-31 or 2026-03-31T12:00Z names, if it is such."""
+    if not isinstance(level, str) or not (match := _ISO_DATE.fullmatch(level.strip())):
+        return None
+    try:
+        return datetime.datetime.fromisoformat(match[0] if match[1] else f"{match[0]}-01")
+    except ValueError:
+        return None
+
+
+def first_non_date(levels: Iterable[Level]) -> Level | None:
+    """Among dates, empty text is a missing one."""
+    return next((level for level in levels if level != "" and not iso_date(level)), None)
+
+
+def array_column(name: str, values: NDArray[Any]) -> Column:
+    kind = values.dtype.kind
+    if kind in "biuf":
+        return Measure(values)
+    if kind in "mM":
+        return Measure(_seconds(values), DATE if kind == "M" else DURATION)
+    if kind == "c":
+        raise ValueError(f"Complex data not supported: pass the parts of column {name!r} apart.")
+    return object_column(name, values.tolist())
+
+
+def object_column(name: str, values: list[Any]) -> Column:
+    """A column of Python objects, whose types say what it holds."""
+    types = set(map(type, values))
+    present = {kind for kind in types if kind.__name__ not in _MISSING_TYPES}
+    if not present or any(issubclass(kind, str | bytes) for kind in present):
+        return _text_column(name, values)
+    if present != types:
+        values = [value if type(value) in present else None for value in values]
+    if any(issubclass(kind, datetime.date | np.datetime64) for kind in present):
+        return array_column(name, np.array([_instant(name, value) for value in values], "M8[us]"))
+    if any(issubclass(kind, _SPANS) for kind in present):
+        return array_column(name, np.array([_span(name, value) for value in values], "m8[us]"))
+    if any(issubclass(kind, complex) for kind in present):
+        return array_column(name, np.zeros(0, np.complex128))
+    if any(issubclass(kind, numbers.Integral) for kind in present) and any(
+        isinstance(value, numbers.Integral) and MAX_EXACT_FLOAT < abs(int(value)) < 1 << 64
+        for value in values
+    ):
+        # As objects, because float64 would merge ids that are later marked as categories.
+        return Measure(np.array([math.nan if v is None else v for v in values], object))
+    try:
+        return Measure(np.array([math.nan if value is None else float(value) for value in values]))
+    except TypeError as error:
+        raise TypeError(f"Column {name!r} must hold numbers, text or dates: {error}") from None
+
+
+_SPANS = (datetime.timedelta, datetime.time, np.timedelta64)
+
+
+def _text_column(name: str, values: list[Any]) -> Category:
+    try:
+        code_of = {level: code for code, level in enumerate(dict.fromkeys(values))}
+    except TypeError as error:
+        raise TypeError(f"Column {name!r} must hold numbers, text or dates: {error}") from None
+    for level in code_of:
+        if not isinstance(level, str | bytes) and not _is_missing(level):
+            text = next(level for level in code_of if isinstance(level, str | bytes))
+            raise ValueError(
+                f"Column {name!r} mixes text with other values, such as {text!r} and {level!r}. "
+                "Convert it all to numbers, or all to text."
+            )
+    return Category(np.fromiter(map(code_of.get, values), np.int32, len(values)), list(code_of))
+
+
+def _is_missing(value: Any) -> bool:
+    return type(value).__name__ in _MISSING_TYPES or bool(value != value)
+
+
+def _plain_level(level: Any, exactly: bool = True) -> Level | None:
+    """Text or a finite number, as a model file can hold it; None if it stands for missing."""
+    if type(level) is str or type(level) is int:
+        return level
+    if _is_missing(level):
+        return None
+    if isinstance(level, bytes):
+        return level.decode(errors="backslashreplace")
+    if exactly and type(level).__name__ == "Interval":
+        ends = f"{_plain_level(level.left)}, {_plain_level(level.right)}"
+        return f"{'(['[level.closed_left]}{ends}{')]'[level.closed_right]}"
+    if exactly and isinstance(level, decimal.Decimal) and level.is_finite():
+        return _plain_number(level if level == int(level) else float(level))
+    if isinstance(level, numbers.Real | np.bool_) and math.isfinite(level):
+        return _plain_number(level)
+    return str(level)
+
+
+def _plain_number(level: Any) -> int | float:
+    """A float32 stands for its shortest decimal, so that 0.1 is one level in either precision."""
+    if level == int(level):
+        return int(level)
+    narrow = np.float32(level)
+    return float(str(narrow)) if float(narrow) == level else float(level)
+
+
+def _instant(name: str, value: Any) -> Any:
+    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
+        return value.astimezone(datetime.UTC).replace(tzinfo=None)
+    return _of_type(name, value, (datetime.date, np.datetime64), "dates")
+
+
+def _span(name: str, value: Any) -> Any:
+    if isinstance(value, datetime.time):  # a time of day is the time since midnight
+        midnight = datetime.datetime.min
+        return datetime.datetime.combine(midnight, value.replace(tzinfo=None)) - midnight
+    return _of_type(name, value, _SPANS, "durations")
+
+
+def _of_type(name: str, value: Any, types: tuple[type, ...], words: str) -> Any:
+    if _is_missing(value):
+        return None
+    if not isinstance(value, types):
+        raise ValueError(f"Column {name!r} mixes {words} with other values, such as {value!r}.")
+    return value
+
+
+def _seconds(values: NDArray[Any]) -> NDArray[np.float64]:
+    """The same instant gives the same float, whatever its unit."""
+    unit = np.datetime_data(values.dtype)[0]
+    ticks_per_second = _TICKS_PER_SECOND.get(unit, 1)
+    unit = unit if ticks_per_second > 1 else "s"
+    ticks = values.astype(f"{values.dtype.kind}8[{unit}]", copy=False).view(np.int64)
+    whole = ticks // ticks_per_second
+    seconds: NDArray[np.float64] = (ticks - whole * ticks_per_second) / ticks_per_second
+    seconds += whole
+    seconds[np.isnat(values)] = np.nan
+    return seconds

@@ -1,0 +1,171 @@
+"""Pairing the columns of two tables, and agreeing on one schema for several."""
+
+import graphlib
+import itertools
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+from gpuboost.data.input.columns import first_non_date, iso_date, sorted_levels
+from gpuboost.model.schema import CATEGORY, DATE, NUMBER, Level, Levels, Schema
+from gpuboost.params import suggestion
+from gpuboost.runtime.user_warnings import warn
+
+NAMES_SHOWN = 5
+LEVELS_INSPECTED = 200
+FEW_DECIMALS = 20  # as many versions or sizes are
+_DECIMAL = re.compile(r"\s*[-+]?\d*[.,]\d+(e[-+]?\d+)?\s*", re.IGNORECASE)
+
+
+def checked_names(names: Iterable[object], feature_count: int) -> tuple[str, ...]:
+    texts = (names,) if isinstance(names, str) else tuple(map(str, names))
+    if len(texts) != feature_count:
+        raise ValueError(f"feature_names has {len(texts)} names for {feature_count} columns.")
+    if len(set(texts)) < len(texts):
+        repeated = [name for name, count in Counter(texts).items() if count > 1]
+        raise ValueError(f"Column names must be unique; rename {_listed(repeated)}.")
+    return texts
+
+
+def match_columns(
+    names: tuple[str, ...] | None, feature_count: int, schema: Schema
+) -> Sequence[int]:
+    """The table's column for each of the schema's: by name if both have names, else in order."""
+    wanted = schema.feature_names
+    if names is None or wanted is None or names == wanted:
+        if feature_count != schema.feature_count:
+            raise ValueError(
+                f"X has {feature_count} features, but gpuboost is expecting "
+                f"{schema.feature_count} features as input."
+            )
+        return range(feature_count)
+    position, known = {name: index for index, name in enumerate(names)}, set(wanted)
+    absent = [name for name in wanted if name not in position]
+    extra = [name for name in names if name not in known]
+    if absent:
+        others = f" It has {_listed(extra)}, which training did not." if extra else ""
+        raise ValueError(
+            f"The feature names do not match: the table lacks {_listed(absent)}.{others}"
+            f"{suggestion(absent[0], extra) if len(extra) > NAMES_SHOWN else ''}"
+        )
+    if extra:
+        raise ValueError(
+            f"The feature names do not match: the table has {_listed(extra)}, which training did "
+            "not. Pass only the columns that the model was trained on."
+        )
+    return [position[name] for name in wanted]
+
+
+def merge_schemas(schemas: Sequence[Schema]) -> Schema:
+    """The schema of all these tables' rows together, with the first one's order of columns.
+
+    A column with no values in some table may have any type there.
+    """
+    first = schemas[0]
+    if all(schema == first for schema in schemas[1:]):
+        return first
+    places = [match_columns(s.feature_names, s.feature_count, first) for s in schemas]
+    types: list[str] = []
+    levels: list[Levels | None] = []
+    orders = []
+    for feature, name in enumerate(first.display_names):
+        parts = [
+            (schema.feature_types[order[feature]], schema.levels[order[feature]])
+            for schema, order in zip(schemas, places, strict=True)
+        ]
+        own_orders = [
+            dict(schema.orders).get(place[feature])
+            for schema, place in zip(schemas, places, strict=True)
+            if schema.levels[place[feature]]
+        ]
+        telling = [kind for kind, values in parts if values != ()] or [CATEGORY]
+        types.append(next((kind for kind in telling if kind != NUMBER), NUMBER))
+        seen: set[Level] = set().union(*(values or () for _, values in parts))
+        levels.append(sorted_levels(name, seen) if types[-1] == CATEGORY else None)
+        if types[-1] == CATEGORY and own_orders and all(own_orders):
+            orders.append((feature, _merged_order(name, filter(None, own_orders))))
+    return Schema(first.feature_names, tuple(types), tuple(levels), orders=tuple(orders))
+
+
+def _merged_order(name: str, orders: Iterable[Levels]) -> Levels:
+    sorter: graphlib.TopologicalSorter[Level] = graphlib.TopologicalSorter()
+    for order in dict.fromkeys(orders):
+        sorter.add(order[0])
+        for lower, higher in itertools.pairwise(order):
+            sorter.add(higher, lower)
+    try:
+        return tuple(sorter.static_order())
+    except graphlib.CycleError:
+        raise ValueError(
+            f"Column {name!r} is ordered in two different ways. Give it the same order everywhere."
+        ) from None
+
+
+def with_text_dates(schema: Schema, marked: Collection[int]) -> Schema:
+    """A column whose every text is an ISO date holds dates, unless it is marked as a category."""
+    types, levels = list(schema.feature_types), list(schema.levels)
+    for feature in set(schema.category_features) - {*marked, *schema.ranks}:
+        texts = levels[feature] or ()
+        if any(texts) and first_non_date(texts) is None:
+            types[feature], levels[feature] = DATE, None
+    if tuple(types) == schema.feature_types:
+        return schema
+    return replace(schema, feature_types=tuple(types), levels=tuple(levels))
+
+
+def extend_schema(trained: Schema, own: Schema) -> Schema:
+    """`trained` with the new levels of `own` after its own, whose codes stay as they are."""
+    order = match_columns(own.feature_names, own.feature_count, trained)
+    if trained.xgboost_rules or not trained.category_features:
+        return trained
+    levels, orders = list(trained.levels), dict(trained.orders)
+    for feature, known in trained.level_codes.items():
+        new = [level for level in own.levels[order[feature]] or () if level not in known]
+        if not new or not levels_are_comparable(new, known):
+            continue
+        if feature in orders:
+            if (own_order := dict(own.orders).get(order[feature])) is None:
+                continue  # with no place in the order, they count as missing
+            name = trained.display_names[feature]
+            orders[feature] = _merged_order(name, [orders[feature], own_order])
+        levels[feature] = (*known, *new)
+    if tuple(levels) == trained.levels:
+        return trained
+    return replace(trained, levels=tuple(levels), orders=tuple(orders.items()))
+
+
+def warn_of_numbers_as_text(schema: Schema) -> None:
+    """Whole numbers may well be ids, but many decimals or dates were read badly."""
+    for feature in schema.category_features:
+        levels = schema.levels[feature] or ()
+        some = levels[:: len(levels) // LEVELS_INSPECTED + 1]
+        decimals = [text for text in some if isinstance(text, str) and _DECIMAL.fullmatch(text)]
+        if len(decimals) > max(FEW_DECIMALS, len(some) // 2):
+            warn(
+                f"Column {schema.display_names[feature]!r} holds numbers as text, such as "
+                f"{decimals[0]!r}, so each is a category of its own. Convert it to numbers."
+            )
+        elif sum(map(bool, map(iso_date, some))) > max(FEW_DECIMALS, len(some) // 2) and (
+            stray := first_non_date(levels)
+        ):
+            warn(
+                f"Column {schema.display_names[feature]!r} holds dates beside {stray!r}, so each "
+                "is a category of its own. Make what is not a date missing."
+            )
+
+
+def levels_are_comparable(given: Iterable[Level], known: Iterable[Level]) -> bool:
+    """False if one holds only text and the other only numbers, so that nothing could match."""
+    given_kinds = {isinstance(level, str) for level in given}
+    has_known = False
+    for level in known:
+        if isinstance(level, str) in given_kinds:
+            return True
+        has_known = True
+    return not (given_kinds and has_known)
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
+    return ", ".join(map(repr, names[:NAMES_SHOWN])) + more

@@ -1,0 +1,293 @@
+"""Tables of numbers, wherever and however they are stored, read as chunks of floats."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.features import DeviceCells, FeatureChunk, float_type
+from gpuboost.backends.cpu.backend import CpuBackend
+from gpuboost.backends.cpu.features import pieces
+from gpuboost.backends.protocol import Backend
+from gpuboost.backends.select import select_backend
+from gpuboost.data.input.columns import MAX_EXACT_FLOAT
+from gpuboost.numerics.threads import Threads
+
+Indices: TypeAlias = range | NDArray[np.int64]  # a range has step 1
+
+
+def host_threads() -> Threads:
+    """For reading and copying, which come before any `nthread` is known."""
+    return cast(CpuBackend, select_backend("cpu", 0)).threads
+
+
+def as_index(indices: Indices) -> slice | NDArray[np.int64]:
+    return slice(indices.start, indices.stop) if isinstance(indices, range) else indices
+
+
+def compose(outer: Indices, inner: Indices) -> Indices:
+    """`outer[inner]`."""
+    if isinstance(outer, range) and not isinstance(inner, range):
+        return inner + outer.start
+    return outer[as_index(inner)]  # type: ignore[return-value]
+
+
+def copy_numbers(out: NDArray[Any], values: NDArray[Any], missing: float) -> None:
+    out[...] = values
+    if missing == missing:
+        with np.errstate(over="ignore"):
+            out[values == missing] = np.nan
+
+
+class Table(ABC):
+    row_count: int
+    feature_count: int
+    dtype: np.dtype[Any]
+    device: str | None = None  # the GPU that holds it
+
+    @abstractmethod
+    def chunks(self, backend: Backend, whole: bool = False) -> Iterator[FeatureChunk]:
+        """The rows in order: in bounded chunks, or if `whole` in one that stays valid."""
+
+    @abstractmethod
+    def take(self, rows: Indices) -> "Table":
+        """Some rows, which may share this table's memory."""
+
+    @abstractmethod
+    def select(self, features: Indices) -> "Table":
+        """Some features, which may share this table's memory."""
+
+    @abstractmethod
+    def snapshot(self) -> "Table":
+        """The same values, in memory that the user cannot change."""
+
+    @abstractmethod
+    def on_host(self) -> "HostTable": ...
+
+    def with_missing(self, missing: float) -> "Table":
+        """A table that has no marker for missing values, read with this one."""
+        raise ValueError(
+            f"The model takes {missing:g} for a missing value, but this matrix was binned "
+            f"without that. Make it with missing={missing:g}."
+        )
+
+    def with_absent_missing(self) -> "Table":
+        """The table as XGBoost reads it: entries absent from a sparse matrix are missing."""
+        return self
+
+    def column(self, feature: int) -> tuple[NDArray[Any], float]:
+        """A feature's values, with no integer rounded, and the number that stands for NaN."""
+        return self.select(range(feature, feature + 1)).to_numpy()[:, 0], np.nan
+
+    def to_numpy(self) -> NDArray[Any]:
+        """Floats [rows, features], which may be the user's memory."""
+        host = self.on_host()
+        view = host.view()
+        return host.copied() if view is None else view
+
+
+class HostTable(Table):
+    """Fulfils the `HostRows` contract."""
+
+    column_major = False
+
+    def view(self) -> NDArray[Any] | None:
+        return None
+
+    @abstractmethod
+    def fill(self, out: NDArray[Any], start: int) -> None: ...
+
+    def chunks(self, backend: Backend, whole: bool = False) -> Iterator[FeatureChunk]:
+        return backend.binning.stream(self, whole)
+
+    def on_host(self) -> "HostTable":
+        return self
+
+    def snapshot(self) -> Table:
+        return DenseTable(self.copied())
+
+    def copied(self) -> NDArray[Any]:
+        shape = self.row_count, self.feature_count
+        out = np.empty(shape, self.dtype, "F" if self.column_major else "C")
+        for rows in pieces(*shape):
+            self.fill(out[rows], rows.start)
+        return out
+
+
+class DenseTable(HostTable):
+    """Some rows of a NumPy array of any real type and layout."""
+
+    def __init__(
+        self, values: NDArray[Any], missing: float = np.nan, rows: NDArray[np.int64] | None = None
+    ) -> None:
+        self._values, self._missing, self._rows = values, missing, rows
+        self.row_count = len(values if rows is None else rows)
+        self.feature_count = values.shape[1]
+        self.dtype = float_type(values.dtype)
+        self.column_major = rows is None and abs(values.strides[0]) < abs(values.strides[1])
+
+    def view(self) -> NDArray[Any] | None:
+        values = self._values
+        as_is = self._rows is None and self._missing != self._missing and values.flags.aligned
+        return values if as_is and values.dtype == self.dtype else None
+
+    def fill(self, out: NDArray[Any], start: int) -> None:
+        run = slice(start, start + len(out))
+        values = self._values[run if self._rows is None else self._rows[run]]
+        copy_numbers(out, values, self._missing)
+
+    def take(self, rows: Indices) -> Table:
+        if self._rows is not None:
+            return DenseTable(self._values, self._missing, self._rows[as_index(rows)])
+        if isinstance(rows, range):
+            return DenseTable(self._values[as_index(rows)], self._missing)
+        return DenseTable(self._values, self._missing, rows)
+
+    def with_missing(self, missing: float) -> Table:
+        return DenseTable(self._values, missing, self._rows)
+
+    def column(self, feature: int) -> tuple[NDArray[Any], float]:
+        rows = slice(None) if self._rows is None else self._rows
+        return self._values[rows, feature], self._missing
+
+    def select(self, features: Indices) -> Table:
+        return DenseTable(self._values[:, as_index(features)], self._missing, self._rows)
+
+    def snapshot(self) -> Table:
+        values = self._values
+        if self._rows is not None:
+            return DenseTable(values[self._rows], self._missing)
+        copy = np.empty_like(values)
+        host_threads().map(lambda rows: np.copyto(copy[rows], values[rows]), pieces(*values.shape))
+        return DenseTable(copy, self._missing)
+
+
+class ColumnTable(HostTable):
+    """A 1-D array for each feature."""
+
+    column_major = True
+
+    def __init__(
+        self, row_count: int, columns: Sequence[NDArray[Any]], missing: float = np.nan
+    ) -> None:
+        self._columns, self._missing = columns, missing
+        self.row_count, self.feature_count = row_count, len(columns)
+        self.dtype = np.result_type(np.float32, *map(float_type, {c.dtype for c in columns}))
+
+    def fill(self, out: NDArray[Any], start: int) -> None:
+        for target, column in zip(out.T, self._columns, strict=True):
+            copy_numbers(target, column[start : start + len(out)], self._missing)
+
+    def take(self, rows: Indices) -> Table:
+        return ColumnTable(len(rows), [c[as_index(rows)] for c in self._columns], self._missing)
+
+    def with_missing(self, missing: float) -> Table:
+        return ColumnTable(self.row_count, self._columns, missing)
+
+    def column(self, feature: int) -> tuple[NDArray[Any], float]:
+        return self._columns[feature], self._missing
+
+    def select(self, features: Indices) -> Table:
+        return ColumnTable(self.row_count, [self._columns[i] for i in features], self._missing)
+
+    def snapshot(self) -> Table:
+        return ColumnTable(self.row_count, [c.copy() for c in self._columns], self._missing)
+
+
+class SparseTable(HostTable):
+    """A SciPy CSR matrix without duplicate entries."""
+
+    def __init__(self, matrix: Any, missing: float = np.nan, absent: float = 0.0) -> None:
+        self._matrix, self._missing = matrix, missing
+        self._absent = np.nan if missing == 0 else absent
+        self.row_count, self.feature_count = matrix.shape
+        self.dtype = float_type(matrix.dtype)
+
+    def fill(self, out: NDArray[Any], start: int) -> None:
+        bounds = self._matrix.indptr[start : start + len(out) + 1]
+        stored = slice(bounds[0], bounds[-1])
+        values = np.empty(bounds[-1] - bounds[0], out.dtype)
+        copy_numbers(values, self._matrix.data[stored], self._missing)
+        out.fill(self._absent)
+        out[np.repeat(np.arange(len(out)), np.diff(bounds)), self._matrix.indices[stored]] = values
+
+    def take(self, rows: Indices) -> Table:
+        return SparseTable(self._matrix[as_index(rows)], self._missing, self._absent)
+
+    def with_missing(self, missing: float) -> Table:
+        return SparseTable(self._matrix, missing, self._absent)
+
+    def select(self, features: Indices) -> Table:
+        return SparseTable(self._matrix[:, as_index(features)], self._missing, self._absent)
+
+    def snapshot(self) -> Table:
+        return SparseTable(self._matrix.copy(), self._missing, self._absent)
+
+    def has_missing(self) -> NDArray[np.bool_]:
+        """[features]: whether a stored entry is missing."""
+        values = self._matrix.data
+        features = self._matrix.indices[(values != values) | (values == self._missing)]
+        return np.bincount(features, minlength=self.feature_count) > 0
+
+    def with_absent_missing(self) -> Table:
+        return SparseTable(self._matrix, self._missing, np.nan)
+
+
+class DeviceTable(Table):
+    """An array in a GPU's memory. Any other backend gets it through the host."""
+
+    def __init__(self, backend: Backend, cells: DeviceCells) -> None:
+        self._backend, self._cells = backend, cells
+        self.row_count, self.feature_count = len(cells.rows), len(cells.features)
+        self.dtype, self.device = cells.dtype, backend.name
+
+    def chunks(self, backend: Backend, whole: bool = False) -> Iterator[FeatureChunk]:
+        if backend.name == self.device:
+            return self._backend.binning.gather(self._cells, whole)
+        return self.on_host().chunks(backend, whole)
+
+    def take(self, rows: Indices) -> Table:
+        cells = self._cells
+        return DeviceTable(self._backend, replace(cells, rows=compose(cells.rows, rows)))
+
+    def with_missing(self, missing: float) -> Table:
+        with np.errstate(over="ignore"):
+            rounded = float(self.dtype.type(missing))
+        return DeviceTable(self._backend, replace(self._cells, missing=rounded))
+
+    def column(self, feature: int) -> tuple[NDArray[Any], float]:
+        (values, missing), cells = super().column(feature), self._cells
+        if cells.array.dtype.kind == "f" or not (np.abs(values) >= MAX_EXACT_FLOAT).any():
+            return values, missing
+        first = cells.offset + cells.features[feature] * cells.feature_stride
+        places = first + np.asarray(cells.rows) * cells.row_stride
+        return self._backend.download(cells.array)[places], cells.missing
+
+    def select(self, features: Indices) -> Table:
+        chosen = compose(self._cells.features, features)
+        return DeviceTable(self._backend, replace(self._cells, features=chosen))
+
+    def snapshot(self) -> Table:
+        width = self.feature_count
+        values = self._backend.empty(self.row_count * width, self.dtype)
+        for chunk in self._packed_chunks():
+            self._backend.copy(chunk.values, values[chunk.first_row * width :][: len(chunk.values)])
+        cells = DeviceCells(values, 0, width, 1, range(self.row_count), range(width), np.nan)
+        return DeviceTable(self._backend, cells)
+
+    def on_host(self) -> HostTable:
+        values = np.empty((self.row_count, self.feature_count), self.dtype)
+        for chunk in self._packed_chunks():
+            rows = values[chunk.first_row :][: chunk.row_count]
+            rows[...] = self._backend.download(chunk.values).reshape(rows.shape)
+        return DenseTable(values)
+
+    def _packed_chunks(self) -> Iterator[FeatureChunk]:
+        """Row-major with no gaps: a list of features is never read in place."""
+        if not self.feature_count:
+            return iter(())
+        listed = np.asarray(self._cells.features, np.int64)
+        return self._backend.binning.gather(replace(self._cells, features=listed))

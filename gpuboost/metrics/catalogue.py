@@ -1,0 +1,136 @@
+"""Every built-in metric, under XGBoost's name."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from gpuboost.backends.contracts.metrics import CLASS_ERRORS, ErrorKind
+from gpuboost.backends.contracts.objectives import Link
+from gpuboost.backends.contracts.ranking import QueryScore
+from gpuboost.metrics.base import Metric
+from gpuboost.metrics.curves import area_meter
+from gpuboost.metrics.means import MeanMeter
+from gpuboost.metrics.ranking import QueryMeter
+from gpuboost.objectives import Objective, labels
+from gpuboost.objectives.queries import NO_CUTOFF, gain_domain
+from gpuboost.params import Params, suggestion
+
+MEANS = {
+    "rmse": (ErrorKind.SQUARED_ERROR, labels.ANY_NUMBER),
+    "rmsle": (ErrorKind.SQUARED_LOG_ERROR, labels.ABOVE_MINUS_ONE),
+    "mae": (ErrorKind.ABSOLUTE_ERROR, labels.ANY_NUMBER),
+    "mape": (ErrorKind.RELATIVE_ERROR, labels.ANY_NUMBER),
+    "mphe": (ErrorKind.PSEUDO_HUBER_ERROR, labels.ANY_NUMBER),
+    "quantile": (ErrorKind.PINBALL_ERROR, labels.ANY_NUMBER),
+    "logloss": (ErrorKind.LOG_LOSS, labels.ZERO_TO_ONE),
+    "error": (ErrorKind.WRONG_SIDE, labels.ZERO_TO_ONE),
+    "poisson-nloglik": (ErrorKind.POISSON_LOG_LOSS, labels.NOT_NEGATIVE),
+    "gamma-nloglik": (ErrorKind.GAMMA_LOG_LOSS, labels.POSITIVE),
+    "gamma-deviance": (ErrorKind.GAMMA_DEVIANCE, labels.POSITIVE),
+    "tweedie-nloglik": (ErrorKind.TWEEDIE_LOG_LOSS, labels.NOT_NEGATIVE),
+    "mlogloss": (ErrorKind.CLASS_LOG_LOSS, labels.ANY_NUMBER),
+    "merror": (ErrorKind.WRONG_CLASS, labels.ANY_NUMBER),
+}
+TAKE_ARGUMENT = ("error", "tweedie-nloglik", "ndcg", "map")
+METRICS = (*MEANS, "auc", "aucpr", "ndcg", "map")
+
+
+def make_metric(name: str, params: Params, objective: Objective) -> Metric:
+    # A trailing minus makes a query with nothing relevant score 0, not 1.
+    strict = name.startswith(("ndcg", "map@", "map-")) and name.endswith("-")
+    stem, marked, argument = name[: -1 if strict else None].partition("@")
+    if stem not in METRICS:
+        raise ValueError(
+            f"Unknown eval_metric {name!r}.{suggestion(stem, METRICS)} "
+            f"gpuboost has {', '.join(METRICS)}."
+        )
+    if marked and stem not in TAKE_ARGUMENT:
+        raise ValueError(f"eval_metric {stem} takes nothing after an @: got {name!r}.")
+    number = _read_number(name, argument) if marked else None
+    if stem in MEANS:
+        return _mean_metric(name, stem, number, params, objective)
+    if stem in ("auc", "aucpr"):
+        return _area_metric(name, objective)
+    if objective.output_count > 1:
+        raise ValueError(f"eval_metric {name} needs a model with one output to rank rows by.")
+    if number is not None and not (number.is_integer() and number >= 1):
+        raise ValueError(f"eval_metric {name!r} needs a whole number from 1 on after the @.")
+    by_gain = stem == "ndcg"
+    meter = partial(
+        QueryMeter,
+        score=QueryScore.DISCOUNTED_GAIN if by_gain else QueryScore.PRECISION_AT_HITS,
+        cutoff=int(min(number or NO_CUTOFF, NO_CUTOFF)),
+        exponential=by_gain and params.ndcg_exp_gain,
+        blank=0.0 if strict else 1.0,
+    )
+    domain = gain_domain(params.ndcg_exp_gain) if by_gain else labels.ZERO_OR_ONE
+    return Metric(name, meter, domain, 1, maximize=True)
+
+
+def _read_number(name: str, text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise ValueError(f"eval_metric {name!r} needs a number after the @.")
+    return number
+
+
+def _has_classes(objective: Objective) -> bool:
+    return objective.link in (Link.SOFTMAX, Link.ARGMAX)
+
+
+def _area_metric(name: str, objective: Objective) -> Metric:
+    as_classes = _has_classes(objective)
+    meter = partial(
+        area_meter,
+        output_count=objective.output_count,
+        as_classes=as_classes,
+        of_precision=name == "aucpr",
+    )
+    domain = objective.domain if as_classes else labels.ZERO_TO_ONE
+    return Metric(name, meter, domain, objective.target_count, maximize=True)
+
+
+def _mean_metric(
+    name: str, stem: str, number: float | None, params: Params, objective: Objective
+) -> Metric:
+    kind, domain = MEANS[stem]
+    if _has_classes(objective) != (kind in CLASS_ERRORS):
+        raise ValueError(
+            f"eval_metric {name} does not fit {objective.name}: mlogloss and merror are for "
+            "multi:softmax and multi:softprob, whose other metrics are auc and aucpr."
+        )
+    link = objective.link
+    if kind in CLASS_ERRORS:
+        domain = objective.domain
+    elif kind == ErrorKind.LOG_LOSS and objective.name == "binary:logitraw":
+        link = Link.SIGMOID
+    parameters = np.full(objective.output_count, _parameter(stem, number, params, objective))
+    meter = partial(MeanMeter, kind=kind, link=link, parameters=parameters)
+    return Metric(name, meter, domain, objective.target_count)
+
+
+def _parameter(
+    stem: str, number: float | None, params: Params, objective: Objective
+) -> float | Sequence[float]:
+    match stem:
+        case "mphe":
+            return params.huber_slope
+        case "error" if number is None:
+            return 0.0 if objective.name == "binary:logitraw" else 0.5
+        case "tweedie-nloglik" if number is None:
+            return params.tweedie_variance_power
+        case "tweedie-nloglik" if number is not None and not 1 < number < 2:
+            raise ValueError(f"tweedie-nloglik needs a power above 1 and below 2, not {number:g}.")
+        case "quantile":
+            if len(params.quantile_alpha) not in (1, objective.output_count):
+                raise ValueError(
+                    "eval_metric quantile needs quantile_alpha: one value, or one for each of the "
+                    f"model's {objective.output_count} outputs."
+                )
+            return params.quantile_alpha
+    return number or 0.0

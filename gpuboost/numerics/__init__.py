@@ -1,0 +1,1 @@
+"""Arithmetic, random numbers and threads that give the same bits on every machine."""

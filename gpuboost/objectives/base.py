@@ -1,0 +1,122 @@
+"""An objective, and the loss that it becomes on one set of rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuboost.backends.contracts.growth import GrowthState
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.contracts.objectives import Domain, Link
+from gpuboost.backends.contracts.targets import Targets
+from gpuboost.backends.contracts.workers import ALONE, Workers
+from gpuboost.backends.protocol import Backend
+from gpuboost.numerics.elementary import Floats, portable_log
+from gpuboost.params import Params
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    params: Params
+    make_loss: Callable[["Objective", Backend, Targets, Workers], "Loss"]
+    output_count: int
+    link: Link
+    domain: Domain
+    default_metric: str
+    bounded_gradients: bool = False
+    target_count: int = 1  # label columns
+
+    @property
+    def name(self) -> str:
+        return self.params.objective
+
+    def transform(self, backend: Backend, margins: Array) -> Array:
+        """From margins [outputs, rows] to predictions [rows, outputs], or [rows, 1] of classes."""
+        return apply_link(backend, self.link, margins)
+
+    def bind(self, backend: Backend, targets: Targets, workers: Workers = ALONE) -> "Loss":
+        """Check the labels and allocate what every round needs."""
+        if targets.labels.shape[0] != self.target_count:
+            raise ValueError(
+                f"{self.name} takes {self.target_count} label per row here, but the labels have "
+                f"{targets.labels.shape[0]} columns."
+            )
+        if targets.base_margin is not None and targets.base_margin.shape[0] != self.output_count:
+            raise ValueError(
+                f"base_margin has {targets.base_margin.shape[0]} values per row, but "
+                f"{self.name} has {self.output_count} outputs here. Give one for each."
+            )
+        return self.make_loss(self, backend, targets, workers)
+
+    def margins_of_scores(self, base_score: tuple[float, ...]) -> Floats:
+        """Intercepts [outputs] from XGBoost's base_score, a prediction (for softmax, a margin)."""
+        if len(base_score) not in (1, self.output_count):
+            raise ValueError(
+                f"base_score has {len(base_score)} values, but {self.name} has "
+                f"{self.output_count} outputs here. Give one, or one for each."
+            )
+        scores = np.full(self.output_count, base_score, np.float64)
+        if self.link == Link.SIGMOID and not ((scores > 0) & (scores < 1)).all():
+            raise ValueError(f"base_score of {self.name} must be above 0 and below 1.")
+        if self.link == Link.EXP and not (scores > 0).all():
+            raise ValueError(f"base_score of {self.name} must be above 0.")
+        return margins_of(self.link, scores)
+
+
+def apply_link(backend: Backend, link: Link, margins: Array) -> Array:
+    """Predictions by row, which may be a view of the margins."""
+    outputs, row_count = margins.shape
+    if outputs == 1 and link in (Link.IDENTITY, Link.SORTED):
+        return margins.reshape((row_count, 1))
+    predictions = backend.empty((row_count, 1 if link == Link.ARGMAX else outputs), np.float64)
+    backend.objectives.transform(link, margins, predictions)
+    return predictions
+
+
+def margins_of(link: Link, predictions: Floats) -> Floats:
+    if link == Link.SIGMOID:
+        return portable_log(predictions / (1.0 - predictions))
+    return portable_log(predictions) if link == Link.EXP else predictions
+
+
+class Loss:
+    """An objective on one worker's rows. Margins and gradients have a leading model axis."""
+
+    capturable = True
+    refits_leaves = False
+
+    def __init__(
+        self, objective: Objective, backend: Backend, targets: Targets, workers: Workers
+    ) -> None:
+        self.objective = objective
+        self.backend = backend
+        self.targets = targets
+        self.workers = workers
+        self.weights: Array | None = targets.weights  # what the grower multiplies gradients by
+
+    def intercepts(self) -> Floats:
+        """Host margins [folds, outputs] to start from, on top of any base margin."""
+        base_score = self.objective.params.base_score
+        self._check_learnable()
+        if base_score is None:
+            return self._fit_intercepts()
+        return self._given_intercepts(base_score)
+
+    def write_gradients(self, margins: Array, round_counter: Array, gradients: Array) -> None:
+        """Write unweighted float32 (gradient, hessian) pairs [models, rows, 2]."""
+        raise NotImplementedError
+
+    def refit_leaves(self, state: GrowthState, margins: Array) -> None:
+        """Replace the leaf values of the trees just grown, if `refits_leaves`."""
+
+    def _check_learnable(self) -> None:
+        """Refuse labels from which no new model can be started."""
+
+    def _fit_intercepts(self) -> Floats:
+        raise NotImplementedError
+
+    def _given_intercepts(self, base_score: tuple[float, ...]) -> Floats:
+        intercepts = self.objective.margins_of_scores(base_score)
+        if self.targets.base_margin is not None:  # as in XGBoost, it replaces base_score
+            intercepts = np.zeros_like(intercepts)
+        return np.tile(intercepts, (self.targets.fold_count, 1))

@@ -1,0 +1,116 @@
+"""Objectives written by the user in Python."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.contracts.objectives import Derivative, Link
+from gpuboost.backends.contracts.targets import Targets
+from gpuboost.backends.contracts.workers import Workers
+from gpuboost.backends.protocol import Backend, StridedArray
+from gpuboost.backends.select import is_device_array
+from gpuboost.numerics.elementary import Floats
+from gpuboost.objectives.base import Loss, Objective, apply_link
+from gpuboost.objectives.callables import for_function
+
+if TYPE_CHECKING:
+    from gpuboost.data.matrix import DMatrix
+
+DEFAULT_BASE_SCORE = (0.5,)  # XGBoost's: the function gives no loss to fit an intercept to
+FLOATS = (np.float32, np.float64)
+
+
+def custom_objective(function: Callable[..., Any], matrix: "DMatrix", base: Objective) -> Objective:
+    """`function(margins, matrix)` returns gradients and hessians; `base` still makes predictions.
+
+    As in XGBoost, it is for the function to apply the matrix's weights.
+    """
+    if not callable(function):
+        raise TypeError("obj must be a function; name a built-in objective in params.")
+    loss = partial(CustomLoss, function=function, matrix=matrix)
+    return dataclasses.replace(base, make_loss=loss, bounded_gradients=False)
+
+
+class CustomLoss(Loss):
+    capturable = False
+
+    def __init__(
+        self,
+        objective: Objective,
+        backend: Backend,
+        targets: Targets,
+        workers: Workers,
+        *,
+        function: Callable[..., Any],
+        matrix: "DMatrix",
+    ) -> None:
+        super().__init__(objective, backend, targets, workers)
+        self.weights = None
+        self._function = function
+        self._matrix = matrix
+        membership = () if targets.membership is None else backend.download(targets.membership)
+        self._folds = [(rows, matrix.slice(rows)) for rows in map(np.flatnonzero, membership)]
+
+    def write_gradients(self, margins: Array, round_counter: Array, gradients: Array) -> None:
+        backend, outputs = self.backend, self.objective.output_count
+        round_index = int(backend.download(round_counter)[0])
+        if not self._folds:
+            self._call(margins, self._matrix, round_index, gradients)
+            return
+        all_margins, all_gradients = (
+            backend.download(margins),
+            np.zeros(gradients.shape, np.float32),
+        )
+        for fold, (rows, matrix) in enumerate(self._folds):
+            models = slice(fold * outputs, (fold + 1) * outputs)
+            own = backend.empty((outputs, len(rows), 2), np.float32)
+            self._call(backend.upload(all_margins[models].take(rows, 1)), matrix, round_index, own)
+            all_gradients[models, rows] = backend.download(own)
+        backend.upload(all_gradients, gradients)
+
+    def _fit_intercepts(self) -> Floats:
+        return self._given_intercepts(DEFAULT_BASE_SCORE)
+
+    def _call(self, margins: Array, matrix: "DMatrix", round_index: int, gradients: Array) -> None:
+        backend = self.backend
+        by_row = apply_link(backend, Link.IDENTITY, margins)
+        returned = self._function(for_function(self._function, backend, by_row), matrix)
+        if not isinstance(returned, (tuple, list)) or len(returned) != 2:
+            raise TypeError(
+                f"In round {round_index} the custom objective returned a "
+                f"{type(returned).__name__}. It must return a pair: (gradient, hessian)."
+            )
+        for side, name in enumerate(("gradient", "hessian")):
+            about = f"In round {round_index} the custom objective's {name}"
+            source = self._on_backend(returned[side], about)  # alive until the kernel has read it
+            derivative = _by_row_and_output(source, by_row.shape, about)
+            backend.objectives.write_derivative(derivative, side, gradients)
+
+    def _on_backend(self, values: Any, about: str) -> StridedArray:
+        if is_device_array(values):
+            source = self.backend.import_array(values)
+            if source.array.dtype not in FLOATS:
+                raise TypeError(f"{about} is {source.array.dtype}. Return float32 or float64.")
+            return source
+        try:
+            host = np.asarray(values)
+            host = np.asarray(host, host.dtype if host.dtype in FLOATS else np.float64, order="C")
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"{about} is not an array of numbers: {error}") from error
+        strides = tuple(stride // host.itemsize for stride in host.strides)
+        return StridedArray(self.backend.upload(host.ravel()), host.shape, strides)
+
+
+def _by_row_and_output(source: StridedArray, shape: tuple[int, int], about: str) -> Derivative:
+    row_count, outputs = shape
+    if source.shape == shape:
+        return Derivative(source.array, source.offset, source.strides[0], source.strides[1])
+    if source.shape == (row_count * outputs,):
+        (stride,) = source.strides
+        return Derivative(source.array, source.offset, stride * outputs, stride)
+    wanted = shape if outputs > 1 else (row_count,)
+    raise ValueError(f"{about} has shape {source.shape}. It needs that of the margins, {wanted}.")

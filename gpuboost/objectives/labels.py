@@ -1,0 +1,93 @@
+"""Checks and totals of labels, made where the labels are and agreed among workers."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.contracts.objectives import Domain
+from gpuboost.backends.contracts.sums import SUM_WORDS, sum_values
+from gpuboost.backends.contracts.targets import Targets
+from gpuboost.backends.contracts.workers import Workers
+from gpuboost.backends.protocol import Backend
+from gpuboost.numerics.elementary import Floats
+
+ANY_NUMBER = Domain("any number")
+ZERO_TO_ONE = Domain("from 0 to 1", 0.0, 1.0)
+ZERO_OR_ONE = Domain("of 0 or 1", 0.0, 1.0, whole=True)
+NOT_NEGATIVE = Domain("of 0 or more", 0.0)
+POSITIVE = Domain("above 0", math.nextafter(0.0, 1.0))
+ABOVE_MINUS_ONE = Domain("above -1", math.nextafter(-1.0, 0.0))
+
+
+def classes_below(count: int) -> Domain:
+    wording = f"that are whole numbers from 0 to {count - 1} (num_class is {count})"
+    return Domain(wording, 0.0, count - 1.0, whole=True)
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledRows:
+    """One worker's share of a set of rows."""
+
+    backend: Backend
+    targets: Targets
+    workers: Workers
+
+    def total(self, shape: tuple[int, ...], add: Callable[[Array], None]) -> Floats:
+        """The values, over all workers, of the exact sums [*shape] that `add` adds to."""
+        return sum_values(self._count((*shape, SUM_WORDS), add))
+
+    def check(self, domain: Domain, user: str) -> None:
+        """Raise, on every worker, if a label is outside the domain that `user` needs."""
+        if domain == ANY_NUMBER:
+            return
+        labels = self.targets.labels
+        (count,) = self._count(
+            (1,), lambda found: self.backend.objectives.count_outside(labels, domain, found)
+        )
+        if not count:
+            return
+        host = self.backend.download(labels).T
+        examples = [
+            f"{host[row, target]:g} in row {self.targets.first_row + row:,}"
+            for row, target in np.argwhere(domain.excludes(host))[:1]
+        ]
+        first = next(example for found in self.workers.gather(examples) for example in found)
+        raise ValueError(
+            f"{user} needs labels {domain.wording}, but found {count:,} outside that, first "
+            f"{first}. Change the labels, or choose something that fits them."
+        )
+
+    def means(self, output_count: int, as_classes: bool = False) -> Floats:
+        """Weighted mean labels, or shares of classes: [folds, outputs]."""
+        totals = self._sum_labels(output_count, as_classes)
+        if not np.isfinite(totals).all():
+            raise ValueError("A label times its weight is beyond 1e288. Scale them down.")
+        if not totals[..., 1].all():
+            raise ValueError("No training row has a weight above zero, in the data or in a fold.")
+        return totals[..., 0] / totals[..., 1]
+
+    def weight_totals(self) -> Floats:
+        """Each fold's total weight."""
+        return self._sum_labels(1, False)[:, 0, 1]
+
+    def weight_scales(self) -> Floats:
+        """For each fold, the power of two that puts its total weight just below 2^61."""
+        exponents = np.frexp(self.weight_totals())[1]
+        scales: Floats = np.ldexp(1.0, np.minimum(61 - exponents, 1023))
+        return scales
+
+    def _sum_labels(self, output_count: int, as_classes: bool) -> Floats:
+        return self.total(
+            (self.targets.fold_count, output_count, 2),
+            lambda sums: self.backend.objectives.sum_labels(self.targets, as_classes, sums),
+        )
+
+    def _count(self, shape: tuple[int, ...], add: Callable[[Array], None]) -> Array:
+        counts = self.backend.empty(shape, np.int64)
+        self.backend.zero(counts)
+        add(counts)
+        self.workers.all_reduce(counts)
+        return self.backend.download(counts)

@@ -1,0 +1,67 @@
+"""One class out of several."""
+
+import math
+
+import numpy as np
+
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.contracts.targets import Targets
+from gpuboost.backends.contracts.workers import Workers
+from gpuboost.backends.protocol import Backend
+from gpuboost.numerics.elementary import Floats, portable_log
+from gpuboost.objectives.base import Loss, Objective
+from gpuboost.objectives.labels import LabelledRows
+
+SHARE_FLOOR = 1e-6  # added as in XGBoost, so that an absent class has a finite intercept
+MOST_SCALINGS = 100
+SETTLED_STEP = 1e-7
+
+
+class SoftmaxLoss(Loss):
+    def __init__(
+        self, objective: Objective, backend: Backend, targets: Targets, workers: Workers
+    ) -> None:
+        super().__init__(objective, backend, targets, workers)
+        self._rows = LabelledRows(backend, targets, workers)
+        self._rows.check(objective.domain, objective.name)
+        self._shares = self._rows.means(objective.output_count, as_classes=True)
+
+    def write_gradients(self, margins: Array, round_counter: Array, gradients: Array) -> None:
+        self.backend.objectives.write_softmax_gradients(
+            self.objective.output_count, self.targets.labels, margins, gradients
+        )
+
+    def _check_learnable(self) -> None:
+        present = np.flatnonzero(self._shares.any(axis=0))
+        if len(present) < 2:
+            raise ValueError(
+                f"{self.objective.name} needs two classes or more, but there is only one class: "
+                f"every label of a row with weight is {present[0]}."
+            )
+
+    def _fit_intercepts(self) -> Floats:
+        wanted = portable_log(self._shares + SHARE_FLOOR)
+        intercepts = wanted if self.targets.base_margin is None else self._scale_towards(wanted)
+        means = np.array([[math.fsum(fold) / len(fold)] for fold in intercepts.tolist()])
+        centred: Floats = intercepts - means
+        return centred
+
+    def _scale_towards(self, wanted: Floats) -> Floats:
+        """Iterative scaling: shift each class until its mean chance has the wanted logarithm."""
+        intercepts = wanted
+        moving = np.ones((len(wanted), 1), np.bool_)
+        for _ in range(MOST_SCALINGS):
+            steps = (wanted - portable_log(self._mean_chances(intercepts) + SHARE_FLOOR)) * moving
+            intercepts = intercepts + steps
+            moving &= (np.abs(steps) * self._shares > SETTLED_STEP).any(axis=1, keepdims=True)
+            if not moving.any():
+                break
+        return intercepts
+
+    def _mean_chances(self, intercepts: Floats) -> Floats:
+        shifts = self.backend.upload(intercepts)
+        totals = self._rows.total(
+            (*intercepts.shape, 2),
+            lambda sums: self.backend.objectives.sum_chances(self.targets, shifts, sums),
+        )
+        return totals[..., 0] / totals[..., 1]

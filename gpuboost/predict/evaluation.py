@@ -1,0 +1,72 @@
+"""Scoring a finished model on labelled rows."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gpuboost.data.matrix import DMatrix
+from gpuboost.metrics import make_metric
+from gpuboost.model import structure
+from gpuboost.model.model import Model
+from gpuboost.predict.inference import predict_margins
+from gpuboost.predict.predictor import Predictor, backend_for, objective_of
+
+CustomMetric: TypeAlias = Callable[[Any, DMatrix], tuple[str, float] | list[tuple[str, float]]]
+
+PATH_LENGTH = 20
+
+
+def scores(model: Model, matrix: DMatrix, rounds: range) -> dict[str, float]:
+    """Each of the model's metrics, by name, after these rounds."""
+    if not isinstance(matrix, DMatrix):
+        raise TypeError(f"evaluation needs a DMatrix with labels, not {type(matrix).__name__}")
+    params, row_count, matrix = model.params, matrix.num_row(), matrix.with_missing(model.missing)
+    objective = objective_of(params, model.output_count)
+    default = () if params.disable_default_eval_metric else (objective.default_metric,)
+    backend = backend_for(params, matrix.device, row_count * len(rounds) * model.output_count)
+    targets = matrix.targets(backend)
+    chunks = matrix.feature_chunks(backend, model.schema)
+    margins = predict_margins(backend, model, chunks, row_count, targets.base_margin, rounds)
+    found = {}
+    for name in params.eval_metric or default:
+        meter = make_metric(name, params, objective).bind(backend, targets)
+        meter.measure(margins)
+        found[name] = float(meter.finish(backend.download(meter.sums))[0])
+    return found
+
+
+def score_line(
+    model: Model,
+    evals: Sequence[tuple[DMatrix, str]],
+    iteration: int,
+    custom: CustomMetric | None,
+    output_margin: bool,
+) -> str:
+    """XGBoost's line of scores: `[iteration]`, then a tab and `set-metric:value` for each."""
+    line = f"[{iteration}]"
+    for matrix, set_name in evals:
+        found = list(scores(model, matrix, model.rounds_in()).items())
+        if custom is not None:
+            extra = custom(Predictor(model, matrix).values(output_margin), matrix)
+            found += extra if isinstance(extra, list) else [extra]
+        line += "".join(f"\t{set_name}-{name}:{float(value)!r}" for name, value in found)
+    return line
+
+
+def pruning_path(
+    model: Model, matrix: DMatrix | None, gammas: Sequence[float] | None
+) -> dict[str, list[float]]:
+    """Columns of gamma, leaves, and each metric on `matrix`, for the rounds that predict."""
+    model = model.within()
+    if gammas is None:
+        gammas = structure.path_gammas(model.forest, PATH_LENGTH).tolist()
+    columns: dict[str, list[float]] = {"gamma": [], "leaves": []}
+    for gamma in gammas:
+        pruned = structure.prune(model, gamma)
+        row = {"gamma": float(gamma), "leaves": int(np.count_nonzero(pruned.forest.is_leaf))}
+        if matrix is not None:
+            row |= scores(pruned, matrix, pruned.rounds_in())
+        for name, value in row.items():
+            columns.setdefault(name, []).append(value)
+    return columns

@@ -1,0 +1,1 @@
+"""How the library behaves inside a user's program: interrupts and warnings."""

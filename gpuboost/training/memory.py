@@ -1,0 +1,120 @@
+"""How much GPU memory a fit will take, and a cap on what it may."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpuboost.backends.contracts.bins import COLUMN_BINS, TILE_COLUMNS
+from gpuboost.backends.contracts.features import float_type
+from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends.cuda.device import read_memory_limit
+from gpuboost.backends.cuda.upload import CHUNK_BYTES, DEVICE_BUFFERS
+from gpuboost.backends.select import select_backend
+from gpuboost.boosting.memory_estimate import FitShape, Footprint, Width
+from gpuboost.data.binning import cuts
+from gpuboost.data.binning.sample import sample_size
+from gpuboost.data.binning.storage import Placement, placed_bytes
+from gpuboost.objectives import make_objective
+from gpuboost.params import Params, Settings
+from gpuboost.params.values import whole_between
+
+
+@dataclass(frozen=True)
+class MemoryEstimate:
+    """Bytes of GPU memory, binning included. A fit takes the first layout that has room.
+
+    Attributes:
+        fast: the peak when memory is plentiful.
+        tight: the least with which the bins stay on the GPU.
+        paged: the least with which the fit runs at all, its bins coming from host memory.
+    """
+
+    fast: int
+    tight: int
+    paged: int
+
+
+def estimate_memory(
+    params: Settings | None,
+    rows: int,
+    features: int,
+    *,
+    eval_rows: Sequence[int] = (),
+    scores_training: bool = False,
+    weighted: bool = False,
+    targets: int = 1,
+    folds: int = 0,
+    dtype: DTypeLike = np.float32,
+) -> MemoryEstimate:
+    """The GPU memory of a fit, from its shape alone. It needs no GPU.
+
+    Features are taken to fill all their bins. Tables that are already on the GPU come on top.
+
+    Args:
+        eval_rows: the number of rows of each evaluation set.
+        scores_training: whether the training matrix is among them too. Leave it out of `eval_rows`.
+        weighted: whether the rows have weights.
+        targets: the number of label columns.
+        folds: the number of folds, for `cv`.
+        dtype: that of the table.
+    """
+    settings = Params.parse(params)
+    rows, features = whole_between(1)("rows", rows), whole_between(1)("features", features)
+    targets, folds = whole_between(1)("targets", targets), whole_between(0)("folds", folds)
+    evaluated = tuple(whole_between(0)("eval_rows", count) for count in eval_rows)
+    objective = make_objective(settings, targets)
+    width = Width.of_numbers(features, settings.max_bin)
+    shape = FitShape(
+        settings,
+        row_count=rows,
+        all_rows=rows,
+        feature_count=features,
+        model_count=objective.output_count * max(folds, 1),
+        eval_rows=evaluated,
+        training_scores=2 if folds else int(scores_training),
+        metrics=settings.eval_metric or (objective.default_metric,),
+    )
+    labels = (rows + sum(evaluated)) * 8 * (targets + weighted) + rows * 2 * folds
+    value_bytes = float_type(np.dtype(dtype)).itemsize
+    needs = []
+    for placement in reversed(Placement):
+        fit = Footprint(shape, width, placement)
+        needs.append(labels + max(fit.total, fit.loss + _binning_bytes(fit, value_bytes)))
+    fast, tight, paged = needs
+    return MemoryEstimate(fast, min(tight, fast), min(paged, tight, fast))
+
+
+@contextmanager
+def memory_limit(nbytes: float | None, device: str = "cuda") -> Iterator[None]:
+    """Within the block, gpuboost's arrays on this GPU take at most `nbytes`, in all threads."""
+    limit = None if nbytes is None else read_memory_limit("nbytes", nbytes)
+    backend = select_backend(device, 0)
+    if not isinstance(backend, CudaBackend):
+        yield
+        return
+    earlier, backend.device.memory_limit = backend.device.memory_limit, limit
+    try:
+        yield
+    finally:
+        backend.device.memory_limit = earlier
+
+
+def _binning_bytes(fit: Footprint, value_bytes: int) -> int:
+    """The peak of choosing cuts and binning. When memory is short, both go in smaller steps."""
+    shape, placement, columns = fit.shape, fit.placement, fit.width.column_count
+    sampled = min(shape.row_count, sample_size(shape.feature_count))
+    row_bytes = shape.feature_count * value_bytes
+    together, buffers = 1, 0
+    if placement == Placement.FAST:
+        together = max(
+            map(len, cuts.feature_groups(sampled, shape.feature_count, cuts.SORTED_CELLS))
+        )
+        buffers = min(shape.row_count * row_bytes, DEVICE_BUFFERS * CHUNK_BYTES)
+    sorting = together * sampled * cuts.sorting_bytes(value_bytes) + sampled * 4
+    sorting += together * 8 * cuts.value_bins(shape.params.max_bin)
+    edges = -(-columns // TILE_COLUMNS) * TILE_COLUMNS * COLUMN_BINS * value_bytes
+    bins = placed_bytes(placement, shape.row_count, columns)
+    return max(sorting, bins + edges + max(buffers, row_bytes))

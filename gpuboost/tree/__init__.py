@@ -1,0 +1,1 @@
+"""The grower: from gradients and bins to trees."""

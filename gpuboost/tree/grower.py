@@ -1,0 +1,122 @@
+"""Grows a tree for each model, level by level, on either backend."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gpuboost.backends.contracts.bins import Bins
+from gpuboost.backends.contracts.growth import (
+    EXPONENT_COUNT,
+    GROWING_NODE,
+    MAGNITUDE_KINDS,
+    ROUTE,
+    TREE_STATE,
+    GrowthState,
+)
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.boosting.memory_plan import Budget
+from gpuboost.model.schema import Schema
+from gpuboost.objectives import Loss
+from gpuboost.params import Params
+from gpuboost.tree import settings
+from gpuboost.tree.capacity import plan_room
+from gpuboost.tree.host_driven import SteeredLevels
+from gpuboost.tree.levels import FixedLevels, Levels, LevelWork
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingRows:
+    """One worker's rows, and the loss on them."""
+
+    bins: Bins
+    schema: Schema
+    loss: Loss
+    budget: Budget = field(default_factory=Budget)
+
+
+class Grower:
+    """Write `state.gradients` and call `grow`: the trees are then in `state.nodes`."""
+
+    def __init__(self, rows: TrainingRows, params: Params, first_round: int) -> None:
+        loss, layout, schema = rows.loss, rows.bins.layout, rows.schema
+        backend, targets, outputs = loss.backend, loss.targets, loss.objective.output_count
+        self.backend, self.bins, self.workers = backend, rows.bins, loss.workers
+
+        features = (schema.feature_names, schema.feature_count)
+        columns = settings.column_records(layout, params.monotone_signs(*features))
+        groups = settings.group_bits(params.interaction_groups(*features), schema.feature_count)
+        self._settings = settings.settings_record(
+            params, columns, groups, schema.feature_count, outputs, loss.objective.bounded_gradients
+        )
+
+        models, row_count = targets.fold_count * outputs, targets.row_count
+        row_counts, budgets = zip(
+            *self.workers.gather((row_count, rows.budget.histogram_bytes)), strict=True
+        )
+        cells = backend.growth.histogram_cells(layout)
+        room = plan_room(params, sum(row_counts), models, cells, min(budgets))
+        trees = np.zeros(models, TREE_STATE)
+        trees["round"] = first_round - 1
+        self.state = state = GrowthState(
+            layout=layout,
+            first_row=targets.first_row,
+            pair_capacity=room.pair_capacity,
+            builds_by_rows=rows.bins.resident and self.workers.count == 1,
+            bounds_weights=bool(self._settings["bounds_weights"][0]),
+            settings=backend.upload(self._settings),
+            round_counter=backend.upload(np.array([first_round], np.int32)),
+            columns=backend.upload(columns),
+            feature_groups=None if groups is None else backend.upload(groups),
+            weights=loss.weights,
+            membership=targets.membership,
+            gradients=backend.empty((models, row_count, 2), np.float32),
+            magnitude_counts=backend.empty((models, MAGNITUDE_KINDS, EXPONENT_COUNT), np.int64),
+            trees=backend.upload(trees),
+            nodes=backend.empty((models, room.first_node_capacity), GROWING_NODE),
+            routes=backend.empty((models, room.first_node_capacity), ROUTE),
+            node_of_row=backend.empty((models, row_count), room.node_ids),
+            fresh_gains=backend.empty(models * 2 * room.pair_capacity, np.float64),
+        )
+        backend.zero(state.magnitude_counts)
+        self.steps = backend.growth.prepare(state)
+
+        all_rows = params.subsample == 1 and targets.membership is None
+        self._work = LevelWork(backend, self.steps, rows.bins, self.workers, models)
+        self.steered = not room.fixed_children
+        self._levels: Levels = (
+            SteeredLevels(self._work, room, all_rows, state, params)
+            if self.steered
+            else FixedLevels(self._work, room, all_rows)
+        )
+
+    @property
+    def capturable(self) -> bool:
+        return not self.steered and self._work.capturable
+
+    def reschedule(self, params: Params) -> None:
+        self.backend.upload(settings.scheduled(self._settings, params), self.state.settings)
+
+    def grow(self) -> None:
+        self._plant()
+        self._levels.grow()
+
+    def root_histograms(self) -> Array:
+        """int64 [models, cells]: the start of `grow` alone."""
+        self._plant()
+        roots = self._levels.roots
+        self._work.sum_rows(roots)
+        return roots.histograms
+
+    def settle_rows(self) -> None:
+        for page in self.bins.pages():
+            self.steps.settle_rows(page)
+
+    def add_leaves(self, bins: Bins, margins: Array) -> None:
+        """Add the trees to the margins [models, rows] of the training rows, or of any others."""
+        for page in bins.pages():
+            self.steps.add_leaves(page, margins, from_root=bins is not self.bins)
+
+    def _plant(self) -> None:
+        self.steps.start_trees()
+        self.workers.all_reduce(self.state.magnitude_counts)
+        self.steps.plant_roots()

@@ -1,0 +1,132 @@
+"""Levels whose nodes the host chooses: for limited leaves, very deep trees and tight memory."""
+
+from collections.abc import Callable, Hashable
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.growth import BIN_MASK, MISSING_LEFT_BIT, GrowthState, Level
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.params import Params
+from gpuboost.tree.capacity import TreeRoom
+from gpuboost.tree.levels import LevelWork
+from gpuboost.tree.node_queue import Outline, make_frontier
+from gpuboost.tree.replay import Replayed, Work
+
+
+class SteeredLevels:
+    """The host reads each level's gains and chooses the next nodes, as many as have room.
+
+    Levels take turns in two buffers. Their widths are rounded up, so that a few graphs serve all.
+    """
+
+    def __init__(
+        self, work: LevelWork, room: TreeRoom, all_rows: bool, state: GrowthState, params: Params
+    ) -> None:
+        self.work, self.backend, self.room, self.all_rows = work, work.backend, room, all_rows
+        self.state, self.params = state, params
+        self._chosen = self.backend.empty(room.model_count * room.pair_capacity, np.int32)
+        self._buffers = [self._histograms(1), self._histograms(0)]
+        self._graphs: dict[Hashable, Work] = {}
+
+    @property
+    def roots(self) -> Level:
+        return Level(1, self._buffers[0][: self.room.model_count], None, self.all_rows)
+
+    def grow(self) -> None:
+        outlines = [Outline(self.params.max_depth) for _ in range(self.room.model_count)]
+        frontiers = [make_frontier(self.params, outline) for outline in outlines]
+        self._run("roots", lambda: partial(self.work.find_splits, self.roots))
+        turn, children, scanned = 0, 1, True
+        while True:
+            gains = np.zeros((len(outlines), children))
+            if scanned:
+                gains = self.backend.download(self.state.fresh_gains[: gains.size])
+            for frontier, outline, fresh_gains in zip(
+                frontiers, outlines, gains.reshape(-1, children).tolist(), strict=True
+            ):
+                frontier.learn(outline.within_depth(fresh_gains))
+            queues = [frontier.wanted() for frontier in frontiers]
+            if not (most := max(map(len, queues))):
+                break
+            pairs = min(1 << (most - 1).bit_length(), self.room.pair_capacity)
+            chosen = [[queue.popleft() for _ in range(min(pairs, len(queue)))] for queue in queues]
+            # Only the fresh nodes still have their histograms.
+            subtracts = scanned and all(
+                not nodes or min(nodes) >= outline.first_fresh
+                for nodes, outline in zip(chosen, outlines, strict=True)
+            )
+            on_backend = self._choose(outlines, chosen, pairs)
+            turn, children = 1 - turn, 2 * pairs
+            if scanned := any(outline.may_deepen for outline in outlines):
+                self._scan(on_backend, turn, subtracts)
+            else:
+                self.work.steps.expand_nodes(on_backend)
+        self._drop_surplus(outlines, [frontier.kept() for frontier in frontiers])
+
+    def _run(self, key: Hashable, make_work: Callable[[], Work]) -> None:
+        if key not in self._graphs:
+            work = make_work()
+            self._graphs[key] = Replayed(self.backend, work) if self.work.capturable else work
+        self._graphs[key]()
+
+    def _histograms(self, children: int) -> Array:
+        return self.backend.empty((self.room.model_count * children, self.room.cells), np.int64)
+
+    def _scan(self, chosen: Array, turn: int, subtracts: bool) -> None:
+        children = 2 * chosen.shape[1]
+        slots = self.room.model_count * children
+        if self._buffers[turn].shape[0] < slots:
+            self._graphs.clear()
+            self._buffers[turn] = None  # freed first, to stay within the budget
+            self._buffers[turn] = self._histograms(children)
+
+        def make_work() -> Work:
+            parents = self._buffers[1 - turn] if subtracts else None
+            level = Level(children, self._buffers[turn][:slots], parents)
+            return partial(self.work.expand_and_find_splits, chosen, level)
+
+        self._run((children, turn, subtracts), make_work)
+
+    def _choose(self, outlines: list[Outline], chosen: list[list[int]], pairs: int) -> Array:
+        """Make room for the children of the chosen nodes; returns int32 [models, pairs]."""
+        for outline, nodes in zip(outlines, chosen, strict=True):
+            outline.split(nodes)
+        needed = max(len(outline.depth) for outline in outlines)
+        if needed > self.state.node_capacity:
+            self._graphs.clear()
+            capacity = min(2 * needed, self.room.most_nodes)
+            self.state.nodes = self._lengthened(self.state.nodes, capacity)
+            self.state.routes = self._lengthened(self.state.routes, capacity)
+        padded = np.array([nodes + [-1] * (pairs - len(nodes)) for nodes in chosen], np.int32)
+        return self.backend.upload(padded, self._chosen[: padded.size].reshape(padded.shape))
+
+    def _lengthened(self, table: Array, capacity: int) -> Array:
+        longer = self.backend.empty((table.shape[0], capacity), table.dtype)
+        for model in range(table.shape[0]):
+            self.backend.copy(table[model], longer[model][: table.shape[1]])
+        return longer
+
+    def _drop_surplus(self, outlines: list[Outline], kept: list[list[int] | None]) -> None:
+        state, backend = self.state, self.backend
+        for model, (outline, splits) in enumerate(zip(outlines, kept, strict=True)):
+            if splits is not None and (count := len(outline.depth)) > 2 * len(splits) + 1:
+                tables = state.nodes[model][:count], state.routes[model][:count]
+                nodes, routes = map(backend.download, tables)
+                keep_splits(np.array(splits, np.intp), nodes, routes)
+                backend.upload(nodes, tables[0])
+                backend.upload(routes, tables[1])
+
+
+def keep_splits(
+    splits: NDArray[np.intp], nodes: NDArray[np.void], routes: NDArray[np.void]
+) -> None:
+    """Undo all other splits. Rows that are already below one are sent back up to its node."""
+    undone = nodes["left"] != 0
+    undone[splits] = False
+    nodes["left"][undone] = routes["left"][undone] = 0
+    parent = nodes["parent"]
+    dropped = np.flatnonzero(undone[parent[1:]]) + 1
+    routes["left"][dropped] = parent[dropped]
+    routes["test"][dropped] = MISSING_LEFT_BIT | BIN_MASK  # every bin goes left

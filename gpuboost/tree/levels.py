@@ -1,0 +1,75 @@
+"""The work on one level of a tree, and levels that are fixed in advance."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from gpuboost.backends.contracts.bins import Bins
+from gpuboost.backends.contracts.growth import GrowthSteps, Level
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.contracts.workers import Workers
+from gpuboost.backends.protocol import Backend
+from gpuboost.tree.capacity import TreeRoom, buffer_slots, slots_per_model
+
+
+@dataclass(frozen=True, eq=False)
+class LevelWork:
+    """What is done to a level, whoever chose its nodes."""
+
+    backend: Backend
+    steps: GrowthSteps
+    bins: Bins
+    workers: Workers
+    model_count: int
+
+    @property
+    def capturable(self) -> bool:
+        return self.bins.resident and self.workers.count == 1
+
+    def sum_rows(self, level: Level) -> None:
+        self.steps.clear_histograms(level)
+        for page in self.bins.pages():
+            self.steps.partition_rows(level, page)
+            self.steps.build_histograms(level, page)
+        self.workers.all_reduce(level.histograms[: self.model_count * level.built])
+
+    def find_splits(self, level: Level) -> None:
+        self.sum_rows(level)
+        self.steps.scan_splits(level)
+
+    def expand_and_find_splits(self, chosen: Array, level: Level) -> None:
+        self.steps.expand_nodes(chosen)
+        self.find_splits(level)
+
+
+class Levels(Protocol):
+    @property
+    def roots(self) -> Level: ...
+
+    def grow(self) -> None:
+        """Grow the planted roots into trees."""
+
+
+class FixedLevels:
+    """Every level has room for all its nodes, so the host need not know how many there are."""
+
+    def __init__(self, work: LevelWork, room: TreeRoom, all_rows: bool) -> None:
+        self.work = work
+        buffers = [
+            work.backend.empty((room.model_count * slots, room.cells), np.int64)
+            for slots in buffer_slots(room.fixed_children)
+        ]
+        self.levels: list[Level] = []
+        parents = None
+        for depth, slots in enumerate(slots_per_model(room.fixed_children)):
+            histograms = buffers[depth % 2][: room.model_count * slots]
+            children = room.fixed_children[depth]
+            self.levels.append(Level(children, histograms, parents, all_rows and depth == 0))
+            parents = histograms
+        self.roots = self.levels[0]
+
+    def grow(self) -> None:
+        for level in self.levels:
+            self.work.find_splits(level)
+            self.work.steps.expand_nodes(None)
