@@ -15,7 +15,7 @@ from gpuboost.model.atomic import FilePath, write_atomically
 from gpuboost.model.document import MACHINE_SETTINGS, from_document, to_document
 from gpuboost.model.file import model_bytes, read_model
 from gpuboost.model.model import Model
-from gpuboost.model.schema import Levels, Schema
+from gpuboost.model.schema import Categories, Schema
 from gpuboost.model.structure import prune
 from gpuboost.model.validation import check_outputs
 from gpuboost.model.xgboost_export import xgboost_bytes
@@ -297,11 +297,11 @@ class Booster(ExplainsModel):
     def feature_types(self) -> list[str] | None:
         return None if self._pending else list(self.model.schema.feature_types)
 
-    def get_categories(self) -> dict[str, Levels]:
-        """The levels of each categorical feature, by its name."""
+    def get_categories(self) -> dict[str, Categories]:
+        """The categories of each categorical feature, by its name."""
         schema = self.model.schema
-        pairs = zip(schema.display_names, schema.levels, strict=True)
-        return {name: levels for name, levels in pairs if levels is not None}
+        pairs = zip(schema.display_names, schema.categories, strict=True)
+        return {name: categories for name, categories in pairs if categories is not None}
 
     def num_features(self) -> int:
         return self.model.schema.feature_count

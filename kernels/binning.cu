@@ -23,17 +23,17 @@ struct Column {
   int32 feature, bin_count;
 };
 
-struct Stray {
+struct MissedValue {
   double value;
   int32 column;
 };
 
-__device__ __noinline__ void note_stray(Key key, int column, int64 capacity, uint64* count,
-                                        Stray* strays) {
+__device__ __noinline__ void note_missed_value(Key key, int column, int64 capacity, uint64* count,
+                                               MissedValue* missed_values) {
   const uint64 slot = atomicAdd(count, 1ull);
   if (slot >= capacity) return;
-  strays[slot].value = key_value(key);
-  strays[slot].column = column;
+  missed_values[slot].value = key_value(key);
+  missed_values[slot].column = column;
 }
 
 // A block bins one tile (blockIdx.y) of some rows; a lane is a column. `all_edges` is
@@ -43,8 +43,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK_WARPS* WARP_LANES)
              int64 row_count, const Column* __restrict__ all_columns, int column_count,
              const void* __restrict__ all_edges, int64 first_row, int64 page_rows,
              uint8* __restrict__ tiles, uint8* __restrict__ column_copy,
-             const double* chunk_weights, int64 stray_capacity, uint64* stray_count,
-             Stray* strays) {
+             const double* chunk_weights, int64 missed_value_capacity, uint64* missed_value_count,
+             MissedValue* missed_values) {
   const int lane = threadIdx.x % WARP_LANES, warp = threadIdx.x / WARP_LANES;
   const int first_column = blockIdx.y * TILE_COLUMNS;
   const int tile_width = min(TILE_COLUMNS, column_count - first_column);
@@ -94,7 +94,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK_WARPS* WARP_LANES)
       transposed[lane][warp * THREAD_ROWS + i] = bin;
       if (key >= column.watch_start && key < column.watch_stop && has_column &&
           key != edges[found[i]] && (!chunk_weights || chunk_weights[row + i] > 0)) {
-        note_stray(key, first_column + lane, stray_capacity, stray_count, strays);
+        note_missed_value(key, first_column + lane, missed_value_capacity, missed_value_count,
+                          missed_values);
       }
     }
     if (!column_copy) continue;

@@ -1,4 +1,4 @@
-// Finds the best two sets of bins in every unordered column of every fresh node.
+// Finds the best two sets of bins in every unordered column of every frontier node.
 // Twin: backends/cpu/category_scan.py, which says which sets are tried.
 #include "split.cuh"
 
@@ -7,20 +7,20 @@
 #endif
 
 constexpr double SMOOTHING_ROWS = 10;
-constexpr double LEVEL_PRICE = 1.5;
+constexpr double CATEGORY_PRICE = 1.5;
 constexpr int MAX_PRICED_ALONE = 6;
 
 // How far a bin pulls away from its node. Empty bins tie at 0, and so stay together.
-__device__ __forceinline__ double lean_of(FixedSums sums, FixedSums total, double row_hessian) {
+__device__ __forceinline__ double sort_key_of(FixedSums sums, FixedSums total, double row_hessian) {
   const double hessian = (double)sums.hessian;
   const double expected = hessian * ((double)total.gradient / (double)total.hessian);
   return ((double)sums.gradient - expected) / (hessian + SMOOTHING_ROWS * row_hessian);
 }
 
-// A thread takes a bin, and prices it alone and with all that lean no further than it does. There
-// are so few that comparing each with each is quicker than sorting them.
-// Writes candidates[model][child][first_candidate + i] for column unordered[i].
-// Grid: (children * unordered_count, models), with a thread for each bin of the widest column.
+// A thread takes a bin, and prices it alone and with all that sort_key no further than it does.
+// There are so few that comparing each with each is quicker than sorting them. Writes
+// candidates[model][child][first_candidate + i] for column unordered[i]. Grid: (children *
+// unordered_count, models), with a thread for each bin of the widest column.
 extern "C" __global__ void __launch_bounds__(COLUMN_BINS)
     scan_categories(const Settings* __restrict__ settings, const TreeState* __restrict__ trees,
                     const Column* __restrict__ columns, const int32* __restrict__ unordered,
@@ -30,11 +30,11 @@ extern "C" __global__ void __launch_bounds__(COLUMN_BINS)
                     const GrowingNode* nodes, int64 node_capacity, int32 first_candidate,
                     Split* candidates) {
   __shared__ FixedSums in_bin[COLUMN_BINS];
-  __shared__ double leans[COLUMN_BINS];
+  __shared__ double sort_keys[COLUMN_BINS];
   const int model = blockIdx.y, child = blockIdx.x / unordered_count;
   const int place = blockIdx.x % unordered_count, bin = threadIdx.x;
   const TreeState tree = trees[model];
-  const int node = tree.first_fresh + child;
+  const int node = tree.first_frontier + child;
   if (node >= tree.node_count) return;
   nodes += model * node_capacity;
   const int64 children_before = (int64)model * (gridDim.x / unordered_count) + child;
@@ -56,33 +56,36 @@ extern "C" __global__ void __launch_bounds__(COLUMN_BINS)
   const int64 first_cell = tile_starts[column_index / TILE_COLUMNS] + column_index % TILE_COLUMNS;
   const FixedSums own =
       bin < column.bin_count ? histogram.at(first_cell + bin * BIN_CELLS) : FixedSums{0, 0};
-  const double lean = lean_of(own, total, (double)nodes[0].hessian / (double)tree.row_count);
+  const double sort_key =
+      sort_key_of(own, total, (double)nodes[0].hessian / (double)tree.row_count);
   in_bin[bin] = own;
-  leans[bin] = lean;
+  sort_keys[bin] = sort_key;
   __syncthreads();
 
   Rank best = {0, 0};
   FixedSums left = own;
   if (own.hessian > 0) {
-    const Pricing pricing = node_pricing(*settings, tree, nodes[node].lower, nodes[node].upper);
-    const double parent_score = node_score(total, pricing);
+    const SplitParams split_params =
+        node_split_params(*settings, tree, nodes[node].lower, nodes[node].upper);
+    const double parent_score = node_score(total, split_params);
     const uint32 tie_order = (uint32)column.tie_rank << TIE_RANK_SHIFT | bin << 1;
     FixedSums through = {0, 0};
     int below = 0, above = 0;
     for (int other = 0; other < column.bin_count; other++) {
-      const bool is_below = leans[other] <= lean;
+      const bool is_below = sort_keys[other] <= sort_key;
       if (is_below) through = through + in_bin[other];
-      if (leans[other] != 0) is_below ? below++ : above++;
+      if (sort_keys[other] != 0) is_below ? below++ : above++;
     }
-    const int priced = below + above - column.free_levels;
-    const double level_price =
-        LEVEL_PRICE * (tree.gradient_squares / (nodes[0].hessian * pricing.hessian_unit));
-    const double alone = split_gain<BOUNDED_WEIGHTS>(own, total, parent_score, 0, pricing);
-    best = {alone > level_price * min(priced, MAX_PRICED_ALONE) ? alone : 0, tie_order};
+    const int priced = below + above - column.free_categories;
+    const double category_price =
+        CATEGORY_PRICE * (tree.gradient_squares / (nodes[0].hessian * split_params.hessian_unit));
+    const double alone = split_gain<BOUNDED_WEIGHTS>(own, total, parent_score, 0, split_params);
+    best = {alone > category_price * min(priced, MAX_PRICED_ALONE) ? alone : 0, tie_order};
     if (column.bin_count - 1 >= settings->max_cat_to_onehot) {
-      const double gain = split_gain<BOUNDED_WEIGHTS>(through, total, parent_score, 0, pricing);
+      const double gain =
+          split_gain<BOUNDED_WEIGHTS>(through, total, parent_score, 0, split_params);
       if (gain > best.gain && min(below, above) <= settings->max_cat_threshold &&
-          gain > level_price * priced) {
+          gain > category_price * priced) {
         best = {gain, tie_order | 1};
         left = through;
       }
@@ -98,7 +101,7 @@ extern "C" __global__ void __launch_bounds__(COLUMN_BINS)
     uint32 test = (uint32)column_index << COLUMN_SHIFT | UNORDERED_BIT;
     candidate = {best.gain, left.gradient, left.hessian, best.tie_order, 0, {}};
     for (int other = 0; other < column.bin_count; other++) {
-      bool goes_left = best.tie_order & 1 ? leans[other] <= lean : other == bin;
+      bool goes_left = best.tie_order & 1 ? sort_keys[other] <= sort_key : other == bin;
       if (other == MISSING_BIN && none_missing) goes_left = 2 * left.hessian > total.hessian;
       if (other == MISSING_BIN && goes_left) test |= MISSING_LEFT_BIT;
       candidate.left_bins[other / 32] |= (uint32)goes_left << other % 32;

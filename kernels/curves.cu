@@ -11,7 +11,7 @@ constexpr int SORT_WARPS = SORT_BLOCK / WARP_LANES;
 constexpr int DIGITS = SORT_BLOCK;  // a thread for each
 constexpr int KEYS_PER_THREAD = 8;
 
-// Grid: (row blocks, folds). Margins order rows as chances do, but not among several classes.
+// Grid: (row blocks, folds). Margins order rows as probabilities do, but not among several classes.
 extern "C" __global__ void write_curve_keys(const double* __restrict__ margins, int output_count,
                                             int64 row_count, int as_classes, uint64* keys) {
   const int64 row = first_index();
@@ -128,14 +128,12 @@ extern "C" __global__ void __launch_bounds__(SORT_BLOCK)
 }
 
 // A warp writes the running positive and negative weight [models, 2, rows] within one span of
-// sorted rows, and their totals to span_masses [models, 2, spans + 1].
-extern "C" __global__ void accumulate_masses(const double* __restrict__ labels, int target_count,
-                                             const double* __restrict__ weights,
-                                             const uint8* __restrict__ membership, int64 row_count,
-                                             int output_count, int as_classes, const double* scales,
-                                             const uint64* __restrict__ keys, int span,
-                                             int span_count, int64* __restrict__ masses,
-                                             int64* __restrict__ span_masses) {
+// sorted rows, and their totals to span_weights [models, 2, spans + 1].
+extern "C" __global__ void accumulate_weights(
+    const double* __restrict__ labels, int target_count, const double* __restrict__ weights,
+    const uint8* __restrict__ membership, int64 row_count, int output_count, int as_classes,
+    const double* scales, const uint64* __restrict__ keys, int span, int span_count,
+    int64* __restrict__ fixed_weights, int64* __restrict__ span_weights) {
   const int64 own_span = first_index() / WARP_LANES, model = blockIdx.y;
   if (own_span >= span_count) return;
   const int output = model % output_count, lane = threadIdx.x % WARP_LANES;
@@ -145,24 +143,25 @@ extern "C" __global__ void accumulate_masses(const double* __restrict__ labels, 
   int64 positive = 0, negative = 0;
   for (int64 first = own_span * span; first < last; first += WARP_LANES) {
     const int64 index = first + lane;
-    double mass = 0.0, label = 0.0;
+    double fixed_weight = 0.0, label = 0.0;
     if (index < last) {
       const int row = position_of(keys[model * row_count + index]);
-      mass = rows.weight(row) * scale;
+      fixed_weight = rows.weight(row) * scale;
       label = labels[output % target_count * row_count + row];
     }
-    const int64 own_positive = (int64)(mass * (as_classes ? (double)(label == output) : label));
+    const int64 own_positive =
+        (int64)(fixed_weight * (as_classes ? (double)(label == output) : label));
     positive += warp_inclusive_sum(own_positive);
-    negative += warp_inclusive_sum((int64)mass - own_positive);
+    negative += warp_inclusive_sum((int64)fixed_weight - own_positive);
     if (index < last) {
-      masses[2 * model * row_count + index] = positive;
-      masses[(2 * model + 1) * row_count + index] = negative;
+      fixed_weights[2 * model * row_count + index] = positive;
+      fixed_weights[(2 * model + 1) * row_count + index] = negative;
     }
     positive = __shfl_sync(ALL_LANES, positive, WARP_LANES - 1);
     negative = __shfl_sync(ALL_LANES, negative, WARP_LANES - 1);
   }
-  if (lane == 0) span_masses[2 * model * (span_count + 1) + own_span] = positive;
-  if (lane == 0) span_masses[(2 * model + 1) * (span_count + 1) + own_span] = negative;
+  if (lane == 0) span_weights[2 * model * (span_count + 1) + own_span] = positive;
+  if (lane == 0) span_weights[(2 * model + 1) * (span_count + 1) + own_span] = negative;
 }
 
 // Where the run of equal scores that ends at `index` starts. Runs are mostly short: gallop back.
@@ -176,21 +175,24 @@ __device__ __forceinline__ int start_of_tie(const uint64* keys, int index) {
 
 extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
     sum_areas(const uint64* __restrict__ keys, int64 row_count, int span, int span_count,
-              const int64* __restrict__ masses, const int64* __restrict__ span_masses,
+              const int64* __restrict__ fixed_weights, const int64* __restrict__ span_weights,
               int of_precision, int64* sums) {
   keys += blockIdx.y * row_count;
-  const auto mass_through = [&](int side, int index) {
+  const auto weight_through = [&](int side, int index) {
     const int64 list = 2ll * blockIdx.y + side;
     if (index < 0) return 0ll;
-    return masses[list * row_count + index] + span_masses[list * (span_count + 1) + index / span];
+    return fixed_weights[list * row_count + index] +
+           span_weights[list * (span_count + 1) + index / span];
   };
   sums += (int64)blockIdx.y * 3 * SUM_WORDS;
   sum_exactly<1>(sums, [&](ExactSum* area) {
     for (int64 index = first_index(); index < row_count; index += grid_stride()) {
       if (index + 1 < row_count && keys[index] >> 32 == keys[index + 1] >> 32) continue;
       const int earlier = start_of_tie(keys, (int)index) - 1;
-      const int64 positive = mass_through(0, index), earlier_positive = mass_through(0, earlier);
-      const int64 negative = mass_through(1, index), earlier_negative = mass_through(1, earlier);
+      const int64 positive = weight_through(0, index),
+                  earlier_positive = weight_through(0, earlier);
+      const int64 negative = weight_through(1, index),
+                  earlier_negative = weight_through(1, earlier);
       if (!of_precision) {
         area->add((double)(negative - earlier_negative) * (double)(positive + earlier_positive) *
                   0.5);

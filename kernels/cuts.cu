@@ -1,18 +1,19 @@
 // Bin edges from a sample of rows. Twin: backends/cpu/cuts.py.
 //
-// One sort orders every feature: a key is (feature, rank, mass). A float32's rank is its order
-// key. A float64's does not fit, so its rank is its place among all of the sample's order keys.
+// One sort orders every feature: a key is (feature, rank, fixed-point weight). A float32's rank is
+// its order key. A float64's does not fit, so its rank is its place among all of the sample's order
+// keys.
 #include "features.cuh"
 
-constexpr int MASS_BITS = 20;
-constexpr int UNIT_MASS = 1 << 10;
+constexpr int WEIGHT_BITS = 20;
+constexpr int UNIT_WEIGHT = 1 << 10;
 constexpr int CAP_REFINEMENTS = 3;
 constexpr uint32 MISSING_RANK = ~0u;
 constexpr int MAX_THREADS = 1024;
 
-__device__ __forceinline__ uint32 rank_of(uint64 key) { return (uint32)(key >> MASS_BITS); }
+__device__ __forceinline__ uint32 rank_of(uint64 key) { return (uint32)(key >> WEIGHT_BITS); }
 
-__device__ __forceinline__ uint32 mass_of(uint64 key) { return key & ((1 << MASS_BITS) - 1); }
+__device__ __forceinline__ uint32 weight_of(uint64 key) { return key & ((1 << WEIGHT_BITS) - 1); }
 
 __device__ __forceinline__ uint32 count_below(const uint64* sorted, uint32 count, uint64 key) {
   uint32 low = 0;
@@ -45,7 +46,7 @@ extern "C" __global__ void list_order_keys(const double* values, int64 row_strid
 // `order_keys` holds the sorted keys of float64 values, and is null for float32.
 extern "C" __global__ void pack_keys(const void* values, int64 row_stride, int64 feature_stride,
                                      uint32 rows, uint32 features, const uint64* order_keys,
-                                     const int32* masses, uint64* keys) {
+                                     const int32* fixed_weights, uint64* keys) {
   for (int64 index = first_index(); index < rows * features; index += grid_stride()) {
     const Cell cell = cell_at(index, rows, features, row_stride > feature_stride);
     const int64 at = cell.row * row_stride + cell.feature * feature_stride;
@@ -56,12 +57,13 @@ extern "C" __global__ void pack_keys(const void* values, int64 row_stride, int64
     } else {
       rank = order_key(((const float*)values)[at]);
     }
-    const uint32 mass = masses ? masses[cell.row] : UNIT_MASS;
-    keys[index] = ((uint64)cell.feature << 32 | rank) << MASS_BITS | mass;
+    const uint32 fixed_weight = fixed_weights ? fixed_weights[cell.row] : UNIT_WEIGHT;
+    keys[index] = ((uint64)cell.feature << 32 | rank) << WEIGHT_BITS | fixed_weight;
   }
 }
 
-// Sums of a count (upper half) and a mass (lower half), over earlier threads and over all.
+// Sums of a count (upper half) and a fixed-point weight (lower half), over earlier threads and over
+// all.
 struct Sums {
   uint64 before, total;
 };
@@ -92,40 +94,41 @@ struct Share {
   }
 };
 
-// Writes (rank, mass before it) for each distinct number, then all mass. Returns their count.
+// Writes (rank, fixed-point weight before it) for each distinct number, then all fixed-point
+// weight. Returns their count.
 __device__ inline uint32 list_runs(const uint64* __restrict__ keys, uint32 present, uint64* runs) {
   const Share share(present);
   const uint32 preceding = share.begin ? rank_of(keys[share.begin - 1]) : MISSING_RANK;
   uint64 own = 0;
   for (uint32 at = share.begin, last = preceding; at < share.end; at++) {
-    own += (uint64)(rank_of(keys[at]) != last) << 32 | mass_of(keys[at]);
+    own += (uint64)(rank_of(keys[at]) != last) << 32 | weight_of(keys[at]);
     last = rank_of(keys[at]);
   }
   const Sums sums = sum_over_block(own);
-  uint32 run = sums.before >> 32, mass = (uint32)sums.before;
+  uint32 run = sums.before >> 32, fixed_weight = (uint32)sums.before;
   for (uint32 at = share.begin, last = preceding; at < share.end; at++) {
     const uint64 key = keys[at];
-    if (rank_of(key) != last) runs[run++] = (uint64)rank_of(key) << 32 | mass;
+    if (rank_of(key) != last) runs[run++] = (uint64)rank_of(key) << 32 | fixed_weight;
     last = rank_of(key);
-    mass += mass_of(key);
+    fixed_weight += weight_of(key);
   }
   if (threadIdx.x == 0) runs[sums.total >> 32] = (uint32)sums.total;
   __syncthreads();
   return sums.total >> 32;
 }
 
-__device__ __forceinline__ uint32 run_mass(const uint64* runs, uint32 run) {
+__device__ __forceinline__ uint32 run_weight(const uint64* runs, uint32 run) {
   return (uint32)runs[run + 1] - (uint32)runs[run];
 }
 
-// The mass of one bin, once each value heavier than that has taken a bin for itself.
-__device__ inline uint32 mass_cap(const uint64* runs, uint32 run_count, uint32 bin_count) {
+// The fixed-point weight of one bin, once each value heavier than that has taken a bin for itself.
+__device__ inline uint32 weight_cap(const uint64* runs, uint32 run_count, uint32 bin_count) {
   const uint32 total = (uint32)runs[run_count];
   uint32 cap = (total + bin_count - 1) / bin_count;
   for (int refinement = 0; refinement < CAP_REFINEMENTS; refinement++) {
     uint64 own = 0;
     for (uint32 run = threadIdx.x; run < run_count; run += blockDim.x) {
-      if (run_mass(runs, run) >= cap) own += 1ull << 32 | run_mass(runs, run);
+      if (run_weight(runs, run) >= cap) own += 1ull << 32 | run_weight(runs, run);
     }
     const uint64 heavy = sum_over_block(own).total;
     if (!heavy) break;
@@ -149,7 +152,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS)
   const uint64* keys = all_keys + feature * rows;
   uint64* runs = all_runs + feature * (rows + 1);
   double* edges = all_edges + feature * (bin_count + 1);
-  const uint32 present = count_below(keys, rows, (feature << 32 | MISSING_RANK) << MASS_BITS);
+  const uint32 present = count_below(keys, rows, (feature << 32 | MISSING_RANK) << WEIGHT_BITS);
   const uint32 run_count = list_runs(keys, present, runs);
   const bool few = run_count <= bin_count;
   for (uint32 bin = threadIdx.x; bin < bin_count; bin += blockDim.x) {
@@ -158,16 +161,17 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS)
   if (threadIdx.x == 0) edges[bin_count] = run_count;
   if (few) return;
 
-  const uint32 cap = mass_cap(runs, run_count, bin_count);
+  const uint32 cap = weight_cap(runs, run_count, bin_count);
   const Share share(run_count);
   uint64 own = 0;
-  for (uint32 run = share.begin; run < share.end; run++) own += min(cap, run_mass(runs, run));
+  for (uint32 run = share.begin; run < share.end; run++) own += min(cap, run_weight(runs, run));
   const Sums sums = sum_over_block(own);
   if (threadIdx.x == 0) edges[0] = run_value(runs[0], order_keys);
-  // A run is in bin `mass before it * bin_count / all mass`. Each looks at the one after it.
+  // A run is in bin `fixed_weight before it * bin_count / all fixed_weight`. Each looks at the one
+  // after it.
   uint64 scaled = sums.before * bin_count, next_bin = scaled / sums.total + 1;
   for (uint32 run = share.begin; run < share.end && run + 1 < run_count; run++) {
-    scaled += (uint64)min(cap, run_mass(runs, run)) * bin_count;
+    scaled += (uint64)min(cap, run_weight(runs, run)) * bin_count;
     if (scaled < next_bin * sums.total) continue;
     next_bin = scaled / sums.total + 1;
     edges[next_bin - 1] = run_value(runs[run + 1], order_keys);

@@ -9,10 +9,11 @@ __device__ inline void make_children(const Settings& settings, const TreeState& 
                                      const Column* columns, int node, int left, GrowingNode* nodes,
                                      Route* routes) {
   const GrowingNode& parent = nodes[node];
-  const Pricing pricing = node_pricing(settings, tree, parent.lower, parent.upper);
+  const SplitParams split_params = node_split_params(settings, tree, parent.lower, parent.upper);
   const FixedSums left_sums = {parent.split.left_gradient, parent.split.left_hessian};
   const FixedSums sums[2] = {left_sums, FixedSums{parent.gradient, parent.hessian} - left_sums};
-  const double weights[2] = {leaf_weight(sums[0], pricing), leaf_weight(sums[1], pricing)};
+  const double weights[2] = {leaf_weight(sums[0], split_params),
+                             leaf_weight(sums[1], split_params)};
   const uint32 test = parent.split.test;
   const bool parts_numbers = !(test & UNORDERED_BIT) && (test & BIN_MASK) != MISSING_BIN;
   const int monotone = parts_numbers ? columns[test >> COLUMN_SHIFT].monotone : 0;
@@ -26,8 +27,8 @@ __device__ inline void make_children(const Settings& settings, const TreeState& 
     nodes[left + side] = {sums[side].gradient,
                           sums[side].hessian,
                           weights[side],
-                          direction > 0 ? middle : pricing.lower,
-                          direction < 0 ? middle : pricing.upper,
+                          direction > 0 ? middle : split_params.lower,
+                          direction < 0 ? middle : split_params.upper,
                           random_bits(path_key, CHILD_KEY_INDEX + side),
                           0,
                           node,
@@ -40,7 +41,8 @@ __device__ inline void make_children(const Settings& settings, const TreeState& 
   routes[node].test = test;
 }
 
-// A block per model. `chosen` is [models][chosen_count], or null for all fresh nodes with a split.
+// A block per model. `chosen` is [models][chosen_count], or null for all frontier nodes with a
+// split.
 extern "C" __global__ void expand_nodes(const Settings* __restrict__ settings,
                                         const Column* __restrict__ columns,
                                         const int32* __restrict__ chosen, int32 chosen_count,
@@ -50,13 +52,13 @@ extern "C" __global__ void expand_nodes(const Settings* __restrict__ settings,
   const TreeState tree = trees[model];
   nodes += model * node_capacity;
   routes += model * node_capacity;
-  const int offered = chosen ? chosen_count : tree.node_count - tree.first_fresh;
+  const int offered = chosen ? chosen_count : tree.node_count - tree.first_frontier;
   int64 pair_count = 0;
   for (int first = 0; first < offered; first += blockDim.x) {
     const int index = first + threadIdx.x;
     int node = -1;
     if (index < offered)
-      node = chosen ? chosen[model * chosen_count + index] : tree.first_fresh + index;
+      node = chosen ? chosen[model * chosen_count + index] : tree.first_frontier + index;
     const bool splits = node >= 0 && nodes[node].split.gain > 0;
     const int pair = block_exclusive_sum(splits, pair_count);
     if (splits)
@@ -64,7 +66,7 @@ extern "C" __global__ void expand_nodes(const Settings* __restrict__ settings,
   }
   __syncthreads();  // every thread has read the tree's state
   if (threadIdx.x == 0) {
-    trees[model].first_fresh = tree.node_count;
+    trees[model].first_frontier = tree.node_count;
     trees[model].node_count = tree.node_count + 2 * pair_count;
   }
 }

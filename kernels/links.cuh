@@ -40,7 +40,7 @@ __device__ __forceinline__ int sorted_position(RowMargins margins, int output) {
 }
 
 template <class Margins>
-__device__ __forceinline__ double softmax_chance(Margins margins, int wanted) {
+__device__ __forceinline__ double softmax_probability(Margins margins, int wanted) {
   double largest, total = 0.0, share = 0.0;
   largest_output(margins, largest);
   for (int output = 0; output < margins.count; output++) {

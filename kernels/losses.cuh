@@ -105,8 +105,9 @@ struct Logistic {
     return (at_least(margin, 0.0) - margin * label) + tail;
   }
   __device__ Derivatives derivatives(double margin, double label) const {
-    const double chance = sigmoid(margin);
-    return {chance - label, at_least((1.0 - chance) * chance, PROBABILITY_HESSIAN_FLOOR)};
+    const double probability = sigmoid(margin);
+    return {probability - label,
+            at_least((1.0 - probability) * probability, PROBABILITY_HESSIAN_FLOOR)};
   }
 };
 

@@ -20,16 +20,16 @@ enum ErrorKind {
   WRONG_CLASS
 };
 
-constexpr double SMALLEST_CHANCE = 1e-16;                 // XGBoost's
+constexpr double SMALLEST_PROBABILITY = 1e-16;            // XGBoost's
 constexpr double SMALLEST_LABEL = 2.220446049250313e-16;  // scikit-learn's
 
-__device__ __forceinline__ double surprise(double chance) {
-  return -portable_log(at_least(chance, SMALLEST_CHANCE));
+__device__ __forceinline__ double surprise(double probability) {
+  return -portable_log(at_least(probability, SMALLEST_PROBABILITY));
 }
 
-__device__ __forceinline__ double log_loss(double chance, double label) {
-  if (label == 0.0 || label == 1.0) return surprise(label == 1.0 ? chance : 1.0 - chance);
-  return label * surprise(chance) + (1.0 - label) * surprise(1.0 - chance);
+__device__ __forceinline__ double log_loss(double probability, double label) {
+  if (label == 0.0 || label == 1.0) return surprise(label == 1.0 ? probability : 1.0 - probability);
+  return label * surprise(probability) + (1.0 - label) * surprise(1.0 - probability);
 }
 
 __device__ __forceinline__ double cell_error(int kind, double prediction, double label,
@@ -80,7 +80,7 @@ extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
     const RowMargins own = {margins + row, row_count, class_count};
     const int label = (int)labels[row];
     double largest;
-    values[0] = kind == CLASS_LOG_LOSS ? surprise(softmax_chance(own, label))
+    values[0] = kind == CLASS_LOG_LOSS ? surprise(softmax_probability(own, label))
                                        : (double)(largest_output(own, largest) != label);
   });
 }

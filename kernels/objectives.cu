@@ -56,15 +56,15 @@ struct ShiftedMargins {
 };
 
 extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
-    sum_chances(const double* __restrict__ weights, const uint8* __restrict__ membership,
-                int64 row_count, const double* __restrict__ base_margin, const double* shifts,
-                int64* sums) {
+    sum_probabilities(const double* __restrict__ weights, const uint8* __restrict__ membership,
+                      int64 row_count, const double* __restrict__ base_margin, const double* shifts,
+                      int64* sums) {
   const int class_count = gridDim.y;
   shifts += (int64)blockIdx.z * class_count;
   const FoldRows rows = {weights, membership, row_count, (int)blockIdx.z};
   weighted_sums<1>(rows, sums + block_model() * 2 * SUM_WORDS, [&](int64 row, double* values) {
     const RowMargins base = {base_margin + row, row_count, class_count};
-    values[0] = softmax_chance(ShiftedMargins{base, shifts, class_count}, blockIdx.y);
+    values[0] = softmax_probability(ShiftedMargins{base, shifts, class_count}, blockIdx.y);
   });
 }
 
@@ -122,9 +122,10 @@ extern "C" __global__ void write_softmax_gradients(int class_count,
     const double scale = 1.0 / total;
     for (int output = 0; output < class_count; output++) {
       uint64* cell = gradients + output * row_count + row;
-      const double chance = __longlong_as_double((int64)*cell) * scale;
-      const double hessian = at_least((1.0 - chance) * chance * 2.0, PROBABILITY_HESSIAN_FLOOR);
-      const float2 pair = gradient_pair({chance - (output == label), hessian});
+      const double probability = __longlong_as_double((int64)*cell) * scale;
+      const double hessian =
+          at_least((1.0 - probability) * probability * 2.0, PROBABILITY_HESSIAN_FLOOR);
+      const float2 pair = gradient_pair({probability - (output == label), hessian});
       *cell = (uint64)__float_as_uint(pair.y) << 32 | __float_as_uint(pair.x);
     }
   }
@@ -141,14 +142,14 @@ extern "C" __global__ void write_derivative(const float* singles, const double* 
       narrowed(singles ? singles[cell] : doubles[cell]);
 }
 
-__device__ __forceinline__ void write_softmax(RowMargins margins, double* chances) {
+__device__ __forceinline__ void write_softmax(RowMargins margins, double* probabilities) {
   double largest, total = 0.0;
   largest_output(margins, largest);
   for (int output = 0; output < margins.count; output++) {
-    total += chances[output] = portable_exp(margins[output] - largest);
+    total += probabilities[output] = portable_exp(margins[output] - largest);
   }
   const double scale = 1.0 / total;
-  for (int output = 0; output < margins.count; output++) chances[output] *= scale;
+  for (int output = 0; output < margins.count; output++) probabilities[output] *= scale;
 }
 
 // Grid: row blocks.

@@ -38,7 +38,7 @@ struct Walk {
     uint32 bin[ROWS], any_left = 0;
 #pragma unroll
     for (int turn = 0; turn < ROWS; turn++)
-      route[turn] = *(const uint2*)&routes[ids[turn] & ~RESTING_BIT];
+      route[turn] = *(const uint2*)&routes[ids[turn] & ~UNSAMPLED_BIT];
 #pragma unroll
     for (int turn = 0; turn < ROWS; turn++) {
       const uint32 column = route[turn].y >> COLUMN_SHIFT, in_tile = column % PAGE_WIDTH;
@@ -52,9 +52,9 @@ struct Walk {
           bin[turn] == MISSING_BIN ? test & MISSING_LEFT_BIT : bin[turn] <= (test & BIN_MASK);
       if (ANY_UNORDERED && (test & UNORDERED_BIT)) {
         goes_left =
-            nodes[ids[turn] & ~RESTING_BIT].split.left_bins[bin[turn] / 32] >> bin[turn] % 32 & 1;
+            nodes[ids[turn] & ~UNSAMPLED_BIT].split.left_bins[bin[turn] / 32] >> bin[turn] % 32 & 1;
       }
-      ids[turn] = left ? (ids[turn] & RESTING_BIT) + left + !goes_left : ids[turn];
+      ids[turn] = left ? (ids[turn] & UNSAMPLED_BIT) + left + !goes_left : ids[turn];
       any_left |= left;
     }
     return any_left;
@@ -76,7 +76,7 @@ __device__ __forceinline__ void visit_page(uint32 row_count, const Visitor& visi
 struct Router {
   Walk walk;
   NodeId* node_of_row;
-  uint32 first_fresh, fresh_count, *counts;
+  uint32 first_frontier, frontier_count, *counts;
 
   template <int ROWS>
   __device__ __forceinline__ void rows(uint32 first) const {
@@ -88,18 +88,19 @@ struct Router {
 #pragma unroll
     for (int turn = 0; turn < ROWS; turn++) {
       own[turn * ROW_THREADS] = ids[turn];
-      // Resting rows and those of older nodes come out past the last child.
-      if (ids[turn] - first_fresh < fresh_count) atomicAdd(&counts[ids[turn] - first_fresh], 1u);
+      // Unsampled rows and those of older nodes come out past the last child.
+      if (ids[turn] - first_frontier < frontier_count)
+        atomicAdd(&counts[ids[turn] - first_frontier], 1u);
     }
   }
 };
 
-// Moves rows one node down and counts those of each fresh node. Grid: (blocks, models).
+// Moves rows one node down and counts those of each frontier node. Grid: (blocks, models).
 extern "C" __global__ void __launch_bounds__(ROW_THREADS)
     route_rows(const uint8* __restrict__ bins, uint32 row_count, int64 row_stride,
                const TreeState* __restrict__ trees, const GrowingNode* __restrict__ nodes,
                const Route* __restrict__ routes, int64 node_capacity, int32 children,
-               NodeId* __restrict__ node_of_row, uint32* fresh_rows) {
+               NodeId* __restrict__ node_of_row, uint32* frontier_rows) {
   extern __shared__ uint32 counts[];
   for (int child = threadIdx.x; child < children; child += ROW_THREADS) counts[child] = 0;
   __syncthreads();
@@ -107,14 +108,14 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS)
   const int64 model = blockIdx.y;
   const Walk walk = {bins, row_count, routes + model * node_capacity,
                      nodes + model * node_capacity};
-  const uint32 first_fresh = trees[model].first_fresh,
-               fresh_count = trees[model].node_count - first_fresh;
-  visit_page(row_count,
-             Router{walk, node_of_row + model * row_stride, first_fresh, fresh_count, counts});
+  const uint32 first_frontier = trees[model].first_frontier,
+               frontier_count = trees[model].node_count - first_frontier;
+  visit_page(row_count, Router{walk, node_of_row + model * row_stride, first_frontier,
+                               frontier_count, counts});
 
   __syncthreads();
   for (int child = threadIdx.x; child < children; child += ROW_THREADS) {
-    if (counts[child]) atomicAdd(&fresh_rows[model * children + child], counts[child]);
+    if (counts[child]) atomicAdd(&frontier_rows[model * children + child], counts[child]);
   }
 }
 
@@ -123,7 +124,7 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS)
 extern "C" __global__ void plan_tasks(const TreeState* trees, int32 model_count,
                                       int64 node_capacity, int32 children, int32 built,
                                       int32 builds_by_rows, int64 all_rows, int64 flush_work,
-                                      GrowingNode* nodes, uint32* fresh_rows, int64* cursors,
+                                      GrowingNode* nodes, uint32* frontier_rows, int64* cursors,
                                       Task* tasks, TaskTotals* totals) {
   // One prefix sum counts both tasks (above this bit) and rows (below it).
   constexpr int TASK_SHIFT = 40;
@@ -135,21 +136,21 @@ extern "C" __global__ void plan_tasks(const TreeState* trees, int32 model_count,
     int child = slot * family;
     int64 row_count = 0;
     if (slot < slot_count) {
-      const int node = trees[model].first_fresh + slot % built * family;
+      const int node = trees[model].first_frontier + slot % built * family;
       if (node < trees[model].node_count) {
-        GrowingNode* fresh = nodes + model * node_capacity + node;
+        GrowingNode* frontier = nodes + model * node_capacity + node;
         int side = 0;
         if (family == 2) {
-          side = builds_by_rows ? fresh_rows[child + 1] < fresh_rows[child]
-                                : fresh[1].hessian < fresh[0].hessian;
-          fresh[1 - side].slot = slot_count + slot;
-          fresh_rows[child + 1 - side] = 0;
+          side = builds_by_rows ? frontier_rows[child + 1] < frontier_rows[child]
+                                : frontier[1].hessian < frontier[0].hessian;
+          frontier[1 - side].slot = slot_count + slot;
+          frontier_rows[child + 1 - side] = 0;
           cursors[child + 1 - side] = NOT_BUILT;
         }
-        fresh[side].slot = slot;
+        frontier[side].slot = slot;
         child += side;
-        row_count = all_rows >= 0 ? all_rows : fresh_rows[child];
-        fresh_rows[child] = 0;
+        row_count = all_rows >= 0 ? all_rows : frontier_rows[child];
+        frontier_rows[child] = 0;
         cursors[child] = NOT_BUILT;
       }
     }
@@ -176,39 +177,39 @@ extern "C" __global__ void scatter_rows(const NodeId* __restrict__ node_of_row, 
   uint32* counts = (uint32*)(places + children);
   const int64 model = blockIdx.y;
   const uint32 first_row = blockIdx.x * ROW_THREADS * SCATTER_ROWS_PER_THREAD + threadIdx.x;
-  const uint32 first_fresh = trees[model].first_fresh,
-               fresh_count = trees[model].node_count - first_fresh;
+  const uint32 first_frontier = trees[model].first_frontier,
+               frontier_count = trees[model].node_count - first_frontier;
   cursors += model * children;
 
-  // Resting rows and those of older nodes come out at fresh_count or above.
+  // Unsampled rows and those of older nodes come out at frontier_count or above.
   uint32 child_of[SCATTER_ROWS_PER_THREAD], rank[SCATTER_ROWS_PER_THREAD];
 #pragma unroll
   for (int turn = 0; turn < SCATTER_ROWS_PER_THREAD; turn++) {
     const uint32 row = first_row + turn * ROW_THREADS;
     child_of[turn] =
-        (row < row_count ? node_of_row[model * row_stride + row] : RESTING_BIT) - first_fresh;
+        (row < row_count ? node_of_row[model * row_stride + row] : UNSAMPLED_BIT) - first_frontier;
   }
-  for (uint32 child = threadIdx.x; child < fresh_count; child += blockDim.x) {
+  for (uint32 child = threadIdx.x; child < frontier_count; child += blockDim.x) {
     places[child] = cursors[child];  // other blocks are moving it, but never to or from NOT_BUILT
     counts[child] = 0;
   }
   __syncthreads();
 #pragma unroll
   for (int turn = 0; turn < SCATTER_ROWS_PER_THREAD; turn++) {
-    if (child_of[turn] < fresh_count && places[child_of[turn]] != NOT_BUILT) {
+    if (child_of[turn] < frontier_count && places[child_of[turn]] != NOT_BUILT) {
       rank[turn] = atomicAdd(&counts[child_of[turn]], 1u);
     } else {
-      child_of[turn] = fresh_count;
+      child_of[turn] = frontier_count;
     }
   }
   __syncthreads();
-  for (uint32 child = threadIdx.x; child < fresh_count; child += blockDim.x) {
+  for (uint32 child = threadIdx.x; child < frontier_count; child += blockDim.x) {
     if (counts[child]) places[child] = atomicAdd((uint64*)&cursors[child], (uint64)counts[child]);
   }
   __syncthreads();
 #pragma unroll
   for (int turn = 0; turn < SCATTER_ROWS_PER_THREAD; turn++) {
-    if (child_of[turn] < fresh_count)
+    if (child_of[turn] < frontier_count)
       listed_rows[places[child_of[turn]] + rank[turn]] = first_row + turn * ROW_THREADS;
   }
 }
@@ -234,7 +235,7 @@ struct Descender {
     for (int turn = 0; turn < ROWS; turn++) {
       if (margins) {
         (margins + first)[turn * ROW_THREADS] =
-            margin[turn] + walk.routes[ids[turn] & ~RESTING_BIT].value;
+            margin[turn] + walk.routes[ids[turn] & ~UNSAMPLED_BIT].value;
       } else {
         (node_of_row + first)[turn * ROW_THREADS] = ids[turn];
       }

@@ -11,7 +11,7 @@
 #define FLOAT64 0  // the type of the features
 #endif
 #ifndef COMPACT
-#define COMPACT 1  // 8-byte nodes: float32 features, no level tables, 16-bit fields
+#define COMPACT 1  // 8-byte nodes: float32 features, no category tables, 16-bit fields
 #endif
 #ifndef STAGED
 #define STAGED 1  // 0 when 32 rows do not fit in shared memory
@@ -33,7 +33,7 @@ constexpr int MAX_BLOCK_THREADS = 1024;
 
 // A row goes right when key + missing_left > limit: adding 1 wraps MISSING_KEY round to the left.
 // `jump` leads to the left child. On a leaf it is 0, like `test`, and no key passes the limit.
-// `test` is slot << 2 | uses a level table << 1 | missing_left.
+// `test` is slot << 2 | uses a category table << 1 | missing_left.
 #if COMPACT
 struct __align__(8) Node {
   uint32 limit;
@@ -43,7 +43,7 @@ struct __align__(8) Node {
 };
 #else
 struct __align__(16) Node {
-  uint64 limit;  // with a level table, its index is in the upper half
+  uint64 limit;  // with a category table, its index is in the upper half
   uint64 jump_and_test;
   __device__ __forceinline__ uint32 test() const { return (uint32)jump_and_test; }
   __device__ __forceinline__ uint32 jump() const { return jump_and_test >> 32; }
@@ -108,8 +108,8 @@ struct Trees {
   const uint8* table_entries;
   int depth;
 
-  // The table's entry for the level that `key` stands for, as a key.
-  __device__ __forceinline__ Key look_up_level(int table, Key key) const {
+  // The table's entry for the category that `key` stands for, as a key.
+  __device__ __forceinline__ Key look_up_category(int table, Key key) const {
     const int64 start = table_starts[table];
     const double code = key_value(key);
     if (!(code >= 0 && code < table_starts[table + 1] - start)) return MISSING_KEY;
@@ -122,7 +122,7 @@ struct Trees {
     Key limit = node.limit;
 #if !COMPACT
     if (node.test() & 2) {
-      key = look_up_level(node.limit >> 32, key);
+      key = look_up_category(node.limit >> 32, key);
       limit = (uint32)node.limit;
     }
 #endif

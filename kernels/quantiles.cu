@@ -10,7 +10,7 @@ constexpr int CACHE_BITS = 11;
 constexpr int CACHE_SLOTS = 1 << CACHE_BITS;
 constexpr int NO_CELL = -1;
 constexpr uint64 KEY_OF_ZERO = 1u << 31;
-constexpr double MOST_ANCHOR_MASS = 1ll << 61;
+constexpr double MOST_ANCHOR_WEIGHT = 1ll << 61;
 
 struct Search {
   int64 remaining;  // the weight still to pass among the keys that start with `prefix`
@@ -30,12 +30,12 @@ struct CellCache {
     __syncthreads();
   }
 
-  __device__ __forceinline__ void add(int cell, int64 mass, int64* histogram) {
+  __device__ __forceinline__ void add(int cell, int64 fixed_weight, int64* histogram) {
     const uint32 slot = (uint32)cell * 0x9e3779b1u >> (32 - CACHE_BITS);
     const int holder = atomicCAS(cells + slot, NO_CELL, cell);
-    if (holder != NO_CELL && holder != cell) return atomic_add(histogram + cell, mass);
-    const uint32 before = atomicAdd(low + slot, (uint32)mass);
-    const uint32 carried = (uint32)(mass >> 32) + (before + (uint32)mass < before);
+    if (holder != NO_CELL && holder != cell) return atomic_add(histogram + cell, fixed_weight);
+    const uint32 before = atomicAdd(low + slot, (uint32)fixed_weight);
+    const uint32 carried = (uint32)(fixed_weight >> 32) + (before + (uint32)fixed_weight < before);
     if (carried) atomicAdd(high + slot, carried);
   }
 
@@ -81,27 +81,28 @@ extern "C" __global__ void count_residual_digits(
     for (int step = 0; step < BATCH; step++) {
       const int64 row = first + step * grid_stride();
       digits[step] = row < row_count ? keys[model * row_count + row] >> shift : 0;
-      groups[step] = row >= row_count ? RESTING_BIT
+      groups[step] = row >= row_count ? UNSAMPLED_BIT
                      : node_of_row    ? node_of_row[model * row_count + row]
                                       : 0;
     }
 #pragma unroll
     for (int step = 0; step < BATCH; step++) {
-      if (groups[step] & RESTING_BIT) continue;
+      if (groups[step] & UNSAMPLED_BIT) continue;
       int search = 2 * groups[step];
       if (shift + bits < KEY_BITS) {
         const uint32 prefix = digits[step] >> bits;
         if (prefix != searches[search].prefix && prefix != searches[++search].prefix) continue;
       }
-      const int64 mass = (int64)(rows.weight(first + step * grid_stride()) * scale);
-      cache.add(search << bits | (digits[step] & ((1 << bits) - 1)), mass, histograms);
+      const int64 fixed_weight = (int64)(rows.weight(first + step * grid_stride()) * scale);
+      cache.add(search << bits | (digits[step] & ((1 << bits) - 1)), fixed_weight, histograms);
     }
   }
   cache.flush(histograms);
 }
 
-// A search's histogram, with the anchor's mass added to the digit that a residual of 0 has.
-struct DigitMasses {
+// A search's histogram, with the anchor's fixed-point weight added to the digit that a residual of
+// 0 has.
+struct DigitWeights {
   const int64* counted;
   int zero_digit;
   int64 anchor;
@@ -115,7 +116,7 @@ struct DigitMasses {
 struct LaneDigits {
   int first, last;
 
-  __device__ __forceinline__ int64 sum(DigitMasses histogram) const {
+  __device__ __forceinline__ int64 sum(DigitWeights histogram) const {
     int64 own = 0;
     for (int digit = first; digit < last; digit++) own += histogram[digit];
     return own;
@@ -123,7 +124,7 @@ struct LaneDigits {
 };
 
 // The warp appends the digit at which the running weight reaches `search.remaining`.
-__device__ __forceinline__ Search narrow(Search search, DigitMasses histogram, LaneDigits digits,
+__device__ __forceinline__ Search narrow(Search search, DigitWeights histogram, LaneDigits digits,
                                          int bits) {
   const int64 own = digits.sum(histogram);
   const int64 through = warp_inclusive_sum(own);
@@ -146,17 +147,18 @@ extern "C" __global__ void narrow_searches(const Settings* settings, const doubl
   const int lane = threadIdx.x % WARP_LANES, size = 1 << bits, share = max(1, size / WARP_LANES);
   const LaneDigits digits = {min(lane * share, size), min((lane + 1) * share, size)};
   histograms += 2 * group * size;
-  const double mass = settings ? ceil(settings->reg_lambda) * anchors[group / group_count] : 0.0;
-  const int64 anchor = (int64)fmin(mass, MOST_ANCHOR_MASS);
-  const auto masses = [&](const int64* counted, uint64 prefix) {
+  const double fixed_weight =
+      settings ? ceil(settings->reg_lambda) * anchors[group / group_count] : 0.0;
+  const int64 anchor = (int64)fmin(fixed_weight, MOST_ANCHOR_WEIGHT);
+  const auto fixed_weights = [&](const int64* counted, uint64 prefix) {
     const int zero_digit = (int)(KEY_OF_ZERO >> shift) & (size - 1);
-    return DigitMasses{counted, zero_digit, prefix == KEY_OF_ZERO >> (shift + bits) ? anchor : 0};
+    return DigitWeights{counted, zero_digit, prefix == KEY_OF_ZERO >> (shift + bits) ? anchor : 0};
   };
   Search lower = {}, upper = {};
   if (shift + bits < KEY_BITS) lower = searches[2 * group], upper = searches[2 * group + 1];
-  const DigitMasses of_lower = masses(histograms, lower.prefix);
-  const DigitMasses of_upper =
-      masses(histograms + (upper.prefix == lower.prefix ? 0 : size), upper.prefix);
+  const DigitWeights of_lower = fixed_weights(histograms, lower.prefix);
+  const DigitWeights of_upper =
+      fixed_weights(histograms + (upper.prefix == lower.prefix ? 0 : size), upper.prefix);
   const int64 total =
       __shfl_sync(ALL_LANES, warp_inclusive_sum(digits.sum(of_lower)), WARP_LANES - 1);
   if (shift + bits == KEY_BITS) {

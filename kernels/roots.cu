@@ -72,7 +72,7 @@ extern "C" __global__ void start_trees(const Settings* __restrict__ settings,
       bool counted = weight[turn] > 0;
       if (sample_below >> 32 == 0)
         counted &= random_bits(key, first_row + row) >> 32 < sample_below;
-      node_of_row[model * row_count + row] = counted ? 0 : RESTING_BIT;
+      node_of_row[model * row_count + row] = counted ? 0 : UNSAMPLED_BIT;
       if (!counted) continue;
       count_magnitude(counts, GRADIENT, pair[turn].x * weight[turn]);
       count_magnitude(counts, HESSIAN, pair[turn].y * weight[turn]);
@@ -143,9 +143,9 @@ __device__ inline int choose_shift(const Magnitudes& values, const Magnitudes& w
 }
 
 // A block per model, with a warp per kind of magnitude.
-extern "C" __global__ void plant_roots(const Settings* settings, int64* magnitude_counts,
-                                       int64 node_capacity, int32* round_counter, TreeState* trees,
-                                       GrowingNode* nodes, Route* routes) {
+extern "C" __global__ void init_roots(const Settings* settings, int64* magnitude_counts,
+                                      int64 node_capacity, int32* round_counter, TreeState* trees,
+                                      GrowingNode* nodes, Route* routes) {
   __shared__ Magnitudes kinds[MAGNITUDE_KINDS];
   const int model = blockIdx.x, kind = threadIdx.x / WARP_LANES;
   const Magnitudes summary =

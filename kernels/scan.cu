@@ -1,4 +1,4 @@
-// Finds the best threshold of every fresh node. Twin: backends/cpu/scan.py.
+// Finds the best threshold of every frontier node. Twin: backends/cpu/scan.py.
 #include "prefix.cuh"
 #include "split.cuh"
 
@@ -35,7 +35,7 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 3)
   const int strip_count = (column_count + STRIP_COLUMNS - 1) / STRIP_COLUMNS;
   const int model = blockIdx.y, child = blockIdx.x / strip_count, strip = blockIdx.x % strip_count;
   const TreeState tree = trees[model];
-  const int node = tree.first_fresh + child;
+  const int node = tree.first_frontier + child;
   if (node >= tree.node_count) return;
   nodes += model * node_capacity;
 
@@ -79,18 +79,19 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 3)
   __syncthreads();
 
   const FixedSums total = {run_gradients[RUN_COUNT - 1][lane], run_hessians[RUN_COUNT - 1][lane]};
-  const Pricing pricing = node_pricing(*settings, tree, nodes[node].lower, nodes[node].upper);
+  const SplitParams split_params =
+      node_split_params(*settings, tree, nodes[node].lower, nodes[node].upper);
   if (node == 0 && strip == 0 && threadIdx.x == 0) {
     nodes[0].gradient = total.gradient;
     nodes[0].hessian = total.hessian;
-    nodes[0].weight = leaf_weight(total, pricing);
+    nodes[0].weight = leaf_weight(total, split_params);
     routes[model * node_capacity].value = settings->learning_rate * nodes[0].weight;
   }
 
   Rank best = {0, 0};
   FixedSums best_left = {0, 0};
   if (allowed[lane] && in_run.hessian > 0) {
-    const double parent_score = node_score(total, pricing);
+    const double parent_score = node_score(total, split_params);
     FixedSums through = FixedSums{run_gradients[run][lane], run_hessians[run][lane]} - in_run;
 #pragma unroll
     for (int step = 0; step < RUN_BINS; step++) {
@@ -103,7 +104,7 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 3)
         const FixedSums left = missing_left ? through : through - missing;
         const int monotone = bin == MISSING_BIN ? 0 : column.monotone;
         const double gain =
-            split_gain<BOUNDED_WEIGHTS>(left, total, parent_score, monotone, pricing);
+            split_gain<BOUNDED_WEIGHTS>(left, total, parent_score, monotone, split_params);
         if (gain > best.gain) {
           best = {gain, (uint32)column.tie_rank << TIE_RANK_SHIFT | bin << 1 | missing_left};
           best_left = left;
@@ -127,12 +128,12 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 3)
   }
 }
 
-// Keeps each fresh node's best candidate. Grid: (children, models), a warp per block.
+// Keeps each frontier node's best candidate. Grid: (children, models), a warp per block.
 extern "C" __global__ void choose_splits(const TreeState* trees, const Split* candidates,
                                          int32 candidate_count, int64 node_capacity,
-                                         GrowingNode* nodes, double* fresh_gains) {
+                                         GrowingNode* nodes, double* frontier_gains) {
   const int64 model = blockIdx.y, child = model * gridDim.x + blockIdx.x;
-  const int node = trees[model].first_fresh + blockIdx.x;
+  const int node = trees[model].first_frontier + blockIdx.x;
   Rank best = {0, 0};
   const Split* best_split = nullptr;
   if (node < trees[model].node_count) {
@@ -147,5 +148,5 @@ extern "C" __global__ void choose_splits(const TreeState* trees, const Split* ca
   const Rank winner = warp_best(best);
   if (best_split && !outranks(winner, best))
     nodes[model * node_capacity + node].split = *best_split;
-  if (threadIdx.x == 0) fresh_gains[child] = winner.gain;
+  if (threadIdx.x == 0) frontier_gains[child] = winner.gain;
 }

@@ -16,7 +16,7 @@ constexpr int LEFT = 0, RIGHT = 1, BLIND = 2, WAY_BITS = 2;
 struct __align__(16) Split {
   double threshold;
   double left_share;
-  double blind_chance[2];
+  double zero_fraction[2];
   double leaf[2];
   int64 table_start;
   int32 table_length;
@@ -51,8 +51,8 @@ __device__ __forceinline__ Points everywhere(double value) {
 struct Step {
   int32 feature;
   double pull;
-  Points blindness;
-  Points chance_left;
+  Points unknown_factor;
+  Points probability_left;
 };
 
 // A lane's notes on the splits above it: doubles [depth][slot][point][lane], then ways
@@ -109,8 +109,8 @@ struct Stack {
 template <bool INTERACTIONS>
 struct Walk {
   const Split* __restrict__ splits;
-  const double* __restrict__ blindness;  // of this pass
-  const uint8* __restrict__ level_entries;
+  const double* __restrict__ unknown_factor;  // of this pass
+  const uint8* __restrict__ category_entries;
   const double* __restrict__ columns;  // from this row on
   int64* sums;                         // of this output, from this row on
   int64 row_count;
@@ -123,7 +123,7 @@ struct Walk {
     bool missing = value != value;
     if (split.table_start >= 0) {
       const bool listed = value >= 0 && value < split.table_length;
-      value = listed ? level_entries[split.table_start + (int32)value] : 0;
+      value = listed ? category_entries[split.table_start + (int32)value] : 0;
       missing = value == 0;
     }
     const bool left = (missing & split.missing_left) | (!missing & (value < split.threshold));
@@ -135,15 +135,15 @@ struct Walk {
 
   __device__ __forceinline__ Step step_at(int32 index, const Split& split, int way) const {
     const double share = split.left_share;
-    const double left_pull = split.blind_chance[RIGHT], right_pull = -split.blind_chance[LEFT];
+    const double left_pull = split.zero_fraction[RIGHT], right_pull = -split.zero_fraction[LEFT];
     const double base = way == LEFT ? 1.0 : way == RIGHT ? 0.0 : share;
     Step step;
     step.feature = split.feature;
     step.pull = way == LEFT ? left_pull : way == RIGHT ? right_pull : 0.0;
 #pragma unroll
     for (int point = 0; point < POINTS; ++point) {
-      step.blindness.at[point] = blindness[(int64)index * POINTS + point];
-      step.chance_left.at[point] = base - step.pull * step.blindness.at[point];
+      step.unknown_factor.at[point] = unknown_factor[(int64)index * POINTS + point];
+      step.probability_left.at[point] = base - step.pull * step.unknown_factor.at[point];
     }
     return step;
   }
@@ -154,13 +154,14 @@ struct Walk {
     Points leverage;
 #pragma unroll
     for (int point = 0; point < POINTS; ++point) {
-      const double chance_left = step.chance_left.at[point], blind = step.blindness.at[point];
-      const double chance = side == LEFT ? chance_left : 1.0 - chance_left;
-      reach.at[point] *= chance;
+      const double probability_left = step.probability_left.at[point],
+                   blind = step.unknown_factor.at[point];
+      const double probability = side == LEFT ? probability_left : 1.0 - probability_left;
+      reach.at[point] *= probability;
       if (INTERACTIONS) {
         const double pull = side == LEFT ? step.pull : -step.pull;
         const double force = pull * (blind * blind) * pass.leverage.at[point];
-        leverage.at[point] = force / (chance > 0 ? chance : infinity());
+        leverage.at[point] = force / (probability > 0 ? probability : infinity());
       }
     }
     if (INTERACTIONS) stack.put(depth, LEVERAGE, leverage);
@@ -192,8 +193,8 @@ struct Walk {
     Points expected, effect;
 #pragma unroll
     for (int point = 0; point < POINTS; ++point) {
-      const double gap = left.at[point] - right.at[point], blind = step.blindness.at[point];
-      expected.at[point] = right.at[point] + step.chance_left.at[point] * gap;
+      const double gap = left.at[point] - right.at[point], blind = step.unknown_factor.at[point];
+      expected.at[point] = right.at[point] + step.probability_left.at[point] * gap;
       effect.at[point] = reach.at[point] * gap * (blind * blind) * step.pull;
     }
     add(INTERACTIONS ? step.feature * (feature_count + 1) : step.feature, effect);
@@ -245,8 +246,8 @@ struct Walk {
 template <bool INTERACTIONS>
 __device__ __forceinline__ void walk_trees(const Split* splits, int64 split_count,
                                            const int32* root_outputs, int64 tree_count,
-                                           const uint8* level_entries, const Pass* passes,
-                                           int64 pass_count, const double* blindness,
+                                           const uint8* category_entries, const Pass* passes,
+                                           int64 pass_count, const double* unknown_factor,
                                            const double* columns, int64 row_count,
                                            int64 feature_count, int32 stack_depth,
                                            double* deep_stacks, int64* sums) {
@@ -264,8 +265,8 @@ __device__ __forceinline__ void walk_trees(const Split* splits, int64 split_coun
     if (row >= row_count) return;
     const int64 tree = item % walk_count / pass_count, pass = item % pass_count;
     const Walk<INTERACTIONS> walk = {splits,
-                                     blindness + pass * split_count * POINTS,
-                                     level_entries,
+                                     unknown_factor + pass * split_count * POINTS,
+                                     category_entries,
                                      columns + row,
                                      sums + root_outputs[tree] * cells * row_count + row,
                                      row_count,
@@ -277,24 +278,28 @@ __device__ __forceinline__ void walk_trees(const Split* splits, int64 split_coun
 }
 
 // Adds to sums [outputs, features, rows].
-extern "C" __global__ void __launch_bounds__(BLOCK_ROWS, MIN_BLOCKS) sum_contributions(
-    const Split* __restrict__ splits, int64 split_count, const int32* __restrict__ root_outputs,
-    int64 tree_count, const uint8* __restrict__ level_entries, const Pass* __restrict__ passes,
-    int64 pass_count, const double* __restrict__ blindness, const double* __restrict__ columns,
-    int64 row_count, int64 feature_count, int32 stack_depth, double* deep_stacks, int64* sums) {
-  walk_trees<false>(splits, split_count, root_outputs, tree_count, level_entries, passes,
-                    pass_count, blindness, columns, row_count, feature_count, stack_depth,
+extern "C" __global__ void __launch_bounds__(BLOCK_ROWS, MIN_BLOCKS)
+    sum_contributions(const Split* __restrict__ splits, int64 split_count,
+                      const int32* __restrict__ root_outputs, int64 tree_count,
+                      const uint8* __restrict__ category_entries, const Pass* __restrict__ passes,
+                      int64 pass_count, const double* __restrict__ unknown_factor,
+                      const double* __restrict__ columns, int64 row_count, int64 feature_count,
+                      int32 stack_depth, double* deep_stacks, int64* sums) {
+  walk_trees<false>(splits, split_count, root_outputs, tree_count, category_entries, passes,
+                    pass_count, unknown_factor, columns, row_count, feature_count, stack_depth,
                     deep_stacks, sums);
 }
 
 // Adds to sums [outputs, lower feature, upper feature, rows]; contributions go on the diagonal.
-extern "C" __global__ void __launch_bounds__(BLOCK_ROWS, MIN_BLOCKS) sum_interactions(
-    const Split* __restrict__ splits, int64 split_count, const int32* __restrict__ root_outputs,
-    int64 tree_count, const uint8* __restrict__ level_entries, const Pass* __restrict__ passes,
-    int64 pass_count, const double* __restrict__ blindness, const double* __restrict__ columns,
-    int64 row_count, int64 feature_count, int32 stack_depth, double* deep_stacks, int64* sums) {
-  walk_trees<true>(splits, split_count, root_outputs, tree_count, level_entries, passes,
-                   pass_count, blindness, columns, row_count, feature_count, stack_depth,
+extern "C" __global__ void __launch_bounds__(BLOCK_ROWS, MIN_BLOCKS)
+    sum_interactions(const Split* __restrict__ splits, int64 split_count,
+                     const int32* __restrict__ root_outputs, int64 tree_count,
+                     const uint8* __restrict__ category_entries, const Pass* __restrict__ passes,
+                     int64 pass_count, const double* __restrict__ unknown_factor,
+                     const double* __restrict__ columns, int64 row_count, int64 feature_count,
+                     int32 stack_depth, double* deep_stacks, int64* sums) {
+  walk_trees<true>(splits, split_count, root_outputs, tree_count, category_entries, passes,
+                   pass_count, unknown_factor, columns, row_count, feature_count, stack_depth,
                    deep_stacks, sums);
 }
 

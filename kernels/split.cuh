@@ -8,15 +8,16 @@
 constexpr double GAIN_NOISE = 1.0 / (1ll << 48);
 
 // All that prices the splits of one node.
-struct Pricing {
+struct SplitParams {
   double gradient_unit, hessian_unit;
   double reg_lambda, reg_alpha, gamma, min_child_weight;
   double lower, upper;
   bool bounded;  // weights may be clipped, and then the closed form of the score fails
 };
 
-__device__ __forceinline__ Pricing node_pricing(const Settings& settings, const TreeState& tree,
-                                                double lower, double upper) {
+__device__ __forceinline__ SplitParams node_split_params(const Settings& settings,
+                                                         const TreeState& tree, double lower,
+                                                         double upper) {
   return {power_of_two(-tree.gradient_shift),
           power_of_two(-tree.hessian_shift),
           settings.reg_lambda,
@@ -28,68 +29,74 @@ __device__ __forceinline__ Pricing node_pricing(const Settings& settings, const 
           settings.bounds_weights != 0};
 }
 
-// A leaf's loss at weight w is pull * w + curvature * w^2 / 2, for w of the sign that pays.
+// A leaf's loss at weight w is thresholded_g * w + h_plus_lambda * w^2 / 2, for w of the sign that
+// pays.
 struct Leaf {
-  double pull, curvature;
+  double thresholded_g, h_plus_lambda;
 };
 
-__device__ __forceinline__ Leaf leaf_of(FixedSums sums, const Pricing& pricing) {
-  const double gradient = sums.gradient * pricing.gradient_unit;
-  return {gradient - fmin(fmax(gradient, -pricing.reg_alpha), pricing.reg_alpha),
-          sums.hessian * pricing.hessian_unit + pricing.reg_lambda};
+__device__ __forceinline__ Leaf leaf_of(FixedSums sums, const SplitParams& split_params) {
+  const double gradient = sums.gradient * split_params.gradient_unit;
+  return {gradient - fmin(fmax(gradient, -split_params.reg_alpha), split_params.reg_alpha),
+          sums.hessian * split_params.hessian_unit + split_params.reg_lambda};
 }
 
-__device__ __forceinline__ double leaf_weight(FixedSums sums, const Pricing& pricing) {
+__device__ __forceinline__ double leaf_weight(FixedSums sums, const SplitParams& split_params) {
   if (sums.hessian == 0) return 0;
-  const Leaf leaf = leaf_of(sums, pricing);
+  const Leaf leaf = leaf_of(sums, split_params);
   // Adding zero turns -0 into 0, which min and max would treat differently from NumPy's.
-  return fmin(fmax(-leaf.pull / leaf.curvature, pricing.lower), pricing.upper) + 0.0;
+  return fmin(fmax(-leaf.thresholded_g / leaf.h_plus_lambda, split_params.lower),
+              split_params.upper) +
+         0.0;
 }
 
 // Twice the fall in penalised loss that a leaf of this weight brings.
-__device__ __forceinline__ double score_at(FixedSums sums, double weight, const Pricing& pricing) {
+__device__ __forceinline__ double score_at(FixedSums sums, double weight,
+                                           const SplitParams& split_params) {
   const double slope =
-      sums.gradient * pricing.gradient_unit * weight + pricing.reg_alpha * fabs(weight);
-  return -(2 * slope + leaf_of(sums, pricing).curvature * (weight * weight));
+      sums.gradient * split_params.gradient_unit * weight + split_params.reg_alpha * fabs(weight);
+  return -(2 * slope + leaf_of(sums, split_params).h_plus_lambda * (weight * weight));
 }
 
 // Whether the weight is further from 0 than the nearer bound. Divisions are dear, so it takes none.
-__device__ __forceinline__ bool may_clip(Leaf leaf, const Pricing& pricing) {
-  return fabs(leaf.pull) > fmin(-pricing.lower, pricing.upper) * leaf.curvature;
+__device__ __forceinline__ bool may_clip(Leaf leaf, const SplitParams& split_params) {
+  return fabs(leaf.thresholded_g) >
+         fmin(-split_params.lower, split_params.upper) * leaf.h_plus_lambda;
 }
 
-__device__ __forceinline__ double node_score(FixedSums sums, const Pricing& pricing) {
-  const Leaf leaf = leaf_of(sums, pricing);
-  if (pricing.bounded && may_clip(leaf, pricing))
-    return score_at(sums, leaf_weight(sums, pricing), pricing);
-  return leaf.pull * leaf.pull / leaf.curvature;
+__device__ __forceinline__ double node_score(FixedSums sums, const SplitParams& split_params) {
+  const Leaf leaf = leaf_of(sums, split_params);
+  if (split_params.bounded && may_clip(leaf, split_params))
+    return score_at(sums, leaf_weight(sums, split_params), split_params);
+  return leaf.thresholded_g * leaf.thresholded_g / leaf.h_plus_lambda;
 }
 
 template <bool BOUNDED>
 __device__ __forceinline__ double children_score(FixedSums left, FixedSums right, int monotone,
-                                                 const Pricing& pricing) {
-  const Leaf a = leaf_of(left, pricing), b = leaf_of(right, pricing);
-  if (BOUNDED && (monotone || may_clip(a, pricing) || may_clip(b, pricing))) {
-    const double left_weight = leaf_weight(left, pricing),
-                 right_weight = leaf_weight(right, pricing);
+                                                 const SplitParams& split_params) {
+  const Leaf a = leaf_of(left, split_params), b = leaf_of(right, split_params);
+  if (BOUNDED && (monotone || may_clip(a, split_params) || may_clip(b, split_params))) {
+    const double left_weight = leaf_weight(left, split_params),
+                 right_weight = leaf_weight(right, split_params);
     if (monotone * (right_weight - left_weight) < 0) return -infinity();
-    return score_at(left, left_weight, pricing) + score_at(right, right_weight, pricing);
+    return score_at(left, left_weight, split_params) + score_at(right, right_weight, split_params);
   }
-  return (a.pull * a.pull * b.curvature + b.pull * b.pull * a.curvature) /
-         (a.curvature * b.curvature);
+  return (a.thresholded_g * a.thresholded_g * b.h_plus_lambda +
+          b.thresholded_g * b.thresholded_g * a.h_plus_lambda) /
+         (a.h_plus_lambda * b.h_plus_lambda);
 }
 
 // The gain of sending `left` of a node's sums left, or 0 if that split is not allowed.
 template <bool BOUNDED>
 __device__ __forceinline__ double split_gain(FixedSums left, FixedSums total, double parent_score,
-                                             int monotone, const Pricing& pricing) {
+                                             int monotone, const SplitParams& split_params) {
   const FixedSums right = total - left;
   if (left.hessian <= 0 || right.hessian <= 0) return 0;
-  if (left.hessian * pricing.hessian_unit < pricing.min_child_weight) return 0;
-  if (right.hessian * pricing.hessian_unit < pricing.min_child_weight) return 0;
-  const double score = children_score<BOUNDED>(left, right, monotone, pricing);
+  if (left.hessian * split_params.hessian_unit < split_params.min_child_weight) return 0;
+  if (right.hessian * split_params.hessian_unit < split_params.min_child_weight) return 0;
+  const double score = children_score<BOUNDED>(left, right, monotone, split_params);
   const double gain = score - parent_score;
-  return gain > fabs(score) * GAIN_NOISE && gain >= pricing.gamma ? gain : 0;
+  return gain > fabs(score) * GAIN_NOISE && gain >= split_params.gamma ? gain : 0;
 }
 
 // Each draw shuffles the positions that the one before it kept.
@@ -168,7 +175,7 @@ __device__ __forceinline__ Rank block_best(Rank rank) {
   return warp_best(lane < blockDim.x / WARP_LANES ? warp_ranks[lane] : Rank{0, 0});
 }
 
-// A fresh node's histogram: summed from its rows, or its parent's less its sibling's.
+// A frontier node's histogram: summed from its rows, or its parent's less its sibling's.
 struct NodeHistogram {
   const int64 *built, *parent;
 

@@ -6,7 +6,7 @@
 #define NODE_ID uint8
 #endif
 typedef NODE_ID NodeId;
-constexpr uint32 RESTING_BIT = 1u << (8 * sizeof(NodeId) - 1);
+constexpr uint32 UNSAMPLED_BIT = 1u << (8 * sizeof(NodeId) - 1);
 
 struct Settings {
   double learning_rate, gamma, reg_lambda, reg_alpha, min_child_weight, max_delta_step;
@@ -19,12 +19,12 @@ struct Settings {
 constexpr int ANY_FOLD = -1;
 
 struct Column {
-  int32 feature, bin_count, tie_rank, monotone, unordered, free_levels, fold;
+  int32 feature, bin_count, tie_rank, monotone, unordered, free_categories, fold;
 };
 
 struct TreeState {
   int64 row_count;
-  int32 round, node_count, first_fresh, gradient_shift, hessian_shift, non_finite;
+  int32 round, node_count, first_frontier, gradient_shift, hessian_shift, non_finite;
   double gradient_squares;
 };
 

@@ -15,20 +15,20 @@ from gpuboost.backends.contracts.growth import (
 from gpuboost.backends.contracts.quantiles import MOST_HISTOGRAM_CELLS
 from gpuboost.backends.contracts.sums import SUM_WORDS
 from gpuboost.backends.cuda.growth import STRIP_COLUMNS
-from gpuboost.boosting.result_buffer import JOURNAL_BYTES, MOST_ROUNDS
+from gpuboost.boosting.result_buffer import MOST_ROUNDS, RESULT_BYTES
 from gpuboost.data.binning.cuts import COLUMN_CUTS, value_bins
 from gpuboost.data.binning.storage import Placement, placed_bytes
 from gpuboost.params import Params
-from gpuboost.tree.capacity import FIRST_STEERED_NODES, TreeRoom, plan_room
+from gpuboost.tree.capacity import FIRST_HOST_DRIVEN_NODES, TreeCapacity, plan_capacity
 
 MOST_HISTOGRAM_BYTES = 8 << 30  # past this, nodes go in batches however much is free
 TIGHT_HISTOGRAM_SHARE = 4  # with less than a quarter of the bins' size, paging those is better
-TIGHT_JOURNAL_BYTES = 256 << 10
-# The tables of a steered tree grow with it, and hold splits that are later undone.
-LIKELY_STEERED_NODES = 1 << 16
+TIGHT_RESULT_BYTES = 256 << 10
+# The tables of a host-driven tree grow with it, and hold splits that are later undone.
+LIKELY_HOST_DRIVEN_NODES = 1 << 16
 LIKELY_NODES_PER_LEAF = 16
 SEARCH_BYTES, SEARCH_CELLS = 40, 512  # to find the quantile of a node
-CHILD_BYTES = 56  # a fresh node's task, counts and gain
+CHILD_BYTES = 56  # a frontier node's task, counts and gain
 SMALL_ARRAYS_BYTES = 16 << 10  # settings and tables, of the loss and again of the grower
 
 # Bytes for each row and model.
@@ -36,7 +36,7 @@ MARGIN_BYTES = 8
 GROWING_BYTES = 8 + 4  # gradients, and a place in a list; a node id comes on top
 LOSS_BYTES = {"reg:absoluteerror": 4, "reg:quantileerror": 4, "rank:ndcg": 80, "rank:pairwise": 80}
 SAMPLED_PAIR_BYTES = 12
-METER_BYTES = {"auc": 33, "aucpr": 33, "ndcg": 30, "map": 30}
+ACCUMULATOR_BYTES = {"auc": 33, "aucpr": 33, "ndcg": 30, "map": 30}
 
 
 @dataclass(frozen=True)
@@ -69,11 +69,11 @@ class Width:
         return cls(columns, 2 * TILE_COLUMNS * bins)
 
 
-def journal_bytes(placement: Placement) -> int:
-    return JOURNAL_BYTES if placement == Placement.FAST else TIGHT_JOURNAL_BYTES
+def result_bytes(placement: Placement) -> int:
+    return RESULT_BYTES if placement == Placement.FAST else TIGHT_RESULT_BYTES
 
 
-class Footprint:
+class FitMemory:
     """What a fit needs besides its labels and weights, with the least room that a layout allows."""
 
     def __init__(self, shape: FitShape, width: Width, placement: Placement) -> None:
@@ -86,27 +86,27 @@ class Footprint:
             Placement.PAGED: 0,
         }[placement]
         # A batch is at least one pair, whose room is enough for all of a shallow tree.
-        self.room = self._room(max(budget, self._room(0).histogram_bytes))
+        self.capacity = self._room(max(budget, self._room(0).histogram_bytes))
         self.loss = self._loss_bytes()
         margins = sum(sets) * shape.model_count * MARGIN_BYTES
-        self.total = self.bins + self.loss + margins + self._meter_bytes()
-        self.total += self._tree_bytes(self.room) + SMALL_ARRAYS_BYTES
+        self.total = self.bins + self.loss + margins + self._accumulator_bytes()
+        self.total += self._tree_bytes(self.capacity) + SMALL_ARRAYS_BYTES
 
     def histogram_budget(self, available: int) -> int:
         """The most for histograms that keeps the whole fit within `available`."""
-        for_trees = available - self.total + self._tree_bytes(self.room)
+        for_trees = available - self.total + self._tree_bytes(self.capacity)
         budget = min(for_trees, MOST_HISTOGRAM_BYTES)
-        while budget > self.room.histogram_bytes:
-            room = self._room(budget)
-            excess = self._tree_bytes(room) - for_trees
+        while budget > self.capacity.histogram_bytes:
+            capacity = self._room(budget)
+            excess = self._tree_bytes(capacity) - for_trees
             if excess <= 0:
                 return budget
-            budget = room.histogram_bytes - excess
-        return self.room.histogram_bytes
+            budget = capacity.histogram_bytes - excess
+        return self.capacity.histogram_bytes
 
-    def _room(self, histogram_bytes: int) -> TreeRoom:
+    def _room(self, histogram_bytes: int) -> TreeCapacity:
         shape = self.shape
-        return plan_room(
+        return plan_capacity(
             shape.params, shape.all_rows, shape.model_count, self.width.cells, histogram_bytes
         )
 
@@ -117,30 +117,32 @@ class Footprint:
             each += SAMPLED_PAIR_BYTES
         return each * self.shape.row_count * self.shape.model_count + SMALL_ARRAYS_BYTES
 
-    def _meter_bytes(self) -> int:
+    def _accumulator_bytes(self) -> int:
         shape = self.shape
-        each = sum(METER_BYTES.get(name.split("@")[0].rstrip("-"), 0) for name in shape.metrics)
+        each = sum(
+            ACCUMULATOR_BYTES.get(name.split("@")[0].rstrip("-"), 0) for name in shape.metrics
+        )
         rows = sum(shape.eval_rows) + shape.training_scores * shape.row_count
         return each * rows * shape.model_count
 
-    def _tree_bytes(self, room: TreeRoom) -> int:
-        """Those of the grower and the journal."""
+    def _tree_bytes(self, capacity: TreeCapacity) -> int:
+        """Those of the grower and the result buffer."""
         shape, models = self.shape, self.shape.model_count
-        nodes = models * room.most_nodes
-        if not room.fixed_children:
-            likely = shape.params.max_leaves * LIKELY_NODES_PER_LEAF or LIKELY_STEERED_NODES
-            nodes = min(nodes, models * max(likely, FIRST_STEERED_NODES))
+        nodes = models * capacity.most_nodes
+        if not capacity.static_children:
+            likely = shape.params.max_leaves * LIKELY_NODES_PER_LEAF or LIKELY_HOST_DRIVEN_NODES
+            nodes = min(nodes, models * max(likely, FIRST_HOST_DRIVEN_NODES))
         sums = sum(3 * models if name.startswith("auc") else 2 for name in shape.metrics)
         sums *= len(shape.eval_rows) + shape.training_scores
         kept = nodes * GROWING_NODE.itemsize + models * TREE_STATE.itemsize + sums * SUM_WORDS * 8
-        total = room.histogram_bytes + kept + nodes * ROUTE.itemsize
+        total = capacity.histogram_bytes + kept + nodes * ROUTE.itemsize
         if shape.params.objective in ("reg:absoluteerror", "reg:quantileerror"):
             kept += nodes * ROUTE.itemsize
             total += nodes * SEARCH_BYTES + 8 * min(nodes * SEARCH_CELLS, MOST_HISTOGRAM_CELLS)
-        if room.fixed_children:
-            total += min(max(journal_bytes(self.placement), kept), MOST_ROUNDS * kept)
+        if capacity.static_children:
+            total += min(max(result_bytes(self.placement), kept), MOST_ROUNDS * kept)
         candidates = -(-self.width.column_count // STRIP_COLUMNS) + self.width.unordered_count
-        per_model = shape.row_count * (GROWING_BYTES + room.node_ids.itemsize)
-        per_model += 2 * room.pair_capacity * (candidates * SPLIT.itemsize + CHILD_BYTES)
+        per_model = shape.row_count * (GROWING_BYTES + capacity.node_ids.itemsize)
+        per_model += 2 * capacity.pair_capacity * (candidates * SPLIT.itemsize + CHILD_BYTES)
         total += self.width.column_count * COLUMN.itemsize
         return total + models * (per_model + 8 * MAGNITUDE_KINDS * EXPONENT_COUNT)

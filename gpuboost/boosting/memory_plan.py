@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from gpuboost.backends.contracts.bins import Bins
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.protocol import Backend
-from gpuboost.boosting.memory_estimate import FitShape, Footprint, Width, journal_bytes
-from gpuboost.boosting.result_buffer import JOURNAL_BYTES
+from gpuboost.boosting.memory_estimate import FitMemory, FitShape, Width, result_bytes
+from gpuboost.boosting.result_buffer import RESULT_BYTES
 from gpuboost.data.binning import storage
 from gpuboost.data.binning.storage import BinStore, Placement
 
@@ -19,7 +19,7 @@ class Budget:
     """What the arrays that can do with less may take. The defaults are the CPU's."""
 
     histogram_bytes: int = 256 << 20  # past this, nodes go in batches and lose the subtraction
-    journal_bytes: int = JOURNAL_BYTES
+    result_bytes: int = RESULT_BYTES
 
 
 class MemoryPlan:
@@ -30,11 +30,11 @@ class MemoryPlan:
         if not backend.on_gpu:
             return
         narrowest = Width.of_numbers(shape.feature_count, FEWEST_BINS)  # no bin is made yet
-        least = Footprint(shape, narrowest, Placement.PAGED).total
+        least = FitMemory(shape, narrowest, Placement.PAGED).total
         if least > (free := backend.free_bytes(least)):
             if least > (available := free + storage.movable_bytes(backend)):
                 widest = Width.of_numbers(shape.feature_count, shape.params.max_bin)
-                raise self._refusal(Footprint(shape, widest, Placement.PAGED), available)
+                raise self._refusal(FitMemory(shape, widest, Placement.PAGED), available)
             storage.make_room(backend, least)
 
     def settle(self, bins: Sequence[Bins]) -> tuple[list[Bins], Budget]:
@@ -46,7 +46,7 @@ class MemoryPlan:
             return [store.held() for store in stores], Budget()
         cells = backend.growth.histogram_cells(layout)
         width = Width(layout.column_count, cells, int(layout.unordered.sum()))
-        chosen = fast = Footprint(self._shape, width, Placement.FAST)
+        chosen = fast = FitMemory(self._shape, width, Placement.FAST)
         held = _held_bytes(fast, stores)
         available = backend.free_bytes(fast.total - held) + held
         if fast.total > available:
@@ -54,24 +54,24 @@ class MemoryPlan:
             for store in stores:
                 store.shrink(chosen.placement)
             # Other matrices' bins make way for as many histograms as are of use.
-            wanted = chosen.total - chosen.room.histogram_bytes + fast.room.histogram_bytes
+            wanted = chosen.total - chosen.capacity.histogram_bytes + fast.capacity.histogram_bytes
             storage.make_room(backend, wanted - _held_bytes(chosen, stores), spared=stores)
             available = backend.free_bytes() + _held_bytes(chosen, stores)
         if chosen.placement != Placement.PAGED:
             for store in stores:
                 store.bring_back()
-        budget = Budget(chosen.histogram_budget(available), journal_bytes(chosen.placement))
+        budget = Budget(chosen.histogram_budget(available), result_bytes(chosen.placement))
         return [store.held() for store in stores], budget
 
-    def _fastest_with_room(self, width: Width) -> Footprint:
+    def _fastest_with_room(self, width: Width) -> FitMemory:
         available = self._backend.free_bytes() + storage.movable_bytes(self._backend)
         for placement in reversed(Placement):
-            footprint = Footprint(self._shape, width, placement)
-            if footprint.total <= available + footprint.loss:
-                return footprint
-        raise self._refusal(footprint, available + footprint.loss)
+            estimate = FitMemory(self._shape, width, placement)
+            if estimate.total <= available + estimate.loss:
+                return estimate
+        raise self._refusal(estimate, available + estimate.loss)
 
-    def _refusal(self, paged: Footprint, available: int) -> MemoryError:
+    def _refusal(self, paged: FitMemory, available: int) -> MemoryError:
         fields = [(t.labels, t.weights, t.base_margin, t.membership) for t in self._targets]
         labels = sum(array.nbytes for each in fields for array in each if array is not None)
         needed, free = (labels + paged.total) / 1e6, (labels + available) / 1e6
@@ -83,6 +83,6 @@ class MemoryPlan:
         )
 
 
-def _held_bytes(footprint: Footprint, stores: list[BinStore]) -> int:
+def _held_bytes(estimate: FitMemory, stores: list[BinStore]) -> int:
     """The part of a fit that is already allocated."""
-    return footprint.loss + sum(store.device_bytes for store in set(stores))
+    return estimate.loss + sum(store.device_bytes for store in set(stores))

@@ -8,26 +8,26 @@ from numpy.typing import NDArray
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.protocol import Backend
 
-JOURNAL_BYTES = 16 << 20
+RESULT_BYTES = 16 << 20
 MOST_ROUNDS = 256
 
 
-class Journal:
+class ResultBuffer:
     """Room for `capacity` copies of arrays shaped like the given ones."""
 
     def __init__(self, backend: Backend, arrays: Sequence[Array], most_bytes: int) -> None:
         self.backend = backend
         round_bytes = sum(array.nbytes for array in arrays)
         self.capacity = min(max(most_bytes // round_bytes, 1), MOST_ROUNDS)
-        self._shelves = [backend.empty((self.capacity, *a.shape), a.dtype) for a in arrays]
+        self._copies = [backend.empty((self.capacity, *a.shape), a.dtype) for a in arrays]
         self._count = 0
 
     def keep(self, arrays: Sequence[Array]) -> None:
-        for array, shelf in zip(arrays, self._shelves, strict=True):
-            self.backend.copy(array, shelf[self._count])
+        for array, copies in zip(arrays, self._copies, strict=True):
+            self.backend.copy(array, copies[self._count])
         self._count += 1
 
     def fetch(self) -> list[NDArray[Any]]:
         """Each array's copies since the last fetch, along a new leading axis."""
         count, self._count = self._count, 0
-        return [self.backend.download(shelf[:count]) for shelf in self._shelves]
+        return [self.backend.download(copies[:count]) for copies in self._copies]

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.bins import Bins
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.boosting.result_buffer import Journal
-from gpuboost.metrics import Meter
+from gpuboost.boosting.result_buffer import ResultBuffer
+from gpuboost.metrics import Accumulator
 from gpuboost.params import Params
 from gpuboost.tree.collect import GrownRounds
 from gpuboost.tree.grower import Grower, TrainingRows
@@ -26,7 +26,7 @@ class ScoredSet:
     name: str
     bins: Bins | None  # None for the training rows
     margins: Array  # float64 [models, rows]
-    meters: dict[str, Meter]
+    accumulators: dict[str, Accumulator]
 
 
 def _run_all(parts: Sequence[Work]) -> None:
@@ -48,17 +48,19 @@ class RoundRunner:
         self.loss, self.backend, self.params = rows.loss, rows.loss.backend, params
         self.margins, self.scored = margins, scored
         self.grower = Grower(rows, params, first_round)
-        self._meters = [meter for each in scored for meter in each.meters.values()]
-        # A steered tree's arrays change their length, and it makes the host wait anyway.
-        self._journal: Journal | None = None
-        if not self.grower.steered:
-            self._journal = Journal(self.backend, self._results(), rows.budget.journal_bytes)
+        self._accumulators = [
+            accumulator for each in scored for accumulator in each.accumulators.values()
+        ]
+        # A host-driven tree's arrays change their length, and it makes the host wait anyway.
+        self._buffer: ResultBuffer | None = None
+        if not self.grower.host_driven:
+            self._buffer = ResultBuffer(self.backend, self._results(), rows.budget.result_bytes)
         self._work = self._joined_parts()
 
     @property
     def capacity(self) -> int:
         """The most rounds between two fetches."""
-        return 1 if self._journal is None else self._journal.capacity
+        return 1 if self._buffer is None else self._buffer.capacity
 
     def reschedule(self, params: Params) -> None:
         self.params = params
@@ -66,15 +68,15 @@ class RoundRunner:
 
     def enqueue(self) -> None:
         _run_all(self._work)
-        if self._journal is not None:
-            self._journal.keep(self._results())
+        if self._buffer is not None:
+            self._buffer.keep(self._results())
 
     def fetch(self) -> tuple[GrownRounds, list[NDArray[np.int64]]]:
-        """The rounds since the last fetch, and each meter's sums in them."""
-        if self._journal is None:
+        """The rounds since the last fetch, and each accumulator's sums in them."""
+        if self._buffer is None:
             results: list[Any] = [self.backend.download(array)[None] for array in self._results()]
         else:
-            results = self._journal.fetch()
+            results = self._buffer.fetch()
         trees, nodes, *sums = results
         routes = sums.pop() if self.loss.refits_leaves else None
         return GrownRounds(trees, nodes, routes, self.params), sums
@@ -82,7 +84,12 @@ class RoundRunner:
     def _results(self) -> list[Array]:
         state = self.grower.state
         refitted = [state.routes] if self.loss.refits_leaves else []
-        return [state.trees, state.nodes, *(meter.sums for meter in self._meters), *refitted]
+        return [
+            state.trees,
+            state.nodes,
+            *(accumulator.sums for accumulator in self._accumulators),
+            *refitted,
+        ]
 
     def _parts(self) -> list[tuple[Work, bool]]:
         """The round's work in order, and whether each part can be captured."""
@@ -92,7 +99,7 @@ class RoundRunner:
         )
         parts: list[tuple[Work, bool]] = [(gradients, loss.capturable), (grower.grow, True)]
         if loss.refits_leaves:
-            parts.append((grower.settle_rows, True))
+            parts.append((grower.assign_leaves, True))
             parts.append((partial(loss.refit_leaves, state, self.margins), loss.capturable))
         parts.append((partial(grower.add_leaves, grower.bins, self.margins), True))
         for each in self.scored:
@@ -100,8 +107,8 @@ class RoundRunner:
                 parts.append(
                     (partial(grower.add_leaves, each.bins, each.margins), each.bins.resident)
                 )
-            for meter in each.meters.values():
-                parts.append((partial(meter.measure, each.margins), meter.capturable))
+            for accumulator in each.accumulators.values():
+                parts.append((partial(accumulator.measure, each.margins), accumulator.capturable))
         return [(work, capturable and grower.capturable) for work, capturable in parts]
 
     def _joined_parts(self) -> list[Work]:

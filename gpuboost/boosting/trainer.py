@@ -36,7 +36,7 @@ Scores: TypeAlias = dict[str, dict[str, NDArray[np.float64]]]
 # Work is enqueued this far ahead, so that Ctrl-C and the progress bar stay prompt.
 AHEAD_SECONDS = 0.2
 FIRST_ROUNDS_AHEAD = 4  # before a round has been timed
-HARVEST_BYTES = 1 << 20
+COLLECT_BYTES = 1 << 20
 MAX_ROUND_TREES = 65_535  # they lie along the second axis of a CUDA grid
 
 # These shape the trees alone, so they may change between rounds, at the price of a new grower.
@@ -79,7 +79,7 @@ class Trainer:
         device = dtrain.device if params.device in ("auto", "cuda") else None
         self.backend = select_backend(device or params.device, params.nthread)
         self._forests: list[Forest] = []  # round by round, then fold by fold
-        self._unharvested: list[GrownRounds] = []
+        self._uncollected: list[GrownRounds] = []
         self._rounds = 0
         self._rounds_ahead = FIRST_ROUNDS_AHEAD if self.backend.on_gpu else 1
         self._failure: ValueError | None = None
@@ -107,8 +107,8 @@ class Trainer:
         began = time.perf_counter()
         for _ in range(count):
             self._runner.enqueue()
-        if sum(grown.nodes.nbytes for grown in self._unharvested) >= HARVEST_BYTES:
-            self._harvest()  # earlier rounds, while the device is busy with these
+        if sum(grown.nodes.nbytes for grown in self._uncollected) >= COLLECT_BYTES:
+            self._collect_trees()  # earlier rounds, while the device is busy with these
         grown, sums = self._runner.fetch()
         self.workers.gather(None)  # raises if a worker was lost, which leaves sums unfinished
         self._rounds_ahead = max(int(AHEAD_SECONDS * count / (time.perf_counter() - began)), 1)
@@ -122,7 +122,7 @@ class Trainer:
             )
             if count == 0:
                 raise self._failure
-        self._unharvested.append(grown.first(count))
+        self._uncollected.append(grown.first(count))
         self._rounds += count
         return [self._scores(sums, index) for index in range(count)]
 
@@ -144,7 +144,7 @@ class Trainer:
 
     def model(self, rounds: int | None = None, fold: int = 0) -> Model:
         """The starting model and the first `rounds` new rounds of one fold."""
-        self._harvest()
+        self._collect_trees()
         if len(self._forests) != 1:
             self._forests = [Forest.concatenate(self._forests)]
         folds, outputs = self._intercepts.shape
@@ -260,9 +260,9 @@ class Trainer:
         self, name: str, targets: Targets, bins: Bins | None = None, margins: Array = None
     ) -> None:
         """Measure the metrics on these rows each round; no `bins` means the training rows."""
-        meters = {m.name: m.bind(self.backend, targets, self.workers) for m in self.metrics}
+        accumulators = {m.name: m.bind(self.backend, targets, self.workers) for m in self.metrics}
         self._scored[name] = ScoredSet(
-            name, bins, self._margins if bins is None else margins, meters
+            name, bins, self._margins if bins is None else margins, accumulators
         )
 
     def _starting_margins(self, matrix: DMatrix, targets: Targets, training: bool) -> Array:
@@ -289,18 +289,21 @@ class Trainer:
         return RoundRunner(self._rows, self._margins, scored, self.params, first_round)
 
     def _scores(self, sums: list[NDArray[np.int64]], index: int) -> Scores:
-        by_meter = iter(sums)
+        by_accumulator = iter(sums)
         return {
-            name: {key: meter.finish(next(by_meter)[index]) for key, meter in each.meters.items()}
+            name: {
+                key: accumulator.finish(next(by_accumulator)[index])
+                for key, accumulator in each.accumulators.items()
+            }
             for name, each in self._scored.items()
         }
 
-    def _harvest(self) -> None:
+    def _collect_trees(self) -> None:
         outputs = self.objective.output_count
         self._forests += [
-            to_forest(grown, self._layout, outputs) for grown in joined(self._unharvested)
+            to_forest(grown, self._layout, outputs) for grown in joined(self._uncollected)
         ]
-        self._unharvested.clear()
+        self._uncollected.clear()
 
     def _warn_if_no_split(self, forest: Forest) -> None:
         if self._warned or not 0 < forest.tree_count == len(forest.nodes):

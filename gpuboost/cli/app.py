@@ -54,7 +54,8 @@ def train(
     task: Annotated[Task | None, Option(help="By default, inferred from the target.")] = None,
     drop: Annotated[list[str] | None, Option(metavar="COLUMN", help="Not a feature.")] = None,
     categorical: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Levels, though they look like numbers.")
+        list[str] | None,
+        Option(metavar="COLUMN", help="Categories, though they look like numbers."),
     ] = None,
     weight: Annotated[str | None, Option(metavar="COLUMN", help="Each row's weight.")] = None,
     param: Annotated[

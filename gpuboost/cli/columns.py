@@ -45,7 +45,7 @@ class Column:
     missing: tuple[str, ...] = ()
     first_year: int = FIRST_YEAR  # of the hundred that two digits stand for
     is_identifier: bool = False  # text that differs in every row
-    order: tuple[str, ...] = ()  # the levels of a category that the file calls ordered
+    order: tuple[str, ...] = ()  # the categories of a category that the file calls ordered
 
     def read(self, cells: Cells) -> Cells:
         if self.spelling is not None:
@@ -55,8 +55,10 @@ class Column:
     def marked(self, values: Cells) -> Cells:
         """What `read` gave, in a type that the library takes for this kind."""
         if self.order:
-            levels = pa.array(self.order)
-            return pa.DictionaryArray.from_arrays(pc.index_in(values, levels), levels, ordered=True)
+            categories = pa.array(self.order)
+            return pa.DictionaryArray.from_arrays(
+                pc.index_in(values, categories), categories, ordered=True
+            )
         return values.dictionary_encode() if self.kind == CATEGORY else values
 
 

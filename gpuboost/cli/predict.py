@@ -22,7 +22,7 @@ from gpuboost.cli.terminal import note
 from gpuboost.cli.texts import MISSING_TEXTS, folded, mapped, tidied
 from gpuboost.cli.years import first_year_of
 from gpuboost.model.model import Model
-from gpuboost.model.schema import CATEGORY, DATE, NUMBER, Level, Levels
+from gpuboost.model.schema import CATEGORY, DATE, NUMBER, Categories, Category
 from gpuboost.predict.predictor import Predictor
 from gpuboost.training import classes as class_labels
 
@@ -48,17 +48,17 @@ def _predictions(model: Model, file: TableFile, ids: list[str]) -> Iterator[pa.T
     """The survey reads the whole file first, so a bad cell stops us before anything is written."""
     schema = model.schema
     sources = _source_columns(model, file, ids)
-    levels = {
-        sources[feature]: _Levels(known, file.options.missing)
-        for feature, known in enumerate(schema.levels)
+    categories = {
+        sources[feature]: _Categories(known, file.options.missing)
+        for feature, known in enumerate(schema.categories)
         if known is not None and _are_matched_as_text(known)
     }
     kinds = {  # categories that are numbers are read as numbers
-        name: NUMBER if kind == CATEGORY and name not in levels else kind
+        name: NUMBER if kind == CATEGORY and name not in categories else kind
         for name, kind in zip(sources, schema.feature_types, strict=True)
     }
     layout = survey(file, file.batches(sources, keep_empty_rows=True), kinds, model.attributes)
-    columns = {name: layout.columns[name] for name in sources if name not in levels}
+    columns = {name: layout.columns[name] for name in sources if name not in categories}
     for feature, name in enumerate(sources):
         if kinds[name] == DATE:
             columns[name] = replace(columns[name], first_year=first_year_of(model, feature))
@@ -68,15 +68,15 @@ def _predictions(model: Model, file: TableFile, ids: list[str]) -> Iterator[pa.T
     empty_rows = 0
     for batch in file.batches(list(dict.fromkeys([*sources, *ids])), keep_empty_rows=True):
         features = read_columns(columns, batch)
-        features |= {name: known.respelled(batch[name]) for name, known in levels.items()}
+        features |= {name: known.respelled(batch[name]) for name, known in categories.items()}
         table = pa.table([features[name] for name in sources], names=list(schema.display_names))
         empty_rows += reduce(pc.and_, map(pc.is_null, features.values())).true_count
         yield _output({name: batch[name] for name in ids}, _predicted(model, table))
-    for name, known in levels.items():
+    for name, known in categories.items():
         if known.unseen:
             note(
                 "warning",
-                f"{known.unseen.total():,} of the {layout.row_count:,} rows have a level of "
+                f"{known.unseen.total():,} of the {layout.row_count:,} rows have a category of "
                 f"{name!r} that training never saw, such as {next(iter(known.unseen))!r}.",
             )
     if empty_rows:
@@ -101,43 +101,43 @@ def _source_columns(model: Model, file: TableFile, ids: list[str]) -> list[str]:
     return names
 
 
-def _are_matched_as_text(levels: Levels) -> bool:
+def _are_matched_as_text(categories: Categories) -> bool:
     """Texts, and ids too long for floats."""
-    return all(isinstance(level, str) for level in levels) or (
-        all(isinstance(level, int) for level in levels)
-        and max(abs(int(level)) for level in levels) >= 2**53
+    return all(isinstance(category, str) for category in categories) or (
+        all(isinstance(category, int) for category in categories)
+        and max(abs(int(category)) for category in categories) >= 2**53
     )
 
 
-class _Levels:
-    """A model's levels for one column, which a file may spell in another case or form."""
+class _Categories:
+    """A model's categories for one column, which a file may spell in another case or form."""
 
-    def __init__(self, levels: Levels, missing: tuple[str, ...]) -> None:
+    def __init__(self, categories: Categories, missing: tuple[str, ...]) -> None:
         self._missing = {text.lower() for text in missing}
-        self._known = {str(level): level for level in levels}
-        self._are_texts = all(isinstance(level, str) for level in levels)
+        self._known = {str(category): category for category in categories}
+        self._are_texts = all(isinstance(category, str) for category in categories)
         self._type = pa.string()
         if not self._are_texts:
-            self._type = pa.uint64() if max(map(int, levels)) >= 2**63 else pa.int64()
+            self._type = pa.uint64() if max(map(int, categories)) >= 2**63 else pa.int64()
         spellings = Counter(map(_plain, self._known))
         self._by_plain = {
-            _plain(text): level
-            for text, level in self._known.items()
+            _plain(text): category
+            for text, category in self._known.items()
             if spellings[_plain(text)] == 1
         }
-        self.unseen: Counter[str] = Counter()  # rows, all under the first such level
+        self.unseen: Counter[str] = Counter()  # rows, all under the first such category
 
     def respelled(self, cells: Any) -> Any:
         cells = cells.cast(pa.string())
         new: list[str] = []
-        respelled = mapped(cells, lambda text: self._level(text, new), self._type)
+        respelled = mapped(cells, lambda text: self._category(text, new), self._type)
         if new:
             example = next(iter(self.unseen), new[0])
             self.unseen[example] += pc.is_in(cells, pa.array(new)).true_count
         return respelled.dictionary_encode()
 
-    def _level(self, text: str, new: list[str]) -> Level | None:
-        """A level that the model knows is not missing, even if it is called "NA"."""
+    def _category(self, text: str, new: list[str]) -> Category | None:
+        """A category that the model knows is not missing, even if it is called "NA"."""
         tidy = tidied(text)
         if tidy.lower() in self._missing:
             return None

@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 from gpuboost.cli.spellings import MONTHS, SPELLINGS, Cells
 
 MISSING_TEXTS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n")
-# Among texts these may be a level like any other.
+# Among texts these may be a category like any other.
 MISSING_NUMBERS = (*MISSING_TEXTS, "none", "nat", "n.a.", "?", ".", "-", "--", "\u2013", "\u2014")
-FEW_LEVELS = 32  # so few values lose little by being categories
+FEW_CATEGORIES = 32  # so few values lose little by being categories
 FEW_UNITS = 8  # with more, the letters beside the numbers are part of a code
-STRAY_SHARE = 0.02  # text in fewer of the rows is a slip, and not a level
+STRAY_SHARE = 0.02  # text in fewer of the rows is a slip, and not a category
 
 _INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\u200b\u200e\u200f\u2060\ufeff\xad")
 _AMOUNT = r"\d+([.,'\u2019 ]\d{2,3}(?=[.,'\u2019 ]\d{3})|[.,'\u2019 ]\d{3})*([.,]\d+)?"
@@ -80,7 +80,7 @@ def seems_measured(sample: Sequence[str]) -> bool:
     codes = [counts[text] for text in others - quantities if _CODE.fullmatch(text)]
     if 2 * len(codes) > len(others) and sum(codes) > 1:
         return False
-    if len(counts) > FEW_LEVELS:
+    if len(counts) > FEW_CATEGORIES:
         return 2 * (len(values) + len(quantities)) > len(counts)
     are_whole = 2 * sum(map(str.isdigit, values)) > len(values)
     strays = sum(counts[text] for text in others if not _BAND.fullmatch(text))

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.input.columns import NO_LEVEL
+from gpuboost.data.input.columns import NO_CATEGORY
 from gpuboost.data.input.containers import read_source
 from gpuboost.data.input.schemas import match_columns
 from gpuboost.data.input.source import Source
@@ -41,12 +41,12 @@ def open_table(data: Any, schema: Schema, missing: float | None = math.nan) -> T
 
 def _warn_of_new_categories(given: Source, conformed: Source, schema: Schema) -> None:
     for feature, share in schema.new_shares:
-        unknown = np.flatnonzero(conformed.categories[feature].codes == NO_LEVEL)
+        unknown = np.flatnonzero(conformed.coded[feature].codes == NO_CATEGORY)
         most = SURPRISING_ROWS + (share + SURPRISING_SHARE) * given.row_count
         if len(unknown) <= most:
             continue
-        own = given.category(match_columns(given.names, len(given.types), schema)[feature])
-        new = replace(own, codes=own.codes[unknown]).used_levels()  # the others are missing
+        own = given.column_codes(match_columns(given.names, len(given.types), schema)[feature])
+        new = replace(own, codes=own.codes[unknown]).used_categories()  # the others are missing
         if (count := np.isin(own.codes, list(new)).sum()) > most:
             warn(
                 f"In {count:,} of {given.row_count:,} rows, column "

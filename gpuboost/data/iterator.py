@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.binning.binned import Batches
-from gpuboost.data.input.columns import Category
+from gpuboost.data.input.columns import CodedColumn
 from gpuboost.data.input.containers import read_source
 from gpuboost.data.input.fields import host_vector
 from gpuboost.data.input.limits import check_shape
@@ -72,7 +72,7 @@ class Stream:
         self._iterator, self._missing = iterator, missing
         self._names, self._types = feature_names, feature_types
         self._fingerprints: list[tuple[int, int]] = []
-        self._codes: list[dict[int, Category]] | None = None
+        self._codes: list[dict[int, CodedColumn]] | None = None
         self.device: str | None = None
         self.given: list[Given] = []
         self.marked: set[int] = set()
@@ -99,7 +99,7 @@ class Stream:
     def numbers(self, schema: Schema) -> Batches:
         return Batches(self.info.row_count, len(schema.number_features), lambda: self._read(schema))
 
-    def categories(self, schema: Schema) -> dict[int, Category]:
+    def coded(self, schema: Schema) -> dict[int, CodedColumn]:
         """Codes take a few bytes a row, so they are kept from whichever pass came first."""
         if self._codes is None and schema.category_features:
             for _ in self._read(schema):
@@ -111,12 +111,12 @@ class Stream:
         }
 
     def _read(self, schema: Schema) -> Iterator[Table]:
-        codes: list[dict[int, Category]] = []
+        codes: list[dict[int, CodedColumn]] = []
         for index, (_, source) in enumerate(self._pass()):
             if self._fingerprints[index : index + 1] != [_fingerprint(source)]:
                 raise _changed(f"batch {index} is not what it was")
             conformed = source.conform(schema)
-            codes.append(conformed.categories if self._codes is None else {})
+            codes.append(conformed.coded if self._codes is None else {})
             yield conformed.numbers
         if len(codes) < len(self._fingerprints):
             raise _changed(f"it gave {len(self._fingerprints)} batches, and then {len(codes)}")
@@ -149,7 +149,7 @@ def _fingerprint(source: Source) -> tuple[int, int]:
     step = max(1, source.row_count * len(source.types) // FINGERPRINT_CELLS)
     some = source.take(np.arange(0, source.row_count, step))
     values = some.conform(some.schema).table().to_numpy()
-    checksum = zlib.crc32(repr(some.schema.levels).encode())
+    checksum = zlib.crc32(repr(some.schema.categories).encode())
     return source.row_count, zlib.crc32(values.tobytes(), checksum)
 
 

@@ -258,7 +258,7 @@ class DMatrix:
         return self.source.conform(schema).table().chunks(backend)
 
     def training_schema(self, workers: Workers = ALONE, schema: Schema | None = None) -> Schema:
-        """That of all workers' rows, or `schema` of a model being continued, with new levels."""
+        """That of all workers' rows, or a continued model's `schema`, with new categories."""
         source = self.source if schema is None else self.source.typed_as(schema)
         return _agreed_schema(source, workers, schema)
 
@@ -274,7 +274,7 @@ class DMatrix:
         warn_of_numbers_as_text(schema)
         source = self.source.conform(schema)
         numbers = self._number_bins(backend, source, schema, params.max_bin, workers)
-        if not source.categories:
+        if not source.coded:
             return numbers.store_on(backend)
         number_bins = numbers.store.host_columns()
         outcomes = fold_outcomes(backend, params, targets, workers)
@@ -288,7 +288,7 @@ class DMatrix:
         if isinstance(source.numbers, BinnedTable):
             binned = source.numbers
         if binned is not None and assembly.same_cuts(binned.cuts.layout, of_numbers):
-            store = binned.store if source.categories else binned.store_on(backend)
+            store = binned.store if source.coded else binned.store_on(backend)
         elif isinstance(self.source.numbers, BinnedTable):
             raise ValueError(
                 "An evaluation QuantileDMatrix must share the training matrix's bins: "
@@ -404,8 +404,8 @@ class QuantileDMatrix(DMatrix):
             cuts = ref._number_bins(backend, like, trained, self.max_bin, workers).cuts
             binned = BinnedTable(cuts, bin_numbers(backend, numbers, cuts.layout))
         is_streamed = isinstance(data, DataIter)
-        categories = stream.categories(schema) if is_streamed else self.source.categories
-        self.source = Source(schema.feature_names, schema.feature_types, binned, categories)
+        coded = stream.coded(schema) if is_streamed else self.source.coded
+        self.source = Source(schema.feature_names, schema.feature_types, binned, coded)
 
 
 def borrowed_matrix(data: Any, label: Any = None, **arguments: Any) -> DMatrix:

@@ -13,7 +13,7 @@ from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.select import select_backend
-from gpuboost.data.input.columns import Category, array_column
+from gpuboost.data.input.columns import CodedColumn, array_column
 from gpuboost.data.input.fields import RowField, host_vector
 from gpuboost.data.input.joins import stacked
 from gpuboost.data.input.tables import Indices, as_index
@@ -136,8 +136,8 @@ def query_codes(ids: NDArray[Any], row_count: int) -> NDArray[np.int32]:
     if ids.shape not in ((row_count,), (row_count, 1)):
         raise ValueError(f"qid has shape {ids.shape}, but the data has {row_count:,} rows.")
     column = array_column("qid", ids.ravel())
-    if isinstance(column, Category):
-        ids, is_whole = column.codes, len(column.used_levels()) == len(column.levels)
+    if isinstance(column, CodedColumn):
+        ids, is_whole = column.codes, len(column.used_categories()) == len(column.categories)
     else:
         ids, is_whole = column.values, not np.isnan(column.values).any()
     if not is_whole:

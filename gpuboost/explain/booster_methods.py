@@ -57,7 +57,7 @@ class ExplainsModel(ABC):
         if feature not in names:
             raise ValueError(f"the model has no feature {feature!r}")
         splits = nodes[nodes["feature"] == names.index(feature)]
-        if (splits["level_table"] != NO_TABLE).any():
+        if (splits["category_table"] != NO_TABLE).any():
             raise ValueError(f"{feature!r} is categorical, so its splits have no thresholds")
         thresholds = splits["threshold"][np.isfinite(splits["threshold"])]
         thresholds = shown_thresholds(self.model.schema, thresholds)

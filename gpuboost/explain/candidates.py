@@ -9,9 +9,9 @@ from gpuboost.backends.contracts.bins import MISSING_BIN
 from gpuboost.backends.select import select_backend
 from gpuboost.data.matrix import DMatrix
 from gpuboost.explain.plots import PLAIN_TEXT
-from gpuboost.explain.rules import levels_going_left, shown_thresholds
+from gpuboost.explain.rules import categories_going_left, shown_thresholds
 from gpuboost.explain.sources import ModelSource, model_of
-from gpuboost.explain.wording import amount_text, level_question, number_question, shortened
+from gpuboost.explain.wording import amount_text, category_question, number_question, shortened
 from gpuboost.model.forest import NO_TABLE
 from gpuboost.model.model import Model
 from gpuboost.model.schema import DATE, DURATION
@@ -29,7 +29,7 @@ _LAST_DATE = 9e9  # seconds either side of 1970 that a date axis can show
 def split_candidates(booster: ModelSource, data: DMatrix, tree_idx: int = 0, node: int = 0) -> Any:
     """A DataFrame of the splits that `data` offers at one node, the best allowed one first.
 
-    Rows go left when they are below `Split`, or when their level is in `Category`.
+    Rows go left when they are below `Split`, or when their category is in `Category`.
     """
     import pandas as pd
 
@@ -41,12 +41,14 @@ def split_candidates(booster: ModelSource, data: DMatrix, tree_idx: int = 0, nod
     backend = select_backend(data.device or model.params.device, model.params.nthread)
     found = candidate_gains(backend, model, tree_idx, node, data.with_missing(model.missing))
     table = found.table
-    categories, chosen = _levels_and_choice(model, found, model.forest.tree_nodes(tree_idx)[node])
+    described, chosen = _categories_and_choice(
+        model, found, model.forest.tree_nodes(tree_idx)[node]
+    )
     frame = pd.DataFrame(
         {
             "Feature": np.array(model.schema.display_names, object)[table["feature"]],
             "Split": shown_thresholds(model.schema, table["threshold"]),
-            "Category": categories,
+            "Category": described,
             "MissingLeft": table["missing_left"],
             "Gain": table["gain"],
             "Allowed": table["allowed"],
@@ -60,28 +62,28 @@ def split_candidates(booster: ModelSource, data: DMatrix, tree_idx: int = 0, nod
     return frame.take(np.lexsort((-table["gain"], ~table["allowed"]))).reset_index(drop=True)
 
 
-def _levels_and_choice(
+def _categories_and_choice(
     model: Model, found: Candidates, node: np.void
 ) -> tuple[NDArray[np.object_], NDArray[np.bool_]]:
-    """For each candidate, the levels that go left, if any, and whether it is the node's split."""
+    """For each candidate, any categories that go left, and whether it is the node's split."""
     table, layout = found.table, found.layout
-    categories = np.full(len(table), None, object)
+    described = np.full(len(table), None, object)
     chosen = (table["feature"] == node["feature"]) & (table["threshold"] == node["threshold"])
     for column in np.unique(table["column"][np.isnan(table["threshold"])]):
         feature = layout.feature[column]
-        levels = np.array(model.schema.levels[feature], object)
-        bin_of_level = layout.level_tables[layout.level_table[column]]
+        categories = np.array(model.schema.categories[feature], object)
+        bin_of_category = layout.category_tables[layout.category_table[column]]
         taken = None
-        if feature == node["feature"] and node["level_table"] != NO_TABLE:
-            own_table = model.forest.level_tables[node["level_table"]]
-            taken = levels_going_left(own_table, len(levels), node["threshold"], False)
+        if feature == node["feature"] and node["category_table"] != NO_TABLE:
+            own_table = model.forest.category_tables[node["category_table"]]
+            taken = categories_going_left(own_table, len(categories), node["threshold"], False)
         for index in np.flatnonzero((table["column"] == column) & np.isnan(table["threshold"])):
             left_bins = np.unpackbits(table["left_bins"][index])
-            entries = np.where(bin_of_level == MISSING_BIN, 0, 2 - left_bins[bin_of_level])
-            left = levels_going_left(entries, len(levels), 2, False)
-            categories[index] = levels[left].tolist()
+            entries = np.where(bin_of_category == MISSING_BIN, 0, 2 - left_bins[bin_of_category])
+            left = categories_going_left(entries, len(categories), 2, False)
+            described[index] = categories[left].tolist()
             chosen[index] = taken is not None and np.array_equal(left, taken)
-    return categories, chosen
+    return described, chosen
 
 
 def plot_split_candidates(
@@ -121,23 +123,23 @@ def _draw_feature(ax: "Axes", model: Model, table: Any) -> dict[str, Any]:
     """One feature's rows of the table, best first. Returns the legend's entries."""
     best = table.iloc[0]
     feature = model.schema.display_names.index(best["Feature"])
-    kind, levels = model.schema.feature_types[feature], model.schema.levels[feature]
+    kind, categories = model.schema.feature_types[feature], model.schema.categories[feature]
     if best["Category"] is None:
         question = number_question("", best["Split"], kind)
     else:
-        question = level_question("", tuple(best["Category"]), len(levels or ()))
+        question = category_question("", tuple(best["Category"]), len(categories or ()))
     asked = " ".join(question).strip()
-    if levels is not None and len(asked) > _QUESTION_WIDTH:
-        asked = f"{len(best['Category']):,} of {len(levels):,} levels"
+    if categories is not None and len(asked) > _QUESTION_WIDTH:
+        asked = f"{len(best['Category']):,} of {len(categories):,} categories"
     summary = f"{asked}: gain {amount_text(best['Gain'])}"
     ax.set_title(f"{shortened(best['Feature'], 42)}\n{summary}", size=10, **PLAIN_TEXT)
 
-    if levels is None:
+    if categories is None:
         x = table["Split"].to_numpy()
         ax.set_xlabel("Threshold in seconds" if kind == DURATION else "Threshold")
     else:
         x = np.array([len(left) if left else -np.inf for left in table["Category"]], float)
-        ax.set(xlabel="Levels sent left", xlim=(0, len(levels)))
+        ax.set(xlabel="Categories sent left", xlim=(0, len(categories)))
         ax.locator_params(axis="x", integer=True)
     is_missing_split, finite = x == -np.inf, x[np.isfinite(x)]
     x = x.clip(finite.min(), finite.max()) if len(finite) else np.zeros_like(x)
@@ -147,7 +149,7 @@ def _draw_feature(ax: "Axes", model: Model, table: Any) -> dict[str, Any]:
 
     gain, allowed = table["Gain"].to_numpy(), table["Allowed"].to_numpy()
     curve = np.flatnonzero(~is_missing_split)[np.argsort(x[~is_missing_split])]
-    if levels is None:  # sets of levels lie on no one curve
+    if categories is None:  # sets of categories lie on no one curve
         ax.plot(x[curve], gain[curve], color="C0", lw=0.8, alpha=0.6)
     styles: dict[str, tuple[NDArray[np.bool_], dict[str, Any]]] = {
         "allowed": (allowed & ~is_missing_split, {"marker": ".", "color": "C0", "ms": 4}),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.explain.rules import Rule, depth_first, tree_rules
-from gpuboost.explain.wording import amount_text, level_question, number_question
+from gpuboost.explain.wording import amount_text, category_question, number_question
 from gpuboost.model.forest import Forest
 from gpuboost.model.model import Model
 from gpuboost.model.structure import node_scores
@@ -40,7 +40,7 @@ def tree_boxes(
         raise ValueError(f"max_depth must be 0 or more, not {max_depth}")
     values = model.forest.tree_nodes(tree)["value"].tolist()
     statistics = _statistics(model.forest.select([tree])) if with_stats else [[] for _ in values]
-    rules = [rule and rule.with_fewer_levels() for rule in tree_rules(model, tree)]
+    rules = [rule and rule.with_fewer_categories() for rule in tree_rules(model, tree)]
     edges: dict[int, tuple[int | None, bool, str]] = {0: (None, False, "")}
     boxes = []
     for node, depth in depth_first(rules):
@@ -52,7 +52,7 @@ def tree_boxes(
         else:
             lines = _question(model, rule, names[rule.feature])
             lines += ["(more below)"] * (depth == max_depth)
-            yes = rule.missing if rule.levels == () else rule.yes
+            yes = rule.missing if rule.categories == () else rule.yes
             for child in (rule.yes, rule.no):
                 answer = ("yes" if child == yes else "no") + ", missing" * (child == rule.missing)
                 edges[child] = (node, child == yes, answer)
@@ -76,9 +76,11 @@ def _statistics(tree: Forest) -> list[list[str]]:
 
 
 def _question(model: Model, rule: Rule, name: str) -> list[str]:
-    if rule.levels is None:
+    if rule.categories is None:
         return number_question(name, rule.threshold, model.schema.feature_types[rule.feature])
-    return level_question(name, rule.levels, len(rule.levels) + len(rule.other_levels))
+    return category_question(
+        name, rule.categories, len(rule.categories) + len(rule.other_categories)
+    )
 
 
 def checked_direction(rankdir: str | None) -> str:

@@ -51,10 +51,10 @@ def _text(model: Model, tree: int, names: Sequence[str], with_stats: bool) -> st
         if rule is None:
             line = f"leaf={_number(value)}"
         else:
-            if rule.levels is None:
+            if rule.categories is None:
                 question = f"<{_number(rule.threshold)}"
             else:
-                question = ":{" + _quoted(rule.levels)[1:-1] + "}"
+                question = ":{" + _quoted(rule.categories)[1:-1] + "}"
             line = f"[{printable(names[rule.feature])}{question}] "
             line += f"yes={rule.yes},no={rule.no},missing={rule.missing}"
             line += f",gain={_number(gain)}" if with_stats else ""
@@ -74,10 +74,10 @@ def _json(model: Model, tree: int, names: Sequence[str], with_stats: bool) -> st
         if rule is None:
             fields = f'"leaf": {_json_number(value)}'
         else:
-            is_number = rule.levels is None
+            is_number = rule.categories is None
             fields = (
                 f'"depth": {depth}, "split": {_quoted(names[rule.feature])}, "split_condition": '
-                f"{_json_number(rule.threshold) if is_number else _quoted(rule.levels)}, "
+                f"{_json_number(rule.threshold) if is_number else _quoted(rule.categories)}, "
                 f'"yes": {rule.yes}, "no": {rule.no}, "missing": {rule.missing}'
             )
             fields += f', "gain": {_json_number(gain)}' if with_stats else ""

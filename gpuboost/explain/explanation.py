@@ -45,18 +45,22 @@ def shap_explanation(
 
 
 def _shown_features(features: NDArray[np.float64], schema: Schema) -> NDArray[np.object_] | None:
-    """With levels, dates and durations as users know them; None if there are none."""
+    """With categories, dates and durations as users know them; None if there are none."""
     if all(kind == NUMBER for kind in schema.feature_types):
         return None
     shown = features.astype(object)
-    for feature, (kind, levels) in enumerate(zip(schema.feature_types, schema.levels, strict=True)):
+    for feature, (kind, categories) in enumerate(
+        zip(schema.feature_types, schema.categories, strict=True)
+    ):
         if kind == NUMBER:
             continue
         known = np.flatnonzero(~np.isnan(features[:, feature]))
         distinct, places = np.unique(features[known, feature], return_inverse=True)
-        if levels is None:
+        if categories is None:
             texts = np.array([threshold_text(value, kind) for value in distinct], object)
         else:
-            texts = np.array([*levels, "unknown"], object).take(distinct.astype(int), mode="clip")
+            texts = np.array([*categories, "unknown"], object).take(
+                distinct.astype(int), mode="clip"
+            )
         shown[known, feature] = texts[places]
     return shown

@@ -22,13 +22,13 @@ def build_paths(forest: Forest, output_count: int) -> Paths:
     outputs = forest.trees["output"][forest.tree_of_node[nodes]]
 
     splits = np.zeros(len(nodes), SPLIT)
-    level_entries = _describe_tests(forest, nodes, splits)
+    category_entries = _describe_tests(forest, nodes, splits)
     _link(forest, nodes, children, splits)
     _find_previous(splits, depth_starts)
     shares = _cover_shares(forest.nodes["hessian"][children])
     splits["left_share"] = shares[:, 0]
-    blind_chance, feature_count, reach = _descend(splits, depth_starts, shares)
-    splits["blind_chance"] = blind_chance[:, None] * shares
+    zero_fraction, feature_count, reach = _descend(splits, depth_starts, shares)
+    splits["zero_fraction"] = zero_fraction[:, None] * shares
 
     leaves = np.where(forest.is_leaf, forest.nodes["value"], 0.0)
     units = _units(forest, leaves, output_count)
@@ -39,24 +39,31 @@ def build_paths(forest: Forest, output_count: int) -> Paths:
     expected += np.bincount(np.repeat(outputs, 2), portions, output_count)
     expected += np.bincount(forest.trees["output"], leaves[forest.tree_starts[:-1]], output_count)
 
-    passes, blindness = _passes(feature_count, blind_chance)
+    passes, unknown_factor = _passes(feature_count, zero_fraction)
     root_outputs = outputs[: len(layers[0]) if layers else 0]
     return Paths(
-        splits, depth_starts, root_outputs, level_entries, passes, blindness, units, expected
+        splits,
+        depth_starts,
+        root_outputs,
+        category_entries,
+        passes,
+        unknown_factor,
+        units,
+        expected,
     )
 
 
 def _describe_tests(
     forest: Forest, nodes: NDArray[np.int64], splits: NDArray[np.void]
 ) -> NDArray[np.uint8]:
-    """Fill in how each split routes a row, and return the level tables, end to end."""
+    """Fill in how each split routes a row, and return the category tables, end to end."""
     for name in ("feature", "threshold", "missing_left"):
         splits[name] = forest.nodes[name][nodes]
-    lengths = np.array([len(table) for table in forest.level_tables], np.int64)
-    tables = forest.nodes["level_table"][nodes]  # NO_TABLE picks the appended last entry
+    lengths = np.array([len(table) for table in forest.category_tables], np.int64)
+    tables = forest.nodes["category_table"][nodes]  # NO_TABLE picks the appended last entry
     splits["table_start"] = np.append(np.cumsum(lengths) - lengths, -1)[tables]
     splits["table_length"] = np.append(lengths, 0)[tables]
-    return np.concatenate([*forest.level_tables, np.zeros(1, np.uint8)])
+    return np.concatenate([*forest.category_tables, np.zeros(1, np.uint8)])
 
 
 def _link(
@@ -101,18 +108,18 @@ def _cover_shares(covers: NDArray[np.float64]) -> NDArray[np.float64]:
 def _descend(
     splits: NDArray[np.void], depth_starts: NDArray[np.int64], shares: NDArray[np.float64]
 ) -> tuple[NDArray[np.float64], int, NDArray[np.float64]]:
-    """Each split's z, the most features on one path, and the chance to reach each split blindly."""
-    blind_chance, reach = np.ones(len(splits)), np.ones(len(splits))
+    """Each split's z, the most features on one path, and each split's zero fraction."""
+    zero_fraction, reach = np.ones(len(splits)), np.ones(len(splits))
     feature_counts = np.ones(len(splits), np.int64)
     for first, last in pairwise(depth_starts[1:]):
         layer = splits[first:last]
         parent, previous = layer["parent"], layer["previous"]
         is_new = previous == NO_SPLIT
-        passed = blind_chance[previous] * shares[previous, layer["previous_side"]]
-        blind_chance[first:last] = np.where(is_new, 1.0, passed)
+        passed = zero_fraction[previous] * shares[previous, layer["previous_side"]]
+        zero_fraction[first:last] = np.where(is_new, 1.0, passed)
         feature_counts[first:last] = feature_counts[parent] + is_new
         reach[first:last] = reach[parent] * shares[parent, layer["side"]]
-    return blind_chance, int(feature_counts.max(initial=1)), reach
+    return zero_fraction, int(feature_counts.max(initial=1)), reach
 
 
 def _units(forest: Forest, leaves: NDArray[np.float64], output_count: int) -> NDArray[np.float64]:
@@ -125,16 +132,16 @@ def _units(forest: Forest, leaves: NDArray[np.float64], output_count: int) -> ND
 
 
 def _passes(
-    feature_count: int, blind_chance: NDArray[np.float64]
+    feature_count: int, zero_fraction: NDArray[np.float64]
 ) -> tuple[NDArray[np.void], NDArray[np.float64]]:
-    """Enough points for a path with `feature_count` features, and each split's blindness."""
+    """Enough points for a path with `feature_count` features, and each split's unknown_factor."""
     pass_count = -(-feature_count // (2 * POINTS))
     known, weights = (part.reshape(-1, POINTS) for part in gauss_legendre(pass_count * POINTS))
     unknown = 1 - known
     passes = np.zeros(pass_count, PASS)
     passes["root_reach"] = weights / (unknown * unknown)
     passes["leverage"] = 0.5 / (unknown * unknown)
-    blindness = np.empty((pass_count, len(blind_chance), POINTS))
+    unknown_factor = np.empty((pass_count, len(zero_fraction), POINTS))
     for at in np.ndindex(known.shape):
-        blindness[at[0], :, at[1]] = unknown[at] / (blind_chance * unknown[at] + known[at])
-    return passes, blindness
+        unknown_factor[at[0], :, at[1]] = unknown[at] / (zero_fraction * unknown[at] + known[at])
+    return passes, unknown_factor

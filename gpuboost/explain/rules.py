@@ -1,4 +1,4 @@
-"""Splits as questions with a yes and a no, in the user's names and levels."""
+"""Splits as questions with a yes and a no, in the user's names and categories."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,36 +8,40 @@ from numpy.typing import NDArray
 
 from gpuboost.model.forest import LEAF, NO_TABLE
 from gpuboost.model.model import Model
-from gpuboost.model.schema import Levels, Schema
+from gpuboost.model.schema import Categories, Schema
 from gpuboost.model.thresholds import FRACTIONS_END, absorb_float32_cast, float32_ceiling
 
 
 @dataclass(frozen=True)
 class Rule:
-    """Is the number below `threshold`, or is the level among `levels`? Children are node ids."""
+    """Is the number below `threshold`, or the value among `categories`? Children are node ids."""
 
     feature: int
     threshold: float
-    levels: Levels | None
-    other_levels: Levels
+    categories: Categories | None
+    other_categories: Categories
     yes: int
     no: int
     missing: int
 
-    def with_fewer_levels(self) -> "Rule":
-        """The same split, asked about whichever side has fewer known levels."""
-        if self.levels is None or len(self.levels) <= len(self.other_levels):
+    def with_fewer_categories(self) -> "Rule":
+        """The same split, asked about whichever side has fewer known categories."""
+        if self.categories is None or len(self.categories) <= len(self.other_categories):
             return self
         return replace(
-            self, levels=self.other_levels, other_levels=self.levels, yes=self.no, no=self.yes
+            self,
+            categories=self.other_categories,
+            other_categories=self.categories,
+            yes=self.no,
+            no=self.yes,
         )
 
 
 def tree_rules(model: Model, tree: int) -> list[Rule | None]:
-    """One for each node, and None for a leaf. An unknown level always answers no."""
+    """One for each node, and None for a leaf. An unknown category always answers no."""
     nodes = model.forest.tree_nodes(tree)
     thresholds = shown_thresholds(model.schema, nodes["threshold"]).tolist()
-    fields = nodes[["left", "feature", "level_table", "missing_left"]].tolist()
+    fields = nodes[["left", "feature", "category_table", "missing_left"]].tolist()
     rules: list[Rule | None] = []
     for node, (left, feature, table, missing_left) in enumerate(fields):
         if left == LEAF:
@@ -46,27 +50,27 @@ def tree_rules(model: Model, tree: int) -> list[Rule | None]:
             missing = left + (not missing_left)
             rules.append(Rule(feature, thresholds[node], None, (), left, left + 1, missing))
         else:
-            rules.append(level_rule(model, nodes[node]))
+            rules.append(category_rule(model, nodes[node]))
     return rules
 
 
-def level_rule(model: Model, node: np.void) -> Rule:
+def category_rule(model: Model, node: np.void) -> Rule:
     feature, left, missing_left = int(node["feature"]), int(node["left"]), node["missing_left"]
-    levels = model.schema.levels[feature] or ()
-    table = model.forest.level_tables[node["level_table"]]
-    goes_left = levels_going_left(table, len(levels) + 1, node["threshold"], missing_left)
+    categories = model.schema.categories[feature] or ()
+    table = model.forest.category_tables[node["category_table"]]
+    goes_left = categories_going_left(table, len(categories) + 1, node["threshold"], missing_left)
     unknown_left = bool(goes_left[-1] if model.schema.xgboost_rules else missing_left)
-    named, is_listed = np.array(levels, object), goes_left[:-1] != unknown_left
+    named, is_listed = np.array(categories, object), goes_left[:-1] != unknown_left
     yes, no = (left + 1, left) if unknown_left else (left, left + 1)
     listed, others = tuple(named[is_listed]), tuple(named[~is_listed])
     return Rule(feature, np.nan, listed, others, yes, no, left + (not missing_left))
 
 
-def levels_going_left(
-    table: NDArray[np.uint8], level_count: int, threshold: float, missing_left: bool
+def categories_going_left(
+    table: NDArray[np.uint8], category_count: int, threshold: float, missing_left: bool
 ) -> NDArray[np.bool_]:
-    entries = np.zeros(level_count, np.uint8)
-    entries[: len(table)] = table[:level_count]
+    entries = np.zeros(category_count, np.uint8)
+    entries[: len(table)] = table[:category_count]
     return np.where(entries == 0, missing_left, entries < threshold)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.explain.rules import level_rule, shown_thresholds
+from gpuboost.explain.rules import category_rule, shown_thresholds
 from gpuboost.explain.sources import FilePath, feature_names
 from gpuboost.model.forest import NO_TABLE
 from gpuboost.model.model import Model
@@ -19,15 +19,15 @@ def trees_to_dataframe(model: Model, fmap: FilePath = "") -> Any:
     nodes, trees, is_leaf = forest.nodes, forest.tree_of_node, forest.is_leaf
     starts = forest.tree_starts[trees]
     numbers = np.arange(len(nodes)) - starts
-    is_category = ~is_leaf & (nodes["level_table"] != NO_TABLE)
+    is_category = ~is_leaf & (nodes["category_table"] != NO_TABLE)
 
     yes, no = forest.left_children.copy(), forest.left_children + 1
     missing = np.where(nodes["missing_left"], yes, no)
-    categories = np.full(len(nodes), None, object)
+    described = np.full(len(nodes), None, object)
     for node in np.flatnonzero(is_category):
-        rule = level_rule(model, nodes[node])
+        rule = category_rule(model, nodes[node])
         yes[node], no[node] = starts[node] + rule.yes, starts[node] + rule.no
-        categories[node] = list(rule.levels or ())
+        described[node] = list(rule.categories or ())
 
     pairs = zip(trees.tolist(), numbers.tolist(), strict=True)
     ids = np.array([*(f"{tree}-{number}" for tree, number in pairs), None], object)
@@ -46,7 +46,7 @@ def trees_to_dataframe(model: Model, fmap: FilePath = "") -> Any:
             "Missing": ids[np.where(is_leaf, -1, missing)],
             "Gain": np.where(is_leaf, nodes["value"], nodes["gain"]),
             "Cover": nodes["hessian"],
-            "Category": categories,
+            "Category": described,
             "Depth": forest.node_depths.astype(np.int64),
             "G": nodes["gradient"],
             "H": nodes["hessian"],

@@ -6,11 +6,11 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
-from gpuboost.model.schema import DATE, DURATION, Levels
+from gpuboost.model.schema import DATE, DURATION, Categories
 
 LINE_WIDTH = 22  # characters: eight boxes of this width fit across a page
 _NAME_LINES = 4
-_LEVEL_LINES = 3
+_CATEGORY_LINES = 3
 _WORD_END = re.compile(r"(?<=[ _./-])|(?<=[a-z])(?=[A-Z])")
 
 
@@ -68,22 +68,24 @@ def number_question(name: str, threshold: float, feature_type: str) -> list[str]
     return _joined(name_lines(name), [f"< {threshold_text(threshold, feature_type)}"])
 
 
-def level_question(name: str, levels: Levels, level_count: int) -> list[str]:
-    """As many of the levels as fit in a few lines, and how many there are if that is not all."""
-    if not levels:
+def category_question(name: str, categories: Categories, category_count: int) -> list[str]:
+    """As many categories as fit in a few lines, and how many there are if that is not all."""
+    if not categories:
         return _joined(name_lines(name), ["is missing"])
     lines = ["in {"]
-    for position, level in enumerate(levels):
-        word = shortened(level, LINE_WIDTH - 4) + ("," if position + 1 < len(levels) else "}")
+    for position, category in enumerate(categories):
+        word = shortened(category, LINE_WIDTH - 4) + (
+            "," if position + 1 < len(categories) else "}"
+        )
         if position == 0:
             lines[0] += word
         elif len(lines[-1]) + 1 + len(word) <= LINE_WIDTH:
             lines[-1] += " " + word
-        elif len(lines) < _LEVEL_LINES:
+        elif len(lines) < _CATEGORY_LINES:
             lines.append(word)
         else:
             lines[-1] += " …}"
-            lines.append(f"{len(levels):,} of {level_count:,} levels")
+            lines.append(f"{len(categories):,} of {category_count:,} categories")
             break
     return _joined(name_lines(name), lines)
 

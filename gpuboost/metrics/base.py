@@ -1,4 +1,4 @@
-"""A metric, and the meter that it becomes on one set of rows."""
+"""A metric, and the accumulator that it becomes on one set of rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,12 +19,12 @@ from gpuboost.objectives.labels import LabelledRows
 @dataclass(frozen=True, eq=False)
 class Metric:
     name: str
-    make_meter: Callable[[LabelledRows], "Meter"]
+    make_accumulator: Callable[[LabelledRows], "Accumulator"]
     domain: Domain
     target_count: int  # label columns
     maximize: bool = False
 
-    def bind(self, backend: Backend, targets: Targets, workers: Workers = ALONE) -> "Meter":
+    def bind(self, backend: Backend, targets: Targets, workers: Workers = ALONE) -> "Accumulator":
         """Check the labels and allocate what every round needs."""
         if targets.labels.shape[0] != self.target_count:
             raise ValueError(
@@ -33,10 +33,10 @@ class Metric:
             )
         rows = LabelledRows(backend, targets, workers)
         rows.check(self.domain, f"The metric {self.name}")
-        return self.make_meter(rows)
+        return self.make_accumulator(rows)
 
 
-class Meter:
+class Accumulator:
     """By default a weighted mean for each fold: exact sums of terms and of weights."""
 
     capturable = True

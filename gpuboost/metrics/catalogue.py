@@ -10,9 +10,9 @@ from gpuboost.backends.contracts.metrics import CLASS_ERRORS, ErrorKind
 from gpuboost.backends.contracts.objectives import Link
 from gpuboost.backends.contracts.ranking import QueryScore
 from gpuboost.metrics.base import Metric
-from gpuboost.metrics.curves import area_meter
-from gpuboost.metrics.means import MeanMeter
-from gpuboost.metrics.ranking import QueryMeter
+from gpuboost.metrics.curves import area_accumulator
+from gpuboost.metrics.means import MeanAccumulator
+from gpuboost.metrics.ranking import QueryAccumulator
 from gpuboost.objectives import Objective, labels
 from gpuboost.objectives.queries import NO_CUTOFF, gain_domain
 from gpuboost.params import Params, suggestion
@@ -58,15 +58,15 @@ def make_metric(name: str, params: Params, objective: Objective) -> Metric:
     if number is not None and not (number.is_integer() and number >= 1):
         raise ValueError(f"eval_metric {name!r} needs a whole number from 1 on after the @.")
     by_gain = stem == "ndcg"
-    meter = partial(
-        QueryMeter,
+    accumulator = partial(
+        QueryAccumulator,
         score=QueryScore.DISCOUNTED_GAIN if by_gain else QueryScore.PRECISION_AT_HITS,
         cutoff=int(min(number or NO_CUTOFF, NO_CUTOFF)),
         exponential=by_gain and params.ndcg_exp_gain,
         blank=0.0 if strict else 1.0,
     )
     domain = gain_domain(params.ndcg_exp_gain) if by_gain else labels.ZERO_OR_ONE
-    return Metric(name, meter, domain, 1, maximize=True)
+    return Metric(name, accumulator, domain, 1, maximize=True)
 
 
 def _read_number(name: str, text: str) -> float:
@@ -85,14 +85,14 @@ def _has_classes(objective: Objective) -> bool:
 
 def _area_metric(name: str, objective: Objective) -> Metric:
     as_classes = _has_classes(objective)
-    meter = partial(
-        area_meter,
+    accumulator = partial(
+        area_accumulator,
         output_count=objective.output_count,
         as_classes=as_classes,
         of_precision=name == "aucpr",
     )
     domain = objective.domain if as_classes else labels.ZERO_TO_ONE
-    return Metric(name, meter, domain, objective.target_count, maximize=True)
+    return Metric(name, accumulator, domain, objective.target_count, maximize=True)
 
 
 def _mean_metric(
@@ -110,8 +110,8 @@ def _mean_metric(
     elif kind == ErrorKind.LOG_LOSS and objective.name == "binary:logitraw":
         link = Link.SIGMOID
     parameters = np.full(objective.output_count, _parameter(stem, number, params, objective))
-    meter = partial(MeanMeter, kind=kind, link=link, parameters=parameters)
-    return Metric(name, meter, domain, objective.target_count)
+    accumulator = partial(MeanAccumulator, kind=kind, link=link, parameters=parameters)
+    return Metric(name, accumulator, domain, objective.target_count)
 
 
 def _parameter(

@@ -9,23 +9,25 @@ from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.metrics import CurveSettings
 from gpuboost.backends.contracts.ranking import QueryScore
 from gpuboost.backends.contracts.targets import Targets
-from gpuboost.metrics.base import Meter
-from gpuboost.metrics.ranking import QueryMeter
+from gpuboost.metrics.base import Accumulator
+from gpuboost.metrics.ranking import QueryAccumulator
 from gpuboost.numerics.elementary import Floats
 from gpuboost.objectives.labels import ZERO_OR_ONE, LabelledRows
 
 
-def area_meter(
+def area_accumulator(
     rows: LabelledRows, output_count: int, as_classes: bool, of_precision: bool
-) -> Meter:
+) -> Accumulator:
     """As in XGBoost, rows with query ids get the mean of their queries' areas."""
     if output_count == 1 and any(rows.workers.gather(rows.targets.query_of_row is not None)):
         rows.check(ZERO_OR_ONE, "An area per query")
-        return QueryMeter(rows, QueryScore.PRECISION_AREA if of_precision else QueryScore.ROC_AREA)
-    return CurveMeter(rows, output_count, as_classes, of_precision)
+        return QueryAccumulator(
+            rows, QueryScore.PRECISION_AREA if of_precision else QueryScore.ROC_AREA
+        )
+    return CurveAccumulator(rows, output_count, as_classes, of_precision)
 
 
-class CurveMeter(Meter):
+class CurveAccumulator(Accumulator):
     """A curve orders all rows, so each of several workers draws it from every worker's rows."""
 
     def __init__(

@@ -5,14 +5,14 @@ import numpy as np
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.metrics import ErrorFormula, ErrorKind
 from gpuboost.backends.contracts.objectives import Link
-from gpuboost.metrics.base import Meter
+from gpuboost.metrics.base import Accumulator
 from gpuboost.numerics.elementary import Floats
 from gpuboost.objectives.labels import LabelledRows
 
 ROOTED = (ErrorKind.SQUARED_ERROR, ErrorKind.SQUARED_LOG_ERROR)
 
 
-class MeanMeter(Meter):
+class MeanAccumulator(Accumulator):
     def __init__(self, rows: LabelledRows, kind: ErrorKind, link: Link, parameters: Floats) -> None:
         super().__init__(rows)
         self._formula = ErrorFormula(kind, link, rows.backend.upload(parameters))

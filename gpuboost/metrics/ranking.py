@@ -2,12 +2,12 @@
 
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.ranking import QueryScore
-from gpuboost.metrics.base import Meter
+from gpuboost.metrics.base import Accumulator
 from gpuboost.objectives.labels import LabelledRows
 from gpuboost.objectives.queries import NO_CUTOFF, queries_of_folds, relevance_of
 
 
-class QueryMeter(Meter):
+class QueryAccumulator(Accumulator):
     """A query that no ranking can score counts as `blank`, or not at all if that is None."""
 
     def __init__(

@@ -42,8 +42,13 @@ def to_document(model: Model) -> dict[str, Any]:
         "intercepts": model.intercepts,
         "trees": _by_field(model.forest.trees),
         "nodes": _by_field(model.forest.nodes),
-        "level_tables": list(model.forest.level_tables),
+        "level_tables": list(model.forest.category_tables),
     }
+
+
+def file_key(field: str) -> str:
+    """Files say "level" for a category."""
+    return field.replace("category", "level")
 
 
 def check_version(document: Mapping[str, Any]) -> None:
@@ -64,7 +69,9 @@ def from_document(document: Mapping[str, Any]) -> Model:
     forest = Forest(
         _records(document["trees"], TREE),
         _records(document["nodes"], NODE),
-        tuple(read_array(table, np.uint8, "a level table") for table in document["level_tables"]),
+        tuple(
+            read_array(table, np.uint8, "a category table") for table in document["level_tables"]
+        ),
     )
     model = Model(
         forest=forest,
@@ -85,11 +92,15 @@ def from_document(document: Mapping[str, Any]) -> Model:
 
 
 def _by_field(records: NDArray[np.void]) -> dict[str, NDArray[Any]]:
-    return {name: np.ascontiguousarray(records[name]) for name in records.dtype.names or ()}
+    return {
+        file_key(name): np.ascontiguousarray(records[name]) for name in records.dtype.names or ()
+    }
 
 
 def _records(fields: Mapping[str, Any], dtype: np.dtype[np.void]) -> NDArray[np.void]:
-    columns = {name: read_array(fields[name], dtype[name], name) for name in dtype.names or ()}
+    columns = {
+        name: read_array(fields[file_key(name)], dtype[name], name) for name in dtype.names or ()
+    }
     lengths = {len(column) for column in columns.values()}
     require(len(lengths) == 1, f"the lists {', '.join(columns)} differ in length")
     records = np.zeros(lengths.pop(), dtype)

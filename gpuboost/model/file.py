@@ -16,9 +16,11 @@ from gpuboost.model.document import (
     FORMAT,
     NewerModelError,
     check_version,
+    file_key,
     from_document,
     to_document,
 )
+from gpuboost.model.forest import NODE
 from gpuboost.model.model import Model
 from gpuboost.model.validation import check_model, require
 from gpuboost.model.xgboost_import import UnsupportedModelError, from_xgboost
@@ -109,8 +111,8 @@ def _checksum(document: Mapping[str, Any], model: Model) -> str:
     arrays = [
         model.intercepts,
         *(forest.trees[name] for name in sorted(document["trees"])),
-        *(forest.nodes[name] for name in sorted(document["nodes"])),
-        *forest.level_tables,
+        *(forest.nodes[name] for name in sorted(NODE.names or (), key=file_key)),
+        *forest.category_tables,
     ]
     for array in arrays:
         digest.update(len(array).to_bytes(8, "little"))

@@ -15,7 +15,7 @@ NODE = np.dtype(
     [
         ("left", np.int32),  # within the tree, after its parent; right is left + 1; or LEAF
         ("feature", np.int32),  # -1 on a leaf
-        ("level_table", np.int32),  # index into Forest.level_tables, or NO_TABLE
+        ("category_table", np.int32),  # index into Forest.category_tables, or NO_TABLE
         ("missing_left", np.bool_),
         ("threshold", np.float64),
         ("gradient", np.float64),  # G
@@ -46,13 +46,13 @@ class Forest:
     """Trees in the order in which their leaves are added: round by round, output by output.
 
     A number goes left when it is below `threshold`, so -inf parts missing values from all others.
-    A category is first looked up in its node's level table, and that entry is compared instead;
-    an entry of 0, or a level past the table's end, counts as missing. Nodes may share a table.
+    A category is first looked up in its node's category table, and that entry is compared instead;
+    an entry of 0, or a category past the table's end, counts as missing. Nodes may share a table.
     """
 
     trees: NDArray[np.void]  # TREE [trees]
     nodes: NDArray[np.void]  # NODE [nodes of all trees], each tree's root first
-    level_tables: tuple[NDArray[np.uint8], ...] = ()
+    category_tables: tuple[NDArray[np.uint8], ...] = ()
 
     @classmethod
     def empty(cls) -> "Forest":
@@ -64,27 +64,27 @@ class Forest:
         if not forests:
             return cls.empty()
         nodes = _join([forest.nodes for forest in forests], NODE)
-        tables = {id(table): table for forest in forests for table in forest.level_tables}
+        tables = {id(table): table for forest in forests for table in forest.category_tables}
         position = {identity: index for index, identity in enumerate(tables)}
         start = 0
         for forest in forests:
-            if forest.level_tables:
-                renumbered = [position[id(table)] for table in forest.level_tables] + [NO_TABLE]
-                own = nodes["level_table"][start : start + len(forest.nodes)]
+            if forest.category_tables:
+                renumbered = [position[id(table)] for table in forest.category_tables] + [NO_TABLE]
+                own = nodes["category_table"][start : start + len(forest.nodes)]
                 own[:] = np.array(renumbered)[own]
             start += len(forest.nodes)
         trees = _join([forest.trees for forest in forests], TREE)
         return cls(trees, nodes, tuple(tables.values()))
 
     def with_tables_in_order(self) -> "Forest":
-        """Each level table once, in order of first use, so that equal trees give equal files."""
-        if not self.level_tables:
+        """Each category table once, in order of first use, so that equal trees give equal files."""
+        if not self.category_tables:
             return self
         nodes = self.nodes.copy()
-        return Forest(self.trees, nodes, _keep_used_tables(nodes, self.level_tables))
+        return Forest(self.trees, nodes, _keep_used_tables(nodes, self.category_tables))
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Forest, (self.trees, self.nodes, self.level_tables)  # without the cached arrays
+        return Forest, (self.trees, self.nodes, self.category_tables)  # without the cached arrays
 
     @property
     def tree_count(self) -> int:
@@ -152,7 +152,7 @@ class Forest:
         span = spans.pop((begin, end), None)
         if span is None:
             nodes = self.nodes[self.tree_starts[begin] : self.tree_starts[end]]
-            span = Forest(self.trees[begin:end], nodes, self.level_tables)
+            span = Forest(self.trees[begin:end], nodes, self.category_tables)
         spans[begin, end] = span
         for oldest in list(spans)[:-KEPT_SPANS]:
             spans.pop(oldest, None)
@@ -163,13 +163,13 @@ class Forest:
         return {}
 
     def select(self, tree_indices: ArrayLike) -> "Forest":
-        """These trees, in this order, with only the level tables that they use."""
+        """These trees, in this order, with only the category tables that they use."""
         indices = np.asarray(tree_indices, np.int64)
         trees = self.trees.take(indices)
         counts = trees["node_count"]
         shifts = self.tree_starts[:-1][indices] - (np.cumsum(counts) - counts)
         nodes = self.nodes.take(np.repeat(shifts, counts) + np.arange(counts.sum()))
-        return Forest(trees, nodes, _keep_used_tables(nodes, self.level_tables))
+        return Forest(trees, nodes, _keep_used_tables(nodes, self.category_tables))
 
 
 def _join(parts: Sequence[NDArray[np.void]], dtype: np.dtype[np.void]) -> NDArray[np.void]:
@@ -184,11 +184,11 @@ def _keep_used_tables(
     """The distinct tables that `nodes` use, in order; `nodes` are renumbered in place."""
     if not tables:
         return ()
-    uses_table = nodes["level_table"] != NO_TABLE
-    own = nodes["level_table"][uses_table]
+    uses_table = nodes["category_table"] != NO_TABLE
+    own = nodes["category_table"][uses_table]
     renumbered = np.zeros(len(tables), own.dtype)
     kept: dict[bytes, tuple[int, NDArray[np.uint8]]] = {}
     for index in dict.fromkeys(own.tolist()):
         renumbered[index], _ = kept.setdefault(tables[index].tobytes(), (len(kept), tables[index]))
-    nodes["level_table"][uses_table] = renumbered[own]
+    nodes["category_table"][uses_table] = renumbered[own]
     return tuple(table for _, table in kept.values())

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpuboost.model.schema import Levels
+from gpuboost.model.schema import Categories
 
-PLAIN_NUMBERS = "numbers"  # the level type of a column that `feature_types` made a category
+PLAIN_NUMBERS = "numbers"  # the category type of a column that `feature_types` made a category
 
 
 @dataclass(frozen=True)
@@ -18,22 +18,24 @@ class Provenance:
     sparse: bool = False
     sparse_with_missing: frozenset[int] = frozenset()  # features with missing values, stored
     # Of each category, unless text or int64; and of a category column read as numbers or dates.
-    level_types: Mapping[int, str] = field(default_factory=dict)
-    unused_levels: Mapping[int, Levels] = field(default_factory=dict)  # declared, but in no row
+    category_types: Mapping[int, str] = field(default_factory=dict)
+    unused_categories: Mapping[int, Categories] = field(
+        default_factory=dict
+    )  # declared, but in no row
 
     def joined(self, later: "Provenance") -> "Provenance":
         """That of both tables' rows together."""
         ours, theirs = self.blurred, later.blurred
         unused = {
-            feature: tuple(dict.fromkeys(self.unused_levels.get(feature, ()) + levels))
-            for feature, levels in later.unused_levels.items()
+            feature: tuple(dict.fromkeys(self.unused_categories.get(feature, ()) + categories))
+            for feature, categories in later.unused_categories.items()
         }
         return Provenance(
             None if ours is None or theirs is None else ours | theirs,
             self.sparse or later.sparse,
             self.sparse_with_missing | later.sparse_with_missing,
-            {**self.level_types, **later.level_types},
-            {**self.unused_levels, **unused},
+            {**self.category_types, **later.category_types},
+            {**self.unused_categories, **unused},
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -42,8 +44,8 @@ class Provenance:
             "blurred": None if self.blurred is None else blurred,
             "sparse": self.sparse,
             "sparse_with_missing": sorted(self.sparse_with_missing),
-            "level_types": sorted(self.level_types.items()),
-            "unused_levels": sorted(self.unused_levels.items()),
+            "category_types": sorted(self.category_types.items()),
+            "unused_categories": sorted(self.unused_categories.items()),
         }
 
     @classmethod
@@ -53,6 +55,9 @@ class Provenance:
             None if fields["blurred"] is None else blurred,
             bool(fields["sparse"]),
             frozenset(map(int, fields["sparse_with_missing"])),
-            {int(feature): str(name) for feature, name in fields["level_types"]},
-            {int(feature): tuple(levels) for feature, levels in fields["unused_levels"]},
+            {int(feature): str(name) for feature, name in fields["category_types"]},
+            {
+                int(feature): tuple(categories)
+                for feature, categories in fields["unused_categories"]
+            },
         )

@@ -11,16 +11,16 @@ DATE = "date"  # seconds since 1970-01-01 UTC
 DURATION = "duration"  # seconds
 FEATURE_TYPES = (NUMBER, CATEGORY, DATE, DURATION)
 
-Level: TypeAlias = str | int | float
-Levels: TypeAlias = tuple[Level, ...]
+Category: TypeAlias = str | int | float
+Categories: TypeAlias = tuple[Category, ...]
 
 
 @dataclass(frozen=True)
 class Schema:
-    """A category's code is its position in `levels[feature]`, which is None for other types.
+    """A category's code is its position in `categories[feature]`, which is None for other types.
 
     An imported model has `xgboost_rules`: an absent sparse entry is missing, a bare array holds
-    the codes of categories, and an unknown level has the code after the last.
+    the codes of categories, and an unknown category has the code after the last.
 
     Models of 0.1.0 lack `matches_exactly`: they round plain integers to float64 before matching
     them, and tell the interval (0, 2] from (0.0, 2.0].
@@ -28,12 +28,16 @@ class Schema:
 
     feature_names: tuple[str, ...] | None  # None for a table without column names
     feature_types: tuple[str, ...]
-    levels: tuple[Levels | None, ...]
+    categories: tuple[Categories | None, ...]
     xgboost_rules: bool = False
-    levels_are_codes: bool = False  # the file named no levels, so a frame's own codes are used
+    categories_are_codes: bool = (
+        False  # the file named no categories, so a frame's own codes are used
+    )
     matches_exactly: bool = True
-    orders: tuple[tuple[int, Levels], ...] = ()  # ordered features, each with its levels ascending
-    # Features, each with the share of rows that training expects to have a new level.
+    orders: tuple[
+        tuple[int, Categories], ...
+    ] = ()  # ordered features, each with its categories ascending
+    # Features, each with the share of rows that training expects to have a new category.
     new_shares: tuple[tuple[int, float], ...] = ()
 
     @classmethod
@@ -51,36 +55,46 @@ class Schema:
 
     @cached_property
     def category_features(self) -> tuple[int, ...]:
-        """The features that have levels."""
-        return tuple(index for index, levels in enumerate(self.levels) if levels is not None)
+        """The features that have categories."""
+        return tuple(
+            index for index, categories in enumerate(self.categories) if categories is not None
+        )
 
     @cached_property
     def number_features(self) -> tuple[int, ...]:
         """All other features: dates and durations are numbers too."""
-        return tuple(index for index, levels in enumerate(self.levels) if levels is None)
+        return tuple(
+            index for index, categories in enumerate(self.categories) if categories is None
+        )
 
     @cached_property
-    def level_codes(self) -> dict[int, dict[Level, int]]:
-        """The code of each level, by feature."""
+    def category_codes(self) -> dict[int, dict[Category, int]]:
+        """The code of each category, by feature."""
         return {
-            feature: {level: code for code, level in enumerate(levels)}
-            for feature, levels in enumerate(self.levels)
-            if levels is not None
+            feature: {category: code for code, category in enumerate(categories)}
+            for feature, categories in enumerate(self.categories)
+            if categories is not None
         }
 
     @cached_property
     def ranks(self) -> dict[int, list[int]]:
-        """Each level's place in its order, by ordered feature and code."""
-        places = {f: {level: rank for rank, level in enumerate(order)} for f, order in self.orders}
-        return {f: [own[level] for level in self.level_codes[f]] for f, own in places.items()}
+        """Each category's place in its order, by ordered feature and code."""
+        places = {
+            f: {category: rank for rank, category in enumerate(order)} for f, order in self.orders
+        }
+        return {
+            f: [own[category] for category in self.category_codes[f]] for f, own in places.items()
+        }
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "feature_names": None if self.feature_names is None else list(self.feature_names),
             "feature_types": list(self.feature_types),
-            "levels": [None if levels is None else list(levels) for levels in self.levels],
+            "levels": [
+                None if categories is None else list(categories) for categories in self.categories
+            ],
             "xgboost_rules": self.xgboost_rules,
-            "levels_are_codes": self.levels_are_codes,
+            "levels_are_codes": self.categories_are_codes,
             "matches_exactly": self.matches_exactly,
             "orders": [[feature, list(order)] for feature, order in self.orders],
             "new_shares": [list(pair) for pair in self.new_shares],
@@ -89,18 +103,18 @@ class Schema:
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Schema":
         """The inverse of `to_dict`. Raises ValueError for anything that it could not have made."""
-        names, types, levels = (
+        names, types, categories = (
             fields.get(key) for key in ("feature_names", "feature_types", "levels")
         )
         if not isinstance(types, list) or any(kind not in FEATURE_TYPES for kind in types):
             raise ValueError(f"feature_types must be a list drawn from {FEATURE_TYPES}")
         if names is not None and not (_are_distinct(names, (str,)) and len(names) == len(types)):
             raise ValueError("feature_names must hold one distinct text for each feature")
-        if not isinstance(levels, list) or len(levels) != len(types):
-            raise ValueError("levels must hold one entry for each feature")
-        for kind, values in zip(types, levels, strict=True):
+        if not isinstance(categories, list) or len(categories) != len(types):
+            raise ValueError("categories must hold one entry for each feature")
+        for kind, values in zip(types, categories, strict=True):
             if not (_are_distinct(values, (str, int, float)) if kind == CATEGORY else not values):
-                raise ValueError("levels must be distinct texts or numbers, on categories only")
+                raise ValueError("categories must be distinct texts or numbers, on categories only")
         keys = "xgboost_rules", "levels_are_codes", "matches_exactly"
         flags = {key: fields.get(key, False) for key in keys}
         if not all(isinstance(flag, bool) for flag in flags.values()):
@@ -109,15 +123,16 @@ class Schema:
         shares = tuple((feature, float(share)) for feature, share in fields.get("new_shares", ()))
         if any(feature < 0 or types[feature] != CATEGORY for feature, _ in orders + shares):
             raise ValueError("orders and new_shares must name categorical features")
-        if any(set(order) != set(levels[feature]) for feature, order in orders):
-            raise ValueError("an order must list its feature's levels")
+        if any(set(order) != set(categories[feature]) for feature, order in orders):
+            raise ValueError("an order must list its feature's categories")
         return cls(
             None if names is None else tuple(names),
             tuple(types),
             tuple(
                 tuple(values) if kind == CATEGORY else None
-                for kind, values in zip(types, levels, strict=True)
+                for kind, values in zip(types, categories, strict=True)
             ),
+            categories_are_codes=flags.pop("levels_are_codes"),
             **flags,
             orders=orders,
             new_shares=shares,

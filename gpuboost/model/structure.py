@@ -107,14 +107,14 @@ def prune(model: Model, gamma: float) -> Model:
     trees = forest.trees.copy()
     trees["node_count"] = np.diff(starts)
     trees["gamma"] = np.maximum(trees["gamma"], requested)
-    pruned = Forest(trees, nodes[kept], forest.level_tables).select(np.arange(len(trees)))
+    pruned = Forest(trees, nodes[kept], forest.category_tables).select(np.arange(len(trees)))
     params = replace(model.params, gamma=max(model.params.gamma, requested))
     return replace(model, forest=pruned, params=params, best_score=None)
 
 
 _LEAF_FIELDS = {
     "feature": -1,
-    "level_table": NO_TABLE,
+    "category_table": NO_TABLE,
     "missing_left": False,
     "threshold": 0.0,
     "gain": 0.0,

@@ -80,13 +80,13 @@ def check_shape(forest: Forest) -> None:
 
 def _check_contents(forest: Forest, feature_count: int) -> None:
     nodes, is_leaf = forest.nodes, forest.is_leaf
-    features, tables = nodes["feature"], nodes["level_table"]
+    features, tables = nodes["feature"], nodes["category_table"]
     require(
         np.where(is_leaf, features == -1, (features >= 0) & (features < feature_count)).all(),
         "a node names a feature that the model does not have",
     )
-    is_listed = ~is_leaf & (tables >= 0) & (tables < len(forest.level_tables))
-    require(((tables == NO_TABLE) | is_listed).all(), "a node names a missing level table")
+    is_listed = ~is_leaf & (tables >= 0) & (tables < len(forest.category_tables))
+    require(((tables == NO_TABLE) | is_listed).all(), "a node names a missing category table")
     require((is_leaf | ~np.isnan(nodes["threshold"])).all(), "a threshold is not a number")
     require(np.isfinite(nodes["value"]).all(), "a leaf value is not finite")
     require((nodes["hessian"] >= 0).all(), "a sum of hessians is negative or not a number")

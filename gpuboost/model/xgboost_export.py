@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gpuboost.model.forest import LEAF, NO_TABLE, NODE, TREE, Forest
 from gpuboost.model.model import Model
 from gpuboost.model.provenance import PLAIN_NUMBERS
-from gpuboost.model.schema import CATEGORY, NUMBER, Levels, Schema
+from gpuboost.model.schema import CATEGORY, NUMBER, Categories, Schema
 from gpuboost.model.thresholds import to_float32
 from gpuboost.model.xgboost_fidelity import (
     check_marker_survives,
@@ -26,7 +26,7 @@ from gpuboost.model.xgboost_format import (
     OBJECTIVE_SETTINGS,
     margins_of_scores,
     score_of_margin,
-    write_levels,
+    write_categories,
 )
 from gpuboost.params import Params
 from gpuboost.runtime.user_warnings import warn
@@ -58,7 +58,7 @@ def xgboost_bytes(
     base_score, forest = _place_intercepts(model, base_margin)
     schema, outputs = model.schema, model.output_count
     is_multiclass = model.params.objective.startswith("multi:")
-    codes = {feature: _level_codes(schema, feature) for feature in schema.category_features}
+    codes = {feature: _category_codes(schema, feature) for feature in schema.category_features}
     booster: dict[str, Any] = {
         "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(forest.tree_count)},
         "iteration_indptr": list(range(0, forest.tree_count + 1, outputs)),
@@ -113,7 +113,9 @@ def _place_intercepts(model: Model, base_margin: bool) -> tuple[str, Forest]:
     nodes = forest.nodes.copy()
     first_round = slice(forest.tree_starts[len(intercepts)])
     nodes["value"][first_round] += intercepts[forest.tree_of_node[first_round]]
-    return f"{score_of_margin(objective, 0):.8E}", Forest(forest.trees, nodes, forest.level_tables)
+    return f"{score_of_margin(objective, 0):.8E}", Forest(
+        forest.trees, nodes, forest.category_tables
+    )
 
 
 def _give_intercepts(scores: NDArray[np.float32], model: Model) -> bool:
@@ -124,7 +126,12 @@ def _give_intercepts(scores: NDArray[np.float32], model: Model) -> bool:
 def _lone_leaves(count: int) -> Forest:
     trees, nodes = np.zeros(count, TREE), np.zeros(count, NODE)
     trees["node_count"], trees["output"] = 1, np.arange(count)
-    nodes["left"], nodes["feature"], nodes["level_table"], nodes["hessian"] = LEAF, -1, NO_TABLE, 1
+    nodes["left"], nodes["feature"], nodes["category_table"], nodes["hessian"] = (
+        LEAF,
+        -1,
+        NO_TABLE,
+        1,
+    )
     return Forest(trees, nodes)
 
 
@@ -132,7 +139,7 @@ def _tree(
     forest: Forest, tree: int, schema: Schema, codes: Mapping[int, NDArray[np.int64]]
 ) -> dict[str, Any]:
     nodes, listed = _with_sets(forest, tree, codes)
-    is_leaf, uses_table = nodes["left"] == LEAF, nodes["level_table"] != NO_TABLE
+    is_leaf, uses_table = nodes["left"] == LEAF, nodes["category_table"] != NO_TABLE
     parents, splits = np.full(len(nodes), NO_PARENT), np.flatnonzero(~is_leaf)
     parents[nodes["left"][splits]] = parents[nodes["left"][splits] + 1] = splits
     sizes = list(map(len, listed))
@@ -175,8 +182,8 @@ def _with_sets(
     XGBoost sends a code that it does not know left, so children are swapped where ours go right.
     """
     nodes, listed = forest.tree_nodes(tree).copy(), []
-    for node in nodes if forest.level_tables else ():  # parents come first, so swaps lie ahead
-        if node["level_table"] == NO_TABLE:
+    for node in nodes if forest.category_tables else ():  # parents come first, so swaps lie ahead
+        if node["category_table"] == NO_TABLE:
             continue
         own = codes[node["feature"]]
         goes_left = codes_going_left(forest, node, np.arange(len(own) + 1))
@@ -190,34 +197,34 @@ def _with_sets(
     return nodes, listed
 
 
-def _level_codes(schema: Schema, feature: int) -> NDArray[np.int64]:
-    """XGBoost's code for each level: its position, unless the levels can be codes themselves."""
-    levels = schema.levels[feature] or ()
-    if not schema.xgboost_rules and _can_be_codes(levels):
-        return np.array(levels, np.int64)
-    return np.arange(len(levels))
+def _category_codes(schema: Schema, feature: int) -> NDArray[np.int64]:
+    """XGBoost's code for each category: its position, unless the values can be codes themselves."""
+    categories = schema.categories[feature] or ()
+    if not schema.xgboost_rules and _can_be_codes(categories):
+        return np.array(categories, np.int64)
+    return np.arange(len(categories))
 
 
-def _can_be_codes(levels: Levels) -> bool:
+def _can_be_codes(categories: Categories) -> bool:
     return all(
-        not isinstance(level, str) and 0 <= level < MAX_CODE and level == int(level)
-        for level in levels
+        not isinstance(category, str) and 0 <= category < MAX_CODE and category == int(category)
+        for category in categories
     )
 
 
 def _came_as_numbers(model: Model, feature: int) -> bool:
     """Whether XGBoost will take this category's values for its codes."""
     schema = model.schema
-    if schema.levels_are_codes or model.provenance.level_types.get(feature) == PLAIN_NUMBERS:
+    if schema.categories_are_codes or model.provenance.category_types.get(feature) == PLAIN_NUMBERS:
         return True
-    has_text = any(isinstance(level, str) for level in schema.levels[feature] or ())
+    has_text = any(isinstance(category, str) for category in schema.categories[feature] or ())
     return not (schema.xgboost_rules or schema.feature_names or has_text)
 
 
-def _stored_levels(model: Model, feature: int, codes: NDArray[np.int64]) -> Levels:
-    """The level of each code. XGBoost refuses a frame that so much as declares another."""
-    schema, levels = model.schema, model.schema.levels[feature] or ()
-    are_codes = not schema.xgboost_rules and _can_be_codes(levels)
+def _stored_categories(model: Model, feature: int, codes: NDArray[np.int64]) -> Categories:
+    """The category of each code. XGBoost refuses a frame that so much as declares another."""
+    schema, categories = model.schema, model.schema.categories[feature] or ()
+    are_codes = not schema.xgboost_rules and _can_be_codes(categories)
     if _came_as_numbers(model, feature):
         if are_codes or schema.xgboost_rules:
             return ()
@@ -226,26 +233,28 @@ def _stored_levels(model: Model, feature: int, codes: NDArray[np.int64]) -> Leve
             f"its numbers for codes, which are whole and from 0 to {MAX_CODE - 1:,}. Train on a "
             "pandas category column, or pass category_names=False and give XGBoost the codes."
         )
-    if levels and are_codes:
-        levels = tuple(range(codes.max() + 1))
-    return tuple(dict.fromkeys(levels + model.provenance.unused_levels.get(feature, ())))
+    if categories and are_codes:
+        categories = tuple(range(codes.max() + 1))
+    return tuple(dict.fromkeys(categories + model.provenance.unused_categories.get(feature, ())))
 
 
 def _recoder(model: Model, codes: Mapping[int, NDArray[np.int64]]) -> dict[str, Any]:
     """What lets XGBoost match a frame's categories by value, however the frame codes them."""
     encodings, orders = [], []
     for feature, name in enumerate(model.schema.display_names):
-        if feature not in codes and feature in model.provenance.level_types:
+        if feature not in codes and feature in model.provenance.category_types:
             raise ValueError(
                 f"cannot export: {name!r} is a category column that the model reads as numbers or "
                 "dates, where XGBoost would read its codes. Pass category_names=False, and give "
                 "XGBoost the numbers, or seconds since 1970."
             )
-        levels = _stored_levels(model, feature, codes[feature]) if feature in codes else ()
-        written = write_levels(levels, model.provenance.level_types.get(feature, "int64"))
+        categories = _stored_categories(model, feature, codes[feature]) if feature in codes else ()
+        written = write_categories(
+            categories, model.provenance.category_types.get(feature, "int64")
+        )
         if written is None:
             raise ValueError(
-                f"cannot export the levels of {name!r}: XGBoost stores only texts or whole "
+                f"cannot export the categories of {name!r}: XGBoost stores only texts or whole "
                 "numbers. Pass category_names=False, and give XGBoost the codes."
             )
         encodings.append(written[0])

@@ -105,29 +105,29 @@ def for_sparse_input(model: Model, sparse: bool | None) -> Model:
             "missing. Pass sparse=False, and give XGBoost dense input."
         )
     nodes["missing_left"] = zero_left
-    return replace(model, forest=Forest(model.forest.trees, nodes, model.forest.level_tables))
+    return replace(model, forest=Forest(model.forest.trees, nodes, model.forest.category_tables))
 
 
 def codes_going_left(
     forest: Forest, node: np.void, codes: NDArray[np.integer]
 ) -> NDArray[np.bool_]:
     """Where a split on a category sends each of these codes."""
-    entries = np.append(forest.level_tables[node["level_table"]], np.uint8(0)).take(
+    entries = np.append(forest.category_tables[node["category_table"]], np.uint8(0)).take(
         codes, mode="clip"
     )
     return np.asarray(np.where(entries == 0, node["missing_left"], entries < node["threshold"]))
 
 
 def _tests_numbers(forest: Forest) -> NDArray[np.bool_]:
-    return np.asarray(~forest.is_leaf & (forest.nodes["level_table"] == NO_TABLE))
+    return np.asarray(~forest.is_leaf & (forest.nodes["category_table"] == NO_TABLE))
 
 
 def _sends_left(model: Model, number: float) -> NDArray[np.bool_]:
     """[nodes]: where a cell that holds this number goes. On a leaf, `missing_left`."""
     forest, nodes = model.forest, model.forest.nodes
     left = np.where(_tests_numbers(forest), number < nodes["threshold"], nodes["missing_left"])
-    for index in np.flatnonzero(nodes["level_table"] != NO_TABLE):
-        code = model.schema.level_codes[nodes["feature"][index]].get(number)
+    for index in np.flatnonzero(nodes["category_table"] != NO_TABLE):
+        code = model.schema.category_codes[nodes["feature"][index]].get(number)
         if code is not None:
             left[index] = codes_going_left(forest, nodes[index], np.array([code]))[0]
     return left

@@ -1,4 +1,4 @@
-"""What reading and writing XGBoost's JSON share: objectives, base scores and category levels."""
+"""What reading and writing XGBoost's JSON share: objectives, base scores and categories."""
 
 import itertools
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.model.schema import Levels
+from gpuboost.model.schema import Categories
 from gpuboost.model.validation import read_array, require
 
 MAX_CODE = 1 << 20  # of a category; each split holds a byte for every code below the largest
@@ -46,8 +46,8 @@ OBJECTIVE_SETTINGS: dict[str, tuple[str, tuple[str, ...]] | None] = {
 _PROBABILITY_SCORES = ("reg:logistic", "binary:logistic")
 _MEAN_SCORES = ("count:poisson", "reg:gamma", "reg:tweedie")
 _LEAST_PROBABILITY = np.float32(1e-6)  # XGBoost clips a base score to this distance from 0 and 1
-# XGBoost's number for each type of level. It takes a frame only if the types are the same.
-LEVEL_TYPES = {
+# XGBoost's number for each type of category. It takes a frame only if the types are the same.
+CATEGORY_TYPES = {
     name: number
     for number, name in enumerate(
         ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"), start=9
@@ -77,47 +77,52 @@ def _rounded(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
     return numbers.astype(np.float32).astype(np.float64)
 
 
-def has_levels(encoding: Mapping[str, Any]) -> bool:
+def has_categories(encoding: Mapping[str, Any]) -> bool:
     return len(encoding["values"]) > 0 or len(encoding.get("offsets", ())) > 1
 
 
-def read_levels(encoding: Mapping[str, Any]) -> Levels | None:
-    """One feature's levels from XGBoost's category re-coder."""
-    if not has_levels(encoding):
+def read_categories(encoding: Mapping[str, Any]) -> Categories | None:
+    """One feature's categories from XGBoost's category re-coder."""
+    if not has_categories(encoding):
         return None
     if "offsets" not in encoding:
         # UBJSON has no unsigned arrays past a byte, so their bits come in signed ones.
-        numbers = read_array(encoding["values"], np.int64, "a level")
-        return tuple(numbers.astype(read_level_type(encoding)).tolist())
-    text = read_array(encoding["values"], np.int16, "a level").astype(np.uint8).tobytes()
+        numbers = read_array(encoding["values"], np.int64, "a category")
+        return tuple(numbers.astype(read_category_type(encoding)).tolist())
+    text = read_array(encoding["values"], np.int16, "a category").astype(np.uint8).tobytes()
     offsets = read_array(encoding["offsets"], np.int64, "offsets").tolist()
-    require(offsets[-1] == len(text), "the levels of a category are cut in the wrong places")
+    require(offsets[-1] == len(text), "the categories of a category are cut in the wrong places")
     pieces = (text[start:end] for start, end in itertools.pairwise(offsets))
     return tuple(piece.decode(errors="backslashreplace") for piece in pieces)
 
 
-def read_level_type(encoding: Mapping[str, Any]) -> str:
-    """NumPy's name for the type of levels that are numbers."""
-    names = [name for name, number in LEVEL_TYPES.items() if number == encoding["type"]]
-    require(names, "the levels of a category have an unknown type")
+def read_category_type(encoding: Mapping[str, Any]) -> str:
+    """NumPy's name for the type of categories that are numbers."""
+    names = [name for name, number in CATEGORY_TYPES.items() if number == encoding["type"]]
+    require(names, "the categories of a category have an unknown type")
     return names[0]
 
 
-def write_levels(levels: Levels, level_type: str) -> tuple[dict[str, Any], list[int]] | None:
-    """The re-coder's entry and sort order for one feature; None if it cannot hold such levels."""
-    texts = [level.encode() for level in levels if isinstance(level, str)]
-    if len(texts) == len(levels):
+def write_categories(
+    categories: Categories, category_type: str
+) -> tuple[dict[str, Any], list[int]] | None:
+    """The re-coder's entry and sort order for one feature; None if it cannot hold such values."""
+    texts = [category.encode() for category in categories if isinstance(category, str)]
+    if len(texts) == len(categories):
         signed = [np.frombuffer(text, np.int8).tolist() for text in texts]
         offsets = [0, *itertools.accumulate(map(len, texts))] if texts else []
         encoding = {"offsets": offsets, "values": list(itertools.chain(*signed))}
-        return encoding, sorted(range(len(levels)), key=signed.__getitem__)
-    whole = [int(level) for level in levels if _is_int64(level)]
-    if len(whole) < len(levels):
+        return encoding, sorted(range(len(categories)), key=signed.__getitem__)
+    whole = [int(category) for category in categories if _is_int64(category)]
+    if len(whole) < len(categories):
         return None
-    return {"type": LEVEL_TYPES.get(level_type, LEVEL_TYPES["int64"]), "values": whole}, np.argsort(
-        whole
-    ).tolist()
+    return {
+        "type": CATEGORY_TYPES.get(category_type, CATEGORY_TYPES["int64"]),
+        "values": whole,
+    }, np.argsort(whole).tolist()
 
 
-def _is_int64(level: str | float) -> bool:
-    return not isinstance(level, str) and -(2**63) <= level < 2**63 and level == int(level)
+def _is_int64(category: str | float) -> bool:
+    return (
+        not isinstance(category, str) and -(2**63) <= category < 2**63 and category == int(category)
+    )

@@ -11,17 +11,17 @@ from numpy.typing import DTypeLike, NDArray
 from gpuboost.model.forest import LEAF, NO_TABLE, NODE, TREE, Forest
 from gpuboost.model.model import Model
 from gpuboost.model.provenance import PLAIN_NUMBERS, Provenance
-from gpuboost.model.schema import CATEGORY, NUMBER, Levels, Schema
+from gpuboost.model.schema import CATEGORY, NUMBER, Categories, Schema
 from gpuboost.model.structure import mean_leaf_values
 from gpuboost.model.thresholds import absorb_float32_cast
 from gpuboost.model.validation import check_model, check_shape, read_array, require
 from gpuboost.model.xgboost_format import (
     MAX_CODE,
     OBJECTIVE_SETTINGS,
-    has_levels,
+    has_categories,
     margins_of_scores,
-    read_level_type,
-    read_levels,
+    read_categories,
+    read_category_type,
 )
 from gpuboost.params import MAX_CLASSES, Params
 
@@ -61,14 +61,14 @@ def from_xgboost(document: Document) -> Model:
     best_iteration = attributes.pop("best_iteration", None)
     best_score = attributes.pop("best_score", None)
     model = Model(
-        forest=_with_level_tables(forest, listed, schema),
+        forest=_with_category_tables(forest, listed, schema),
         intercepts=np.resize(margins_of_scores(params.objective, scores), outputs),
         params=params,
         schema=schema,
         best_iteration=None if best_iteration is None else int(best_iteration),
         best_score=None if best_score is None else float(best_score),
         attributes={key: str(text) for key, text in attributes.items()},
-        provenance=Provenance(level_types=_level_types(booster, schema)),
+        provenance=Provenance(category_types=_category_types(booster, schema)),
     )
     if (model.best_iteration or 0) >= model.round_count:  # left behind by an earlier fit
         model = replace(model, best_iteration=None, best_score=None)
@@ -114,7 +114,7 @@ def _as_json_list(text: str) -> str:
 def _read_trees(
     trees: Sequence[Document], outputs: NDArray[np.int32]
 ) -> tuple[Forest, dict[int, NDArray[np.int64]]]:
-    """The forest without level tables, and the codes that each category split sends right."""
+    """The forest without category tables, and the codes that each category split sends right."""
     if not trees:
         return Forest.empty(), {}
     records = np.zeros(len(trees), TREE)
@@ -142,7 +142,7 @@ def _read_trees(
     is_split = nodes["left"] != LEAF
     conditions = joined("split_conditions", np.float32)
     nodes["feature"] = np.where(is_split, joined("split_indices", np.uint32).astype(np.int32), -1)
-    nodes["level_table"] = NO_TABLE
+    nodes["category_table"] = NO_TABLE
     nodes["missing_left"] = is_split & joined("default_left", np.bool_)
     nodes["threshold"] = np.where(is_split, absorb_float32_cast(conditions), 0)
     nodes["gradient"] = nodes["weight"] = np.nan
@@ -217,49 +217,49 @@ def _read_schema(learner: Document, forest: Forest, listed: dict[int, NDArray[np
         feature = int(forest.nodes["feature"][node])
         code_counts[feature] = max(code_counts.get(feature, 1), int(codes.max(initial=0)) + 1)
     encodings = learner["gradient_booster"]["model"].get("cats", {}).get("enc", [])
-    names_levels = any(map(has_levels, encodings))
-    levels: list[Levels | None] = [None] * count
+    names_categories = any(map(has_categories, encodings))
+    categories: list[Categories | None] = [None] * count
     for feature, code_count in code_counts.items():
-        stored = read_levels(encodings[feature]) if names_levels else None
-        levels[feature] = stored or tuple(range(code_count))
+        stored = read_categories(encodings[feature]) if names_categories else None
+        categories[feature] = stored or tuple(range(code_count))
     schema = Schema(
         tuple(learner.get("feature_names", ())) or None,
-        tuple(NUMBER if own is None else CATEGORY for own in levels),
-        tuple(levels),
+        tuple(NUMBER if own is None else CATEGORY for own in categories),
+        tuple(categories),
         xgboost_rules=True,
-        levels_are_codes=not names_levels,
+        categories_are_codes=not names_categories,
     )
     return Schema.from_dict(schema.to_dict())  # which validates it
 
 
-def _level_types(booster: Document, schema: Schema) -> dict[int, str]:
+def _category_types(booster: Document, schema: Schema) -> dict[int, str]:
     """Kept for an export, so that XGBoost takes the same frames as before."""
     types = {}
-    for feature in () if schema.levels_are_codes else schema.category_features:
+    for feature in () if schema.categories_are_codes else schema.category_features:
         encoding = booster["cats"]["enc"][feature]
-        if not has_levels(encoding):
+        if not has_categories(encoding):
             types[feature] = PLAIN_NUMBERS
         elif "offsets" not in encoding:
-            types[feature] = read_level_type(encoding)
+            types[feature] = read_category_type(encoding)
     return types
 
 
-def _with_level_tables(
+def _with_category_tables(
     forest: Forest, listed: dict[int, NDArray[np.int64]], schema: Schema
 ) -> Forest:
-    """Listed codes go right. The rest go left, and so does the code for unknown levels."""
+    """Listed codes go right. The rest go left, and so does the code for unknown categories."""
     nodes = forest.nodes
     tables: dict[bytes, int] = {}
     total_bytes = 0
     for node, codes in listed.items():
-        level_count = len(schema.levels[nodes["feature"][node]] or ())
-        table = np.full(level_count + 1, LEFT_ENTRY, np.uint8)
-        table[codes[codes < level_count]] = RIGHT_ENTRY
-        nodes["level_table"][node] = tables.setdefault(table.tobytes(), len(tables))
+        category_count = len(schema.categories[nodes["feature"][node]] or ())
+        table = np.full(category_count + 1, LEFT_ENTRY, np.uint8)
+        table[codes[codes < category_count]] = RIGHT_ENTRY
+        nodes["category_table"][node] = tables.setdefault(table.tobytes(), len(tables))
         nodes["threshold"][node] = RIGHT_ENTRY
         total_bytes += len(table)
         if total_bytes > MAX_TABLE_BYTES:
             raise UnsupportedModelError(
-                f"its category splits times their levels pass the limit of {MAX_TABLE_BYTES:,}"
+                f"its category splits times their categories pass the limit of {MAX_TABLE_BYTES:,}"
             )
     return Forest(forest.trees, nodes, tuple(np.frombuffer(table, np.uint8) for table in tables))

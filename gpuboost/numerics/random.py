@@ -16,7 +16,7 @@ class Purpose(IntEnum):
     TREE_COLUMNS = 2
     LEVEL_COLUMNS = 3
     NODE_COLUMNS = 4
-    LEVEL_FOLDS = 5
+    CROSS_FITTING = 5
     RANK_PAIRS = 6
 
 

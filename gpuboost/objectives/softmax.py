@@ -47,21 +47,23 @@ class SoftmaxLoss(Loss):
         return centred
 
     def _scale_towards(self, wanted: Floats) -> Floats:
-        """Iterative scaling: shift each class until its mean chance has the wanted logarithm."""
+        """Iterative scaling: shift each class until its mean probability is the wanted one."""
         intercepts = wanted
         moving = np.ones((len(wanted), 1), np.bool_)
         for _ in range(MOST_SCALINGS):
-            steps = (wanted - portable_log(self._mean_chances(intercepts) + SHARE_FLOOR)) * moving
+            steps = (
+                wanted - portable_log(self._mean_probabilities(intercepts) + SHARE_FLOOR)
+            ) * moving
             intercepts = intercepts + steps
             moving &= (np.abs(steps) * self._shares > SETTLED_STEP).any(axis=1, keepdims=True)
             if not moving.any():
                 break
         return intercepts
 
-    def _mean_chances(self, intercepts: Floats) -> Floats:
+    def _mean_probabilities(self, intercepts: Floats) -> Floats:
         shifts = self.backend.upload(intercepts)
         totals = self._rows.total(
             (*intercepts.shape, 2),
-            lambda sums: self.backend.objectives.sum_chances(self.targets, shifts, sums),
+            lambda sums: self.backend.objectives.sum_probabilities(self.targets, shifts, sums),
         )
         return totals[..., 0] / totals[..., 1]

@@ -30,9 +30,9 @@ def scores(model: Model, matrix: DMatrix, rounds: range) -> dict[str, float]:
     margins = predict_margins(backend, model, chunks, row_count, targets.base_margin, rounds)
     found = {}
     for name in params.eval_metric or default:
-        meter = make_metric(name, params, objective).bind(backend, targets)
-        meter.measure(margins)
-        found[name] = float(meter.finish(backend.download(meter.sums))[0])
+        accumulator = make_metric(name, params, objective).bind(backend, targets)
+        accumulator.measure(margins)
+        found[name] = float(accumulator.finish(backend.download(accumulator.sums))[0])
     return found
 
 

@@ -77,7 +77,7 @@ class Predictor:
             self._device = device_of(data)
 
     def features(self) -> NDArray[np.float64]:
-        """The table as the trees read it: columns in the model's order, and levels as codes."""
+        """The table as the trees read it: columns in the model's order, and categories as codes."""
         features = np.empty((self._row_count, self._model.schema.feature_count))
         for chunk in self._table.chunks(select.select_backend("cpu", 1)):
             features[chunk.first_row : chunk.first_row + chunk.row_count] = chunk.values

@@ -29,7 +29,9 @@ def split_settings(model: Model) -> tuple[Model, dict[str, Any]]:
         settings["class_weight"] = dict(zip(classes_of(model), weights, strict=True))
     settings["missing"] = model.estimator_missing
     # Text is a category unasked, so only categories of numbers need their types spelled out.
-    if any(levels and not isinstance(levels[0], str) for levels in model.schema.levels):
+    if any(
+        categories and not isinstance(categories[0], str) for categories in model.schema.categories
+    ):
         settings["feature_types"] = list(model.schema.feature_types)
     found = {name: value for name, value in settings.items() if value is not None}
     return replace(model, attributes=attributes), found

@@ -13,7 +13,7 @@ from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.device import read_memory_limit
 from gpuboost.backends.cuda.upload import CHUNK_BYTES, DEVICE_BUFFERS
 from gpuboost.backends.select import select_backend
-from gpuboost.boosting.memory_estimate import FitShape, Footprint, Width
+from gpuboost.boosting.memory_estimate import FitMemory, FitShape, Width
 from gpuboost.data.binning import cuts
 from gpuboost.data.binning.sample import sample_size
 from gpuboost.data.binning.storage import Placement, placed_bytes
@@ -81,7 +81,7 @@ def estimate_memory(
     value_bytes = float_type(np.dtype(dtype)).itemsize
     needs = []
     for placement in reversed(Placement):
-        fit = Footprint(shape, width, placement)
+        fit = FitMemory(shape, width, placement)
         needs.append(labels + max(fit.total, fit.loss + _binning_bytes(fit, value_bytes)))
     fast, tight, paged = needs
     return MemoryEstimate(fast, min(tight, fast), min(paged, tight, fast))
@@ -102,7 +102,7 @@ def memory_limit(nbytes: float | None, device: str = "cuda") -> Iterator[None]:
         backend.device.memory_limit = earlier
 
 
-def _binning_bytes(fit: Footprint, value_bytes: int) -> int:
+def _binning_bytes(fit: FitMemory, value_bytes: int) -> int:
     """The peak of choosing cuts and binning. When memory is short, both go in smaller steps."""
     shape, placement, columns = fit.shape, fit.placement, fit.width.column_count
     sampled = min(shape.row_count, sample_size(shape.feature_count))

@@ -13,7 +13,7 @@ from gpuboost.backends.cpu.category_scan import Noise, list_sets, tree_noise
 from gpuboost.backends.cpu.split import (
     Fixed,
     Indices,
-    Pricing,
+    SplitParams,
     children_score,
     node_score,
     split_gain,
@@ -32,8 +32,12 @@ CANDIDATE = np.dtype(
     [
         ("feature", np.int32),
         ("column", np.int32),  # of the layout
-        ("threshold", np.float64),  # NaN for a set of levels
-        ("left_bins", np.uint8, COLUMN_BINS // 8),  # of a set of levels, as np.packbits has them
+        ("threshold", np.float64),  # NaN for a set of categories
+        (
+            "left_bins",
+            np.uint8,
+            COLUMN_BINS // 8,
+        ),  # of a set of categories, as np.packbits has them
         ("missing_left", np.bool_),
         ("gain", np.float64),  # of the better direction for missing values; it may be negative
         ("allowed", np.bool_),  # by gamma, min_child_weight, constraints and a set's noise
@@ -90,20 +94,20 @@ def candidate_gains(
     if state["row_count"] == 0:
         raise ValueError(f"None of these rows reaches node {node} of tree {tree}.")
     signs = backend.download(grower.state.columns)["monotone"]
-    pricing = Pricing(
+    split_params = SplitParams(
         2.0 ** -int(state["gradient_shift"]),
         2.0 ** -int(state["hessian_shift"]),
         *(params.reg_lambda, params.reg_alpha, params.gamma, params.min_child_weight),
         _bounds(model, tree, node) if grower.state.bounds_weights else None,
     )
-    tables = [_thresholds(by_column, bins.layout, signs, pricing)]
+    tables = [_thresholds(by_column, bins.layout, signs, split_params)]
     if bins.layout.unordered.any():
         _, whole, root = as_root(None)
         shift = int(state["hessian_shift"]) - int(root["hessian_shift"])
-        row_hessian, level_price = tree_noise(root, int(whole[1, 0].sum()))
-        noise = Noise(row_hessian * 2.0**shift, level_price)  # in the node's fixed point
+        row_hessian, category_price = tree_noise(root, int(whole[1, 0].sum()))
+        noise = Noise(row_hessian * 2.0**shift, category_price)  # in the node's fixed point
         settings = backend.download(grower.state.settings)[0]
-        tables.append(_sets(by_column, bins.layout, noise, settings, pricing))
+        tables.append(_sets(by_column, bins.layout, noise, settings, split_params))
     table = np.concatenate(tables, dtype=CANDIDATE)
     return Candidates(table[np.argsort(table["feature"], kind="stable")], bins.layout)
 
@@ -162,7 +166,7 @@ def _bounds(model: Model, tree: int, node: int) -> tuple[NDArray[np.float64], ND
 
 
 def _thresholds(
-    by_column: Fixed, layout: BinLayout, signs: NDArray[np.int32], pricing: Pricing
+    by_column: Fixed, layout: BinLayout, signs: NDArray[np.int32], split_params: SplitParams
 ) -> NDArray[np.void]:
     """`by_column` is [gradient | hessian, columns, COLUMN_BINS]."""
     through = by_column.cumsum(axis=2)
@@ -171,25 +175,27 @@ def _thresholds(
     column, bins = np.nonzero(offered)
     missing = by_column[:, column, MISSING_BIN]
     left = np.stack([through[:, column, bins] - missing, through[:, column, bins]], axis=1)
-    table = _price(left, total, missing[1] > 0, signs[column] * (bins != MISSING_BIN), pricing)
+    table = _price(left, total, missing[1] > 0, signs[column] * (bins != MISSING_BIN), split_params)
     table["feature"], table["column"] = layout.feature[column], column
-    of_levels = (layout.level_table[column] != NO_TABLE) & (bins != MISSING_BIN)
-    table["threshold"] = np.where(of_levels, np.nan, layout.thresholds[column, bins])
-    table["left_bins"][of_levels] = np.packbits(np.arange(COLUMN_BINS) <= bins[of_levels, None], 1)
+    of_categories = (layout.category_table[column] != NO_TABLE) & (bins != MISSING_BIN)
+    table["threshold"] = np.where(of_categories, np.nan, layout.thresholds[column, bins])
+    table["left_bins"][of_categories] = np.packbits(
+        np.arange(COLUMN_BINS) <= bins[of_categories, None], 1
+    )
     return table
 
 
 def _sets(
-    by_column: Fixed, layout: BinLayout, noise: Noise, settings: np.void, pricing: Pricing
+    by_column: Fixed, layout: BinLayout, noise: Noise, settings: np.void, split_params: SplitParams
 ) -> NDArray[np.void]:
     """The sets of bins that training tries in the unordered columns, each parting of rows once."""
     columns, total = np.flatnonzero(layout.unordered), by_column[:, 0].sum(axis=1, keepdims=True)
     sums = by_column[:, None, columns]
-    leans, left, least_gain = list_sets(sums, total, layout, columns, noise, settings)
+    sort_keys, left, least_gain = list_sets(sums, total, layout, columns, noise, settings)
     place, bins, is_prefix = np.nonzero((left[1, 0] > 0) & (left[1, 0] < total[1]))
     goes_left = np.where(
         is_prefix[:, None],
-        leans[0, place] <= leans[0, place, bins, None],
+        sort_keys[0, place] <= sort_keys[0, place, bins, None],
         np.arange(COLUMN_BINS) == bins[:, None],
     )
     filled = sums[1, 0, place] > 0
@@ -201,7 +207,7 @@ def _sets(
 
     any_missing = filled[kept, MISSING_BIN]
     either_side = left[:, 0, place, bins, is_prefix][:, None, kept].repeat(2, axis=1)
-    table = _price(either_side, total, any_missing, 0, pricing)
+    table = _price(either_side, total, any_missing, 0, split_params)
     table["allowed"] &= table["gain"] > least_gain[kept]
     table["missing_left"][any_missing] = goes_left[kept, MISSING_BIN][any_missing]
     table["column"], table["threshold"] = columns[place[kept]], np.nan
@@ -215,14 +221,18 @@ def _price(
     total: Fixed,
     any_missing: NDArray[np.bool_],
     monotone: Indices | int,
-    pricing: Pricing,
+    split_params: SplitParams,
 ) -> NDArray[np.void]:
     """`left` is [gradient | hessian, missing right | missing left, candidates]."""
     right = total[:, :, None] - left
-    parent_score = node_score(total[0], total[1], pricing)
-    kept = split_gain((left[0], left[1]), (total[0], total[1]), parent_score, monotone, pricing)
+    parent_score = node_score(total[0], total[1], split_params)
+    kept = split_gain(
+        (left[0], left[1]), (total[0], total[1]), parent_score, monotone, split_params
+    )
     with np.errstate(divide="ignore", invalid="ignore"):
-        gain = children_score((left[0], left[1]), (right[0], right[1]), 0, pricing) - parent_score
+        gain = (
+            children_score((left[0], left[1]), (right[0], right[1]), 0, split_params) - parent_score
+        )
     gain[left[1] == 0] = -np.inf
     allowed = kept.any(axis=0)
     side = np.where(allowed, kept.argmax(axis=0), gain.argmax(axis=0))
@@ -232,6 +242,6 @@ def _price(
     table["missing_left"] = np.where(any_missing, side, left[1][at] > right[1][at])
     table["gain"], table["allowed"] = gain[at], allowed
     for name, sums in (("left", left), ("right", right)):
-        table[f"{name}_gradient"] = sums[0][at] * pricing.gradient_unit
-        table[f"{name}_hessian"] = sums[1][at] * pricing.hessian_unit
+        table[f"{name}_gradient"] = sums[0][at] * split_params.gradient_unit
+        table[f"{name}_hessian"] = sums[1][at] * split_params.hessian_unit
     return table

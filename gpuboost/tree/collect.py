@@ -17,7 +17,7 @@ from gpuboost.backends.contracts.growth import (
 from gpuboost.model.forest import LEAF, NO_TABLE, NODE, TREE, Forest
 from gpuboost.params import Params
 
-LEFT_LEVEL, RIGHT_LEVEL = 1, 2  # entries in the level table of a split into two sets
+LEFT_CATEGORY, RIGHT_CATEGORY = 1, 2  # entries in the category table of a split into two sets
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,15 +80,15 @@ def to_forest(grown: GrownRounds, layout: BinLayout, output_count: int) -> Fores
     else:
         nodes["value"] = grown.routes.reshape(-1)["value"][places]
     nodes["left"] = nodes["feature"] = LEAF
-    nodes["level_table"] = NO_TABLE
+    nodes["category_table"] = NO_TABLE
 
     # Nodes are in level order, so a tree's k-th split has the children 2k + 1 and 2k + 2.
     splits = np.flatnonzero(source["left"])
     splits_before = (np.cumsum(counts // 2) - counts // 2).repeat(counts // 2)
     nodes["left"][splits] = 2 * (np.arange(len(splits)) - splits_before) + 1
     nodes["gain"][splits] = source["split"]["gain"][splits]
-    level_tables = _describe_tests(nodes, splits, source["split"], layout)
-    return Forest(trees, nodes, level_tables)
+    category_tables = _describe_tests(nodes, splits, source["split"], layout)
+    return Forest(trees, nodes, category_tables)
 
 
 def _reachable(left: NDArray[np.int32], tree_count: int, capacity: int) -> NDArray[np.intp]:
@@ -103,27 +103,27 @@ def _reachable(left: NDArray[np.int32], tree_count: int, capacity: int) -> NDArr
 def _describe_tests(
     nodes: NDArray[np.void], splits: NDArray[np.intp], found: NDArray[np.void], layout: BinLayout
 ) -> tuple[NDArray[np.uint8], ...]:
-    """Restate tests on bins as tests on features; returns the level tables that those need."""
+    """Restate tests on bins as tests on features; returns the category tables that those need."""
     test = found["test"][splits]
     column, last_left = test >> COLUMN_SHIFT, test & BIN_MASK
     nodes["feature"][splits] = layout.feature[column]
     nodes["missing_left"][splits] = test & MISSING_LEFT_BIT != 0
-    nodes["level_table"][splits] = level_table = layout.level_table[column]
-    by_level = (level_table != NO_TABLE) & (last_left != MISSING_BIN)
+    nodes["category_table"][splits] = category_table = layout.category_table[column]
+    by_category = (category_table != NO_TABLE) & (last_left != MISSING_BIN)
     nodes["threshold"][splits] = np.where(
-        by_level, last_left + 1, layout.thresholds[column, last_left]
+        by_category, last_left + 1, layout.thresholds[column, last_left]
     )
 
-    tables = list(layout.level_tables)
+    tables = list(layout.category_tables)
     unordered = test & UNORDERED_BIT != 0
-    for table_index in np.unique(level_table[unordered]):
-        users = splits[unordered & (level_table == table_index)]
-        bin_of_level = layout.level_tables[table_index]
+    for table_index in np.unique(category_table[unordered]):
+        users = splits[unordered & (category_table == table_index)]
+        bin_of_category = layout.category_tables[table_index]
         set_bytes = found["left_bins"][users].astype("<u4").view(np.uint8)
         goes_left = np.unpackbits(set_bytes, axis=1, bitorder="little")
-        sides = (RIGHT_LEVEL - goes_left[:, bin_of_level]) * (bin_of_level != MISSING_BIN)
+        sides = (RIGHT_CATEGORY - goes_left[:, bin_of_category]) * (bin_of_category != MISSING_BIN)
         nodes["missing_left"][users] = goes_left[:, MISSING_BIN]
-        nodes["threshold"][users] = RIGHT_LEVEL
-        nodes["level_table"][users] = len(tables) + np.arange(len(users))
+        nodes["threshold"][users] = RIGHT_CATEGORY
+        nodes["category_table"][users] = len(tables) + np.arange(len(users))
         tables.extend(np.ascontiguousarray(sides))
     return tuple(tables)

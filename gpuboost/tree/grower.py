@@ -19,9 +19,9 @@ from gpuboost.model.schema import Schema
 from gpuboost.objectives import Loss
 from gpuboost.params import Params
 from gpuboost.tree import settings
-from gpuboost.tree.capacity import plan_room
-from gpuboost.tree.host_driven import SteeredLevels
-from gpuboost.tree.levels import FixedLevels, Levels, LevelWork
+from gpuboost.tree.capacity import plan_capacity
+from gpuboost.tree.host_driven import HostDrivenLevels
+from gpuboost.tree.levels import Levels, LevelWork, StaticLevels
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,13 +54,13 @@ class Grower:
             *self.workers.gather((row_count, rows.budget.histogram_bytes)), strict=True
         )
         cells = backend.growth.histogram_cells(layout)
-        room = plan_room(params, sum(row_counts), models, cells, min(budgets))
+        capacity = plan_capacity(params, sum(row_counts), models, cells, min(budgets))
         trees = np.zeros(models, TREE_STATE)
         trees["round"] = first_round - 1
         self.state = state = GrowthState(
             layout=layout,
             first_row=targets.first_row,
-            pair_capacity=room.pair_capacity,
+            pair_capacity=capacity.pair_capacity,
             builds_by_rows=rows.bins.resident and self.workers.count == 1,
             bounds_weights=bool(self._settings["bounds_weights"][0]),
             settings=backend.upload(self._settings),
@@ -72,51 +72,51 @@ class Grower:
             gradients=backend.empty((models, row_count, 2), np.float32),
             magnitude_counts=backend.empty((models, MAGNITUDE_KINDS, EXPONENT_COUNT), np.int64),
             trees=backend.upload(trees),
-            nodes=backend.empty((models, room.first_node_capacity), GROWING_NODE),
-            routes=backend.empty((models, room.first_node_capacity), ROUTE),
-            node_of_row=backend.empty((models, row_count), room.node_ids),
-            fresh_gains=backend.empty(models * 2 * room.pair_capacity, np.float64),
+            nodes=backend.empty((models, capacity.first_node_capacity), GROWING_NODE),
+            routes=backend.empty((models, capacity.first_node_capacity), ROUTE),
+            node_of_row=backend.empty((models, row_count), capacity.node_ids),
+            frontier_gains=backend.empty(models * 2 * capacity.pair_capacity, np.float64),
         )
         backend.zero(state.magnitude_counts)
         self.steps = backend.growth.prepare(state)
 
         all_rows = params.subsample == 1 and targets.membership is None
         self._work = LevelWork(backend, self.steps, rows.bins, self.workers, models)
-        self.steered = not room.fixed_children
+        self.host_driven = not capacity.static_children
         self._levels: Levels = (
-            SteeredLevels(self._work, room, all_rows, state, params)
-            if self.steered
-            else FixedLevels(self._work, room, all_rows)
+            HostDrivenLevels(self._work, capacity, all_rows, state, params)
+            if self.host_driven
+            else StaticLevels(self._work, capacity, all_rows)
         )
 
     @property
     def capturable(self) -> bool:
-        return not self.steered and self._work.capturable
+        return not self.host_driven and self._work.capturable
 
     def reschedule(self, params: Params) -> None:
         self.backend.upload(settings.scheduled(self._settings, params), self.state.settings)
 
     def grow(self) -> None:
-        self._plant()
+        self._init_roots()
         self._levels.grow()
 
     def root_histograms(self) -> Array:
         """int64 [models, cells]: the start of `grow` alone."""
-        self._plant()
+        self._init_roots()
         roots = self._levels.roots
         self._work.sum_rows(roots)
         return roots.histograms
 
-    def settle_rows(self) -> None:
+    def assign_leaves(self) -> None:
         for page in self.bins.pages():
-            self.steps.settle_rows(page)
+            self.steps.assign_leaves(page)
 
     def add_leaves(self, bins: Bins, margins: Array) -> None:
         """Add the trees to the margins [models, rows] of the training rows, or of any others."""
         for page in bins.pages():
             self.steps.add_leaves(page, margins, from_root=bins is not self.bins)
 
-    def _plant(self) -> None:
+    def _init_roots(self) -> None:
         self.steps.start_trees()
         self.workers.all_reduce(self.state.magnitude_counts)
-        self.steps.plant_roots()
+        self.steps.init_roots()

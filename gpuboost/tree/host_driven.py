@@ -9,52 +9,62 @@ from numpy.typing import NDArray
 from gpuboost.backends.contracts.growth import BIN_MASK, MISSING_LEFT_BIT, GrowthState, Level
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.params import Params
-from gpuboost.tree.capacity import TreeRoom
+from gpuboost.tree.capacity import TreeCapacity
 from gpuboost.tree.levels import LevelWork
-from gpuboost.tree.node_queue import Outline, make_frontier
+from gpuboost.tree.node_queue import Outline, make_queue
 from gpuboost.tree.replay import Replayed, Work
 
 
-class SteeredLevels:
+class HostDrivenLevels:
     """The host reads each level's gains and chooses the next nodes, as many as have room.
 
     Levels take turns in two buffers. Their widths are rounded up, so that a few graphs serve all.
     """
 
     def __init__(
-        self, work: LevelWork, room: TreeRoom, all_rows: bool, state: GrowthState, params: Params
+        self,
+        work: LevelWork,
+        capacity: TreeCapacity,
+        all_rows: bool,
+        state: GrowthState,
+        params: Params,
     ) -> None:
-        self.work, self.backend, self.room, self.all_rows = work, work.backend, room, all_rows
+        self.work, self.backend, self.capacity, self.all_rows = (
+            work,
+            work.backend,
+            capacity,
+            all_rows,
+        )
         self.state, self.params = state, params
-        self._chosen = self.backend.empty(room.model_count * room.pair_capacity, np.int32)
+        self._chosen = self.backend.empty(capacity.model_count * capacity.pair_capacity, np.int32)
         self._buffers = [self._histograms(1), self._histograms(0)]
         self._graphs: dict[Hashable, Work] = {}
 
     @property
     def roots(self) -> Level:
-        return Level(1, self._buffers[0][: self.room.model_count], None, self.all_rows)
+        return Level(1, self._buffers[0][: self.capacity.model_count], None, self.all_rows)
 
     def grow(self) -> None:
-        outlines = [Outline(self.params.max_depth) for _ in range(self.room.model_count)]
-        frontiers = [make_frontier(self.params, outline) for outline in outlines]
+        outlines = [Outline(self.params.max_depth) for _ in range(self.capacity.model_count)]
+        node_queues = [make_queue(self.params, outline) for outline in outlines]
         self._run("roots", lambda: partial(self.work.find_splits, self.roots))
         turn, children, scanned = 0, 1, True
         while True:
             gains = np.zeros((len(outlines), children))
             if scanned:
-                gains = self.backend.download(self.state.fresh_gains[: gains.size])
-            for frontier, outline, fresh_gains in zip(
-                frontiers, outlines, gains.reshape(-1, children).tolist(), strict=True
+                gains = self.backend.download(self.state.frontier_gains[: gains.size])
+            for node_queue, outline, frontier_gains in zip(
+                node_queues, outlines, gains.reshape(-1, children).tolist(), strict=True
             ):
-                frontier.learn(outline.within_depth(fresh_gains))
-            queues = [frontier.wanted() for frontier in frontiers]
+                node_queue.learn(outline.within_depth(frontier_gains))
+            queues = [node_queue.wanted() for node_queue in node_queues]
             if not (most := max(map(len, queues))):
                 break
-            pairs = min(1 << (most - 1).bit_length(), self.room.pair_capacity)
+            pairs = min(1 << (most - 1).bit_length(), self.capacity.pair_capacity)
             chosen = [[queue.popleft() for _ in range(min(pairs, len(queue)))] for queue in queues]
-            # Only the fresh nodes still have their histograms.
+            # Only the frontier nodes still have their histograms.
             subtracts = scanned and all(
-                not nodes or min(nodes) >= outline.first_fresh
+                not nodes or min(nodes) >= outline.first_frontier
                 for nodes, outline in zip(chosen, outlines, strict=True)
             )
             on_backend = self._choose(outlines, chosen, pairs)
@@ -63,7 +73,7 @@ class SteeredLevels:
                 self._scan(on_backend, turn, subtracts)
             else:
                 self.work.steps.expand_nodes(on_backend)
-        self._drop_surplus(outlines, [frontier.kept() for frontier in frontiers])
+        self._drop_surplus(outlines, [node_queue.kept() for node_queue in node_queues])
 
     def _run(self, key: Hashable, make_work: Callable[[], Work]) -> None:
         if key not in self._graphs:
@@ -72,11 +82,13 @@ class SteeredLevels:
         self._graphs[key]()
 
     def _histograms(self, children: int) -> Array:
-        return self.backend.empty((self.room.model_count * children, self.room.cells), np.int64)
+        return self.backend.empty(
+            (self.capacity.model_count * children, self.capacity.cells), np.int64
+        )
 
     def _scan(self, chosen: Array, turn: int, subtracts: bool) -> None:
         children = 2 * chosen.shape[1]
-        slots = self.room.model_count * children
+        slots = self.capacity.model_count * children
         if self._buffers[turn].shape[0] < slots:
             self._graphs.clear()
             self._buffers[turn] = None  # freed first, to stay within the budget
@@ -96,7 +108,7 @@ class SteeredLevels:
         needed = max(len(outline.depth) for outline in outlines)
         if needed > self.state.node_capacity:
             self._graphs.clear()
-            capacity = min(2 * needed, self.room.most_nodes)
+            capacity = min(2 * needed, self.capacity.most_nodes)
             self.state.nodes = self._lengthened(self.state.nodes, capacity)
             self.state.routes = self._lengthened(self.state.routes, capacity)
         padded = np.array([nodes + [-1] * (pairs - len(nodes)) for nodes in chosen], np.int32)

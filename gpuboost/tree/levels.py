@@ -10,7 +10,7 @@ from gpuboost.backends.contracts.growth import GrowthSteps, Level
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.protocol import Backend
-from gpuboost.tree.capacity import TreeRoom, buffer_slots, slots_per_model
+from gpuboost.tree.capacity import TreeCapacity, buffer_slots, slots_per_model
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,23 +48,23 @@ class Levels(Protocol):
     def roots(self) -> Level: ...
 
     def grow(self) -> None:
-        """Grow the planted roots into trees."""
+        """Grow the roots into trees."""
 
 
-class FixedLevels:
+class StaticLevels:
     """Every level has room for all its nodes, so the host need not know how many there are."""
 
-    def __init__(self, work: LevelWork, room: TreeRoom, all_rows: bool) -> None:
+    def __init__(self, work: LevelWork, capacity: TreeCapacity, all_rows: bool) -> None:
         self.work = work
         buffers = [
-            work.backend.empty((room.model_count * slots, room.cells), np.int64)
-            for slots in buffer_slots(room.fixed_children)
+            work.backend.empty((capacity.model_count * slots, capacity.cells), np.int64)
+            for slots in buffer_slots(capacity.static_children)
         ]
         self.levels: list[Level] = []
         parents = None
-        for depth, slots in enumerate(slots_per_model(room.fixed_children)):
-            histograms = buffers[depth % 2][: room.model_count * slots]
-            children = room.fixed_children[depth]
+        for depth, slots in enumerate(slots_per_model(capacity.static_children)):
+            histograms = buffers[depth % 2][: capacity.model_count * slots]
+            children = capacity.static_children[depth]
             self.levels.append(Level(children, histograms, parents, all_rows and depth == 0))
             parents = histograms
         self.roots = self.levels[0]

@@ -9,11 +9,11 @@ from typing import Protocol
 from gpuboost.params import Params
 
 
-class Frontier(Protocol):
+class NodeQueue(Protocol):
     """Nodes are numbered as they are made, each split adding its left and then its right child."""
 
     def learn(self, gains: list[float]) -> None:
-        """Take the best gains of the fresh nodes, 0 where there is no split."""
+        """Take the best gains of the frontier nodes, 0 where there is no split."""
 
     def wanted(self) -> deque[int]:
         """Nodes to split, most urgent first. The caller pops those that it splits."""
@@ -29,10 +29,10 @@ class Outline:
         self.max_depth = max_depth or math.inf
         self.depth = [0]
         self.left = [0]
-        self.first_fresh = 0
+        self.first_frontier = 0
 
     def split(self, nodes: list[int]) -> None:
-        self.first_fresh = len(self.depth)
+        self.first_frontier = len(self.depth)
         for node in nodes:
             self.left[node] = len(self.depth)
             self.depth += [self.depth[node] + 1] * 2
@@ -40,11 +40,11 @@ class Outline:
 
     @property
     def may_deepen(self) -> bool:
-        return min(self.depth[self.first_fresh :], default=math.inf) < self.max_depth
+        return min(self.depth[self.first_frontier :], default=math.inf) < self.max_depth
 
     def within_depth(self, gains: list[float]) -> list[float]:
-        """A level's gains for the fresh nodes alone, with 0 for those that are too deep."""
-        pairs = zip(gains, self.depth[self.first_fresh :], strict=False)
+        """A level's gains for the frontier nodes alone, with 0 for those that are too deep."""
+        pairs = zip(gains, self.depth[self.first_frontier :], strict=False)
         return [gain if depth < self.max_depth else 0.0 for gain, depth in pairs]
 
 
@@ -56,7 +56,7 @@ class EverySplit:
         self.waiting: deque[int] = deque()
 
     def learn(self, gains: list[float]) -> None:
-        self.waiting.extend(compress(count(self.outline.first_fresh), gains))
+        self.waiting.extend(compress(count(self.outline.first_frontier), gains))
 
     def wanted(self) -> deque[int]:
         return self.waiting
@@ -100,7 +100,7 @@ class LimitedLeaves:
         return self.order
 
 
-def make_frontier(params: Params, outline: Outline) -> Frontier:
+def make_queue(params: Params, outline: Outline) -> NodeQueue:
     if params.max_leaves == 0:  # with no limit the order of splits does not matter
         return EverySplit(outline)
     return LimitedLeaves(outline, params.max_leaves, params.grow_policy == "lossguide")

@@ -71,7 +71,7 @@ def column_records(layout: BinLayout, signs: NDArray[np.int8] | None) -> NDArray
     columns["feature"], columns["bin_count"] = layout.feature, layout.bin_count
     columns["tie_rank"][np.argsort(layout.feature, kind="stable")] = np.arange(len(columns))
     columns["unordered"], columns["fold"] = layout.unordered, layout.fold
-    columns["free_levels"] = layout.free_levels
+    columns["free_categories"] = layout.free_categories
     if signs is not None:
         columns["monotone"] = signs[layout.feature]
         if nominal := [feature for feature in nominal_features(layout) if signs[feature]]:

@@ -68,14 +68,14 @@ def assert_walks_alike(backend, model, rows, **layout):
 @pytest.mark.parametrize(
     ("row_count", "shape"),
     [
-        (1, {"features": 1, "depth": 1, "rounds": 1, "categories": 0}),
+        (1, {"features": 1, "depth": 1, "rounds": 1, "categorical_count": 0}),
         (1, {"features": 4, "depth": 14, "rounds": 40, "branching": 0.4}),
-        (2, {"features": 31, "rounds": 37, "categories": 0}),
+        (2, {"features": 31, "rounds": 37, "categorical_count": 0}),
         (33, {"features": 33, "rounds": 9, "outputs": 3}),
-        (70, {"features": 600, "depth": 7, "rounds": 14, "categories": 0}),
-        (450, {"features": 3, "depth": 4, "rounds": 7, "outputs": 2, "categories": 2}),
+        (70, {"features": 600, "depth": 7, "rounds": 14, "categorical_count": 0}),
+        (450, {"features": 3, "depth": 4, "rounds": 7, "outputs": 2, "categorical_count": 2}),
         (700, {"features": 6, "depth": 40, "rounds": 5, "branching": 0.3}),
-        (2100, {"features": 5, "depth": 10, "rounds": 5, "categories": 0}),
+        (2100, {"features": 5, "depth": 10, "rounds": 5, "categorical_count": 0}),
     ],
 )
 def test_margins_and_leaves_equal_a_plain_walk(backend, row_count, shape, dtype):
@@ -116,7 +116,7 @@ def test_levels_are_right_across_byte_and_word_edges(backend):
     random = np.random.default_rng(0)
     tables = [random.integers(0, 256, size) for size in (31, 32, 33, 64, 255, 256, 257, 1000)]
     roots = [
-        split(0, threshold, leaf(1.0), leaf(2.0), missing_left=side, level_table=table)
+        split(0, threshold, leaf(1.0), leaf(2.0), missing_left=side, category_table=table)
         for table in range(len(tables))
         for threshold, side in [
             (-np.inf, True),

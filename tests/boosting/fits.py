@@ -5,12 +5,12 @@ import numpy as np
 import gpuboost
 
 
-def table(seed, rows, features, levels=None, missing=0.0):
-    """Features, with `levels` distinct values each if given, and a signal with interactions."""
+def table(seed, rows, features, value_count=None, missing=0.0):
+    """Features, with `value_count` values each if given, and a signal with interactions."""
     random = np.random.default_rng(seed)
     x = random.normal(size=(rows, features))
-    if levels:
-        x = random.integers(0, levels, (rows, features)) / levels * 4 - 2
+    if value_count:
+        x = random.integers(0, value_count, (rows, features)) / value_count * 4 - 2
     signal = x[:, 0] + np.sin(2 * x[:, -1]) + x[:, features // 2] * x[:, features // 3]
     x[random.random(x.shape) < missing] = np.nan
     return x.astype(np.float32), signal + 0.3 * random.normal(size=rows)

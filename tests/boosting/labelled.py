@@ -72,12 +72,12 @@ class Case:
     def score(self, name, backend, workers=ALONE):
         """[folds], measured twice over so that stale sums would show."""
         metric = make_metric(name, Params.parse(self.settings), self.objective())
-        meter = metric.bind(backend, self.targets(backend), workers)
+        accumulator = metric.bind(backend, self.targets(backend), workers)
         margins = self.margins_on(backend)
-        meter.measure(margins)
+        accumulator.measure(margins)
         if workers is ALONE:
-            backend.capture(lambda: meter.measure(margins))()
-        return meter.finish(backend.download(meter.sums))
+            backend.capture(lambda: accumulator.measure(margins))()
+        return accumulator.finish(backend.download(accumulator.sums))
 
     def margins_on(self, backend):
         return backend.upload(np.array(self.margins, np.float64, ndmin=2, order="C"))

@@ -21,7 +21,7 @@ def test_workers_with_journals_of_unequal_room_grow_the_same_rounds(cpu_backend,
         matrix = gpuboost.DMatrix(x[rows], y[rows])
         workers = ThreadWorkers(cpu_backend, rank, 2, *meeting)
         with workers.turn, trainer.Trainer(Params.parse(params), matrix, workers=workers) as run:
-            run._runner._journal.capacity = (2, 50)[rank]  # as when one has less free memory
+            run._runner._buffer.capacity = (2, 50)[rank]  # as when one has less free memory
             counts = []
             while sum(counts) < 5:
                 counts.append(len(run.advance(5 - sum(counts))))

@@ -130,7 +130,7 @@ def test_a_column_is_read_at_prediction_as_it_was_in_training(command):
     Path("few.csv").write_text("day,code\n01/03/2024,b\n01/03/2024,Z\n")
     outcome = command("predict model.json few.csv")
     assert outcome.table().prediction[0] == whole.prediction[3]
-    assert "1 of the 2 rows have a level of 'code'" in outcome.err
+    assert "1 of the 2 rows have a category of 'code'" in outcome.err
     Path("few.csv").write_text("day,code\nsoon,7\n")
     outcome = command("predict model.json few.csv")
     assert "where a date is needed" in outcome.error() and outcome.out == ""

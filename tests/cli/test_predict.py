@@ -37,11 +37,11 @@ def test_an_empty_row_keeps_its_place(command, monkeypatch, text, values):
 
 
 @pytest.mark.parametrize(
-    "levels", [["NA", "null", "EU"], ["a", " a", "e\u0301"], [2**60, 2**60 + 1, 2**60 + 2]]
+    "categories", [["NA", "null", "EU"], ["a", " a", "e\u0301"], [2**60, 2**60 + 1, 2**60 + 2]]
 )
-def test_every_level_that_the_model_knows_is_matched(command, levels):
-    fit(pd.Categorical(levels * 40), [10, 20, 30] * 40)
-    text = "c\n" + "\n".join(map(str, levels))
+def test_every_category_that_the_model_knows_is_matched(command, categories):
+    fit(pd.Categorical(categories * 40), [10, 20, 30] * 40)
+    text = "c\n" + "\n".join(map(str, categories))
     assert predicted(command, text) == pytest.approx([10, 20, 30], abs=0.5)
 
 

@@ -39,9 +39,16 @@ def cuts_of(layout, feature=0):
 
 
 def assert_same_layout(one, other):
-    for name in ("feature", "bin_count", "thresholds", "level_table", "unordered", "free_levels"):
+    for name in (
+        "feature",
+        "bin_count",
+        "thresholds",
+        "category_table",
+        "unordered",
+        "free_categories",
+    ):
         assert getattr(one, name).tobytes() == getattr(other, name).tobytes(), name
-    assert [t.tolist() for t in one.level_tables] == [t.tolist() for t in other.level_tables]
+    assert [t.tolist() for t in one.category_tables] == [t.tolist() for t in other.category_tables]
 
 
 def awkward_table(rows, features, dtype, seed=0):

@@ -123,7 +123,7 @@ def test_three_values_in_a_million_rows_get_bins(cpu_backend):
 
 @pytest.mark.parametrize("max_bin", [256, 1024])
 def test_every_value_that_the_sample_missed_gets_a_bin(backend, small_sample, monkeypatch, max_bin):
-    monkeypatch.setattr(binned, "STRAY_CAPACITY", 4)
+    monkeypatch.setattr(binned, "MISSED_VALUE_CAPACITY", 4)
     rng = np.random.default_rng(0)
     values = rng.permutation(np.append(np.arange(max_bin - 50), np.full(1200, 40)))
     bins = bins_of(matrix(column(values)), backend, max_bin=max_bin)

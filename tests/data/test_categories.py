@@ -148,7 +148,7 @@ def test_64_bit_ids_stay_apart(convert):
 def test_64_bit_ids_stay_apart_on_a_gpu(cuda_backend, to_device):
     ids = 2**60 + np.arange(8).reshape(4, 2)
     matrix = gb.DMatrix(to_device(ids), feature_types=["q", "c"])
-    assert matrix.schema.levels[1] == tuple(ids[:, 1].tolist())
+    assert matrix.schema.categories[1] == tuple(ids[:, 1].tolist())
 
 
 @pytest.mark.parametrize(

@@ -13,21 +13,21 @@ def frame_of(codes, **others):
     return pd.DataFrame({"c": [None if code < 0 else f"L{code:04}" for code in codes], **others})
 
 
-@pytest.mark.parametrize("levels", [2, 30, 31, 32, 33, 63, 64, 65, 254, 255])
-def test_one_split_parts_any_two_sets_of_levels(device, levels, monkeypatch):
+@pytest.mark.parametrize("categories", [2, 30, 31, 32, 33, 63, 64, 65, 254, 255])
+def test_one_split_parts_any_two_sets_of_categories(device, categories, monkeypatch):
     monkeypatch.setattr(
         "gpuboost.data.categorical.encoding.FEW_CATEGORIES", 256
     )  # no statistics to split by
-    rng = np.random.default_rng(levels)
-    effects = rng.permutation(np.arange(levels) % 2)
+    rng = np.random.default_rng(categories)
+    effects = rng.permutation(np.arange(categories) % 2)
     effects[-2:] = 0, 1
-    codes = np.arange(levels).repeat(10)
+    codes = np.arange(categories).repeat(10)
     matrix = gb.DMatrix(frame_of(codes), effects[codes])
     history = {}
     params = STUMP | {"device": device, "max_cat_threshold": 255}
     evals = [(gb.DMatrix(frame_of(codes), effects[codes]), "again")]
     model = gb.train(params, matrix, 1, evals=evals, evals_result=history, verbose_eval=False)
-    assert model.predict(frame_of(range(levels))).tolist() == effects.tolist()
+    assert model.predict(frame_of(range(categories))).tolist() == effects.tolist()
     assert history["again"]["rmse"] == [0]
 
 
@@ -70,7 +70,7 @@ def test_a_set_must_gain_more_than_noise_would(device):
         assert sorted(sides) == expected
 
 
-def test_a_new_level_joins_the_heavier_child(device):
+def test_a_new_category_joins_the_heavier_child(device):
     codes = np.repeat([0, 1, 2, 3], [50, 20, 50, 20])
     for sign in (1, -1):
         matrix = gb.DMatrix(frame_of(codes), sign * (codes % 2 + 1.0))

@@ -109,9 +109,9 @@ def to_polars(frame):
 
 
 def categorical(frame):
-    """With the levels in another order, and one that is not in use."""
-    levels = ["unused", *frame["shop"].dropna().unique()]
-    return frame.assign(shop=pd.Categorical(frame["shop"], levels))
+    """With the categories in another order, and one that is not in use."""
+    categories = ["unused", *frame["shop"].dropna().unique()]
+    return frame.assign(shop=pd.Categorical(frame["shop"], categories))
 
 
 def in_pieces(frame):
@@ -204,7 +204,7 @@ def test_columns_are_matched_by_name(raw):
         assert np.array_equal(model.predict(data), model.predict(frame))
 
 
-def test_new_and_absent_levels_are_missing(raw):
+def test_new_and_absent_categories_are_missing(raw):
     frame, labels = raw
     model = fit(frame, labels)
     expected = model.predict(frame.assign(shop=None))
@@ -214,14 +214,14 @@ def test_new_and_absent_levels_are_missing(raw):
 
 
 @pytest.mark.parametrize(("trained", "asked"), [("f4", "f8"), ("f8", "f4")])
-def test_fractional_levels_match_in_either_precision(trained, asked):
+def test_fractional_categories_match_in_either_precision(trained, asked):
     sizes = np.array([0.1, 0.7, 2.5, 1.3] * 20)
     model = fit(sizes.astype(trained)[:, None], [0, 1, 2, 3] * 20, feature_types=["c"])
     assert model.get_categories() == {"f0": (0.1, 0.7, 1.3, 2.5)}
     assert model.predict(sizes.astype(asked)[:4, None]).round().tolist() == [0, 1, 2, 3]
 
 
-def test_numeric_levels_are_matched_by_value_in_any_container(cuda_backend, to_device, to_host):
+def test_numeric_categories_are_matched_by_value_in_any_container(cuda_backend, to_device, to_host):
     ids = np.array([40, 7, 1000, 3] * 20)
     model = fit(pd.DataFrame({"id": pd.Categorical(ids, [1000, 3, 40, 7])}), ids % 2)
     expected = model.predict(pd.DataFrame({"id": pd.Categorical(ids.astype(float))}))
@@ -279,9 +279,9 @@ def test_too_many_fine_bins_are_refused():
         gb.QuantileDMatrix(sparse.coo_array((2, limits.MAX_FEATURES)), max_bin=4096)
 
 
-def test_too_many_levels_are_refused(raw, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_LEVELS", 50)
-    with pytest.raises(ValueError, match=r"'shop' has \d+ levels"):
+def test_too_many_categories_are_refused(raw, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_CATEGORIES", 50)
+    with pytest.raises(ValueError, match=r"'shop' has \d+ categories"):
         fit(*raw)
 
 

@@ -1,4 +1,4 @@
-"""Categories with many levels."""
+"""Categories with many categories."""
 
 import numpy as np
 import pandas as pd
@@ -11,12 +11,12 @@ from tests.data.helpers import bins_of, read_bins
 CPU = {"device": "cpu", "max_depth": 4}
 
 
-def table(rows, levels, seed=0):
-    """A frame, and each row's level's effect."""
+def table(rows, categories, seed=0):
+    """A frame, and each row's category's effect."""
     rng = np.random.default_rng(seed)
-    codes = rng.integers(0, levels, rows)
+    codes = rng.integers(0, categories, rows)
     frame = pd.DataFrame({"id": np.char.add("u", codes.astype(str)), "x": rng.random(rows)})
-    return frame, np.random.default_rng(99).normal(size=levels)[codes]
+    return frame, np.random.default_rng(99).normal(size=categories)[codes]
 
 
 def noise(rows, seed=1):
@@ -25,43 +25,43 @@ def noise(rows, seed=1):
 
 def mean_bins(matrix, bins):
     """Each row's bin of a lone category's mean labels, which are its last column."""
-    return bins.layout.level_tables[-1][matrix.source.conform(matrix.schema).categories[0].codes]
+    return bins.layout.category_tables[-1][matrix.source.conform(matrix.schema).coded[0].codes]
 
 
 def rmse(errors):
     return np.sqrt(np.mean(np.square(errors)))
 
 
-@pytest.mark.parametrize("levels", [255, 256, 257, 600])
-def test_the_effects_of_many_levels_are_learnt(levels):
-    frame, effects = table(8000, levels)
+@pytest.mark.parametrize("categories", [255, 256, 257, 600])
+def test_the_effects_of_many_categories_are_learnt(categories):
+    frame, effects = table(8000, categories)
     model = gb.train(CPU, gb.DMatrix(frame, effects + 0.5 * noise(8000)), 15)
-    held_out, effects = table(2000, levels, seed=1)
+    held_out, effects = table(2000, categories, seed=1)
     assert rmse(model.predict(held_out) - effects) < 0.22
 
 
-def test_levels_that_mislead_on_their_own_are_learnt_beside_other_features():
+def test_categories_that_mislead_on_their_own_are_learnt_beside_other_features():
     frame, effects = table(12_000, 150)
-    frame["x"] = frame["x"] - effects  # so every level has the same mean label
+    frame["x"] = frame["x"] - effects  # so every category has the same mean label
     labels = frame["x"] + effects
     model = gb.train({"device": "cpu"}, gb.DMatrix(frame[:10_000], labels[:10_000]), 40)
     assert rmse(model.predict(frame[10_000:]) - labels[10_000:]) < 0.4 * labels.std()
 
 
-@pytest.mark.parametrize("levels", [100, 2000, 10**6])
-def test_levels_that_say_nothing_teach_nothing(levels):
-    frame, labels = table(4000, levels)[0][["id"]], noise(4000)
+@pytest.mark.parametrize("categories", [100, 2000, 10**6])
+def test_categories_that_say_nothing_teach_nothing(categories):
+    frame, labels = table(4000, categories)[0][["id"]], noise(4000)
     matrix, history = gb.DMatrix(frame, labels), {}
     gb.train(CPU, matrix, 10, [(matrix, "train")], evals_result=history, verbose_eval=False)
     assert history["train"]["rmse"][-1] > 0.93 * labels.std()
 
 
-def test_sets_have_no_price_where_levels_outweigh_the_noise(cpu_backend, cuda_backend):
+def test_sets_have_no_price_where_categories_outweigh_the_noise(cpu_backend, cuda_backend):
     frame, effects = table(1000, 25)
     for spread, free in [(0.3, 256), (3, 4)]:
         matrix = gb.DMatrix(frame, effects + spread * noise(1000))
         layout = bins_of(matrix, cpu_backend).layout
-        assert layout.free_levels[layout.unordered].tolist() == [free]
+        assert layout.free_categories[layout.unordered].tolist() == [free]
         assert gb.cv(CPU, matrix, 2).equals(gb.cv(CPU | {"device": "cuda"}, matrix, 2))
 
 
@@ -70,7 +70,7 @@ def test_a_rows_mean_is_that_of_the_other_parts(cpu_backend):
     matrix = gb.DMatrix(frame, effects + noise(2000))
     column, source = bins_of(matrix, cpu_backend).layout.encoding.columns[-1], matrix.source
     source = source.conform(matrix.schema)
-    codes, labels = source.categories[0].codes, matrix.get_label()
+    codes, labels = source.coded[0].codes, matrix.get_label()
     labels = labels.clip(*np.sort(labels)[[2, -3]])
     for part in range(PARTS):
         others = column.cross_fit.draws % PARTS != part
@@ -119,11 +119,13 @@ def test_out_of_fold_margins_are_those_of_their_own_bins(cpu_backend):
     before, _ = matrix.as_trained(cpu_backend, matrix.schema, layout, forest)
     gb.cv(CPU, matrix, 1)  # as another thread might
     after, _ = matrix.as_trained(cpu_backend, matrix.schema, layout, forest)
-    assert before.level_tables
-    assert [t.tolist() for t in before.level_tables] == [t.tolist() for t in after.level_tables]
+    assert before.category_tables
+    assert [t.tolist() for t in before.category_tables] == [
+        t.tolist() for t in after.category_tables
+    ]
 
 
-def test_continued_training_learns_new_levels():
+def test_continued_training_learns_new_categories():
     first = gb.train(CPU, gb.DMatrix(pd.DataFrame({"c": ["m", "z"] * 20}), [0, 1] * 20), 20)
     more = pd.DataFrame({"c": ["a", "m", "z"] * 20})
     model = gb.train(CPU, gb.DMatrix(more, [5, 0, 1] * 20), 30, xgb_model=first)

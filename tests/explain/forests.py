@@ -7,7 +7,7 @@ from gpuboost.model.model import Model
 from gpuboost.model.schema import CATEGORY, NUMBER, Schema
 from gpuboost.params import Params
 
-LEVEL_COUNT = 7
+CATEGORY_COUNT = 7
 
 
 def leaf(value, cover=1.0):
@@ -27,7 +27,7 @@ def model_of(roots, schema, tables=(), intercepts=(0.5,)):
         queue = [root]
         for fields in queue:
             node = np.zeros((), NODE)
-            node["left"], node["feature"], node["level_table"] = LEAF, -1, NO_TABLE
+            node["left"], node["feature"], node["category_table"] = LEAF, -1, NO_TABLE
             for name in fields.keys() - {"children"}:
                 node[name] = fields[name]
             if "children" in fields:
@@ -40,10 +40,12 @@ def model_of(roots, schema, tables=(), intercepts=(0.5,)):
     return Model(forest, np.array(intercepts, float), Params.parse({}), schema)
 
 
-def random_model(seed, features=5, depth=5, rounds=2, outputs=1, categories=1, branching=0.8):
-    """Lopsided trees that repeat features. The first `categories` features have levels."""
+def random_model(
+    seed, features=5, depth=5, rounds=2, outputs=1, categorical_count=1, branching=0.8
+):
+    """Lopsided trees that repeat features. The first `categories` features have categories."""
     random = np.random.default_rng(seed)
-    tables = [random.integers(0, 4, size) for size in (LEVEL_COUNT, LEVEL_COUNT, 4)]
+    tables = [random.integers(0, 4, size) for size in (CATEGORY_COUNT, CATEGORY_COUNT, 4)]
 
     def grow(height, is_spine):
         if height == 0 or not (is_spine or random.random() < branching):
@@ -51,15 +53,15 @@ def random_model(seed, features=5, depth=5, rounds=2, outputs=1, categories=1, b
         feature, spine = int(random.integers(features)), random.integers(2)
         children = [grow(height - 1, is_spine and side == spine) for side in range(2)]
         fields = {"missing_left": random.random() < 0.5}
-        if feature < categories:
-            fields["level_table"] = random.integers(len(tables))
+        if feature < categorical_count:
+            fields["category_table"] = random.integers(len(tables))
             return split(feature, random.choice([1.5, 2.5]), *children, **fields)
         return split(feature, random.choice([-np.inf, -1, -0.5, 0, 0.5, 1]), *children, **fields)
 
-    types = (CATEGORY,) * categories + (NUMBER,) * (features - categories)
-    levels = tuple(tuple(range(LEVEL_COUNT)) if kind == CATEGORY else None for kind in types)
+    types = (CATEGORY,) * categorical_count + (NUMBER,) * (features - categorical_count)
+    categories = tuple(tuple(range(CATEGORY_COUNT)) if kind == CATEGORY else None for kind in types)
     roots = [grow(depth, True) for _ in range(rounds * outputs)]
-    return model_of(roots, Schema(None, types, levels), tables, random.normal(size=outputs))
+    return model_of(roots, Schema(None, types, categories), tables, random.normal(size=outputs))
 
 
 def random_rows(seed, model, count):
@@ -67,14 +69,14 @@ def random_rows(seed, model, count):
     rows = np.round(random.normal(size=(count, model.schema.feature_count)), 1)
     rows[random.random(rows.shape) < 0.03] = -np.inf
     for feature in model.schema.category_features:
-        rows[:, feature] = random.integers(LEVEL_COUNT, size=count)
+        rows[:, feature] = random.integers(CATEGORY_COUNT, size=count)
     rows[random.random(rows.shape) < 0.15] = np.nan
     return rows
 
 
 def goes_left(forest, node, value):
-    if node["level_table"] != NO_TABLE and not np.isnan(value):
-        table = forest.level_tables[node["level_table"]]
+    if node["category_table"] != NO_TABLE and not np.isnan(value):
+        table = forest.category_tables[node["category_table"]]
         value = (table[int(value)] if value < len(table) else 0) or np.nan
     return node["missing_left"] if np.isnan(value) else value < node["threshold"]
 

@@ -88,7 +88,7 @@ def test_the_table_has_xgboosts_columns_and_values():
     assert list(table["Category"].dropna()) == named
 
 
-def test_the_json_dump_is_xgboosts_with_levels_by_name():
+def test_the_json_dump_is_xgboosts_with_categories_by_name():
     def comparable(node):
         if isinstance(node.get("split_condition"), list):
             node["split_condition"] = [int(str(k).lstrip("k")) for k in node["split_condition"]]

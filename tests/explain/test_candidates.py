@@ -50,7 +50,7 @@ def test_the_best_candidate_is_the_split_that_training_made(device):
         assert table["Gain"][0] == pytest.approx(split.Gain, rel=1e-4)
 
 
-def test_many_levels_are_priced_as_in_training():
+def test_many_categories_are_priced_as_in_training():
     random = np.random.default_rng(0)
     codes = random.integers(400, size=4000)
     frame = pd.DataFrame({"item": codes.astype(str), "size": random.normal(size=4000)})

@@ -42,7 +42,7 @@ def test_text_is_laid_out_as_xgboosts():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_following_the_json_dump_gives_the_margin(seed):
-    model = random_model(seed, categories=2, rounds=4)
+    model = random_model(seed, categorical_count=2, rounds=4)
     dump = get_dump(model, with_stats=bool(seed % 2), dump_format="json")
     trees = [json.loads(tree, parse_constant=pytest.fail) for tree in dump]
     for row in random_rows(seed, model, 40):

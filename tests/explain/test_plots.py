@@ -38,7 +38,7 @@ def test_a_deep_tree_with_long_names_is_readable(rankdir, monkeypatch):
     assert_nothing_collides(ax)
     assert max(ax.figure.get_size_inches()) < 24
     assert min(text.get_fontsize() for text in ax.texts) > 8
-    assert "1,000 of 3,000 levels" in [text.get_text() for text in ax.texts]
+    assert "1,000 of 3,000 categories" in [text.get_text() for text in ax.texts]
 
 
 @pytest.mark.parametrize("rankdir", ["TB", "LR", "BT", "RL"])

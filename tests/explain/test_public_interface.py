@@ -64,7 +64,7 @@ def test_a_device_array_gets_the_same_values_on_the_device(to_device, to_host):
         np.testing.assert_array_equal(to_host(values), booster.predict(X[:, ::2], **{kind: True}))
 
 
-def test_an_explanation_shows_levels_and_dates(shop):
+def test_an_explanation_shows_categories_and_dates(shop):
     shap = pytest.importorskip("shap")
     frame, sales = shop
     model = xgb.XGBRegressor(n_estimators=4, device="cpu").fit(frame, sales)

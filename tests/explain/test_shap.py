@@ -92,8 +92,8 @@ def test_an_and_of_two_fair_features_by_hand(backend):
 @pytest.mark.parametrize(
     "model",
     [
-        random_model(0, features=1, categories=0),
-        random_model(1, features=3, categories=2, outputs=2),
+        random_model(0, features=1, categorical_count=0),
+        random_model(1, features=3, categorical_count=2, outputs=2),
         random_model(2, features=5, depth=6),
         random_model(3, features=6, depth=9, branching=0.4),
         chain(6, features=6),
@@ -112,9 +112,9 @@ def test_values_are_shapley_values(cpu_backend, model):
 @pytest.mark.parametrize(
     ("shape", "row_count", "dtype"),
     [
-        ({"features": 1, "depth": 1, "categories": 0}, 1, np.float64),
+        ({"features": 1, "depth": 1, "categorical_count": 0}, 1, np.float64),
         ({"features": 4, "depth": 2}, 33, np.float32),
-        ({"features": 5, "depth": 5, "outputs": 3, "categories": 2}, 300, np.float64),
+        ({"features": 5, "depth": 5, "outputs": 3, "categorical_count": 2}, 300, np.float64),
         ({"features": 33, "depth": 9, "branching": 0.6}, 129, np.float32),
         ({"features": 14, "depth": 40, "branching": 0.2, "rounds": 1}, 131, np.float64),
     ],

@@ -37,8 +37,8 @@ def assert_same(loaded, model):
     assert loaded.intercepts.tobytes() == model.intercepts.tobytes()
     assert loaded.forest.trees.tolist() == model.forest.trees.tolist()
     assert loaded.forest.nodes.tolist() == model.forest.nodes.tolist()
-    assert list(map(bytes, loaded.forest.level_tables)) == list(
-        map(bytes, model.forest.level_tables)
+    assert list(map(bytes, loaded.forest.category_tables)) == list(
+        map(bytes, model.forest.category_tables)
     )
 
 
@@ -140,7 +140,7 @@ def edited(model, path, value):
         (("nodes", "left", 0), 1.5, "whole numbers"),
         (("nodes", "feature", 0), 5, "feature"),
         (("nodes", "feature", 0), -1, "feature"),
-        (("nodes", "level_table", 0), 3, "level table"),
+        (("nodes", "level_table", 0), 3, "category table"),
         (("nodes", "threshold", 0), "nan", "threshold"),
         (("nodes", "value", 0), "inf", "not finite"),
         (("nodes", "hessian", 0), -1.0, "hessians"),

@@ -13,10 +13,10 @@ from tests.explain.forests import leaf, model_of, random_model, split
 
 def described(forest):
     """Each node with its table's contents in place of the table's number."""
-    names = [name for name in forest.nodes.dtype.names if name != "level_table"]
+    names = [name for name in forest.nodes.dtype.names if name != "category_table"]
     tables = [
-        None if table == NO_TABLE else forest.level_tables[table].tolist()
-        for table in forest.nodes["level_table"]
+        None if table == NO_TABLE else forest.category_tables[table].tolist()
+        for table in forest.nodes["category_table"]
     ]
     return forest.trees.tolist(), forest.nodes[names].tolist(), tables
 
@@ -31,15 +31,15 @@ def test_depths_and_parents():
 
 
 def test_selected_trees_concatenate_to_the_whole_and_share_their_tables():
-    forest = random_model(0, rounds=6, categories=3).forest
+    forest = random_model(0, rounds=6, categorical_count=3).forest
     joined = Forest.concatenate([forest.select([0]), Forest.empty(), forest.select(range(1, 6))])
     check_shape(joined)
     assert described(joined) == described(forest)
-    assert len(joined.level_tables) == len(forest.level_tables)
+    assert len(joined.category_tables) == len(forest.category_tables)
 
 
 def test_a_span_is_the_selection_and_is_made_once():
-    forest = random_model(1, rounds=6, categories=3).forest
+    forest = random_model(1, rounds=6, categorical_count=3).forest
     assert described(forest.span(2, 5)) == described(forest.select([2, 3, 4]))
     assert forest.span(2, 5) is forest.span(2, 5)
 

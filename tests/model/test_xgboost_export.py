@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import gpuboost
-from tests.explain.forests import LEVEL_COUNT, random_model, random_rows
+from tests.explain.forests import CATEGORY_COUNT, random_model, random_rows
 from tests.model.tasks import TASKS, shop_frame, table, task
 
 xgboost = pytest.importorskip("xgboost")
@@ -149,7 +149,7 @@ def test_without_category_names_treelite_takes_codes(path):
     ours.export_xgboost(path, category_names=False)
     codes = frame.assign(size=frame["size"].astype(float))  # small whole numbers are their codes
     for name in ("town", "item", "debt"):
-        code_of = {level: code for code, level in enumerate(ours.get_categories()[name])}
+        code_of = {category: code for code, category in enumerate(ours.get_categories()[name])}
         codes[name] = frame[name].astype(object).map(code_of).astype(float)
     np.testing.assert_allclose(
         in_treelite(path, codes.to_numpy())[:, 0], ours.predict(frame), **CLOSE
@@ -157,16 +157,16 @@ def test_without_category_names_treelite_takes_codes(path):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_any_level_table_becomes_a_set(path, seed):
-    model = random_model(seed, categories=3, rounds=6)
-    assert model.schema.levels[0] == tuple(range(LEVEL_COUNT))
+def test_any_category_table_becomes_a_set(path, seed):
+    model = random_model(seed, categorical_count=3, rounds=6)
+    assert model.schema.categories[0] == tuple(range(CATEGORY_COUNT))
     ours = gpuboost.Booster.from_model(model)
     rows = np.maximum(random_rows(seed, model, 200), -9)
     assert_alike_in_batch_and_singly(in_xgboost(ours, path), rows, ours.predict(rows))
     np.testing.assert_allclose(in_treelite(path, rows)[:, 0], ours.predict(rows), **CLOSE)
 
 
-def test_levels_that_xgboost_cannot_store_are_refused(path):
+def test_categories_that_xgboost_cannot_store_are_refused(path):
     frame = pd.DataFrame({"dose": pd.Categorical([0.5, 1.5] * 20)})
     with pytest.raises(ValueError, match=r"'dose'.*category_names=False"):
         trained(frame, np.arange(40) % 2).export_xgboost(path)

@@ -157,19 +157,22 @@ def test_a_marker_of_missing_values_is_not_lost_silently(path):
 
 
 @pytest.mark.parametrize("ordered", [False, True])
-@pytest.mark.parametrize("level_type", [*INTEGER_TYPES, "Int32", "str"])
-def test_xgboost_takes_the_training_frame_whatever_its_levels(path, level_type, ordered):
-    codes = np.arange(120) % 5 - 1  # the last level is in no row
-    limits = np.iinfo("int8" if level_type == "str" else level_type.lower())
-    levels = {"small": [9, 2, 5, 0, 7], "wide": [min(limits.max, 2**63 - 1), limits.min, 3, 1, 8]}
+@pytest.mark.parametrize("category_type", [*INTEGER_TYPES, "Int32", "str"])
+def test_xgboost_takes_the_training_frame_whatever_its_categories(path, category_type, ordered):
+    codes = np.arange(120) % 5 - 1  # the last category is in no row
+    limits = np.iinfo("int8" if category_type == "str" else category_type.lower())
+    categories = {
+        "small": [9, 2, 5, 0, 7],
+        "wide": [min(limits.max, 2**63 - 1), limits.min, 3, 1, 8],
+    }
     frame = pd.DataFrame(
         {
             name: pd.Categorical.from_codes(
                 np.sort(codes) if name == "wide" else codes,
-                pd.Index(values).astype(level_type),
+                pd.Index(values).astype(category_type),
                 ordered=ordered,
             )
-            for name, values in levels.items()
+            for name, values in categories.items()
         }
     )
     ours = trained(frame)

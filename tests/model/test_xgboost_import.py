@@ -91,7 +91,7 @@ def test_unlisted_negative_and_out_of_range_codes_go_left(copies, to_device, to_
     np.testing.assert_allclose(to_host(ours.predict(to_device(rows))), expected, **CLOSE)
 
 
-def test_stored_levels_that_look_like_codes_are_still_matched_by_value():
+def test_stored_categories_that_look_like_codes_are_still_matched_by_value():
     frame = pd.DataFrame({"grade": pd.Categorical(np.arange(100) % 5)})
     ours = imported(trained(4, frame, np.arange(100) % 5))
     subset = pd.DataFrame({"grade": pd.Categorical([2, 4])})
@@ -101,18 +101,18 @@ def test_stored_levels_that_look_like_codes_are_still_matched_by_value():
 @pytest.mark.parametrize("raw_format", ["json", "ubj"])
 @pytest.mark.parametrize("bits", [8, 16, 32, 64])
 @pytest.mark.parametrize("sign", ["", "u"])
-def test_levels_of_every_integer_type_keep_their_values(raw_format, sign, bits):
+def test_categories_of_every_integer_type_keep_their_values(raw_format, sign, bits):
     limits, codes = np.iinfo(f"{sign}int{bits}"), np.arange(40) % 4
     top = min(limits.max, 2**63 - 1)  # XGBoost refuses more
-    levels = np.array([limits.min, 5, top - 1, top], limits.dtype)
-    frame = pd.DataFrame({"c": pd.Categorical(levels[codes])})
+    categories = np.array([limits.min, 5, top - 1, top], limits.dtype)
+    frame = pd.DataFrame({"c": pd.Categorical(categories[codes])})
     theirs = trained(2, frame, codes)
     ours = imported(theirs, raw_format)
-    assert ours.get_categories() == {"c": tuple(levels.tolist())}
+    assert ours.get_categories() == {"c": tuple(categories.tolist())}
     np.testing.assert_allclose(ours.predict(frame), theirs.inplace_predict(frame), **CLOSE)
 
 
-def without_levels(theirs):
+def without_categories(theirs):
     """As XGBoost saved models before 3.1."""
     document = json.loads(theirs.save_raw("json"))
     del document["learner"]["gradient_booster"]["model"]["cats"]
@@ -122,7 +122,7 @@ def without_levels(theirs):
 def test_without_a_recoder_a_frames_own_codes_count():
     frame, labels = shop_frame()
     theirs = trained(6, frame, labels)
-    ours, expected = without_levels(theirs), theirs.inplace_predict(frame)
+    ours, expected = without_categories(theirs), theirs.inplace_predict(frame)
     np.testing.assert_allclose(ours.predict(frame), expected, **CLOSE)
     some = gpuboost.DMatrix(frame).slice([3, 1])
     np.testing.assert_allclose(ours.predict(some), expected[[3, 1]], **CLOSE)
@@ -131,7 +131,7 @@ def test_without_a_recoder_a_frames_own_codes_count():
 def test_without_a_recoder_a_column_that_has_no_codes_is_refused():
     polars, arrow = pytest.importorskip("polars"), pytest.importorskip("pyarrow")
     frame = pd.DataFrame({"c": pd.Categorical(list("abc") * 20)})
-    ours, texts = without_levels(trained(2, frame, np.arange(60) % 3)), {"c": ["c", "a"]}
+    ours, texts = without_categories(trained(2, frame, np.arange(60) % 3)), {"c": ["c", "a"]}
     for given in (
         pd.DataFrame(texts),
         pd.DataFrame(texts, dtype=object),
@@ -139,7 +139,7 @@ def test_without_a_recoder_a_column_that_has_no_codes_is_refused():
         polars.DataFrame(texts),
         polars.DataFrame(texts, {"c": polars.Categorical}),
         arrow.table(texts),
-        gpuboost.QuantileDMatrix(frame[1:3]),  # which has coded its levels anew
+        gpuboost.QuantileDMatrix(frame[1:3]),  # which has coded its categories anew
     ):
         with pytest.raises(ValueError, match=r"only codes"):
             ours.predict(given)
@@ -152,7 +152,7 @@ def test_without_a_recoder_a_column_that_has_no_codes_is_refused():
 
 
 @pytest.mark.parametrize("kind", [gpuboost.DMatrix, gpuboost.QuantileDMatrix])
-@pytest.mark.parametrize("load", [imported, without_levels])
+@pytest.mark.parametrize("load", [imported, without_categories])
 def test_an_array_marked_as_categories_holds_codes(kind, load):
     frame = pd.DataFrame({"c": pd.Categorical(np.arange(100) % 5 * 10)})
     theirs, codes = trained(4, frame, np.arange(100) % 5), np.array([[4], [2]])

@@ -15,11 +15,11 @@ import gpuboost
 
 FOLDER = Path(__file__).parent / "fixtures" / "version-1"
 TRAINING = np.arange(240)
-NEW = np.array([*range(0, 240, 11), 241, 250, 263])  # the last three hold new levels
+NEW = np.array([*range(0, 240, 11), 241, 250, 263])  # the last three hold new categories
 SMALL = {"n_estimators": 2, "max_depth": 2, "device": "cpu"}
 
 
-def level(rows, count):
+def category(rows, count):
     return np.where(np.isin(rows, TRAINING), rows * 7 % count, count)
 
 
@@ -32,26 +32,26 @@ def column(values):
 
 
 TABLES = {
-    "text dates": lambda rows: column([f"2020-03-{day + 1:02}" for day in level(rows, 6)]),
+    "text dates": lambda rows: column([f"2020-03-{day + 1:02}" for day in category(rows, 6)]),
     "ordered": lambda rows: column(
-        pd.Categorical.from_codes(level(rows, 6), list("gfedcba"), ordered=True)
+        pd.Categorical.from_codes(category(rows, 6), list("gfedcba"), ordered=True)
     ),
-    "many levels": lambda rows: column([f"n{code}" for code in level(rows, 48)]),
-    "intervals": lambda rows: column(pd.cut(level(rows, 6), [-1, 0, 1, 3, 5, 9])),
-    "float intervals": lambda rows: column(pd.cut(level(rows, 6), [-1.0, 0.5, 2.0, 4.0, 9.0])),
-    "large integers": lambda rows: column(pd.Categorical(2**60 + level(rows, 6))),
-    "marked integers": lambda rows: column(2**60 + 100 * level(rows, 6)),
+    "many categories": lambda rows: column([f"n{code}" for code in category(rows, 48)]),
+    "intervals": lambda rows: column(pd.cut(category(rows, 6), [-1, 0, 1, 3, 5, 9])),
+    "float intervals": lambda rows: column(pd.cut(category(rows, 6), [-1.0, 0.5, 2.0, 4.0, 9.0])),
+    "large integers": lambda rows: column(pd.Categorical(2**60 + category(rows, 6))),
+    "marked integers": lambda rows: column(2**60 + 100 * category(rows, 6)),
     "booleans and fractions": lambda rows: pd.DataFrame(
-        {"c": pd.Categorical(rows % 2 == 0), "d": pd.Categorical(level(rows, 3) / 10)}
+        {"c": pd.Categorical(rows % 2 == 0), "d": pd.Categorical(category(rows, 3) / 10)}
     ),
-    "dates": lambda rows: column(pd.Timestamp("2020") + pd.to_timedelta(level(rows, 6), "D")),
+    "dates": lambda rows: column(pd.Timestamp("2020") + pd.to_timedelta(category(rows, 6), "D")),
     "quantiles": numbers,
     "classes": numbers,
     "early stopping": numbers,
     "base margin": numbers,
     "missing": lambda rows: numbers(rows).fillna(-999),
     "imported": lambda rows: numbers(rows).assign(
-        c=pd.Categorical([f"n{code}" for code in level(rows, 6)])
+        c=pd.Categorical([f"n{code}" for code in category(rows, 6)])
     ),
 }
 
@@ -77,7 +77,7 @@ def predictions(case, model):
 
 def fitted(case):
     table, model = TABLES[case](TRAINING), estimator_for(case).set_params(**SMALL)
-    labels = level(TRAINING, 6) * 5 % 6 + 4 * (TRAINING % 9 == 0) + TRAINING * 37 % 101 / 50
+    labels = category(TRAINING, 6) * 5 % 6 + 4 * (TRAINING % 9 == 0) + TRAINING * 37 % 101 / 50
     if case == "imported":
         import xgboost
 

@@ -10,7 +10,7 @@ from tests.boosting.fits import fit, labels_for, table
 
 @pytest.mark.parametrize("settings", [{}, {"monotone_constraints": (1, 0, -1), "gamma": 0.5}])
 def test_the_best_allowed_candidate_is_the_split_that_was_made(backend, settings):
-    x, signal = table(0, 900, 3, levels=30, missing=0.1)
+    x, signal = table(0, 900, 3, value_count=30, missing=0.1)
     y, extra = labels_for("multi:softprob", signal)
     model = fit(
         x, y, 2, objective="multi:softprob", max_depth=3, device="cpu", **extra, **settings

@@ -38,13 +38,13 @@ def test_odd_shapes(rows, features, depth):
 
 def test_cells_that_overflow_32_bits():
     """Two values per feature put thousands of rows of one sign in each cell."""
-    x, y = table(0, 40_000, 2, levels=2)
+    x, y = table(0, 40_000, 2, value_count=2)
     assert_backends_agree(x, y, max_depth=2)
 
 
 @pytest.mark.parametrize("spread", [1e3, 1e12])
 def test_rows_too_heavy_for_a_shared_cell(spread):
-    x, y = table(1, 3000, 3, levels=5)
+    x, y = table(1, 3000, 3, value_count=5)
     y[5] = 1e9
     weight = spread ** np.random.default_rng(1).random(len(x))
     weight[::7] = 0
@@ -97,12 +97,12 @@ def test_every_pair_of_options(names):
     "settings", [{"max_depth": 5}, {"max_depth": 0, "max_leaves": 9, "grow_policy": "lossguide"}]
 )
 def test_a_tight_histogram_budget_changes_nothing(device, settings, monkeypatch):
-    x, signal = table(4, 1200, 3, levels=20)
+    x, signal = table(4, 1200, 3, value_count=20)
     y, extra = labels_for("multi:softprob", signal)
     params = {"objective": "multi:softprob", "device": device, **extra, **settings}
     roomy = fit(x, y, 1, **params)
     monkeypatch.setattr(capacity, "MAX_PAIRS", 3)
-    monkeypatch.setattr(capacity, "FIRST_STEERED_NODES", 3)
+    monkeypatch.setattr(capacity, "FIRST_HOST_DRIVEN_NODES", 3)
     assert_same_model(fit(x, y, 1, **params), roomy)
 
 

@@ -64,7 +64,7 @@ def best_split_by_brute_force(x, gradient, hessian, alpha, least_hessian):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_every_split_is_the_one_that_brute_force_finds(device, seed):
-    x, signal = table(seed, 1500, 4, levels=12, missing=0.1 * (seed % 2))
+    x, signal = table(seed, 1500, 4, value_count=12, missing=0.1 * (seed % 2))
     gradient = signal.astype(np.float32).astype(float)
     hessian = np.random.default_rng(seed).integers(1, 9, len(x)) / 8
     alpha, least_hessian = seed, 20
@@ -105,7 +105,7 @@ def test_every_split_is_the_one_that_brute_force_finds(device, seed):
 )
 def test_predictions_match_xgboost_when_every_value_has_a_bin(objective, settings):
     xgboost = pytest.importorskip("xgboost")
-    x, signal = table(7, 3000, 6, levels=40, missing=0.1)
+    x, signal = table(7, 3000, 6, value_count=40, missing=0.1)
     y, extra = labels_for(objective, signal)
     weight = np.random.default_rng(7).uniform(0.5, 2, len(x))
     params = {"objective": objective, "max_depth": 4, "nthread": 1, **extra, **settings}

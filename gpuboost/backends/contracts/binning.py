@@ -12,10 +12,10 @@ from gpuboost.backends.contracts.bins import BinLayout, BinPage
 from gpuboost.backends.contracts.features import DeviceCells, FeatureChunk, HostRows
 from gpuboost.backends.contracts.memory import Array
 
-# One sort key holds a feature, a 32-bit value and a mass.
+# One sort key holds a feature, a 32-bit value and a fixed-point weight.
 MAX_SAMPLE_FEATURES = 1 << 12
-MAX_MASS = (1 << 20) - 1
-UNIT_MASS = 1 << 10
+MAX_WEIGHT = (1 << 20) - 1
+UNIT_WEIGHT = 1 << 10
 CAP_REFINEMENTS = 3
 
 
@@ -30,21 +30,21 @@ class Found(IntFlag):
 
 @dataclass(frozen=True, eq=False)
 class Watch:
-    """Where to look for *strays*: values of few-valued features that the sample missed.
+    """Where to look for *missed values*: values of few-valued features that the sample missed.
 
-    A value is a stray of a column if start <= value, not value >= stop, and it is not the lower
+    A value is missed in a column if start <= value, not value >= stop, and it is not the lower
     edge of its bin. So a `start` of NaN watches nothing, and a `stop` of NaN has no end.
     """
 
     start: NDArray[np.float64]  # [columns]
     stop: NDArray[np.float64]  # [columns]
     lowest: NDArray[np.float64]  # [columns] the lower edge of bin 1; NaN if no value is known
-    weights: Array | None  # float64 [rows]: a row of weight zero has no strays
-    capacity: int  # how many strays there is room for
+    weights: Array | None  # float64 [rows]: a row of weight zero has no missed values
+    capacity: int  # how many missed values there is room for
 
 
 @dataclass(frozen=True, eq=False)
-class Strays:
+class MissedValues:
     count: int  # more than the arrays hold, if the watch had no room for them all
     columns: NDArray[np.int32]  # in any order, with repeats
     values: NDArray[np.float64]
@@ -56,7 +56,7 @@ class Binner(Protocol):
     def write(self, chunk: FeatureChunk, page: BinPage, first_row: int) -> None:
         """Fill the rows of `page` from this worker's row `first_row` on, in each of its layouts."""
 
-    def strays(self) -> Strays:
+    def missed_values(self) -> MissedValues:
         """Those of all chunks so far. Only for a binner with a watch."""
 
 
@@ -71,13 +71,13 @@ class Binning(Protocol):
         """Copy into float64 `out` [features, all rows], and add to the `Found` in int32 [1]."""
 
     def select_edges(
-        self, sample: FeatureChunk, masses: NDArray[np.int32] | None, bin_count: int
+        self, sample: FeatureChunk, fixed_weights: NDArray[np.int32] | None, bin_count: int
     ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
         """The lowest sampled value of each bin, and each feature's number of distinct values.
 
         Edges are [features, bin_count], ascending, with NaN for bins left unused. With enough
-        bins each distinct value has one. Otherwise bins hold equal masses, after the mass of a
-        frequent value is capped at about one bin's worth. A row's mass is UNIT_MASS by default.
+        bins each distinct value has one. Otherwise bins hold equal weights, after the weight of a
+        frequent value is capped at about one bin's worth. A row's weight is UNIT_WEIGHT by default.
         """
 
     def binner(self, layout: BinLayout, row_count: int, watch: Watch | None = None) -> Binner:

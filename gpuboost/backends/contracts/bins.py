@@ -30,11 +30,12 @@ class BinLayout:
     # [columns, 256]: a number x is in bins 1..b exactly when x < thresholds[column, b].
     # Entry 0 is -inf; entries from bin_count - 1 on are NaN, which no number reaches.
     thresholds: NDArray[np.float64]
-    # [columns] index into `level_tables`, or -1 for a column of numbers
-    level_table: NDArray[np.int32]
-    level_tables: tuple[NDArray[np.uint8], ...]  # each [levels]: the bin of every level
+    # [columns] index into `category_tables`, or -1 for a column of numbers
+    category_table: NDArray[np.int32]
+    category_tables: tuple[NDArray[np.uint8], ...]  # each [categories]: the bin of every category
     unordered: NDArray[np.bool_]  # [columns] split into any two sets of bins, not at a threshold
-    free_levels: NDArray[np.int32]  # [columns] if unordered: each further bin has a price in gain
+    # [columns] if unordered: each further bin has a price in gain
+    free_categories: NDArray[np.int32]
     # [columns] the only fold that may split on the column, or ANY_FOLD. A column made from labels
     # belongs to the fold whose training rows they are.
     fold: NDArray[np.int32]

@@ -44,7 +44,7 @@ COLUMN = np.dtype(
         ("tie_rank", np.int32),  # place in the order of (feature, column)
         ("monotone", np.int32),  # -1, 0 or 1
         ("unordered", np.int32),
-        ("free_levels", np.int32),
+        ("free_categories", np.int32),
         ("fold", np.int32),  # the only one that may use the column, or ANY_FOLD
     ],
     align=True,
@@ -55,7 +55,7 @@ TREE_STATE = np.dtype(
         ("row_count", np.int64),  # rows that count in this tree, on all workers
         ("round", np.int32),
         ("node_count", np.int32),
-        ("first_fresh", np.int32),  # nodes from here on were made by the latest step
+        ("first_frontier", np.int32),  # nodes from here on were made by the latest step
         ("gradient_shift", np.int32),
         ("hessian_shift", np.int32),
         ("non_finite", np.int32),  # a gradient or hessian was NaN or infinite: nothing is summed
@@ -117,7 +117,7 @@ MAGNITUDE_KINDS = 3  # gradient, hessian, weight
 MAX_PAIRS = 2048
 
 
-def resting_bit(node_ids: np.dtype[np.unsignedinteger]) -> int:
+def unsampled_bit(node_ids: np.dtype[np.unsignedinteger]) -> int:
     """The top bit of a node id marks a row that is routed but adds to no histogram."""
     return 1 << (8 * node_ids.itemsize - 1)
 
@@ -144,8 +144,8 @@ class GrowthState:
     trees: Array  # TREE_STATE [models]
     nodes: Array  # GROWING_NODE [models, node capacity]
     routes: Array  # ROUTE [models, node capacity]
-    node_of_row: Array  # uint8, uint16 or uint32 [models, rows]; see `resting_bit`
-    fresh_gains: Array  # float64 [models * 2 * pair_capacity], used as [models, level.children]
+    node_of_row: Array  # uint8, uint16 or uint32 [models, rows]; see `unsampled_bit`
+    frontier_gains: Array  # float64 [models * 2 * pair_capacity], used as [models, level.children]
 
     @property
     def model_count(self) -> int:
@@ -162,14 +162,14 @@ class GrowthState:
 
 @dataclass(frozen=True, eq=False)
 class Level:
-    """Room for the histograms of the fresh nodes.
+    """Room for the histograms of the frontier nodes.
 
     The first `models * built` slots are summed from rows. With `parents`, only one child of each
     pair is; its sibling is the parent less that child, kept `models * built` slots further on
     if `histograms` has room for it.
     """
 
-    children: int  # the most fresh nodes in any model; 1 for the roots
+    children: int  # the most frontier nodes in any model; 1 for the roots
     histograms: Array  # int64 [slots, cells]
     parents: Array | None  # the histograms of the level before
     all_rows: bool = False  # roots that hold every row, which need no partition
@@ -186,30 +186,30 @@ class GrowthSteps(Protocol):
     """The steps of one fit, in the order of their use. On a GPU each only enqueues work."""
 
     def start_trees(self) -> None:
-        """Put every row in its root, resting if it does not count, and count the magnitudes."""
+        """Put every row in its root, unsampled if it does not count, and count the magnitudes."""
 
-    def plant_roots(self) -> None:
-        """Choose the fixed-point shifts, make the roots the fresh nodes, and count the round."""
+    def init_roots(self) -> None:
+        """Choose the fixed-point shifts, make the roots the frontier nodes, and count the round."""
 
     def clear_histograms(self, level: Level) -> None:
         """Zero the slots that are summed from rows."""
 
     def partition_rows(self, level: Level, page: BinPage) -> None:
-        """Move rows to the fresh nodes, give those slots, and list the rows of the built ones."""
+        """Move rows to the frontier, give its nodes slots, and list the rows of the built ones."""
 
     def build_histograms(self, level: Level, page: BinPage) -> None:
         """Add the listed rows to their nodes' histograms."""
 
     def scan_splits(self, level: Level) -> None:
-        """Find each fresh node's best split, and note its gain in `fresh_gains`."""
+        """Find each frontier node's best split, and note its gain in `frontier_gains`."""
 
     def expand_nodes(self, chosen: Array | None) -> None:
-        """Give nodes their children, which become the fresh nodes.
+        """Give nodes their children, which become the frontier nodes.
 
-        `chosen` is int32 [models, pairs], padded with -1; None takes each fresh node with a split.
+        `chosen` is int32 [models, pairs], padded with -1; None takes the whole frontier.
         """
 
-    def settle_rows(self, page: BinPage) -> None:
+    def assign_leaves(self, page: BinPage) -> None:
         """Move rows all the way down to their leaves."""
 
     def add_leaves(self, page: BinPage, margins: Array, from_root: bool) -> None:

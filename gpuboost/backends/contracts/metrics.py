@@ -46,7 +46,7 @@ class ErrorFormula:
 @dataclass(frozen=True, eq=False)
 class CurveSettings:
     output_count: int
-    as_classes: bool  # each class against the rest, ordered by its softmax chance
+    as_classes: bool  # each class against the rest, ordered by its softmax probability
     of_precision: bool  # the area under the steps of precision by recall, not the ROC curve
     scales: NDArray[np.float64]  # host [folds]: weights are multiplied by this and truncated
 

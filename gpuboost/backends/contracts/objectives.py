@@ -90,7 +90,7 @@ class Objectives(Protocol):
     def sum_losses(self, formula: Formula, targets: Targets, shifts: Array, sums: Array) -> None:
         """`sums` [models, 4]: loss, gradient, hessian and weight at base margin + shifts[model]."""
 
-    def sum_chances(self, targets: Targets, shifts: Array, sums: Array) -> None:
+    def sum_probabilities(self, targets: Targets, shifts: Array, sums: Array) -> None:
         """`sums` [folds, classes, 2]: softmax of base margin + shifts[fold], and weight."""
 
     def write_gradients(

@@ -38,7 +38,7 @@ class Quantiles(Protocol):
         """Each model's quantile at the margins base margin + shifts; both are host [models]."""
 
     def refit(self, state: GrowthState, margins: Array) -> None:
-        """Give each leaf's route the quantile of its rows that are not resting, times the rate.
+        """Give each leaf's route the quantile of its rows that are not unsampled, times the rate.
 
         The anchor joins each leaf's rows: a residual of 0, once for each reg_lambda, rounded up.
         An inner node gets the mean of its children, by hessian. Then max_delta_step and the

@@ -5,26 +5,27 @@ takes a side at random, in proportion to the covers. A feature's Shapley value i
 over t from 0 to 1, of how much knowing it moves the expected prediction. That is a polynomial of
 lower degree than the number of features on a path, so half as many points integrate it exactly.
 
-Take one split and one point t. Let z be the chance of passing the earlier splits on the same
-feature blindly, and z_left + z_right = z the chances of passing this one as well. A row that
+Take one split and one point t. Let z be the probability of passing the earlier splits on the same
+feature blindly, and z_left + z_right = z the probabilities of passing this one as well. A row that
 passes those earlier splits and goes left has `base` 1 and `pull` z_right; one that goes right has
 `base` 0 and `pull` -z_left. A row that fails one can only be here blindly: its `base` is the left
 share of the cover, and its `pull` is 0. Then
 
-    blindness    = (1 - t) / (z (1 - t) + t)
-    chance_left  = base - pull * blindness
-    reach(left)  = reach * chance_left,  reach(right) = reach * (1 - chance_left)
-    gap          = expected(left) - expected(right)
-    expected     = expected(right) + chance_left * gap
-    effect       = ((reach * gap) * blindness^2) * pull
+    unknown_factor   = (1 - t) / (z (1 - t) + t)
+    probability_left = base - pull * unknown_factor
+    reach(left)      = reach * probability_left,  reach(right) = reach * (1 - probability_left)
+    gap              = expected(left) - expected(right)
+    expected         = expected(right) + probability_left * gap
+    effect           = ((reach * gap) * unknown_factor^2) * pull
 
 With a root's `reach` set to weight / (1 - t)^2, a feature's value is the sum of `effect` over its
 splits and over the points. Half of the interaction between a split's feature and an ancestor's is
 the sum over points of effect * leverage / 2, where the ancestor's
 
-    leverage     = ((pull * blindness^2) / (1 - t)^2) / chance, negated on the way to its right
+    leverage     = ((pull * unknown_factor^2) / (1 - t)^2) / probability
 
-and `chance` is that of the side which leads to the split (no leverage if that is 0).
+is negated on the way to its right, and
+`probability` is that of the side which leads to the split (no leverage if that is 0).
 
 Points are taken three at a time. Each split's sum over the three is cut to an integer, and these
 are added in any order, so every backend gives the same bits.
@@ -47,9 +48,9 @@ SPLIT = np.dtype(
     [
         ("threshold", np.float64),
         ("left_share", np.float64),  # of the cover
-        ("blind_chance", np.float64, 2),  # z_left and z_right
+        ("zero_fraction", np.float64, 2),  # z_left and z_right
         ("leaf", np.float64, 2),  # in units of `Paths.units`, where the child is a leaf
-        ("table_start", np.int64),  # in `Paths.level_entries`, or -1 for a number
+        ("table_start", np.int64),  # in `Paths.category_entries`, or -1 for a number
         ("table_length", np.int32),
         ("feature", np.int32),
         ("child", np.int32, 2),  # NO_SPLIT for a leaf
@@ -77,9 +78,9 @@ class Paths:
     splits: NDArray[np.void]  # SPLIT, by depth, then by tree; so the roots come first
     depth_starts: NDArray[np.int64]  # [depth + 1]: where each depth begins in `splits`
     root_outputs: NDArray[np.int32]  # [trees that have a split]
-    level_entries: NDArray[np.uint8]  # the level tables, end to end
+    category_entries: NDArray[np.uint8]  # the category tables, end to end
     passes: NDArray[np.void]  # PASS; `leverage` holds 1 / (1 - t)^2 / 2
-    blindness: NDArray[np.float64]  # [passes, splits, POINTS]
+    unknown_factor: NDArray[np.float64]  # [passes, splits, POINTS]
     units: NDArray[np.float64]  # [outputs]: the power of two that the integer 1 stands for
     expected: NDArray[np.float64]  # [outputs]: the trees' sum when no feature is known
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.binning import Binner, Strays, Watch
+from gpuboost.backends.contracts.binning import Binner, MissedValues, Watch
 from gpuboost.backends.contracts.bins import COLUMN_BINS, BinLayout, BinPage
 from gpuboost.backends.contracts.features import DeviceCells, FeatureChunk, HostRows
 from gpuboost.backends.contracts.memory import Array
@@ -35,9 +35,9 @@ class CpuBinning:
         features.widen(chunk, out, found)
 
     def select_edges(
-        self, sample: FeatureChunk, masses: NDArray[np.int32] | None, bin_count: int
+        self, sample: FeatureChunk, fixed_weights: NDArray[np.int32] | None, bin_count: int
     ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-        return cuts.select_edges(sample.values, masses, bin_count, self._threads)
+        return cuts.select_edges(sample.values, fixed_weights, bin_count, self._threads)
 
     def binner(self, layout: BinLayout, row_count: int, watch: Watch | None = None) -> Binner:
         return _CpuBinner(layout, row_count, watch, self._threads)
@@ -121,7 +121,7 @@ class _CpuBinner:
             slice(first, first + width) for first in range(0, layout.column_count, width)
         ]
         self._searches: dict[np.dtype[Any], list[_Search]] = {}
-        self._strays = [(np.empty(0, np.intp), np.empty(0))]
+        self._missed_values = [(np.empty(0, np.intp), np.empty(0))]
 
     def write(self, chunk: FeatureChunk, page: BinPage, first_row: int) -> None:
         dtype = chunk.values.dtype
@@ -139,7 +139,7 @@ class _CpuBinner:
             if self._watch is not None and not np.isnan(self._watch.start[group]).all():
                 unknown = (search.edges_at(positions) != values) & (values >= self._start[group])
                 if unknown.any():
-                    self._note_strays(self._watch, values, unknown, group, first_row + start)
+                    self._note_missed_values(self._watch, values, unknown, group, first_row + start)
 
         blocks = [
             (start, group, search)
@@ -158,7 +158,7 @@ class _CpuBinner:
             edges[:, 0] = self._watch.lowest[group]
         return _Search(features.rounded_up(edges, dtype), self._row_count)
 
-    def _note_strays(
+    def _note_missed_values(
         self,
         watch: Watch,
         values: NDArray[Any],
@@ -167,13 +167,15 @@ class _CpuBinner:
         first_row: int,
     ) -> None:
         columns, rows = np.divmod(np.flatnonzero(unknown), values.shape[1])
-        strays = values[columns, rows].astype(np.float64) + 0.0
+        missed_values = values[columns, rows].astype(np.float64) + 0.0
         columns += group.start
-        kept = ~(strays >= watch.stop[columns])
+        kept = ~(missed_values >= watch.stop[columns])
         if watch.weights is not None:
             kept &= watch.weights[first_row + rows] > 0
-        self._strays.append((columns[kept], strays[kept]))
+        self._missed_values.append((columns[kept], missed_values[kept]))
 
-    def strays(self) -> Strays:
-        columns, values = (np.concatenate(parts) for parts in zip(*self._strays, strict=True))
-        return Strays(len(values), columns.astype(np.int32), values)
+    def missed_values(self) -> MissedValues:
+        columns, values = (
+            np.concatenate(parts) for parts in zip(*self._missed_values, strict=True)
+        )
+        return MissedValues(len(values), columns.astype(np.int32), values)

@@ -1,9 +1,9 @@
 """Finds the best two sets of bins in unordered columns. Twin: kernels/category_scan.cu.
 
-Each bin is tried against the rest. In a column of `max_cat_to_onehot` levels or more, so is each
-prefix of the bins sorted by their smoothed mean gradients, which is where the best set lies.
+Each bin is tried against the rest. In a column of `max_cat_to_onehot` categories or more, so is
+each prefix of the bins sorted by their smoothed mean gradients, which is where the best set lies.
 Choosing among many bins finds a gain in pure noise too, so a split must pay a price for each bin
-past the column's `free_levels`. A bin on its own is a smaller choice, and pays for only so many.
+past the column's `free_categories`. A bin on its own is a smaller choice, and pays for fewer.
 """
 
 from typing import NamedTuple
@@ -25,27 +25,27 @@ from gpuboost.backends.cpu.split import (
     Floats,
     Indices,
     allowed_features,
-    node_pricing,
     node_score,
+    node_split_params,
     split_gain,
 )
 
 # Histograms hold no counts, so this is in units of the tree's mean hessian.
 SMOOTHING_ROWS = 10.0
 # In units of sum(g^2) / sum(h). In noise, sorting gains about two thirds of that for each bin.
-LEVEL_PRICE = 1.5
+CATEGORY_PRICE = 1.5
 MAX_PRICED_ALONE = 6
 
 
 class Noise(NamedTuple):
     row_hessian: float  # the mean, in fixed point
-    level_price: float  # the gain that each priced bin must bring
+    category_price: float  # the gain that each priced bin must bring
 
 
 class Sets(NamedTuple):
     """In the order that breaks ties: by column, by bin, alone and then as the end of a prefix."""
 
-    leans: Floats  # [nodes, columns, bins]: a prefix has the bins that lean no further
+    sort_keys: Floats  # [nodes, columns, bins]: a prefix has the bins that sort_key no further
     left: Fixed  # [gradient | hessian, nodes, columns, bins, alone | prefix]; 0 if not tried
     least_gain: Floats  # [nodes, columns, bins, alone | prefix]
 
@@ -54,24 +54,24 @@ def tree_noise(tree: np.void, root_hessian: int) -> Noise:
     """`tree` is a TREE_STATE."""
     hessian = float(root_hessian)
     price = tree["gradient_squares"] / (hessian * 2.0 ** -int(tree["hessian_shift"]))
-    return Noise(hessian / float(tree["row_count"]), LEVEL_PRICE * price)
+    return Noise(hessian / float(tree["row_count"]), CATEGORY_PRICE * price)
 
 
 def list_sets(
     sums: Fixed, total: Fixed, layout: BinLayout, columns: Indices, noise: Noise, settings: np.void
 ) -> Sets:
     """`sums` is [gradient | hessian, nodes, columns, bins], and `total` [2, nodes]."""
-    leans = _leans(sums, total[:, :, None, None], noise.row_hessian)
-    through, below = _sums_through(sums, leans)
-    leaning = np.count_nonzero(leans, axis=2, keepdims=True)
+    sort_keys = _sort_keys(sums, total[:, :, None, None], noise.row_hessian)
+    through, below = _sums_through(sums, sort_keys)
+    sorted_count = np.count_nonzero(sort_keys, axis=2, keepdims=True)
     is_sorted = layout.bin_count[columns, None] - 1 >= settings["max_cat_to_onehot"]
-    is_small = np.minimum(below, leaning - below) <= settings["max_cat_threshold"]
+    is_small = np.minimum(below, sorted_count - below) <= settings["max_cat_threshold"]
     through *= is_sorted & is_small & (sums[1] > 0)
-    least_gain = np.zeros((*leans.shape, 2))
-    priced = leaning - layout.free_levels[columns, None]
-    least_gain[..., 0] = noise.level_price * np.minimum(priced, MAX_PRICED_ALONE)
-    least_gain[..., 1] = noise.level_price * priced
-    return Sets(leans, np.stack([sums, through], axis=-1), least_gain)
+    least_gain = np.zeros((*sort_keys.shape, 2))
+    priced = sorted_count - layout.free_categories[columns, None]
+    least_gain[..., 0] = noise.category_price * np.minimum(priced, MAX_PRICED_ALONE)
+    least_gain[..., 1] = noise.category_price * priced
+    return Sets(sort_keys, np.stack([sums, through], axis=-1), least_gain)
 
 
 def offer_category_splits(
@@ -118,15 +118,15 @@ def _offer(
     settings, table = state.settings[0], state.nodes[model]
     total = np.stack([table["gradient"][nodes], table["hessian"][nodes]])
     noise = tree_noise(state.trees[model], int(table["hessian"][0]))
-    leans, left, least_gain = list_sets(sums, total, state.layout, columns, noise, settings)
+    sort_keys, left, least_gain = list_sets(sums, total, state.layout, columns, noise, settings)
     left = left.reshape(2, len(nodes), -1)
     counts = np.full(len(nodes), left.shape[2])
-    pricing, totals = node_pricing(state, model, nodes), total.repeat(counts, axis=1)
-    parent_score = node_score(total[0], total[1], pricing).repeat(counts)
+    split_params, totals = node_split_params(state, model, nodes), total.repeat(counts, axis=1)
+    parent_score = node_score(total[0], total[1], split_params).repeat(counts)
     gains = split_gain(
         (left[0].ravel(), left[1].ravel()),
         (totals[0], totals[1]),
-        *(parent_score, 0, pricing.repeated(counts)),
+        *(parent_score, 0, split_params.repeated(counts)),
     ).reshape(len(nodes), -1)
     gains *= gains > least_gain.reshape(gains.shape)
     best, gain = gains.argmax(axis=1), gains.max(axis=1)
@@ -142,11 +142,11 @@ def _offer(
         np.divmod(choice[won], 2),
         left[:, won, best[won]],
     )
-    leans, bins = leans[won, place], np.arange(sums.shape[3])
-    lean = leans[np.arange(len(won)), chosen]
+    sort_keys, bins = sort_keys[won, place], np.arange(sums.shape[3])
+    sort_key = sort_keys[np.arange(len(won)), chosen]
     goes_left = np.zeros((len(won), COLUMN_BINS), np.bool_)
     goes_left[:, : len(bins)] = np.where(
-        is_prefix[:, None], leans <= lean[:, None], bins == chosen[:, None]
+        is_prefix[:, None], sort_keys <= sort_key[:, None], bins == chosen[:, None]
     ) & (bins < state.layout.bin_count[columns[place], None])
     # Where no row was missing, a later one that is joins the heavier child.
     none_missing = sums[1, won, place, MISSING_BIN] == 0
@@ -161,25 +161,25 @@ def _offer(
     splits["left_bins"][won] = np.packbits(goes_left, axis=1, bitorder="little").view("<u4")
 
 
-def _leans(sums: Fixed, total: Fixed, row_hessian: float) -> Floats:
+def _sort_keys(sums: Fixed, total: Fixed, row_hessian: float) -> Floats:
     """How far each bin pulls away from its node. Empty bins tie at 0."""
     gradient, hessian = sums.astype(np.float64)
-    leans: Floats = gradient - hessian * (total[0] / total[1])
-    leans /= hessian + SMOOTHING_ROWS * row_hessian
-    return leans
+    sort_keys: Floats = gradient - hessian * (total[0] / total[1])
+    sort_keys /= hessian + SMOOTHING_ROWS * row_hessian
+    return sort_keys
 
 
-def _sums_through(sums: Fixed, leans: Floats) -> tuple[Fixed, Fixed]:
-    """For each bin, the sums of all that lean no further, and how many of those lean at all."""
-    width = leans.shape[-1]
-    starts = np.arange(0, leans.size, width)[:, None]
-    order = leans.reshape(-1, width).argsort() + starts
-    ordered = leans.take(order)
+def _sums_through(sums: Fixed, sort_keys: Floats) -> tuple[Fixed, Fixed]:
+    """For each bin, the sums of all that sort no later, and how many of those have a key."""
+    width = sort_keys.shape[-1]
+    starts = np.arange(0, sort_keys.size, width)[:, None]
+    order = sort_keys.reshape(-1, width).argsort() + starts
+    ordered = sort_keys.take(order)
     ends_tie = np.ones(order.shape, np.bool_)
     ends_tie[:, :-1] = ordered[:, :-1] != ordered[:, 1:]
     tie_ends = np.flatnonzero(ends_tie)
-    last_equal = np.empty(leans.size, np.intp)
+    last_equal = np.empty(sort_keys.size, np.intp)
     last_equal[order.ravel()] = tie_ends.repeat(np.diff(tie_ends, prepend=-1))
     through = sums.reshape(2, -1).take(order, axis=1).cumsum(axis=2).reshape(2, -1)
     below = (ordered != 0).cumsum(axis=1).take(last_equal)
-    return through.take(last_equal, axis=1).reshape(sums.shape), below.reshape(leans.shape)
+    return through.take(last_equal, axis=1).reshape(sums.shape), below.reshape(sort_keys.shape)

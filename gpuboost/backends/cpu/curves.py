@@ -44,9 +44,9 @@ class CpuCurves:
         rows = keys.view(np.intp) & 0xFFFFFFFF
         keys >>= 32
         ends = np.flatnonzero(np.append(keys[1:] != keys[:-1], True)[: len(keys)])
-        mass = scale if weights is None else weights[rows] * scale
-        positives = (mass * labels[rows]).astype(np.int64)
-        negatives = np.asarray(mass).astype(np.int64) - positives
+        fixed_weight = scale if weights is None else weights[rows] * scale
+        positives = (fixed_weight * labels[rows]).astype(np.int64)
+        negatives = np.asarray(fixed_weight).astype(np.int64) - positives
         positive = np.append(0, np.cumsum(positives)[ends])
         negative = np.append(0, np.cumsum(negatives)[ends])
         if self._settings.of_precision:

@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.binning import CAP_REFINEMENTS, UNIT_MASS
+from gpuboost.backends.contracts.binning import CAP_REFINEMENTS, UNIT_WEIGHT
 from gpuboost.numerics.threads import Threads
 
 
 def select_edges(
-    sample: NDArray[Any], masses: NDArray[np.int32] | None, bin_count: int, threads: Threads
+    sample: NDArray[Any], fixed_weights: NDArray[np.int32] | None, bin_count: int, threads: Threads
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
     edges = np.full((sample.shape[1], bin_count), np.nan)
 
     def select(feature: int) -> int:
-        values, run_masses = _runs(sample[:, feature], masses)
-        chosen = values if len(values) <= bin_count else values[bin_starts(run_masses, bin_count)]
+        values, run_weights = _runs(sample[:, feature], fixed_weights)
+        chosen = values if len(values) <= bin_count else values[bin_starts(run_weights, bin_count)]
         edges[feature, : len(chosen)] = chosen + 0.0  # -0.0 becomes 0.0
         return len(values)
 
@@ -24,14 +24,14 @@ def select_edges(
 
 
 def _runs(
-    column: NDArray[Any], masses: NDArray[np.int32] | None
+    column: NDArray[Any], fixed_weights: NDArray[np.int32] | None
 ) -> tuple[NDArray[Any], NDArray[np.int64]]:
-    """The distinct numbers in order, and the mass of each."""
-    if masses is None:
+    """The distinct numbers in order, and the fixed-point weight of each."""
+    if fixed_weights is None:
         ordered = np.sort(column)
     else:
         order = np.argsort(np.ascontiguousarray(column))
-        ordered, masses = column[order], masses[order]
+        ordered, fixed_weights = column[order], fixed_weights[order]
     present = int(np.searchsorted(ordered, ordered.dtype.type(np.nan)))
     if not present:
         return ordered[:0], np.empty(0, np.int64)
@@ -39,22 +39,22 @@ def _runs(
     np.not_equal(ordered[1:present], ordered[: present - 1], out=is_boundary[1:-1])
     boundaries = np.flatnonzero(is_boundary)
     starts = boundaries[:-1]
-    if masses is None:
-        return ordered[starts], (boundaries[1:] - starts) * UNIT_MASS
-    return ordered[starts], np.add.reduceat(masses[:present], starts, dtype=np.int64)
+    if fixed_weights is None:
+        return ordered[starts], (boundaries[1:] - starts) * UNIT_WEIGHT
+    return ordered[starts], np.add.reduceat(fixed_weights[:present], starts, dtype=np.int64)
 
 
-def bin_starts(masses: NDArray[np.int64], bin_count: int) -> NDArray[np.intp]:
+def bin_starts(fixed_weights: NDArray[np.int64], bin_count: int) -> NDArray[np.intp]:
     """The runs that begin a bin."""
-    total = int(masses.sum())
+    total = int(fixed_weights.sum())
     cap = -(-total // bin_count)
     for _ in range(CAP_REFINEMENTS):
-        heavy = masses[masses >= cap]
+        heavy = fixed_weights[fixed_weights >= cap]
         if not len(heavy):
             break
         cap = -(-(total - int(heavy.sum())) // (bin_count - len(heavy)))
-    through = np.cumsum(np.minimum(masses, cap))
-    # A run is in bin `mass before it * bin_count // all mass`.
-    mass_before_bin = -(-np.arange(1, bin_count) * through[-1] // bin_count)
-    starts = np.searchsorted(through, mass_before_bin) + 1
-    return np.unique(np.append(starts[starts < len(masses)], 0))
+    through = np.cumsum(np.minimum(fixed_weights, cap))
+    # A run is in bin `fixed_weight before it * bin_count // all fixed_weight`.
+    weight_before_bin = -(-np.arange(1, bin_count) * through[-1] // bin_count)
+    starts = np.searchsorted(through, weight_before_bin) + 1
+    return np.unique(np.append(starts[starts < len(fixed_weights)], 0))

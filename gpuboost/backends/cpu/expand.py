@@ -4,8 +4,8 @@ import numpy as np
 
 from gpuboost.backends.contracts.bins import MISSING_BIN
 from gpuboost.backends.contracts.growth import BIN_MASK, COLUMN_SHIFT, UNORDERED_BIT, GrowthState
-from gpuboost.backends.cpu.frontier import Fresh
-from gpuboost.backends.cpu.split import Fixed, Floats, Indices, leaf_weight, node_pricing
+from gpuboost.backends.cpu.frontier import Frontier
+from gpuboost.backends.cpu.split import Fixed, Floats, Indices, leaf_weight, node_split_params
 from gpuboost.numerics.random import random_bits
 
 SIDES = np.array([[0], [1]])
@@ -37,7 +37,7 @@ def make_children(state: GrowthState, models: Indices, nodes: Indices, left: Ind
     parents, children = tree_starts + nodes, tree_starts + left + SIDES
     gradient = _sides(table["gradient"][parents], split["left_gradient"][parents])
     hessian = _sides(table["hessian"][parents], split["left_hessian"][parents])
-    weights = leaf_weight(gradient, hessian, node_pricing(state, models, nodes))
+    weights = leaf_weight(gradient, hessian, node_split_params(state, models, nodes))
     table["gradient"][children], table["hessian"][children] = gradient, hessian
     table["weight"][children] = weights
     routes["value"][children] = settings["learning_rate"] * weights
@@ -51,19 +51,19 @@ def make_children(state: GrowthState, models: Indices, nodes: Indices, left: Ind
         _pass_bounds_down(state, parents, children, weights)
 
 
-def expand_nodes(state: GrowthState, fresh: Fresh, chosen: Indices | None) -> Fresh:
+def expand_nodes(state: GrowthState, frontier: Frontier, chosen: Indices | None) -> Frontier:
     """Returns the children."""
-    models, nodes = fresh.models, fresh.nodes
+    models, nodes = frontier.models, frontier.nodes
     if chosen is not None:
         models, nodes = (chosen >= 0).nonzero()[0], chosen[chosen >= 0]
     splitting = state.nodes["split"]["gain"][models, nodes] > 0
     models, nodes = models[splitting], nodes[splitting]
     node_counts = state.trees["node_count"]
-    state.trees["first_fresh"] = node_counts
+    state.trees["first_frontier"] = node_counts
     child_models = models.repeat(2)
     children = np.arange(len(child_models)) - child_models.searchsorted(child_models)
     child_nodes = node_counts[child_models] + children
     node_counts += np.bincount(child_models, minlength=state.model_count)
     if len(nodes):
         make_children(state, models, nodes, child_nodes[::2])
-    return Fresh(child_models, child_nodes, children)
+    return Frontier(child_models, child_nodes, children)

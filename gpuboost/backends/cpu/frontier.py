@@ -9,30 +9,30 @@ from gpuboost.backends.contracts.growth import Level
 from gpuboost.backends.cpu.split import Indices
 
 
-class Fresh(NamedTuple):
+class Frontier(NamedTuple):
     """Model by model, with siblings side by side; each field has shape [nodes]."""
 
     models: Indices
     nodes: Indices  # within its tree
-    children: Indices  # among the fresh nodes of its tree
+    children: Indices  # among the frontier nodes of its tree
 
 
 class Families(NamedTuple):
-    """What a level sums from rows: each fresh node, or with subtraction one of each pair."""
+    """What a level sums from rows: each frontier node, or with subtraction one of each pair."""
 
-    built: Indices  # into `Fresh`; a sibling's index differs in its lowest bit
+    built: Indices  # into `Frontier`; a sibling's index differs in its lowest bit
     slots: Indices  # of the level's histograms
     model_starts: list[int]  # [models + 1]
 
 
 def choose_families(
-    fresh: Fresh, level: Level, model_count: int, sizes: NDArray[np.int64] | None
+    frontier: Frontier, level: Level, model_count: int, sizes: NDArray[np.int64] | None
 ) -> Families:
-    """`sizes` [fresh nodes] is needed if the level subtracts: the smaller child is built."""
+    """`sizes` [frontier nodes] is needed if the level subtracts: the smaller child is built."""
     if sizes is None:
-        built, models, within = np.arange(len(fresh.nodes)), fresh.models, fresh.children
+        built, models, within = np.arange(len(frontier.nodes)), frontier.models, frontier.children
     else:
         built = np.arange(0, len(sizes), 2) + (sizes[1::2] < sizes[::2])
-        models, within = fresh.models[::2], fresh.children[::2] >> 1
+        models, within = frontier.models[::2], frontier.children[::2] >> 1
     model_starts = models.searchsorted(np.arange(model_count + 1)).tolist()
     return Families(built, models * level.built + within, model_starts)

@@ -12,7 +12,7 @@ from gpuboost.backends.contracts.bins import ANY_FOLD, COLUMN_BINS, BinLayout, B
 from gpuboost.backends.contracts.growth import GrowthState, Level
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cpu import expand, packing, partition, roots, scan, split
-from gpuboost.backends.cpu.frontier import Families, Fresh, choose_families
+from gpuboost.backends.cpu.frontier import Families, Frontier, choose_families
 from gpuboost.backends.cpu.histogram import HistogramLayout, Summation
 from gpuboost.numerics.threads import Threads
 
@@ -45,7 +45,7 @@ class CpuGrowth:
 
 
 class CpuGrowthSteps:
-    fresh: Fresh
+    frontier: Frontier
     families: Families
 
     def __init__(self, threads: Threads, state: GrowthState) -> None:
@@ -60,48 +60,48 @@ class CpuGrowthSteps:
         for model in self.models:
             roots.start_trees(self.state, model)
 
-    def plant_roots(self) -> None:
+    def init_roots(self) -> None:
         state, settings = self.state, self.state.settings[0]
-        self.sums_fit_float64 = [bits < 53 for bits in roots.plant_roots(state)]
+        self.sums_fit_float64 = [bits < 53 for bits in roots.init_roots(state)]
         models = np.arange(state.model_count)
-        self.fresh = Fresh(models, 0 * models, 0 * models)
+        self.frontier = Frontier(models, 0 * models, 0 * models)
         if settings["tree_features"] < settings["feature_count"] or self._has_folds:
             self.cells = [self._tree_columns(model) for model in self.models]
 
     def clear_histograms(self, level: Level) -> None:
         family = level.children // level.built
-        for model, (_, fresh_count) in enumerate(self._fresh_ranges()):
-            slots = level.histograms[model * level.built :][: fresh_count // family]
+        for model, (_, frontier_count) in enumerate(self._frontier_ranges()):
+            slots = level.histograms[model * level.built :][: frontier_count // family]
             slots[:, : 2 * self.cells[model].bin_total] = 0
 
     def partition_rows(self, level: Level, page: BinPage) -> None:
-        state, fresh = self.state, self.fresh
-        growing = [(model, span) for model, span in enumerate(self._fresh_ranges()) if span[1]]
-        if growing and fresh.nodes[0] != 0:
+        state, frontier = self.state, self.frontier
+        growing = [(model, span) for model, span in enumerate(self._frontier_ranges()) if span[1]]
+        if growing and frontier.nodes[0] != 0:
             self._on_rows(partition.Router(state, page).move, [each[0] for each in growing], page)
         sizes = None
         if level.parents is not None and state.builds_by_rows and growing:
             counted = [partition.child_sizes(state.node_of_row[m], *span) for m, span in growing]
             sizes = np.concatenate(counted)
         elif level.parents is not None:
-            sizes = state.nodes["hessian"][fresh.models, fresh.nodes]
-        self.families = choose_families(fresh, level, state.model_count, sizes)
+            sizes = state.nodes["hessian"][frontier.models, frontier.nodes]
+        self.families = choose_families(frontier, level, state.model_count, sizes)
 
     def build_histograms(self, level: Level, page: BinPage) -> None:
         state, family = self.state, level.children // level.built
-        built = self.fresh.children[self.families.built]
+        built = self.frontier.children[self.families.built]
         for model, (start, stop) in enumerate(pairwise(self.families.model_starts)):
             if start == stop or state.trees["non_finite"][model]:
                 continue
             ids = partition.page_node_ids(state, model, page)
-            first_fresh = int(state.trees["first_fresh"][model])
-            listed = partition.list_rows(ids, first_fresh, built[start:stop], family)
+            first_frontier = int(state.trees["first_frontier"][model])
+            listed = partition.list_rows(ids, first_frontier, built[start:stop], family)
             histograms = level.histograms[model * level.built :]
             self._sum(Summation(state, model, page, listed, self.cells[model], histograms))
 
     def scan_splits(self, level: Level) -> None:
         state, starts = self.state, self.families.model_starts
-        state.fresh_gains[: state.model_count * level.children] = 0
+        state.frontier_gains[: state.model_count * level.children] = 0
         family = level.children // level.built
         shared = self.cells[0] is self.every_column
         batches = []
@@ -112,9 +112,9 @@ class CpuGrowthSteps:
         self._share(partial(self._scan, level, self._usable_columns()), batches, shares)
 
     def expand_nodes(self, chosen: Array | None) -> None:
-        self.fresh = expand.expand_nodes(self.state, self.fresh, chosen)
+        self.frontier = expand.expand_nodes(self.state, self.frontier, chosen)
 
-    def settle_rows(self, page: BinPage) -> None:
+    def assign_leaves(self, page: BinPage) -> None:
         router = partition.Router(self.state, page, undone_splits=True)
         self._on_rows(router.move, self.models, page)
 
@@ -132,24 +132,26 @@ class CpuGrowthSteps:
         return HistogramLayout(layout, usable & ((layout.fold == ANY_FOLD) | (layout.fold == fold)))
 
     def _usable_columns(self) -> NDArray[np.bool_] | None:
-        """Which of its tree's columns each fresh node may cut; [nodes, columns], None for all."""
-        state, fresh, settings = self.state, self.fresh, self.state.settings[0]
+        """Which columns each frontier node may cut; [nodes, columns], None for all."""
+        state, frontier, settings = self.state, self.frontier, self.state.settings[0]
         usable = None
         if self.every_column.has_unordered:
-            usable = np.tile(~state.layout.unordered, (len(fresh.nodes), 1))
+            usable = np.tile(~state.layout.unordered, (len(frontier.nodes), 1))
         if settings["node_features"] < settings["tree_features"] or settings["group_words"]:
             if usable is None:
-                usable = np.ones((len(fresh.nodes), state.layout.column_count), np.bool_)
-            for model in dict.fromkeys(fresh.models.tolist()):
-                own = fresh.models == model
-                allowed = split.allowed_features(state, model, fresh.nodes[own])
+                usable = np.ones((len(frontier.nodes), state.layout.column_count), np.bool_)
+            for model in dict.fromkeys(frontier.models.tolist()):
+                own = frontier.models == model
+                allowed = split.allowed_features(state, model, frontier.nodes[own])
                 assert allowed is not None
                 usable[own] &= allowed[:, state.layout.feature]
         return usable
 
-    def _fresh_ranges(self) -> list[tuple[int, int]]:
-        """Each model's first fresh node, and how many it has."""
-        firsts, ends = (self.state.trees[name].tolist() for name in ("first_fresh", "node_count"))
+    def _frontier_ranges(self) -> list[tuple[int, int]]:
+        """Each model's first frontier node, and how many it has."""
+        firsts, ends = (
+            self.state.trees[name].tolist() for name in ("first_frontier", "node_count")
+        )
         return [(first, end - first) for first, end in zip(firsts, ends, strict=True)]
 
     def _sum(self, summation: Summation) -> None:
@@ -169,17 +171,17 @@ class CpuGrowthSteps:
         return self.packing
 
     def _scan(self, level: Level, usable: NDArray[np.bool_] | None, families: slice) -> None:
-        state, fresh = self.state, self.fresh
-        cells = self.cells[fresh.models[self.families.built[families.start]]]
+        state, frontier = self.state, self.frontier
+        cells = self.cells[frontier.models[self.families.built[families.start]]]
         members, histograms = scan.family_histograms(
-            state, level, fresh, self.families, families, 2 * cells.bin_total
+            state, level, frontier, self.families, families, 2 * cells.bin_total
         )
-        models = fresh.models[members]
+        models = frontier.models[members]
         if usable is not None:
             usable = usable[members][:, cells.columns]
-        scanned = scan.Scanned(models, fresh.nodes[members], histograms, usable)
+        scanned = scan.Scanned(models, frontier.nodes[members], histograms, usable)
         gains = scan.scan_splits(state, scanned, cells)
-        state.fresh_gains[models * level.children + fresh.children[members]] = gains
+        state.frontier_gains[models * level.children + frontier.children[members]] = gains
 
     def _on_rows(
         self, work: Callable[[int, slice], None], models: Sequence[int], page: BinPage

@@ -114,8 +114,10 @@ class Logistic(CellLoss):
         return (np.maximum(margin, 0.0) - margin * label) + tail
 
     def derivatives(self, margin: Floats, label: Floats) -> Derivatives:
-        chance = sigmoid(margin)
-        return chance - label, np.maximum((1.0 - chance) * chance, PROBABILITY_HESSIAN_FLOOR)
+        probability = sigmoid(margin)
+        return probability - label, np.maximum(
+            (1.0 - probability) * probability, PROBABILITY_HESSIAN_FLOOR
+        )
 
 
 class Poisson(CellLoss):

@@ -17,7 +17,7 @@ from gpuboost.backends.cpu.sums import Words, fold_sums, map_chunks
 from gpuboost.numerics.elementary import Floats, log_gamma, portable_log
 from gpuboost.numerics.threads import Threads
 
-SMALLEST_CHANCE = 1e-16  # XGBoost's
+SMALLEST_PROBABILITY = 1e-16  # XGBoost's
 SMALLEST_LABEL = 2.220446049250313e-16  # scikit-learn's
 
 
@@ -58,15 +58,15 @@ def output_errors(formula: ErrorFormula, margins: Floats, labels: Floats) -> Ite
             yield cell_error(formula.kind, prediction, label, formula.parameters[output])
 
 
-def surprise(chance: Floats) -> Floats:
-    return -portable_log(np.maximum(chance, SMALLEST_CHANCE))
+def surprise(probability: Floats) -> Floats:
+    return -portable_log(np.maximum(probability, SMALLEST_PROBABILITY))
 
 
-def log_loss(chance: Floats, label: Floats) -> Floats:
+def log_loss(probability: Floats, label: Floats) -> Floats:
     other = 1.0 - label
     if ((label == 0.0) | (other == 0.0)).all():
-        return surprise(label * chance + other * (1.0 - chance))
-    return label * surprise(chance) + other * surprise(1.0 - chance)
+        return surprise(label * probability + other * (1.0 - probability))
+    return label * surprise(probability) + other * surprise(1.0 - probability)
 
 
 def cell_error(kind: ErrorKind, prediction: Floats, label: Floats, parameter: float) -> Floats:

@@ -54,13 +54,13 @@ class CpuObjectives:
 
         sums += sum(map_chunks(self._threads, sum_chunk, targets.row_count))
 
-    def sum_chances(self, targets: Targets, shifts: Array, sums: Array) -> None:
+    def sum_probabilities(self, targets: Targets, shifts: Array, sums: Array) -> None:
         def sum_chunk(rows: slice) -> Words:
             assert targets.base_margin is not None
             chunk_sums = np.empty(sums.shape, np.int64)
             for fold, fold_shifts in enumerate(shifts):
-                chances = softmax(targets.base_margin[:, rows] + fold_shifts[:, None])
-                words = fold_sums(chances, targets, fold, rows)
+                probabilities = softmax(targets.base_margin[:, rows] + fold_shifts[:, None])
+                words = fold_sums(probabilities, targets, fold, rows)
                 chunk_sums[fold, :, 0], chunk_sums[fold, :, 1] = words[:-1], words[-1]
             return chunk_sums
 
@@ -101,13 +101,13 @@ class CpuObjectives:
             is_label = labels[:, rows] == classes
             for first in range(0, len(margins), class_count):
                 models = slice(first, first + class_count)
-                chances = softmax(margins[models, rows])
-                hessians = 1.0 - chances
-                hessians *= chances
+                probabilities = softmax(margins[models, rows])
+                hessians = 1.0 - probabilities
+                hessians *= probabilities
                 hessians *= 2.0
                 gradients[models, rows, 1] = np.maximum(hessians, PROBABILITY_HESSIAN_FLOOR)
-                chances -= is_label
-                gradients[models, rows, 0] = flushed(chances)
+                probabilities -= is_label
+                gradients[models, rows, 0] = flushed(probabilities)
 
         map_chunks(self._threads, write_chunk, margins.shape[1], class_count)
 

@@ -182,7 +182,7 @@ def _code_count(digits: Sequence[Digit]) -> int:
 
 def _fine_lanes(bins: Bytes, layout: BinLayout) -> tuple[list[Lane], list[int]]:
     """Those of the layout, and the columns that are in none of them."""
-    of_numbers = layout.level_table < 0
+    of_numbers = layout.category_table < 0
     is_fine = np.bincount(layout.feature[of_numbers], minlength=layout.feature_count) > 1
     lanes: list[Lane] = []
     for feature in is_fine.nonzero()[0]:

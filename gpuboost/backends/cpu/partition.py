@@ -13,7 +13,7 @@ from gpuboost.backends.contracts.growth import (
     MISSING_LEFT_BIT,
     UNORDERED_BIT,
     GrowthState,
-    resting_bit,
+    unsampled_bit,
 )
 from gpuboost.backends.cpu.split import Floats, Indices
 
@@ -62,7 +62,7 @@ class Router:
         """`undone_splits`: some routes may lead up the tree, from nodes that were dropped."""
         assert page.columns is not None
         self.state, self.page, self.bins = state, page, page.columns.reshape(-1)
-        self.resting = resting_bit(state.node_of_row.dtype)
+        self.unsampled = unsampled_bit(state.node_of_row.dtype)
         self.node_counts = state.trees["node_count"].tolist()
         routes = state.routes[:, : max(self.node_counts)]
         self.values, nodes = routes["value"], np.arange(routes.shape[1], dtype=np.int32)
@@ -97,8 +97,8 @@ class Router:
 
     def move(self, model: int, rows: slice) -> None:
         ids = page_node_ids(self.state, model, self.page)[rows]
-        moved = self.step(model, ids & self.resting - 1, rows)
-        ids &= self.resting
+        moved = self.step(model, ids & self.unsampled - 1, rows)
+        ids &= self.unsampled
         ids |= moved.astype(ids.dtype)
 
     def add_leaves(self, margins: Floats, from_root: bool, model: int, rows: slice) -> None:
@@ -109,32 +109,32 @@ class Router:
                 nodes = self.step(model, nodes, rows)
         else:
             ids = page_node_ids(self.state, model, self.page)[rows]
-            nodes = self.step(model, ids & self.resting - 1, rows)
+            nodes = self.step(model, ids & self.unsampled - 1, rows)
         values = self.values[model, :node_count].take(nodes, mode="wrap")
         margins[model, self.page.first_row :][rows] += values
 
 
-def _fresh_of_rows(ids: NDArray[Any], first_fresh: int, fresh_count: int) -> NDArray[Any]:
-    """Each row's place among the fresh nodes; `fresh_count` if resting or in an older node."""
-    children: NDArray[Any] = np.minimum(ids - first_fresh, fresh_count)
+def _frontier_of_rows(ids: NDArray[Any], first_frontier: int, frontier_count: int) -> NDArray[Any]:
+    """Each row's place in the frontier; `frontier_count` if unsampled or in an older node."""
+    children: NDArray[Any] = np.minimum(ids - first_frontier, frontier_count)
     return children
 
 
-def child_sizes(ids: NDArray[Any], first_fresh: int, fresh_count: int) -> NDArray[np.intp]:
-    """In proportion to the rows of each fresh node, roughly."""
-    stride = len(ids) // (SAMPLED_ROWS * fresh_count) | 1
-    children = _fresh_of_rows(ids[::stride], first_fresh, fresh_count)
-    return np.bincount(children, minlength=fresh_count + 1)[:-1]
+def child_sizes(ids: NDArray[Any], first_frontier: int, frontier_count: int) -> NDArray[np.intp]:
+    """In proportion to the rows of each frontier node, roughly."""
+    stride = len(ids) // (SAMPLED_ROWS * frontier_count) | 1
+    children = _frontier_of_rows(ids[::stride], first_frontier, frontier_count)
+    return np.bincount(children, minlength=frontier_count + 1)[:-1]
 
 
-def list_rows(ids: NDArray[Any], first_fresh: int, built: Indices, family: int) -> ListedRows:
+def list_rows(ids: NDArray[Any], first_frontier: int, built: Indices, family: int) -> ListedRows:
     """The rows of the `built` children, one of every `family`."""
-    fresh_count = family * len(built)
-    children = _fresh_of_rows(ids, first_fresh, fresh_count)
+    frontier_count = family * len(built)
+    children = _frontier_of_rows(ids, first_frontier, frontier_count)
     if len(built) == 1:
         rows = (children == int(built[0])).nonzero()[0]
         return ListedRows(None if len(rows) == len(ids) else rows, None, len(rows), 1)
-    is_built = np.zeros(fresh_count + 1, np.bool_)
+    is_built = np.zeros(frontier_count + 1, np.bool_)
     is_built[built] = True
     listed = np.empty(len(ids), np.bool_)
     for first in range(0, len(ids), CHUNK_ROWS):

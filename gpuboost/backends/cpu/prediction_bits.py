@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.cpu.prediction_steps import Floats, Indices, Steps, level_positions
+from gpuboost.backends.cpu.prediction_steps import Floats, Indices, Steps, category_positions
 
 WORD_ROWS = 64
 MAX_LEVELS = 8  # a row's path is gathered into a byte
@@ -77,7 +77,7 @@ class TopLevels:
             if by_level is None:
                 limits = thresholds.take(group.nodes)[:, None]
             else:
-                codes = level_positions(column, by_level.shape[1] - 1)
+                codes = category_positions(column, by_level.shape[1] - 1)
             for start in range(0, len(own), batch):
                 if by_level is None:
                     goes_right = column >= limits[start : start + batch]

@@ -42,20 +42,20 @@ class Steps:
         self.slots = np.zeros(len(nodes), np.intp)
         self.slots[self.is_split] = (np.cumsum(is_used) - 1)[sided]
 
-        self.uses_table = self.is_split & (nodes["level_table"] != NO_TABLE)
+        self.uses_table = self.is_split & (nodes["category_table"] != NO_TABLE)
         self.has_tables = bool(self.uses_table.any())
         if self.has_tables:
             self._lay_out_tables(forest)
 
     def _lay_out_tables(self, forest: Forest) -> None:
         """Join the tables, each closed by a missing entry, once for either side."""
-        sizes = np.array([len(table) for table in forest.level_tables])
+        sizes = np.array([len(table) for table in forest.category_tables])
         closing = np.zeros(1, np.uint8)
-        joined = np.concatenate([part for one in forest.level_tables for part in (one, closing)])
+        joined = np.concatenate([part for one in forest.category_tables for part in (one, closing)])
         self.entries = np.concatenate(
             [np.where(joined == 0, np.float32(missing), joined) for missing in (np.nan, np.inf)]
         )
-        tables, missing_right = forest.nodes["level_table"], ~forest.nodes["missing_left"]
+        tables, missing_right = forest.nodes["category_table"], ~forest.nodes["missing_left"]
         self.table_sizes = sizes[tables]
         self.table_starts = (np.cumsum(sizes + 1) - sizes - 1)[tables] + missing_right * len(joined)
 
@@ -92,7 +92,7 @@ class Steps:
                 cells += rows
             values = columns.take(cells, mode="wrap")
             if self.has_tables:
-                self._look_up_levels(nodes.ravel(), values.ravel())
+                self._look_up_categories(nodes.ravel(), values.ravel())
             goes_right = values >= thresholds.take(nodes, mode="wrap")
             nodes = self.left.take(nodes, mode="wrap")
             nodes += goes_right
@@ -105,14 +105,14 @@ class Steps:
                 nodes[unfinished] = self.walk(nodes[unfinished], rows, columns, depth)
         return nodes
 
-    def _look_up_levels(self, nodes: Indices, values: Floats) -> None:
+    def _look_up_categories(self, nodes: Indices, values: Floats) -> None:
         places = self.uses_table.take(nodes, mode="wrap").nonzero()[0]
         nodes = nodes.take(places, mode="wrap")
-        entries = level_positions(values.take(places), self.table_sizes.take(nodes, mode="wrap"))
+        entries = category_positions(values.take(places), self.table_sizes.take(nodes, mode="wrap"))
         entries += self.table_starts.take(nodes, mode="wrap")
         values[places] = self.entries.take(entries, mode="wrap")
 
 
-def level_positions(codes: Floats, sizes: Indices | int) -> Indices:
+def category_positions(codes: Floats, sizes: Indices | int) -> Indices:
     """Each code as an index, or the table's size for a missing code or one outside the table."""
     return np.where((codes >= 0) & (codes < sizes), codes, sizes).astype(np.intp)

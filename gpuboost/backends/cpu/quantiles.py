@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.growth import COLUMN_SHIFT, GrowthState, resting_bit
+from gpuboost.backends.contracts.growth import COLUMN_SHIFT, GrowthState, unsampled_bit
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.quantiles import KEY_BITS, QuantileSettings, digit_bits
 from gpuboost.backends.contracts.targets import Targets
@@ -12,7 +12,7 @@ from gpuboost.numerics.elementary import Floats, narrowed_key, number_of_key
 from gpuboost.numerics.threads import Threads
 
 KEY_OF_ZERO = 1 << 31
-MOST_ANCHOR_MASS = 2.0**61
+MOST_ANCHOR_WEIGHT = 2.0**61
 
 
 class CpuQuantiles:
@@ -30,7 +30,7 @@ class CpuQuantiles:
             margins = (np.zeros(targets.row_count) if base is None else base[output]) + shift
             node_of_row = np.zeros(targets.row_count, np.uint8)
             if targets.membership is not None:
-                node_of_row[targets.membership[fold] == 0] = resting_bit(node_of_row.dtype)
+                node_of_row[targets.membership[fold] == 0] = unsampled_bit(node_of_row.dtype)
             quantiles[model] = self._select(model, margins, node_of_row, 1, 0)[0]
         return quantiles
 
@@ -38,8 +38,8 @@ class CpuQuantiles:
         settings = state.settings[0]
         for model, count in enumerate(state.trees["node_count"]):
             nodes = state.nodes[model, :count]
-            mass = np.ceil(settings["reg_lambda"]) * self._settings.anchors[model]
-            anchor = int(min(mass, MOST_ANCHOR_MASS))
+            fixed_weight = np.ceil(settings["reg_lambda"]) * self._settings.anchors[model]
+            anchor = int(min(fixed_weight, MOST_ANCHOR_WEIGHT))
             weight = self._select(model, margins[model], state.node_of_row[model], count, anchor)
             splits = np.flatnonzero(nodes["left"])
             depths = nodes["depth"][splits]
@@ -53,14 +53,14 @@ class CpuQuantiles:
         self, model: int, margins: Floats, node_of_row: Array, group_count: int, anchor: int
     ) -> Floats:
         """The quantile of each node's rows. After each digit only the rows that match go on."""
-        keys, masses = self._keys_and_masses(model, margins, node_of_row)
+        keys, fixed_weights = self._keys_and_weights(model, margins, node_of_row)
         alpha = self._settings.alphas[model % len(self._settings.alphas)]
         bits = digit_bits(int(group_count))
         firsts = np.arange(0, 2 * group_count, 2)[:, None]
         prefixes = np.zeros((group_count, 2), np.int64)
         for shift in range(KEY_BITS - bits, -1, -bits):
             cells = keys >> shift
-            histograms = _sum_by_cell(cells, masses, 2 * group_count << bits)
+            histograms = _sum_by_cell(cells, fixed_weights, 2 * group_count << bits)
             self._settings.all_reduce(histograms)
             searches = firsts + (prefixes != prefixes[:, :1])
             at_zero = searches[prefixes == KEY_OF_ZERO >> shift + bits]
@@ -81,16 +81,16 @@ class CpuQuantiles:
             next_search[chosen] = firsts + (prefixes != prefixes[:, :1])
             matching = np.flatnonzero((next_search >= 0).take(cells))
             keys = next_search[cells[matching]] << shift | (keys[matching] & ((1 << shift) - 1))
-            masses = None if masses is None else masses[matching]
+            fixed_weights = None if fixed_weights is None else fixed_weights[matching]
         lower, upper = number_of_key(
             np.where(totals > 0, prefixes, KEY_OF_ZERO).astype(np.uint32)
         ).T
         return np.asarray((lower + upper) / 2)
 
-    def _keys_and_masses(
+    def _keys_and_weights(
         self, model: int, margins: Floats, node_of_row: Array
     ) -> tuple[NDArray[np.int64], NDArray[np.int64] | None]:
-        """(search, order key of the residual) and the weight of each row that is not resting."""
+        """(search, order key of the residual) and the weight of each row that is not unsampled."""
         targets = self._targets
         fold, output = divmod(model, len(self._settings.alphas))
         labels = targets.labels[output % len(targets.labels)]
@@ -101,18 +101,18 @@ class CpuQuantiles:
             keys[rows] |= narrowed_key(labels[rows] - margins[rows])
 
         map_chunks(self._threads, write_chunk, len(labels))
-        active = node_of_row < resting_bit(node_of_row.dtype)
+        active = node_of_row < unsampled_bit(node_of_row.dtype)
         rows = slice(None) if active.all() else np.flatnonzero(active)
         if targets.weights is None:
             return keys[rows], None
         return keys[rows], (targets.weights[rows] * self._settings.scales[fold]).astype(np.int64)
 
 
-def _sum_by_cell(cells: Array, masses: Array | None, size: int) -> NDArray[np.int64]:
-    if masses is None:
+def _sum_by_cell(cells: Array, fixed_weights: Array | None, size: int) -> NDArray[np.int64]:
+    if fixed_weights is None:
         return np.bincount(cells, minlength=size)
     sums = np.zeros(size, np.int64)
-    np.add.at(sums, cells, masses)
+    np.add.at(sums, cells, fixed_weights)
     return sums
 
 

@@ -11,7 +11,7 @@ from gpuboost.backends.contracts.growth import (
     EXPONENT_COUNT,
     EXPONENT_OFFSET,
     GrowthState,
-    resting_bit,
+    unsampled_bit,
 )
 from gpuboost.backends.cpu.split import Floats
 from gpuboost.numerics.random import Purpose, random_bits, stream_key
@@ -81,11 +81,11 @@ def counted_rows(state: GrowthState, model: int, rows: slice) -> NDArray[np.bool
 
 def start_trees(state: GrowthState, model: int) -> None:
     counts = state.magnitude_counts[model]
-    resting = state.node_of_row.dtype.type(resting_bit(state.node_of_row.dtype))
+    unsampled = state.node_of_row.dtype.type(unsampled_bit(state.node_of_row.dtype))
     for first in range(0, state.row_count, CHUNK_ROWS):
         rows = slice(first, min(first + CHUNK_ROWS, state.row_count))
         counted = counted_rows(state, model, rows)
-        state.node_of_row[model, rows] = ~counted * resting
+        state.node_of_row[model, rows] = ~counted * unsampled
         pairs = state.gradients[model, rows]
         kept = None if counted.all() else counted.nonzero()[0]
         if kept is not None:
@@ -144,7 +144,7 @@ def choose_shift(values: Magnitudes, weights: Magnitudes, bounded: bool) -> int:
     return min(shift, TOTAL_BITS - values.total_exponent)
 
 
-def plant_roots(state: GrowthState) -> list[int]:
+def init_roots(state: GrowthState) -> list[int]:
     """Returns, for each model, a power of two that its rows stay below in all, before rounding."""
     settings, trees = state.settings[0], state.trees
     round_index, bounded = int(trees["round"][0]) + 1, bool(settings["bounded_gradients"])

@@ -1,4 +1,4 @@
-"""Finds the best threshold of every fresh node. Twin: kernels/scan.cu."""
+"""Finds the best threshold of every frontier node. Twin: kernels/scan.cu."""
 
 from typing import Any, NamedTuple
 
@@ -15,15 +15,15 @@ from gpuboost.backends.contracts.growth import (
     Level,
 )
 from gpuboost.backends.cpu.category_scan import offer_category_splits
-from gpuboost.backends.cpu.frontier import Families, Fresh
+from gpuboost.backends.cpu.frontier import Families, Frontier
 from gpuboost.backends.cpu.histogram import HistogramLayout
 from gpuboost.backends.cpu.split import (
     Fixed,
     Floats,
     Indices,
     leaf_weight,
-    node_pricing,
     node_score,
+    node_split_params,
     split_gain,
 )
 
@@ -119,18 +119,18 @@ def best_thresholds(
     """SPLIT [nodes], given their `total` [gradient | hessian, nodes]."""
     candidates = choose_candidates(scanned, cells)
     through = running_sums(scanned.histograms, total, cells)
-    pricing = node_pricing(state, scanned.models, scanned.nodes)
-    parent_score = candidates.of_nodes(node_score(total[0], total[1], pricing))
+    split_params = node_split_params(state, scanned.models, scanned.nodes)
+    parent_score = candidates.of_nodes(node_score(total[0], total[1], split_params))
     monotone: Indices | int = 0
     if state.bounds_weights and (signs := state.columns["monotone"][cells.columns]).any():
         signs = signs.repeat(cells.bin_counts)
         signs[cells.starts + MISSING_BIN] = 0
         monotone = candidates.of_cells(np.broadcast_to(signs, through.shape[1:]))
-    whole, pricing = candidates.of_nodes(total), pricing.mapped(candidates.of_nodes)
+    whole, split_params = candidates.of_nodes(total), split_params.mapped(candidates.of_nodes)
 
     def gains_of(left: Fixed) -> Floats:
         sums = ((left[0], left[1]), (whole[0], whole[1]))
-        return candidates.by_cell(split_gain(*sums, parent_score, monotone, pricing))
+        return candidates.by_cell(split_gain(*sums, parent_score, monotone, split_params))
 
     left = candidates.of_cells(through)
     gains = right_gains = gains_of(left)
@@ -165,30 +165,35 @@ def _as_run(slots: Indices) -> Indices | slice:
 
 
 def family_histograms(
-    state: GrowthState, level: Level, fresh: Fresh, families: Families, some: slice, width: int
+    state: GrowthState,
+    level: Level,
+    frontier: Frontier,
+    families: Families,
+    some: slice,
+    width: int,
 ) -> tuple[Indices, Fixed]:
-    """Which fresh nodes some families have, and the first `width` cells of their histograms."""
+    """Which frontier nodes some families have, and the first `width` cells of their histograms."""
     members, slots = families.built[some], families.slots[some]
     count, slot_of_node = len(members), state.nodes["slot"]
     histograms = np.empty((count if level.parents is None else 2 * count, width), np.int64)
     histograms[:count] = level.histograms[_as_run(slots), :width]
     if level.parents is not None:
-        models = fresh.models[members]
-        parent_slots = slot_of_node[models, state.nodes["parent"][models, fresh.nodes[members]]]
+        models = frontier.models[members]
+        parent_slots = slot_of_node[models, state.nodes["parent"][models, frontier.nodes[members]]]
         np.subtract(level.parents[parent_slots, :width], histograms[:count], out=histograms[count:])
         sibling_slots = slots + state.model_count * level.built
         if level.keeps_siblings(state.model_count):
             level.histograms[sibling_slots, :width] = histograms[count:]
         members = np.concatenate([members, members ^ 1])
         slots = np.concatenate([slots, sibling_slots])
-    slot_of_node[fresh.models[members], fresh.nodes[members]] = slots
+    slot_of_node[frontier.models[members], frontier.nodes[members]] = slots
     return members, histograms.reshape(len(members), 2, -1)
 
 
 def weigh_roots(state: GrowthState, models: Indices, total: Fixed) -> None:
     roots = state.nodes[:, 0]
     roots["gradient"][models], roots["hessian"][models] = total
-    weights = leaf_weight(total[0], total[1], node_pricing(state, models, 0 * models))
+    weights = leaf_weight(total[0], total[1], node_split_params(state, models, 0 * models))
     roots["weight"][models] = weights
     state.routes["value"][models, 0] = state.settings[0]["learning_rate"] * weights
 

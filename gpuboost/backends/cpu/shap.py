@@ -95,14 +95,14 @@ class _Step:
 
     layer: Layer
     pull: Floats
-    blindness_squared: Floats
-    chance_left: Floats
+    unknown_factor_squared: Floats
+    probability_left: Floats
     reach: Floats
     leverage: Floats | None  # of the parent, on the way here
 
 
 def _walk(paths: Paths, group: Group, columns: Floats, sums: _Sums) -> None:
-    base, pull = _base_and_pull(group.splits, _ways(group, columns, paths.level_entries))
+    base, pull = _base_and_pull(group.splits, _ways(group, columns, paths.category_entries))
     for number, constants in enumerate(paths.passes):
         steps: list[_Step] = []
         reach, leverage = constants["root_reach"][None, :, None], None
@@ -110,17 +110,17 @@ def _walk(paths: Paths, group: Group, columns: Floats, sums: _Sums) -> None:
         for layer in group.layers:
             if steps:
                 reach, leverage = _descend(steps[-1], layer, factors)
-            blindness = layer.blindness[number]
-            chance_left = pull[layer.span] * blindness
-            np.subtract(base[layer.span], chance_left, out=chance_left)
-            squared = blindness * blindness
-            steps.append(_Step(layer, pull[layer.span], squared, chance_left, reach, leverage))
+            unknown_factor = layer.unknown_factor[number]
+            probability_left = pull[layer.span] * unknown_factor
+            np.subtract(base[layer.span], probability_left, out=probability_left)
+            squared = unknown_factor * unknown_factor
+            steps.append(_Step(layer, pull[layer.span], squared, probability_left, reach, leverage))
         below = None
         while steps:
             below = _settle(steps, below, sums)
 
 
-def _ways(group: Group, columns: Floats, level_entries: NDArray[np.uint8]) -> NDArray[np.uint8]:
+def _ways(group: Group, columns: Floats, category_entries: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """[splits, rows]: 0 for left, 1 for right, or _BLIND."""
     splits = group.splits
     values = columns[splits["feature"]]
@@ -129,7 +129,7 @@ def _ways(group: Group, columns: Floats, level_entries: NDArray[np.uint8]) -> ND
         codes = values[tabled]
         listed = (codes >= 0) & (codes < splits["table_length"][tabled, None])
         at = splits["table_start"][tabled, None] + np.where(listed, codes, 0).astype(np.int64)
-        entries = level_entries[at] * listed
+        entries = category_entries[at] * listed
         values[tabled] = np.where(entries == 0, np.nan, entries)
     left = values < splits["threshold"][:, None]
     left |= np.isnan(values) & splits["missing_left"][:, None]
@@ -146,7 +146,7 @@ def _base_and_pull(splits: NDArray[np.void], ways: NDArray[np.uint8]) -> tuple[F
     """Each [splits, 1, rows]."""
     bases, pulls = np.zeros((2, len(splits), 3))
     bases[:, 0], bases[:, _BLIND] = 1.0, splits["left_share"]
-    pulls[:, 0], pulls[:, 1] = splits["blind_chance"][:, 1], -splits["blind_chance"][:, 0]
+    pulls[:, 0], pulls[:, 1] = splits["zero_fraction"][:, 1], -splits["zero_fraction"][:, 0]
     at = np.arange(0, bases.size, 3)[:, None, None] + ways[:, None]
     return bases.take(at), pulls.take(at)
 
@@ -155,16 +155,16 @@ def _descend(above: _Step, layer: Layer, factors: Floats | None) -> tuple[Floats
     """The reach of `layer`, and with `factors` the leverage of its parents."""
     parents, sides = layer.branch >> 1, (layer.branch & 1)[:, None, None].astype(np.float64)
     signs = 1.0 - 2.0 * sides
-    chance = above.chance_left[parents]
-    chance *= signs
-    chance += sides
+    probability = above.probability_left[parents]
+    probability *= signs
+    probability += sides
     leverage = None
     if factors is not None:
-        leverage = above.pull[parents] * (signs * above.blindness_squared[parents])
+        leverage = above.pull[parents] * (signs * above.unknown_factor_squared[parents])
         leverage *= factors
-        leverage /= np.where(chance > 0, chance, np.inf)
-    chance *= above.reach if len(above.reach) == 1 else above.reach[parents]
-    return chance, leverage
+        leverage /= np.where(probability > 0, probability, np.inf)
+    probability *= above.reach if len(above.reach) == 1 else above.reach[parents]
+    return probability, leverage
 
 
 def _settle(
@@ -175,16 +175,16 @@ def _settle(
     layer = step.layer
     children = layer.splits["leaf"].reshape(-1, 1, 1)
     if below is not None:
-        leaves, children = children, np.empty((len(children), *step.chance_left.shape[1:]))
+        leaves, children = children, np.empty((len(children), *step.probability_left.shape[1:]))
         if len(below[0].branch) < len(children):
             children[:] = leaves
         children[below[0].branch] = below[1]
     right = children[1::2]
     gap = children[::2] - right
-    expected = np.multiply(step.chance_left, gap, out=step.chance_left)
+    expected = np.multiply(step.probability_left, gap, out=step.probability_left)
     expected += right
     effect = np.multiply(step.reach, gap, out=np.empty_like(expected))
-    effect *= step.blindness_squared
+    effect *= step.unknown_factor_squared
     effect *= step.pull
     sums.add(layer.outputs, layer.features, layer.features, effect)
     if sums.interactions:

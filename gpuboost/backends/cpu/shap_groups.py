@@ -24,7 +24,7 @@ class Layer:
     span: slice  # in the group
     features: Indices
     outputs: Indices
-    blindness: Floats  # [passes, splits, POINTS, 1]
+    unknown_factor: Floats  # [passes, splits, POINTS, 1]
     branch: Indices  # 2 * parent + side, counting parents within the layer above
     repeats: Indices  # the splits whose feature an ancestor has
     previous: Indices  # [repeats]: the nearest such ancestor, in the group
@@ -88,7 +88,7 @@ class GroupedPaths:
                 span,
                 own["feature"].astype(np.int64),
                 outputs[span],
-                self.paths.blindness[:, firsts[depth] : lasts[depth], :, None],
+                self.paths.unknown_factor[:, firsts[depth] : lasts[depth], :, None],
                 2 * (own["parent"] - firsts[depth - 1]) + own["side"],
                 repeats,
                 own["previous"][repeats] + shifts,

@@ -17,7 +17,7 @@ Indices: TypeAlias = NDArray[np.integer[Any]]
 GAIN_NOISE = 2.0**-48
 
 
-class Pricing(NamedTuple):
+class SplitParams(NamedTuple):
     """All that prices the splits of some nodes. Arrays have a value per node."""
 
     gradient_unit: float | Floats
@@ -28,25 +28,25 @@ class Pricing(NamedTuple):
     min_child_weight: float
     bounds: tuple[float | Floats, float | Floats] | None  # lower and upper, if weights may clip
 
-    def mapped(self, function: Callable[[Floats], Floats]) -> "Pricing":
+    def mapped(self, function: Callable[[Floats], Floats]) -> "SplitParams":
         """The same with `function` applied to each array."""
 
         def each(values: float | Floats) -> float | Floats:
             return values if isinstance(values, float) else function(values)
 
-        return Pricing(
+        return SplitParams(
             each(self.gradient_unit),
             each(self.hessian_unit),
             *(self.reg_lambda, self.reg_alpha, self.gamma, self.min_child_weight),
             None if self.bounds is None else (each(self.bounds[0]), each(self.bounds[1])),
         )
 
-    def repeated(self, counts: Indices) -> "Pricing":
+    def repeated(self, counts: Indices) -> "SplitParams":
         """The same with each node's values repeated, once per candidate."""
         return self.mapped(lambda values: values.repeat(counts))
 
 
-def node_pricing(state: GrowthState, models: int | Indices, nodes: Indices) -> Pricing:
+def node_split_params(state: GrowthState, models: int | Indices, nodes: Indices) -> SplitParams:
     """`models` is the model of all the nodes, or that of each."""
     settings, trees, table = state.settings[0], state.trees, state.nodes
     shifts = (trees["gradient_shift"], trees["hessian_shift"])
@@ -59,7 +59,7 @@ def node_pricing(state: GrowthState, models: int | Indices, nodes: Indices) -> P
         bounds = (table["lower"][models, nodes], table["upper"][models, nodes])
     elif state.bounds_weights:  # every node has the root's
         bounds = (float(table["lower"][0, 0]), float(table["upper"][0, 0]))
-    return Pricing(
+    return SplitParams(
         gradient_unit,
         hessian_unit,
         settings["reg_lambda"],
@@ -70,64 +70,78 @@ def node_pricing(state: GrowthState, models: int | Indices, nodes: Indices) -> P
     )
 
 
-def leaf_of(gradient: Fixed, hessian: Fixed, pricing: Pricing) -> tuple[Floats, Floats]:
-    """(pull, curvature): the loss at weight w is pull * w + curvature * w**2 / 2."""
-    pull: Floats = np.multiply(gradient, pricing.gradient_unit)
-    if pricing.reg_alpha:
-        pull -= np.clip(pull, -pricing.reg_alpha, pricing.reg_alpha)
-    curvature: Floats = np.multiply(hessian, pricing.hessian_unit)
-    curvature += pricing.reg_lambda
-    return pull, curvature
+def leaf_of(gradient: Fixed, hessian: Fixed, split_params: SplitParams) -> tuple[Floats, Floats]:
+    """G shrunk by reg_alpha, and H + lambda: the loss at weight w is G w + H w**2 / 2."""
+    thresholded_g: Floats = np.multiply(gradient, split_params.gradient_unit)
+    if split_params.reg_alpha:
+        thresholded_g -= np.clip(thresholded_g, -split_params.reg_alpha, split_params.reg_alpha)
+    h_plus_lambda: Floats = np.multiply(hessian, split_params.hessian_unit)
+    h_plus_lambda += split_params.reg_lambda
+    return thresholded_g, h_plus_lambda
 
 
-def _weight_of(pull: Floats, curvature: Floats, pricing: Pricing) -> Floats:
-    weight: Floats = pull / curvature
+def _weight_of(thresholded_g: Floats, h_plus_lambda: Floats, split_params: SplitParams) -> Floats:
+    weight: Floats = thresholded_g / h_plus_lambda
     np.negative(weight, out=weight)
-    if pricing.bounds is None:
+    if split_params.bounds is None:
         return weight
-    return np.minimum(np.maximum(weight, pricing.bounds[0]), pricing.bounds[1])
+    return np.minimum(np.maximum(weight, split_params.bounds[0]), split_params.bounds[1])
 
 
-def leaf_weight(gradient: Fixed, hessian: Fixed, pricing: Pricing) -> Floats:
+def leaf_weight(gradient: Fixed, hessian: Fixed, split_params: SplitParams) -> Floats:
     # A node with no rows has no gradient, so any hessian gives it the weight 0.
-    pull, curvature = leaf_of(gradient, np.maximum(hessian, 1), pricing)
-    return _weight_of(pull, curvature, pricing) + 0.0  # turns -0 into 0
+    thresholded_g, h_plus_lambda = leaf_of(gradient, np.maximum(hessian, 1), split_params)
+    return _weight_of(thresholded_g, h_plus_lambda, split_params) + 0.0  # turns -0 into 0
 
 
-def bounded_leaf(gradient: Fixed, hessian: Fixed, pricing: Pricing) -> tuple[Floats, Floats]:
+def bounded_leaf(
+    gradient: Fixed, hessian: Fixed, split_params: SplitParams
+) -> tuple[Floats, Floats]:
     """A leaf's weight, and its score: twice the fall in penalised loss that it brings."""
-    pull, curvature = leaf_of(gradient, hessian, pricing)
-    weight = _weight_of(pull, curvature, pricing)
-    if pricing.reg_alpha:
-        slope = gradient * pricing.gradient_unit * weight + pricing.reg_alpha * np.abs(weight)
+    thresholded_g, h_plus_lambda = leaf_of(gradient, hessian, split_params)
+    weight = _weight_of(thresholded_g, h_plus_lambda, split_params)
+    if split_params.reg_alpha:
+        slope = gradient * split_params.gradient_unit * weight + split_params.reg_alpha * np.abs(
+            weight
+        )
     else:
-        slope = pull * weight
+        slope = thresholded_g * weight
     slope *= -2
-    curvature *= weight * weight
-    slope -= curvature
+    h_plus_lambda *= weight * weight
+    slope -= h_plus_lambda
     return weight, slope
 
 
-def may_clip(pull: Floats, curvature: Floats, pricing: Pricing) -> NDArray[np.bool_]:
+def may_clip(
+    thresholded_g: Floats, h_plus_lambda: Floats, split_params: SplitParams
+) -> NDArray[np.bool_]:
     """Whether the weight is further from 0 than the nearer bound."""
-    assert pricing.bounds is not None
-    return np.abs(pull) > np.minimum(-pricing.bounds[0], pricing.bounds[1]) * curvature
+    assert split_params.bounds is not None
+    return (
+        np.abs(thresholded_g)
+        > np.minimum(-split_params.bounds[0], split_params.bounds[1]) * h_plus_lambda
+    )
 
 
-def node_score(gradient: Fixed, hessian: Fixed, pricing: Pricing) -> Floats:
+def node_score(gradient: Fixed, hessian: Fixed, split_params: SplitParams) -> Floats:
     hessian = np.maximum(hessian, 1)  # as in `leaf_weight`
-    pull, curvature = leaf_of(gradient, hessian, pricing)
-    score = pull * pull / curvature
-    if pricing.bounds is None or not np.count_nonzero(clips := may_clip(pull, curvature, pricing)):
+    thresholded_g, h_plus_lambda = leaf_of(gradient, hessian, split_params)
+    score = thresholded_g * thresholded_g / h_plus_lambda
+    if split_params.bounds is None or not np.count_nonzero(
+        clips := may_clip(thresholded_g, h_plus_lambda, split_params)
+    ):
         return score
-    return np.where(clips, bounded_leaf(gradient, hessian, pricing)[1], score)
+    return np.where(clips, bounded_leaf(gradient, hessian, split_params)[1], score)
 
 
 def bounded_score(
-    left: tuple[Fixed, Fixed], right: tuple[Fixed, Fixed], monotone: Indices | int, pricing: Pricing
+    left: tuple[Fixed, Fixed],
+    right: tuple[Fixed, Fixed],
+    monotone: Indices | int,
+    split_params: SplitParams,
 ) -> Floats:
-    left_weight, score = bounded_leaf(*left, pricing)
-    right_weight, right_score = bounded_leaf(*right, pricing)
+    left_weight, score = bounded_leaf(*left, split_params)
+    right_weight, right_score = bounded_leaf(*right, split_params)
     score += right_score
     if isinstance(monotone, np.ndarray) or monotone:
         right_weight -= left_weight
@@ -136,13 +150,16 @@ def bounded_score(
 
 
 def children_score(
-    left: tuple[Fixed, Fixed], right: tuple[Fixed, Fixed], monotone: Indices | int, pricing: Pricing
+    left: tuple[Fixed, Fixed],
+    right: tuple[Fixed, Fixed],
+    monotone: Indices | int,
+    split_params: SplitParams,
 ) -> Floats:
-    left_leaf, right_leaf = leaf_of(*left, pricing), leaf_of(*right, pricing)
-    if pricing.bounds is None:
+    left_leaf, right_leaf = leaf_of(*left, split_params), leaf_of(*right, split_params)
+    if split_params.bounds is None:
         return _closed_form(*left_leaf, *right_leaf)
-    bounded = may_clip(*left_leaf, pricing)
-    bounded |= may_clip(*right_leaf, pricing)
+    bounded = may_clip(*left_leaf, split_params)
+    bounded |= may_clip(*right_leaf, split_params)
     if isinstance(monotone, np.ndarray) or monotone:
         bounded |= monotone != 0
     score = _closed_form(*left_leaf, *right_leaf)
@@ -154,22 +171,25 @@ def children_score(
 
         left, right = (picked(left[0]), picked(left[1])), (picked(right[0]), picked(right[1]))
         signs = picked(monotone) if isinstance(monotone, np.ndarray) else monotone
-        score[at] = bounded_score(left, right, signs, pricing.mapped(picked))
+        score[at] = bounded_score(left, right, signs, split_params.mapped(picked))
     return score
 
 
 def _closed_form(
-    left_pull: Floats, left_curvature: Floats, right_pull: Floats, right_curvature: Floats
+    left_thresholded_g: Floats,
+    left_h_plus_lambda: Floats,
+    right_thresholded_g: Floats,
+    right_h_plus_lambda: Floats,
 ) -> Floats:
-    # (left_pull**2 * right_curvature + right_pull**2 * left_curvature) / both curvatures, in place
-    left_pull *= left_pull
-    left_pull *= right_curvature
-    right_pull *= right_pull
-    right_pull *= left_curvature
-    left_pull += right_pull
-    left_curvature *= right_curvature
-    left_pull /= left_curvature
-    return left_pull
+    # The sum of both sides' G**2 / H over their common denominator, in place.
+    left_thresholded_g *= left_thresholded_g
+    left_thresholded_g *= right_h_plus_lambda
+    right_thresholded_g *= right_thresholded_g
+    right_thresholded_g *= left_h_plus_lambda
+    left_thresholded_g += right_thresholded_g
+    left_h_plus_lambda *= right_h_plus_lambda
+    left_thresholded_g /= left_h_plus_lambda
+    return left_thresholded_g
 
 
 def split_gain(
@@ -177,23 +197,23 @@ def split_gain(
     total: tuple[Fixed, Fixed],
     parent_score: Floats,
     monotone: Indices | int,
-    pricing: Pricing,
+    split_params: SplitParams,
 ) -> Floats:
     """The gain of sending `left` (gradient, hessian) of `total` left, or 0 if not allowed."""
     right = (total[0] - left[0], total[1] - left[1])
     with np.errstate(divide="ignore", invalid="ignore"):  # of an empty child, refused below
-        score = children_score(left, right, monotone, pricing)
+        score = children_score(left, right, monotone, split_params)
         gain = score - parent_score
     noise = np.abs(score, out=score)
     noise *= GAIN_NOISE
     allowed = gain > noise
     lighter = np.minimum(left[1], right[1], out=right[1])
-    if pricing.min_child_weight:
-        allowed &= lighter * pricing.hessian_unit >= pricing.min_child_weight
+    if split_params.min_child_weight:
+        allowed &= lighter * split_params.hessian_unit >= split_params.min_child_weight
     else:
         allowed &= lighter > 0
-    if pricing.gamma:
-        allowed &= gain >= pricing.gamma
+    if split_params.gamma:
+        allowed &= gain >= split_params.gamma
     return np.where(allowed, gain, 0.0)
 
 

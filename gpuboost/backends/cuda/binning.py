@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.binning import Binner, Strays, Watch
+from gpuboost.backends.contracts.binning import Binner, MissedValues, Watch
 from gpuboost.backends.contracts.bins import COLUMN_BINS, TILE_COLUMNS, BinLayout, BinPage
 from gpuboost.backends.contracts.features import DeviceCells, FeatureChunk, HostRows
 from gpuboost.backends.contracts.memory import Array
@@ -30,7 +30,7 @@ MIN_BIN_BLOCK_ROWS = 256  # pays for the block's copy of the edges
 BIN_WAVES = 4  # blocks of the same size finish unevenly, so several take each slot in turn
 MAX_VIEW_CELLS = 1 << 30  # bounds the results that a consumer keeps for one chunk
 
-STRAY = np.dtype([("value", np.float64), ("column", np.int32)], align=True)
+MISSED_VALUE = np.dtype([("value", np.float64), ("column", np.int32)], align=True)
 
 
 class CudaBinning:
@@ -89,7 +89,7 @@ class CudaBinning:
         )
 
     def select_edges(
-        self, sample: FeatureChunk, masses: NDArray[np.int32] | None, bin_count: int
+        self, sample: FeatureChunk, fixed_weights: NDArray[np.int32] | None, bin_count: int
     ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
         device, rows, features = self._device, sample.row_count, sample.feature_count
         cells = sample.values, sample.row_stride, sample.feature_stride, rows, features
@@ -100,8 +100,8 @@ class CudaBinning:
             device.launch(LIST_ORDER_KEYS, grid, BLOCK, *cells, wide_keys)
             device.sort(wide_keys)
         keys = device.empty(rows * features, np.uint64)
-        row_masses = None if masses is None else device.upload(masses)
-        device.launch(PACK_KEYS, grid, BLOCK, *cells, wide_keys, row_masses, keys)
+        row_weights = None if fixed_weights is None else device.upload(fixed_weights)
+        device.launch(PACK_KEYS, grid, BLOCK, *cells, wide_keys, row_weights, keys)
         device.sort(keys)
         runs = device.empty((features, rows + 1), np.uint64)
         edges = device.empty((features, bin_count + 1), np.float64)
@@ -132,12 +132,12 @@ class _CudaBinner:
     def __init__(self, device: Device, layout: BinLayout, watch: Watch | None) -> None:
         self._device, self._layout, self._watch = device, layout, watch
         self._searches: dict[np.dtype[Any], tuple[Array, Array]] = {}
-        self._stray_count: Array = None
-        self._strays: Array = None
+        self._missed_value_count: Array = None
+        self._missed_values: Array = None
         if watch is not None:
-            self._stray_count = device.empty(1, np.uint64)
-            self._strays = device.empty(watch.capacity, STRAY)
-            device.zero(self._stray_count)
+            self._missed_value_count = device.empty(1, np.uint64)
+            self._missed_values = device.empty(watch.capacity, MISSED_VALUE)
+            device.zero(self._missed_value_count)
 
     def write(self, chunk: FeatureChunk, page: BinPage, first_row: int) -> None:
         dtype, layout, watch = chunk.values.dtype, self._layout, self._watch
@@ -154,7 +154,11 @@ class _CudaBinner:
             *(columns, layout.column_count, edges),
             *(first_row - page.first_row, page.row_count, page.tiles, page.columns),
             None if watch is None or watch.weights is None else watch.weights[first_row:],
-            *(0 if watch is None else watch.capacity, self._stray_count, self._strays),
+            *(
+                0 if watch is None else watch.capacity,
+                self._missed_value_count,
+                self._missed_values,
+            ),
         )
 
     def _upload_search(self, dtype: np.dtype[Any]) -> tuple[Array, Array]:
@@ -171,7 +175,7 @@ class _CudaBinner:
         keys = order_keys(rounded_up(edges, dtype)).reshape(-1, TILE_COLUMNS, COLUMN_BINS)
         return self._device.upload(columns), self._device.upload(keys.transpose(0, 2, 1))
 
-    def strays(self) -> Strays:
-        count = int(self._device.download(self._stray_count)[0])
-        strays = self._device.download(self._strays[:count])
-        return Strays(count, strays["column"], strays["value"])
+    def missed_values(self) -> MissedValues:
+        count = int(self._device.download(self._missed_value_count)[0])
+        missed_values = self._device.download(self._missed_values[:count])
+        return MissedValues(count, missed_values["column"], missed_values["value"])

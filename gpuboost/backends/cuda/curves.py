@@ -31,8 +31,8 @@ class CudaCurves:
         self._scales = device.upload(settings.scales)
         self._keys = device.empty((2, models, rows), np.uint64)
         self._counts = device.empty((models, DIGITS, self._blocks + 1), np.int64)
-        self._masses = device.empty((models, 2, rows), np.int64)
-        self._span_masses = device.empty((models, 2, self._span_count + 1), np.int64)
+        self._fixed_weights = device.empty((models, 2, rows), np.int64)
+        self._span_weights = device.empty((models, 2, self._span_count + 1), np.int64)
 
     def sum_areas(self, margins: Array, sums: Array) -> None:
         targets, settings, models = self._targets, self._settings, self._models
@@ -41,14 +41,23 @@ class CudaCurves:
         grid = -(-rows // BLOCK), targets.fold_count
         self._launch("write_curve_keys", grid, margins, outputs, rows, int(as_classes), keys)
         self._sort(keys, self._keys[1:2])
-        masses = self._span, self._span_count, self._masses, self._span_masses
+        fixed_weights = self._span, self._span_count, self._fixed_weights, self._span_weights
         self._launch(
-            *("accumulate_masses", (-(-self._span_count * WARP_LANES // BLOCK), models)),
-            *(*labelled_rows(targets), outputs, int(as_classes), self._scales, keys, *masses),
+            *("accumulate_weights", (-(-self._span_count * WARP_LANES // BLOCK), models)),
+            *(
+                *labelled_rows(targets),
+                outputs,
+                int(as_classes),
+                self._scales,
+                keys,
+                *fixed_weights,
+            ),
         )
-        self._launch("scan_lists", 2 * models, self._span_masses, self._span_count)
+        self._launch("scan_lists", 2 * models, self._span_weights, self._span_count)
         grid = row_blocks(self._device, rows, models, 2), models
-        self._launch("sum_areas", grid, keys, rows, *masses, int(settings.of_precision), sums)
+        self._launch(
+            "sum_areas", grid, keys, rows, *fixed_weights, int(settings.of_precision), sums
+        )
 
     def _sort(self, keys: Array, spare: Array) -> None:
         grid = self._blocks, self._models

@@ -86,8 +86,8 @@ class CudaGrowthSteps:
         self.histogram_shared_bytes = int(starts[1]) * 4
         self.tile_starts = device.upload(starts)
         self.listed_rows = device.empty(state.model_count * state.row_count, np.uint32)
-        self.fresh_rows = device.empty(children, np.uint32)
-        device.zero(self.fresh_rows)
+        self.frontier_rows = device.empty(children, np.uint32)
+        device.zero(self.frontier_rows)
         self.cursors = device.empty(children, np.int64)
         self.tasks = device.empty(children, TASK)
         self.task_totals = device.empty(1, TASK_TOTALS)
@@ -110,10 +110,10 @@ class CudaGrowthSteps:
             *(state.node_of_row, state.magnitude_counts),
         )
 
-    def plant_roots(self) -> None:
+    def init_roots(self) -> None:
         state = self.state
         self.device.launch(
-            Kernel("roots", "plant_roots", self.node_ids),
+            Kernel("roots", "init_roots", self.node_ids),
             state.model_count,
             MAGNITUDE_KINDS * WARP_LANES,
             *(state.settings, state.magnitude_counts, state.node_capacity),
@@ -136,7 +136,7 @@ class CudaGrowthSteps:
             ROW_THREADS,
             *(bins, page.row_count, state.row_count),
             *(state.trees, state.nodes, state.routes, state.node_capacity),
-            *(level.children, node_of_row, self.fresh_rows),
+            *(level.children, node_of_row, self.frontier_rows),
             shared_bytes=4 * level.children,
         )
         self._plan_tasks(level, page)
@@ -201,7 +201,7 @@ class CudaGrowthSteps:
             (level.children, state.model_count),
             WARP_LANES,
             *(state.trees, self.candidates, self.candidate_count),
-            *(state.node_capacity, state.nodes, state.fresh_gains),
+            *(state.node_capacity, state.nodes, state.frontier_gains),
         )
 
     def expand_nodes(self, chosen: Array | None) -> None:
@@ -214,7 +214,7 @@ class CudaGrowthSteps:
             *(state.node_capacity, state.trees, state.nodes, state.routes),
         )
 
-    def settle_rows(self, page: BinPage) -> None:
+    def assign_leaves(self, page: BinPage) -> None:
         self._descend_rows(page, self.state.node_of_row, None, self.state.row_count)
 
     def add_leaves(self, page: BinPage, margins: Array, from_root: bool) -> None:
@@ -243,7 +243,7 @@ class CudaGrowthSteps:
             PLAN_THREADS,
             *(state.trees, state.model_count, state.node_capacity, level.children, level.built),
             *(int(state.builds_by_rows), all_rows, self.tuning.flush_rows),
-            *(state.nodes, self.fresh_rows, self.cursors, self.tasks, self.task_totals),
+            *(state.nodes, self.frontier_rows, self.cursors, self.tasks, self.task_totals),
         )
 
     def _walker(self, name: str, page: BinPage) -> tuple[Kernel, Array]:

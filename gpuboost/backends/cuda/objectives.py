@@ -35,10 +35,10 @@ class CudaObjectives:
         margins = targets.base_margin, shifts
         self._launch("sum_losses", grid, *labelled_rows(targets), *loss, *margins, sums)
 
-    def sum_chances(self, targets: Targets, shifts: Array, sums: Array) -> None:
+    def sum_probabilities(self, targets: Targets, shifts: Array, sums: Array) -> None:
         grid = sum_grid(self._device, targets.row_count, sums.shape[1], targets.fold_count)
         rows = targets.weights, targets.membership, targets.row_count
-        self._launch("sum_chances", grid, *rows, targets.base_margin, shifts, sums)
+        self._launch("sum_probabilities", grid, *rows, targets.base_margin, shifts, sums)
 
     def write_gradients(
         self, formula: Formula, labels: Array, margins: Array, gradients: Array

@@ -35,10 +35,10 @@ class CudaForest:
         self.roots = device.upload(forest.tree_starts[:-1].astype(np.uint32))
         self.values = device.upload(np.ascontiguousarray(forest.nodes["value"]))
         self.table_starts = self.table_entries = None
-        if forest.level_tables:
-            sizes = [0, *map(len, forest.level_tables)]
+        if forest.category_tables:
+            sizes = [0, *map(len, forest.category_tables)]
             self.table_starts = device.upload(np.cumsum(sizes, dtype=np.int64))
-            self.table_entries = device.upload(np.concatenate(forest.level_tables))
+            self.table_entries = device.upload(np.concatenate(forest.category_tables))
         self._nodes: dict[int, Array] = {}
 
     def nodes(self, key_bytes: int) -> Array:
@@ -51,11 +51,11 @@ class CudaForest:
     def _encode(self, key_bytes: int) -> NDArray[np.void]:
         nodes = self._host_nodes
         jumps = self._left_children - np.arange(len(nodes))
-        is_leaf, uses_table = jumps == 0, nodes["level_table"] != NO_TABLE
+        is_leaf, uses_table = jumps == 0, nodes["category_table"] != NO_TABLE
         thresholds = np.where(is_leaf, 0.0, nodes["threshold"])
         limits = _keys(thresholds if key_bytes == 8 else float32_ceiling(thresholds))
         least_right_entry = np.ceil(thresholds[uses_table].clip(1, 256)).astype(np.uint64)
-        tables = nodes["level_table"][uses_table].astype(np.uint64)
+        tables = nodes["category_table"][uses_table].astype(np.uint64)
         limits[uses_table] = tables << np.uint64(32) | least_right_entry
         limits -= ~nodes["missing_left"]
         limits[is_leaf] = np.iinfo(np.uint64).max

@@ -22,9 +22,9 @@ class _DevicePaths:
     depth: int
     splits: Array
     root_outputs: Array
-    level_entries: Array
+    category_entries: Array
     passes: Array
-    blindness: Array
+    unknown_factor: Array
     units: Array
 
 
@@ -38,9 +38,9 @@ class CudaShap:
             paths.depth,
             upload(paths.splits),
             upload(paths.root_outputs),
-            upload(paths.level_entries),
+            upload(paths.category_entries),
             upload(paths.passes),
-            upload(paths.blindness),
+            upload(paths.unknown_factor),
             upload(paths.units),
         )
 
@@ -96,8 +96,14 @@ class CudaShap:
             Kernel("shap", "sum_interactions" if interactions else "sum_contributions"),
             blocks,
             _BLOCK_ROWS,
-            *(paths.splits, paths.splits.shape[0], paths.root_outputs, trees, paths.level_entries),
-            *(paths.passes, passes, paths.blindness, columns, rows, features),
+            *(
+                paths.splits,
+                paths.splits.shape[0],
+                paths.root_outputs,
+                trees,
+                paths.category_entries,
+            ),
+            *(paths.passes, passes, paths.unknown_factor, columns, rows, features),
             *(stack_depth, deep_stacks, sums),
             shared_bytes=stack_bytes if deep_stacks is None else 0,
         )

@@ -21,7 +21,7 @@ from gpuboost.data.input.joins import stacked
 from gpuboost.data.input.limits import check_byte_columns
 from gpuboost.data.input.tables import DeviceTable, HostTable, Indices, Table, as_index
 
-STRAY_CAPACITY = 1 << 18  # more than this costs one more pass
+MISSED_VALUE_CAPACITY = 1 << 18  # more than this costs one more pass
 
 
 class Batches:
@@ -124,25 +124,25 @@ def quantize(
     sample = numbers.take(drawn.rows)
     if workers.count > 1:
         sample = stacked(workers.gather(sample.on_host().snapshot()))
-    cuts, few_valued = select_cuts(backend, sample, drawn.masses, max_bin)
+    cuts, few_valued = select_cuts(backend, sample, drawn.fixed_weights, max_bin)
     del sample
     if drawn.is_complete or not few_valued.any():
         return BinnedTable(cuts, bin_numbers(backend, numbers, cuts.layout))
 
     # Binning looks out for values that the sample missed. Usually there are none, and it is done.
     row_weights = None if weights is None else weights.on(backend)[0]
-    capacity = STRAY_CAPACITY
+    capacity = MISSED_VALUE_CAPACITY
     while True:
         watch = cuts.watch(few_valued, row_weights, capacity)
         binner = backend.binning.binner(cuts.watched_layout(few_valued), numbers.row_count, watch)
         store = _write_bins(backend, numbers, cuts.layout, binner)
-        strays = binner.strays()
-        if strays.count == len(strays.values):
+        missed_values = binner.missed_values()
+        if missed_values.count == len(missed_values.values):
             break
-        capacity = strays.count
+        capacity = missed_values.count
         del store
-    found = workers.gather(strays)
-    if any(strays.count for strays in found):
+    found = workers.gather(missed_values)
+    if any(missed_values.count for missed_values in found):
         del store
         cuts = cuts.including(found)
         store = bin_numbers(backend, numbers, cuts.layout)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.binning import MAX_SAMPLE_FEATURES, Strays, Watch
+from gpuboost.backends.contracts.binning import MAX_SAMPLE_FEATURES, MissedValues, Watch
 from gpuboost.backends.contracts.bins import ANY_FOLD, COLUMN_BINS, BinLayout
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.protocol import Backend
@@ -49,7 +49,7 @@ class Cuts:
         return self._laid_out(tolerant_thresholds(self.edges))
 
     def watched_layout(self, features: NDArray[np.bool_]) -> BinLayout:
-        """With the known values of `features` as thresholds, to tell them from strays."""
+        """With the known values of `features` as thresholds, to tell them from missed values."""
         edges = np.where(features[:, None], self.edges, tolerant_thresholds(self.edges))
         return self._laid_out(edges)
 
@@ -65,10 +65,10 @@ class Cuts:
             feature=feature.astype(np.int32),
             bin_count=(cut_counts + 2).astype(np.int32),
             thresholds=thresholds,
-            level_table=np.full(len(feature), -1, np.int32),
-            level_tables=(),
+            category_table=np.full(len(feature), -1, np.int32),
+            category_tables=(),
             unordered=np.zeros(len(feature), np.bool_),
-            free_levels=np.zeros(len(feature), np.int32),
+            free_categories=np.zeros(len(feature), np.int32),
             fold=np.full(len(feature), ANY_FOLD, np.int32),
         )
 
@@ -84,7 +84,7 @@ class Cuts:
         return edges
 
     def watch(self, features: NDArray[np.bool_], weights: Array | None, capacity: int) -> Watch:
-        """Look for strays in `features`. Each column answers for the values up to its last cut."""
+        """Seek missed values in `features`. Each column answers for those up to its last cut."""
         feature, first, cut_counts = self._columns
         lowest = self.edges[feature, first]
         is_last = first + cut_counts + 1 >= self.edge_counts[feature]
@@ -92,11 +92,13 @@ class Cuts:
         stop = np.where(is_last, np.nan, self.edges[feature, first + cut_counts])
         return Watch(start, stop, lowest, weights, capacity)
 
-    def including(self, found: list[Strays]) -> "Cuts":
-        """With a bin for every stray, or for an even choice of them where the bins run out."""
-        features = self.layout.feature[np.concatenate([strays.columns for strays in found])]
+    def including(self, found: list[MissedValues]) -> "Cuts":
+        """With a bin for every missed value, or for an even choice where the bins run out."""
+        features = self.layout.feature[
+            np.concatenate([missed_values.columns for missed_values in found])
+        ]
         order = np.argsort(features, kind="stable")
-        values = np.concatenate([strays.values for strays in found])[order]
+        values = np.concatenate([missed_values.values for missed_values in found])[order]
         affected, starts = np.unique(features[order], return_index=True)
         edges = self.edges.copy()
         for feature, repeated in zip(affected, np.split(values, starts[1:]), strict=True):
@@ -126,7 +128,7 @@ def feature_groups(row_count: int, feature_count: int, most_cells: int) -> list[
 
 
 def select_cuts(
-    backend: Backend, sample: Table, masses: NDArray[np.int32] | None, max_bin: int
+    backend: Backend, sample: Table, fixed_weights: NDArray[np.int32] | None, max_bin: int
 ) -> tuple[Cuts, NDArray[np.bool_]]:
     """The cuts of a sample, and which features have few enough values to leave bins unused."""
     bin_count = value_bins(max_bin)
@@ -136,7 +138,7 @@ def select_cuts(
     for group in feature_groups(sample.row_count, sample.feature_count, most_cells):
         (chunk,) = sample.select(group).chunks(backend, whole=True)
         run = slice(group.start, group.stop)
-        edges[run], distinct = backend.binning.select_edges(chunk, masses, bin_count)
+        edges[run], distinct = backend.binning.select_edges(chunk, fixed_weights, bin_count)
         few_valued[run] = distinct < bin_count
         del chunk  # before the next is made
     return Cuts(edges), few_valued

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.binning import MAX_MASS, UNIT_MASS, Found
+from gpuboost.backends.contracts.binning import MAX_WEIGHT, UNIT_WEIGHT, Found
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.data.input.fields import RowField
 from gpuboost.data.input.tables import Indices
@@ -15,13 +15,13 @@ from gpuboost.numerics.random import Purpose, random_bits, stream_key
 MAX_SAMPLE_ROWS = 1 << 18  # at worst about 0.4 bins of rank error, of 255
 MIN_SAMPLE_ROWS = 1 << 13
 SAMPLE_CELLS = 1 << 25
-MIN_MASS = UNIT_MASS // 4  # so that light rows keep some bins beside very heavy ones
+MIN_WEIGHT = UNIT_WEIGHT // 4  # so that light rows keep some bins beside very heavy ones
 
 
 @dataclass(frozen=True, eq=False)
 class RowSample:
     rows: Indices  # of this worker, ascending
-    masses: NDArray[np.int32] | None  # of all workers' sampled rows
+    fixed_weights: NDArray[np.int32] | None  # of all workers' sampled rows
     is_complete: bool  # it has every row of positive weight
 
 
@@ -45,7 +45,7 @@ def draw_sample(
     rows, is_complete = spread_rows(counted, sample_size(feature_count), workers)
     sampled = workers.gather(None if weights is None else weights.host(rows)[:, 0])
     parts = [part for part in sampled if part is not None]
-    return RowSample(rows, _masses(np.concatenate(parts)) if parts else None, is_complete)
+    return RowSample(rows, _fixed_weights(np.concatenate(parts)) if parts else None, is_complete)
 
 
 def spread_rows(rows: Indices, size: int, workers: Workers) -> tuple[Indices, bool]:
@@ -75,11 +75,11 @@ def _fractions() -> NDArray[np.int64]:
     return (bits >> 32).astype(np.int64)
 
 
-def _masses(weights: NDArray[np.float64]) -> NDArray[np.int32]:
+def _fixed_weights(weights: NDArray[np.float64]) -> NDArray[np.int32]:
     """Integers that average one to two units. A power of two keeps small counts in proportion."""
     if not len(weights):
         return np.empty(0, np.int32)
     weights = np.ldexp(weights, -np.frexp(weights.max())[1])
-    scaled = np.ldexp(weights, 1 - np.frexp(weights.mean())[1]) * UNIT_MASS
-    masses: NDArray[np.int32] = np.rint(scaled).clip(MIN_MASS, MAX_MASS).astype(np.int32)
-    return masses
+    scaled = np.ldexp(weights, 1 - np.frexp(weights.mean())[1]) * UNIT_WEIGHT
+    fixed_weights: NDArray[np.int32] = np.rint(scaled).clip(MIN_WEIGHT, MAX_WEIGHT).astype(np.int32)
+    return fixed_weights

@@ -12,7 +12,7 @@ from gpuboost.backends.contracts.bins import COLUMN_BINS, MISSING_BIN, BinLayout
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.binning.storage import BinStore, store_columns
 from gpuboost.data.categorical.encoding import Encoding
-from gpuboost.data.input.columns import Category
+from gpuboost.data.input.columns import CodedColumn
 from gpuboost.data.input.limits import check_byte_columns
 from gpuboost.data.input.source import Source
 from gpuboost.model.forest import NO_TABLE, Forest
@@ -36,20 +36,20 @@ def training_bins(
     check_byte_columns(numbers.column_count + len(encoding.columns))
     layout = _joined_layout(numbers, encoding)
     bins = _with_numbers(layout, number_bins)
-    for place in np.flatnonzero(layout.level_table >= 0):
-        column = encoding.columns[layout.level_table[place]]
-        tables, codes = column.training_tables(), source.categories[column.feature].codes
+    for place in np.flatnonzero(layout.category_table >= 0):
+        column = encoding.columns[layout.category_table[place]]
+        tables, codes = column.training_tables(), source.coded[column.feature].codes
         _look_up(tables, column.training_codes(codes), bins[place])
     return store_columns(backend, layout, bins)
 
 
 def evaluation_bins(backend: Backend, layout: BinLayout, numbers: BinStore, source: Source) -> Bins:
-    if not source.categories:
+    if not source.coded:
         return numbers
     bins = _with_numbers(layout, numbers.host_columns())
-    for place in np.flatnonzero(layout.level_table >= 0):
-        codes = source.categories[int(layout.feature[place])].codes
-        _look_up(layout.level_tables[layout.level_table[place]], codes, bins[place])
+    for place in np.flatnonzero(layout.category_table >= 0):
+        codes = source.coded[int(layout.feature[place])].codes
+        _look_up(layout.category_tables[layout.category_table[place]], codes, bins[place])
     return store_columns(backend, layout, bins)
 
 
@@ -57,16 +57,16 @@ def number_layout(schema: Schema, layout: BinLayout) -> BinLayout:
     """The columns of numbers, with their features counted among the numbers alone."""
     if not schema.category_features:
         return layout
-    kept = layout.level_table < 0
+    kept = layout.category_table < 0
     return BinLayout(
         feature_count=len(schema.number_features),
         feature=np.searchsorted(schema.number_features, layout.feature[kept]).astype(np.int32),
         bin_count=layout.bin_count[kept],
         thresholds=layout.thresholds[kept],
-        level_table=layout.level_table[kept],
-        level_tables=(),
+        category_table=layout.category_table[kept],
+        category_tables=(),
         unordered=layout.unordered[kept],
-        free_levels=layout.free_levels[kept],
+        free_categories=layout.free_categories[kept],
         fold=layout.fold[kept],
     )
 
@@ -79,7 +79,7 @@ def same_cuts(one: BinLayout, other: BinLayout) -> bool:
 
 
 def out_of_fold(forest: Forest, source: Source, layout: BinLayout) -> tuple[Forest, Source]:
-    """Give each level a code for each fold, and each level table an entry for each code.
+    """Give each category a code for each fold, and each category table an entry for each code.
 
     A table that `layout` has too is then read out of fold, as it was when its tree grew.
     """
@@ -95,11 +95,11 @@ def out_of_fold(forest: Forest, source: Source, layout: BinLayout) -> tuple[Fore
             return by_table[feature, table.tobytes()].training_tables()
         return by_feature[feature].repeated(table) if feature in by_feature else table
 
-    categories = dict(source.categories)
+    coded = dict(source.coded)
     for feature, column in by_feature.items():
-        codes = column.training_codes(categories[feature].codes)
-        categories[feature] = Category(codes, range(len(column.training_tables())))
-    return _with_tables(forest, crossed_table), replace(source, categories=categories)
+        codes = column.training_codes(coded[feature].codes)
+        coded[feature] = CodedColumn(codes, range(len(column.training_tables())))
+    return _with_tables(forest, crossed_table), replace(source, coded=coded)
 
 
 def as_learnt(
@@ -117,11 +117,12 @@ def as_learnt(
     if fold is None:
         return forest, schema
     known = encoding.known[fold]
-    levels = tuple(
-        own and tuple(compress(own, known[feature])) for feature, own in enumerate(schema.levels)
+    categories = tuple(
+        own and tuple(compress(own, known[feature]))
+        for feature, own in enumerate(schema.categories)
     )
     forest = _with_tables(forest, lambda feature, table: table[known[feature]])
-    return forest, replace(schema, levels=levels)
+    return forest, replace(schema, categories=categories)
 
 
 def nominal_features(layout: BinLayout) -> list[int]:
@@ -133,26 +134,26 @@ def nominal_features(layout: BinLayout) -> list[int]:
 def _with_tables(
     forest: Forest, change: Callable[[int, NDArray[np.uint8]], NDArray[np.uint8]]
 ) -> Forest:
-    """Each level table changed for the feature that a node reads through it."""
+    """Each category table changed for the feature that a node reads through it."""
     nodes = forest.nodes.copy()
-    tested = np.flatnonzero(nodes["level_table"] != NO_TABLE)
-    pairs = np.stack([nodes["feature"][tested], nodes["level_table"][tested]], axis=1)
-    pairs, nodes["level_table"][tested] = np.unique(pairs, axis=0, return_inverse=True)
-    tables = [change(feature, forest.level_tables[index]) for feature, index in pairs.tolist()]
+    tested = np.flatnonzero(nodes["category_table"] != NO_TABLE)
+    pairs = np.stack([nodes["feature"][tested], nodes["category_table"][tested]], axis=1)
+    pairs, nodes["category_table"][tested] = np.unique(pairs, axis=0, return_inverse=True)
+    tables = [change(feature, forest.category_tables[index]) for feature, index in pairs.tolist()]
     return Forest(forest.trees, nodes, tuple(tables))
 
 
 def _joined_layout(numbers: BinLayout, encoding: Encoding) -> BinLayout:
     schema, columns = encoding.schema, encoding.columns
     bin_counts = np.array([column.bin_count for column in columns], np.int32)
-    # A level's entry in its table is its bin, so bins 1..b hold the entries below b + 1.
+    # A category's entry in its table is its bin, so bins 1..b hold the entries below b + 1.
     above = np.arange(1.0, COLUMN_BINS + 1)
     thresholds = np.where(above < bin_counts[:, None], above, np.nan)
     thresholds[:, 0] = -np.inf
     order = np.argsort(-np.concatenate([numbers.bin_count, bin_counts]), kind="stable")
 
-    def joined(of_numbers: NDArray[Any], of_levels: object) -> NDArray[Any]:
-        both: NDArray[Any] = np.concatenate([of_numbers, np.array(of_levels, of_numbers.dtype)])
+    def joined(of_numbers: NDArray[Any], of_categories: object) -> NDArray[Any]:
+        both: NDArray[Any] = np.concatenate([of_numbers, np.array(of_categories, of_numbers.dtype)])
         return both[order]
 
     features = np.array(schema.number_features, np.int32)[numbers.feature]
@@ -162,20 +163,22 @@ def _joined_layout(numbers: BinLayout, encoding: Encoding) -> BinLayout:
         feature=joined(features, [column.feature for column in columns]),
         bin_count=joined(numbers.bin_count, bin_counts),
         thresholds=joined(numbers.thresholds, thresholds),
-        level_table=joined(numbers.level_table, range(len(columns))),
-        level_tables=tuple(column.table for column in columns),
+        category_table=joined(numbers.category_table, range(len(columns))),
+        category_tables=tuple(column.table for column in columns),
         unordered=joined(numbers.unordered, [column.unordered for column in columns]),
-        free_levels=joined(numbers.free_levels, [column.free_levels for column in columns]),
+        free_categories=joined(
+            numbers.free_categories, [column.free_categories for column in columns]
+        ),
         fold=joined(numbers.fold, [column.fold for column in columns]),
     )
 
 
 def _with_numbers(layout: BinLayout, numbers: NDArray[np.uint8]) -> NDArray[np.uint8]:
     bins = np.empty((layout.column_count, numbers.shape[1]), np.uint8)
-    bins[layout.level_table < 0] = numbers
+    bins[layout.category_table < 0] = numbers
     return bins
 
 
 def _look_up(table: NDArray[np.uint8], codes: NDArray[np.integer], out: NDArray[np.uint8]) -> None:
-    """NO_LEVEL wraps round to the entry that is added."""
+    """NO_CATEGORY wraps round to the entry that is added."""
     np.append(table, np.uint8(MISSING_BIN)).take(codes, out=out, mode="wrap")

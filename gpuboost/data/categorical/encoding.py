@@ -15,9 +15,9 @@ from gpuboost.backends.contracts.bins import ANY_FOLD, COLUMN_BINS, MISSING_BIN
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.cpu.cuts import bin_starts
 from gpuboost.data.categorical.target_means import PARTS, category_sums, shrunk_means
-from gpuboost.data.categorical.target_statistics import ROW_MASS, Outcomes
+from gpuboost.data.categorical.target_statistics import ROW_WEIGHT, Outcomes
 from gpuboost.data.copies import hash_rows, repeats_are_copies
-from gpuboost.data.input.columns import NO_LEVEL
+from gpuboost.data.input.columns import NO_CATEGORY
 from gpuboost.data.input.source import Source
 from gpuboost.data.input.tables import Indices, as_index, compose
 from gpuboost.model.schema import Schema
@@ -51,7 +51,7 @@ class CategoryColumn:
     unordered: bool = False  # split into any two sets of bins
     cross_fit: CrossFit | None = None
     fold: int = ANY_FOLD
-    free_levels: int = FREE_CATEGORIES
+    free_categories: int = FREE_CATEGORIES
 
     @property
     def bin_count(self) -> int:
@@ -62,7 +62,7 @@ class CategoryColumn:
         return self.table if self.cross_fit is None else self.cross_fit.tables.ravel()
 
     def training_codes(self, codes: NDArray[np.integer]) -> NDArray[np.integer]:
-        """A code for each pair of part and category; NO_LEVEL where the category is hidden."""
+        """A code for each pair of part and category; NO_CATEGORY where the category is hidden."""
         if self.cross_fit is None:
             return codes
         draw, draws = np.arange(DRAWS), self.cross_fit.draws
@@ -70,7 +70,7 @@ class CategoryColumn:
         hides = (draw + self.feature * HIDDEN_IF_RARE) % DRAWS < self.cross_fit.hidden_percent
         crossed: NDArray[np.int32] = starts.take(draws)
         crossed += codes
-        crossed[(codes == NO_LEVEL) | np.append(hides, False).take(draws)] = NO_LEVEL
+        crossed[(codes == NO_CATEGORY) | np.append(hides, False).take(draws)] = NO_CATEGORY
         return crossed
 
     def repeated(self, table: NDArray[np.uint8]) -> NDArray[np.uint8]:
@@ -103,7 +103,7 @@ def encode_categories(
     by_fold: list[dict[int, list[CategoryColumn]]] = []
     known, new_shares = [], []
     for outcomes in folds:
-        codes = {f: each.codes[as_index(outcomes.rows)] for f, each in source.categories.items()}
+        codes = {f: each.codes[as_index(outcomes.rows)] for f, each in source.coded.items()}
         counts = {f: _counts(own, schema, f, workers) for f, own in codes.items()}
         seen = {f: own[:-1] > 0 for f, own in counts.items()}
         many = [f for f in codes if seen[f].sum() > FEW_CATEGORIES]
@@ -131,7 +131,7 @@ def _counts(
     codes: NDArray[np.integer], schema: Schema, feature: int, workers: Workers
 ) -> NDArray[np.int64]:
     """The rows of each category, and last those with none."""
-    size = len(schema.levels[feature] or ()) + schema.xgboost_rules
+    size = len(schema.categories[feature] or ()) + schema.xgboost_rules
     own = np.roll(np.bincount(codes.astype(np.intp) + 1, minlength=size + 1), -1)
     counts: NDArray[np.int64] = np.sum(workers.gather(own), axis=0)
     return counts
@@ -154,8 +154,8 @@ def _draws(
     def content(rows: Indices) -> NDArray[np.uint64]:
         # Categories count among the fold's own, which those of other rows cannot shift.
         places = [
-            np.append(seen[feature].cumsum(), 0).take(category.codes[as_index(rows)])
-            for feature, category in source.categories.items()
+            np.append(seen[feature].cumsum(), 0).take(column_codes.codes[as_index(rows)])
+            for feature, column_codes in source.coded.items()
         ]
         columns = [*number_bins[:, as_index(rows)], *places]
         return hash_rows(columns, np.zeros(len(rows), np.uint64))
@@ -170,7 +170,7 @@ def _draws(
         keys = content(rows) if repeats_are_copies(sampled, outcomes.labels) else keys
     draws = np.full(source.row_count, DRAWS, np.uint8)
     draws[as_index(rows)] = random_below(
-        random_bits(stream_key(0, Purpose.LEVEL_FOLDS), keys), DRAWS
+        random_bits(stream_key(0, Purpose.CROSS_FITTING), keys), DRAWS
     )
     return draws
 
@@ -184,23 +184,25 @@ def _encoded(
     has_missing: bool,
 ) -> list[CategoryColumn]:
     """The columns of a feature with many categories, from its `category_sums`."""
-    masses, means = sums[0], list(shrunk_means(sums, outcomes.variances))
+    fixed_weights, means = sums[0], list(shrunk_means(sums, outcomes.variances))
     # Without its largest part, so that the copies of one row do not make a category common.
-    is_common = masses.min(axis=0) >= COMMON_ROWS * ROW_MASS
-    is_common[np.argsort(-masses[-1], kind="stable")[MAX_SET_COLUMNS * SET_COLUMN_SIZE :]] = False
-    has_sets = 2 * masses[-1, is_common].sum() >= masses[-1].sum() and not is_ordered
+    is_common = fixed_weights.min(axis=0) >= COMMON_ROWS * ROW_WEIGHT
+    is_common[
+        np.argsort(-fixed_weights[-1], kind="stable")[MAX_SET_COLUMNS * SET_COLUMN_SIZE :]
+    ] = False
+    has_sets = 2 * fixed_weights[-1, is_common].sum() >= fixed_weights[-1].sum() and not is_ordered
     hidden = HIDDEN_IF_COMMON if has_sets else HIDDEN_IF_RARE
     if has_missing or is_ordered:  # a new category counts as missing, whose meaning must not blur
         hidden = 0
     columns = []
-    for column in _set_columns(feature, masses[-1] > 0, is_common) if has_sets else ():
+    for column in _set_columns(feature, fixed_weights[-1] > 0, is_common) if has_sets else ():
         cross_fit = CrossFit(np.tile(column.table, (PARTS + 1, 1)), draws, hidden)
         # Where categories differ more than their rows do, noise is little danger.
         free = COLUMN_BINS if any(prior < 1 for _, prior in means) else FREE_CATEGORIES
-        columns.append(replace(column, cross_fit=cross_fit, free_levels=free))
+        columns.append(replace(column, cross_fit=cross_fit, free_categories=free))
     for values, _ in means:
-        cuts = _cuts(values[-1], masses[-1])
-        bins = np.where(masses > 0, np.searchsorted(cuts, values, "right") + 1, MISSING_BIN)
+        cuts = _cuts(values[-1], fixed_weights[-1])
+        bins = np.where(fixed_weights > 0, np.searchsorted(cuts, values, "right") + 1, MISSING_BIN)
         cross_fit = CrossFit(bins.astype(np.uint8), draws, hidden)
         columns.append(CategoryColumn(feature, cross_fit.tables[-1].copy(), False, cross_fit))
     return columns
@@ -225,14 +227,14 @@ def _order_column(feature: int, ranks: list[int], counts: NDArray[np.int64]) -> 
     return CategoryColumn(feature, bins.astype(np.uint8))
 
 
-def _cuts(values: NDArray[np.float64], masses: NDArray[np.int64]) -> NDArray[np.float64]:
-    """Midway between the values that have mass, or between as many runs as a column holds."""
-    distinct, run_of_value = np.unique(values[masses > 0], return_inverse=True)
+def _cuts(values: NDArray[np.float64], fixed_weights: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Midway between the values that have weight, or between as many runs as a column holds."""
+    distinct, run_of_value = np.unique(values[fixed_weights > 0], return_inverse=True)
     starts = np.arange(1, len(distinct))
     if len(distinct) >= COLUMN_BINS:
-        run_masses = np.zeros(len(distinct), np.int64)
-        np.add.at(run_masses, run_of_value, masses[masses > 0])
-        starts = bin_starts(run_masses, COLUMN_BINS - 1)[1:]
+        run_weights = np.zeros(len(distinct), np.int64)
+        np.add.at(run_weights, run_of_value, fixed_weights[fixed_weights > 0])
+        starts = bin_starts(run_weights, COLUMN_BINS - 1)[1:]
     return (distinct[starts - 1] + distinct[starts]) / 2
 
 

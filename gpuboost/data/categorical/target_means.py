@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.workers import Workers
-from gpuboost.data.categorical.target_statistics import ROW_MASS, Outcomes
+from gpuboost.data.categorical.target_statistics import ROW_WEIGHT, Outcomes
 
 PARTS = 10  # a training row's means come from the other parts
 STEPS_PER_ERROR = 2  # finer differences are noise, and would mostly tell the parts apart
@@ -20,15 +20,15 @@ def category_sums(
     outcomes: Outcomes,
     workers: Workers,
 ) -> NDArray[np.int64]:
-    """[mass, then each amount; parts + 1; categories]: over the other parts, and last over all."""
+    """[weight, then each amount; parts + 1; categories]: over the other parts, then over all."""
     cells = parts * np.intp(size + 1)
     cells += codes
-    cells += 1  # makes room for NO_LEVEL
+    cells += 1  # makes room for NO_CATEGORY
     sums = np.zeros((1 + len(outcomes.amounts), (PARTS + 1) * (size + 1)), np.int64)
-    if outcomes.masses is None:
-        sums[0] = np.bincount(cells, minlength=sums.shape[1]) * ROW_MASS
+    if outcomes.fixed_weights is None:
+        sums[0] = np.bincount(cells, minlength=sums.shape[1]) * ROW_WEIGHT
     else:
-        np.add.at(sums[0], cells, outcomes.masses)
+        np.add.at(sums[0], cells, outcomes.fixed_weights)
     for total, amounts in zip(sums[1:], outcomes.amounts, strict=True):
         np.add.at(total, cells, amounts)
     by_part = np.sum(workers.gather(sums), axis=0).reshape(len(sums), PARTS + 1, size + 1)[..., 1:]
@@ -44,11 +44,11 @@ def shrunk_means(
     Means are rounded to a fraction of their standard error. Where categories differ no more than
     chance would have them, that leaves one value, and nothing to split on.
     """
-    rows, seen = sums[0] / ROW_MASS, sums[0, -1] > 0
+    rows, seen = sums[0] / ROW_WEIGHT, sums[0, -1] > 0
     totals = np.maximum(sums[0].sum(axis=1, keepdims=True), 1)
     sizes = rows[-1, seen]
     for amounts, variance in zip(sums[1:], variances, strict=True):
-        excess = amounts / ROW_MASS - rows * (amounts.sum(axis=1, keepdims=True) / totals)
+        excess = amounts / ROW_WEIGHT - rows * (amounts.sum(axis=1, keepdims=True) / totals)
         within, between = _variance_components(sizes, excess[-1, seen], variance)
         if between <= 0:
             yield np.zeros_like(excess), math.inf

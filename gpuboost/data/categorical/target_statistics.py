@@ -18,9 +18,9 @@ from gpuboost.params import Params
 SCALE_SAMPLE_ROWS = 1 << 16
 MAX_OUTCOMES = 8  # each costs a column for every category
 TRIMMED_SHARE = 0.001  # at each end, so that one wild label does not flatten the others
-# A mass times an outcome, summed over 2^31 rows, stays below 2^63.
-ROW_MASS = 1 << 10  # of a row of the mean weight
-MAX_ROW_MASS = 1 << 18
+# A fixed-point weight times an outcome, summed over 2^31 rows, stays below 2^63.
+ROW_WEIGHT = 1 << 10  # of a row of the mean weight
+MAX_ROW_WEIGHT = 1 << 18
 OUTCOME_RANGE = 1 << 13
 
 LOG_LINKS = ("count:poisson", "reg:gamma", "reg:tweedie")
@@ -35,8 +35,8 @@ class Outcomes:
     sample: Indices  # evenly spread positions in `rows`
     labels: NDArray[np.float64]  # [targets, rows of every worker's sample], as they were given
     queries: NDArray[np.intp] | None  # in ranking
-    masses: NDArray[np.int64] | None  # without weights each row has ROW_MASS
-    amounts: NDArray[np.int64]  # [outcomes, rows]: mass times outcome
+    fixed_weights: NDArray[np.int64] | None  # without weights each row has ROW_WEIGHT
+    amounts: NDArray[np.int64]  # [outcomes, rows]: fixed-point weight times outcome
     variances: list[float]  # of each outcome
 
 
@@ -65,17 +65,17 @@ def fold_outcomes(
             np.concatenate(workers.gather(part), axis=1)
             for part in (own[:, as_index(sampled)], given[:, in_table])
         )
-        masses, sample_masses = None, np.full(sample.shape[1], ROW_MASS)
+        fixed_weights, sample_weights = None, np.full(sample.shape[1], ROW_WEIGHT)
         if weights is not None:
             sample_weights = np.concatenate(workers.gather(weights[in_table]))
             mean = math.fsum(sample_weights.tolist()) / len(sample_weights)
-            masses = _masses(weights[as_index(rows)] / mean)
-            sample_masses = _masses(sample_weights / mean)
+            fixed_weights = _fixed_weights(weights[as_index(rows)] / mean)
+            sample_weights = _fixed_weights(sample_weights / mean)
         outcomes, of_sample = zip(*_outcomes(params, own, sample), strict=True)
         amounts = np.stack(outcomes)
-        amounts *= ROW_MASS if masses is None else masses
-        variances = [_variance(values, sample_masses) for values in of_sample]
-        yield Outcomes(rows, sampled, as_given, own_queries, masses, amounts, variances)
+        amounts *= ROW_WEIGHT if fixed_weights is None else fixed_weights
+        variances = [_variance(values, sample_weights) for values in of_sample]
+        yield Outcomes(rows, sampled, as_given, own_queries, fixed_weights, amounts, variances)
 
 
 def _without_margin(
@@ -115,11 +115,15 @@ def _outcomes(
         ]
 
 
-def _variance(values: NDArray[np.int64], masses: NDArray[np.int64]) -> float:
-    mass, total, squares = (int((masses * values**power).sum()) for power in range(3))
-    return (mass * squares - total * total) / mass**2
+def _variance(values: NDArray[np.int64], fixed_weights: NDArray[np.int64]) -> float:
+    fixed_weight, total, squares = (
+        int((fixed_weights * values**power).sum()) for power in range(3)
+    )
+    return (fixed_weight * squares - total * total) / fixed_weight**2
 
 
-def _masses(relative_weights: NDArray[np.float64]) -> NDArray[np.int64]:
-    masses: NDArray[np.float64] = np.rint(relative_weights * ROW_MASS).clip(1, MAX_ROW_MASS)
-    return masses.astype(np.int64)
+def _fixed_weights(relative_weights: NDArray[np.float64]) -> NDArray[np.int64]:
+    fixed_weights: NDArray[np.float64] = np.rint(relative_weights * ROW_WEIGHT).clip(
+        1, MAX_ROW_WEIGHT
+    )
+    return fixed_weights.astype(np.int64)

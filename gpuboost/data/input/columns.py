@@ -12,11 +12,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.data.input.limits import check_level_count
+from gpuboost.data.input.limits import check_category_count
 from gpuboost.model.provenance import PLAIN_NUMBERS
-from gpuboost.model.schema import CATEGORY, DATE, DURATION, NUMBER, Level, Levels
+from gpuboost.model.schema import CATEGORY, DATE, DURATION, NUMBER, Categories, Category
 
-NO_LEVEL = -1
+NO_CATEGORY = -1
 MAX_EXACT_FLOAT = 1 << 53
 _MISSING_TYPES = {"NoneType", "NAType", "NaTType"}  # by name, so that pandas need not be imported
 _ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:.+)?)?")
@@ -24,54 +24,58 @@ _TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9, "ps": 10**12}
 
 
 @dataclass(frozen=True, eq=False)
-class Category:
-    codes: NDArray[np.integer]  # positions in `levels`, or NO_LEVEL
-    levels: Sequence[Any]  # as the container holds them: in any order, and not all in use
-    # The levels' dtype where the user declared them, so that the codes are the user's own;
+class CodedColumn:
+    codes: NDArray[np.integer]  # positions in `categories`, or NO_CATEGORY
+    categories: Sequence[Any]  # as the container holds them: in any order, and not all in use
+    # The categories' dtype where the user declared them, so that the codes are the user's own;
     # PLAIN_NUMBERS where they are a column's distinct numbers; None where only values count.
-    level_type: str | None = None
-    order: Levels | None = None  # of an ordered column: all its levels, ascending
+    category_type: str | None = None
+    order: Categories | None = None  # of an ordered column: all its categories, ascending
     is_marked: bool = False  # its type is settled, so its text is not read as dates
 
     @classmethod
-    def of_numbers(cls, values: NDArray[Any], missing: float = math.nan) -> "Category":
+    def of_numbers(cls, values: NDArray[Any], missing: float = math.nan) -> "CodedColumn":
         is_present = (values == values) & (values != missing)
-        codes = np.full(len(values), NO_LEVEL)
-        levels, codes[is_present] = np.unique(values[is_present], return_inverse=True)
-        return cls(codes, levels.tolist(), PLAIN_NUMBERS)
+        codes = np.full(len(values), NO_CATEGORY)
+        categories, codes[is_present] = np.unique(values[is_present], return_inverse=True)
+        return cls(codes, categories.tolist(), PLAIN_NUMBERS)
 
     @property
     def is_declared(self) -> bool:
         """Whether the codes are the user's own, as those of a pandas category column are."""
-        return self.level_type not in (None, PLAIN_NUMBERS)
+        return self.category_type not in (None, PLAIN_NUMBERS)
 
-    def used_levels(self, exactly: bool = True) -> dict[int, Level]:
-        """The levels that some row has, by code. See `Schema.matches_exactly`."""
-        if len(self.codes) < len(self.levels):
-            used = set(self.codes.tolist()) - {NO_LEVEL}
+    def used_categories(self, exactly: bool = True) -> dict[int, Category]:
+        """The categories that some row has, by code. See `Schema.matches_exactly`."""
+        if len(self.codes) < len(self.categories):
+            used = set(self.codes.tolist()) - {NO_CATEGORY}
         else:
-            is_used = np.zeros(len(self.levels) + 1, np.bool_)
+            is_used = np.zeros(len(self.categories) + 1, np.bool_)
             is_used[self.codes] = True
             used = set(np.flatnonzero(is_used[:-1]).tolist())
-        given = {code: self.levels[code] for code in used}
-        if not exactly and self.level_type == PLAIN_NUMBERS:
-            given = {code: float(level) for code, level in given.items()}
-        plain = ((code, _plain_level(level, exactly)) for code, level in given.items())
-        return {code: level for code, level in plain if level is not None}
+        given = {code: self.categories[code] for code in used}
+        if not exactly and self.category_type == PLAIN_NUMBERS:
+            given = {code: float(category) for code, category in given.items()}
+        plain = ((code, _plain_category(category, exactly)) for code, category in given.items())
+        return {code: category for code, category in plain if category is not None}
 
     def recoded(
-        self, new_codes: Mapping[int, int], levels: Levels, order: Levels | None
-    ) -> "Category":
+        self, new_codes: Mapping[int, int], categories: Categories, order: Categories | None
+    ) -> "CodedColumn":
         """Codes that `new_codes` lacks become missing."""
-        lookup = np.full(len(self.levels) + 1, NO_LEVEL, np.min_scalar_type(-len(levels) - 2))
+        lookup = np.full(
+            len(self.categories) + 1, NO_CATEGORY, np.min_scalar_type(-len(categories) - 2)
+        )
         lookup[list(new_codes)] = list(new_codes.values())
-        level_type = PLAIN_NUMBERS if self.level_type == PLAIN_NUMBERS else None
-        return Category(lookup.take(self.codes), levels, level_type, order, is_marked=True)
+        category_type = PLAIN_NUMBERS if self.category_type == PLAIN_NUMBERS else None
+        return CodedColumn(
+            lookup.take(self.codes), categories, category_type, order, is_marked=True
+        )
 
     def as_floats(self) -> NDArray[Any]:
         """Codes, with NaN for missing."""
-        floats = self.codes.astype(np.float32 if len(self.levels) <= 1 << 24 else np.float64)
-        floats[self.codes == NO_LEVEL] = np.nan
+        floats = self.codes.astype(np.float32 if len(self.categories) <= 1 << 24 else np.float64)
+        floats[self.codes == NO_CATEGORY] = np.nan
         return floats
 
 
@@ -81,38 +85,40 @@ class Measure:
     kind: str = NUMBER
 
 
-Column: TypeAlias = Measure | Category
+Column: TypeAlias = Measure | CodedColumn
 
 
 def kind_of(column: Column) -> str:
-    return CATEGORY if isinstance(column, Category) else column.kind
+    return CATEGORY if isinstance(column, CodedColumn) else column.kind
 
 
-def sorted_levels(name: str, levels: set[Level]) -> Levels:
-    check_level_count(name, len(levels))
-    texts = sorted(level for level in levels if isinstance(level, str))
-    return (*sorted(level for level in levels if not isinstance(level, str)), *texts)
+def sorted_categories(name: str, categories: set[Category]) -> Categories:
+    check_category_count(name, len(categories))
+    texts = sorted(category for category in categories if isinstance(category, str))
+    return (*sorted(category for category in categories if not isinstance(category, str)), *texts)
 
 
 def coded_column(
     name: str,
     codes: NDArray[np.integer],
-    levels: list[Any],
-    level_type: str | None,
+    categories: list[Any],
+    category_type: str | None,
     is_ordered: bool,
 ) -> Column:
     """A column that its container stores as codes. Dates and durations keep their order."""
-    if levels and isinstance(levels[0], (datetime.date, *_SPANS)):
-        times = object_column(name, [*levels, None])
+    if categories and isinstance(categories[0], (datetime.date, *_SPANS)):
+        times = object_column(name, [*categories, None])
         assert isinstance(times, Measure)
         return Measure(times.values[codes], times.kind)
-    plain = (level for level in map(_plain_level, levels) if level is not None)
-    return Category(codes, levels, level_type, tuple(dict.fromkeys(plain)) if is_ordered else None)
+    plain = (category for category in map(_plain_category, categories) if category is not None)
+    return CodedColumn(
+        codes, categories, category_type, tuple(dict.fromkeys(plain)) if is_ordered else None
+    )
 
 
-def iso_date(level: Level) -> datetime.datetime | None:
+def iso_date(category: Category) -> datetime.datetime | None:
     """The time that text such as 2026-03, 2026-03-31 or 2026-03-31T12:00Z names, if it is such."""
-    if not isinstance(level, str) or not (match := _ISO_DATE.fullmatch(level.strip())):
+    if not isinstance(category, str) or not (match := _ISO_DATE.fullmatch(category.strip())):
         return None
     try:
         return datetime.datetime.fromisoformat(match[0] if match[1] else f"{match[0]}-01")
@@ -120,9 +126,11 @@ def iso_date(level: Level) -> datetime.datetime | None:
         return None
 
 
-def first_non_date(levels: Iterable[Level]) -> Level | None:
+def first_non_date(categories: Iterable[Category]) -> Category | None:
     """Among dates, empty text is a missing one."""
-    return next((level for level in levels if level != "" and not iso_date(level)), None)
+    return next(
+        (category for category in categories if category != "" and not iso_date(category)), None
+    )
 
 
 def array_column(name: str, values: NDArray[Any]) -> Column:
@@ -165,49 +173,49 @@ def object_column(name: str, values: list[Any]) -> Column:
 _SPANS = (datetime.timedelta, datetime.time, np.timedelta64)
 
 
-def _text_column(name: str, values: list[Any]) -> Category:
+def _text_column(name: str, values: list[Any]) -> CodedColumn:
     try:
-        code_of = {level: code for code, level in enumerate(dict.fromkeys(values))}
+        code_of = {category: code for code, category in enumerate(dict.fromkeys(values))}
     except TypeError as error:
         raise TypeError(f"Column {name!r} must hold numbers, text or dates: {error}") from None
-    for level in code_of:
-        if not isinstance(level, str | bytes) and not _is_missing(level):
-            text = next(level for level in code_of if isinstance(level, str | bytes))
+    for category in code_of:
+        if not isinstance(category, str | bytes) and not _is_missing(category):
+            text = next(category for category in code_of if isinstance(category, str | bytes))
             raise ValueError(
-                f"Column {name!r} mixes text with other values, such as {text!r} and {level!r}. "
+                f"Column {name!r} mixes text with other values, such as {text!r} and {category!r}. "
                 "Convert it all to numbers, or all to text."
             )
-    return Category(np.fromiter(map(code_of.get, values), np.int32, len(values)), list(code_of))
+    return CodedColumn(np.fromiter(map(code_of.get, values), np.int32, len(values)), list(code_of))
 
 
 def _is_missing(value: Any) -> bool:
     return type(value).__name__ in _MISSING_TYPES or bool(value != value)
 
 
-def _plain_level(level: Any, exactly: bool = True) -> Level | None:
+def _plain_category(category: Any, exactly: bool = True) -> Category | None:
     """Text or a finite number, as a model file can hold it; None if it stands for missing."""
-    if type(level) is str or type(level) is int:
-        return level
-    if _is_missing(level):
+    if type(category) is str or type(category) is int:
+        return category
+    if _is_missing(category):
         return None
-    if isinstance(level, bytes):
-        return level.decode(errors="backslashreplace")
-    if exactly and type(level).__name__ == "Interval":
-        ends = f"{_plain_level(level.left)}, {_plain_level(level.right)}"
-        return f"{'(['[level.closed_left]}{ends}{')]'[level.closed_right]}"
-    if exactly and isinstance(level, decimal.Decimal) and level.is_finite():
-        return _plain_number(level if level == int(level) else float(level))
-    if isinstance(level, numbers.Real | np.bool_) and math.isfinite(level):
-        return _plain_number(level)
-    return str(level)
+    if isinstance(category, bytes):
+        return category.decode(errors="backslashreplace")
+    if exactly and type(category).__name__ == "Interval":
+        ends = f"{_plain_category(category.left)}, {_plain_category(category.right)}"
+        return f"{'(['[category.closed_left]}{ends}{')]'[category.closed_right]}"
+    if exactly and isinstance(category, decimal.Decimal) and category.is_finite():
+        return _plain_number(category if category == int(category) else float(category))
+    if isinstance(category, numbers.Real | np.bool_) and math.isfinite(category):
+        return _plain_number(category)
+    return str(category)
 
 
-def _plain_number(level: Any) -> int | float:
-    """A float32 stands for its shortest decimal, so that 0.1 is one level in either precision."""
-    if level == int(level):
-        return int(level)
-    narrow = np.float32(level)
-    return float(str(narrow)) if float(narrow) == level else float(level)
+def _plain_number(category: Any) -> int | float:
+    """A float32 stands for its shortest decimal, so 0.1 is one category in either precision."""
+    if category == int(category):
+        return int(category)
+    narrow = np.float32(category)
+    return float(str(narrow)) if float(narrow) == category else float(category)
 
 
 def _instant(name: str, value: Any) -> Any:

@@ -11,7 +11,7 @@ from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cuda.foreign import shape_of
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.select import is_device_array, select_backend
-from gpuboost.data.input.columns import Category, array_column
+from gpuboost.data.input.columns import CodedColumn, array_column
 from gpuboost.data.input.containers import device_table, host_array
 from gpuboost.data.input.tables import DenseTable, DeviceTable, Indices, Table
 from gpuboost.model.schema import NUMBER
@@ -118,9 +118,9 @@ class RowField:
 
 def _numbers(name: str, values: NDArray[Any]) -> NDArray[Any]:
     column = array_column(name, values)
-    if isinstance(column, Category) and not column.used_levels():
+    if isinstance(column, CodedColumn) and not column.used_categories():
         return np.full(len(values), np.nan)
-    if isinstance(column, Category) or column.kind != NUMBER:
+    if isinstance(column, CodedColumn) or column.kind != NUMBER:
         cure = " For classes of any type, use GPUBoostClassifier." if name == "label" else ""
         raise ValueError(f"{name} must hold numbers, not values such as {values[0]!r}.{cure}")
     return column.values

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from gpuboost.data.input.columns import (
     MAX_EXACT_FLOAT,
-    NO_LEVEL,
-    Category,
+    NO_CATEGORY,
+    CodedColumn,
     Column,
     Measure,
     array_column,
@@ -87,15 +87,17 @@ def _pandas_column(name: str, series: Any) -> Column:
     if _is_numpy(dtype, "biufcmM"):
         return array_column(name, series.to_numpy())
     if isinstance(dtype, pandas.CategoricalDtype):
-        levels, level_type = dtype.categories.tolist(), dtype.categories.dtype.name.lower()
-        return coded_column(name, series.array.codes, levels, level_type, bool(dtype.ordered))
+        categories, category_type = dtype.categories.tolist(), dtype.categories.dtype.name.lower()
+        return coded_column(
+            name, series.array.codes, categories, category_type, bool(dtype.ordered)
+        )
     if isinstance(dtype, pandas.SparseDtype):
         return array_column(name, np.asarray(series))
     if isinstance(dtype, pandas.PeriodDtype):
         return array_column(name, series.dt.start_time.to_numpy())
     if isinstance(dtype, pandas.IntervalDtype) or pandas.api.types.infer_dtype(series) == "string":
-        codes, levels = series.array.factorize()
-        return Category(codes, levels.tolist())
+        codes, categories = series.array.factorize()
+        return CodedColumn(codes, categories.tolist())
     if _is_numpy(dtype, "OS"):
         return object_column(name, series.tolist())
     return _column(name, nw.from_native(series, series_only=True))
@@ -142,11 +144,11 @@ def _codes(series: Any) -> tuple[NDArray[np.int32], list[Any]]:
     if series.implementation.is_polars():
         if native.dtype != polars.Enum:
             native = native.cast(polars.Enum(native.unique().drop_nulls().cast(polars.String)))
-        codes = native.to_physical().cast(polars.Int32).fill_null(NO_LEVEL)
+        codes = native.to_physical().cast(polars.Int32).fill_null(NO_CATEGORY)
         return codes.to_numpy(), native.dtype.categories.to_list()
     arrow = dependencies.get_pyarrow()
     values = native if dependencies.is_pyarrow_chunked_array(native) else series.to_arrow()
     encoded = arrow.chunked_array(values) if isinstance(values, arrow.Array) else values
     encoded = encoded.dictionary_encode().combine_chunks()
-    codes = encoded.indices.cast(arrow.int32()).fill_null(NO_LEVEL)
+    codes = encoded.indices.cast(arrow.int32()).fill_null(NO_CATEGORY)
     return codes.to_numpy(), encoded.dictionary.to_pylist()

@@ -3,7 +3,7 @@
 MAX_ROWS = (1 << 31) - 1  # on one worker: kernels number rows with 32 bits
 MAX_FEATURES = 1 << 18
 MAX_BYTE_COLUMNS = 65_535 * 32  # a launch has at most that many tiles
-MAX_LEVELS = 1 << 24  # codes are exact in float32
+MAX_CATEGORIES = 1 << 24  # codes are exact in float32
 
 
 def check_shape(row_count: int, feature_count: int) -> None:
@@ -27,9 +27,9 @@ def check_byte_columns(count: int) -> None:
         )
 
 
-def check_level_count(name: str, level_count: int) -> None:
-    if level_count > MAX_LEVELS:
+def check_category_count(name: str, category_count: int) -> None:
+    if category_count > MAX_CATEGORIES:
         raise ValueError(
-            f"Column {name!r} has {level_count:,} levels, and the limit is {MAX_LEVELS:,}. "
+            f"Column {name!r} has {category_count:,} categories; the limit is {MAX_CATEGORIES:,}. "
             "If it identifies rows, drop it."
         )

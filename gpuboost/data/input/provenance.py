@@ -9,17 +9,17 @@ import numpy as np
 
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.data.binning.cuts import Cuts
-from gpuboost.data.input.columns import Category
+from gpuboost.data.input.columns import CodedColumn
 from gpuboost.data.input.schemas import match_columns
 from gpuboost.data.input.source import Source
 from gpuboost.data.input.tables import SparseTable
 from gpuboost.model.provenance import PLAIN_NUMBERS, Provenance
 from gpuboost.model.schema import CATEGORY, Schema
 from gpuboost.model.thresholds import blurred_thresholds
-from gpuboost.model.xgboost_format import LEVEL_TYPES
+from gpuboost.model.xgboost_format import CATEGORY_TYPES
 
 # Text and int64 go unrecorded, so that most containers give the same file.
-_RECORDED_TYPES = {PLAIN_NUMBERS, *LEVEL_TYPES} - {"int64"}
+_RECORDED_TYPES = {PLAIN_NUMBERS, *CATEGORY_TYPES} - {"int64"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,21 +27,24 @@ class Given:
     """How the columns of a table or a batch came."""
 
     names: tuple[str, ...] | None
-    declared: list[tuple[str | None, Sequence[Any]]]  # each column's level type and levels
+    declared: list[tuple[str | None, Sequence[Any]]]  # each column's category type and categories
     has_missing: list[bool] | None  # for each column, if the table is sparse
 
     @classmethod
     def of(cls, source: Source) -> "Given":
         declared: list[tuple[str | None, Sequence[Any]]] = [(None, ())] * len(source.types)
-        for column, category in source.categories.items():
-            declared[column] = category.level_type, category.levels if category.is_declared else ()
-        for column, level_type in source.converted.items():
-            declared[column] = level_type, ()
+        for column, column_codes in source.coded.items():
+            declared[column] = (
+                column_codes.category_type,
+                column_codes.categories if column_codes.is_declared else (),
+            )
+        for column, category_type in source.converted.items():
+            declared[column] = category_type, ()
         if not isinstance(source.numbers, SparseTable):
             return cls(source.names, declared, None)
         of_numbers = iter(source.numbers.has_missing().tolist())
         has_missing = [
-            _has_missing(source.categories[column]) if kind == CATEGORY else next(of_numbers)
+            _has_missing(source.coded[column]) if kind == CATEGORY else next(of_numbers)
             for column, kind in enumerate(source.types)
         ]
         return cls(source.names, declared, has_missing)
@@ -63,8 +66,8 @@ def provenance_of(
     return replace(reduce(Provenance.joined, workers.gather(own)), blurred=blurred)
 
 
-def _has_missing(category: Category) -> bool:
-    return not np.isin(category.codes, list(category.used_levels())).all()
+def _has_missing(column_codes: CodedColumn) -> bool:
+    return not np.isin(column_codes.codes, list(column_codes.used_categories())).all()
 
 
 def _of_table(given: Given, schema: Schema) -> Provenance:
@@ -74,17 +77,17 @@ def _of_table(given: Given, schema: Schema) -> Provenance:
         for feature in schema.number_features
         if given.declared[feature][0] not in (None, PLAIN_NUMBERS)
     }
-    for feature, known in schema.level_codes.items():
-        level_type, levels = given.declared[feature]
-        if level_type in _RECORDED_TYPES:
-            types[feature] = str(level_type)
-        others = [level for level in levels if level not in known]
-        plain = Category(np.arange(len(others)), others).used_levels()
+    for feature, known in schema.category_codes.items():
+        category_type, categories = given.declared[feature]
+        if category_type in _RECORDED_TYPES:
+            types[feature] = str(category_type)
+        others = [category for category in categories if category not in known]
+        plain = CodedColumn(np.arange(len(others)), others).used_categories()
         if new := tuple(plain[at] for at in sorted(plain) if plain[at] not in known):
             unused[feature] = new
     return Provenance(
         sparse=given.has_missing is not None,
         sparse_with_missing=frozenset(np.flatnonzero(given.has_missing or ()).tolist()),
-        level_types=types,
-        unused_levels=unused,
+        category_types=types,
+        unused_categories=unused,
     )

@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from gpuboost.data.input.columns import first_non_date, iso_date, sorted_levels
-from gpuboost.model.schema import CATEGORY, DATE, NUMBER, Level, Levels, Schema
+from gpuboost.data.input.columns import first_non_date, iso_date, sorted_categories
+from gpuboost.model.schema import CATEGORY, DATE, NUMBER, Categories, Category, Schema
 from gpuboost.params import suggestion
 from gpuboost.runtime.user_warnings import warn
 
 NAMES_SHOWN = 5
-LEVELS_INSPECTED = 200
+CATEGORIES_INSPECTED = 200
 FEW_DECIMALS = 20  # as many versions or sizes are
 _DECIMAL = re.compile(r"\s*[-+]?\d*[.,]\d+(e[-+]?\d+)?\s*", re.IGNORECASE)
 
@@ -67,29 +67,29 @@ def merge_schemas(schemas: Sequence[Schema]) -> Schema:
         return first
     places = [match_columns(s.feature_names, s.feature_count, first) for s in schemas]
     types: list[str] = []
-    levels: list[Levels | None] = []
+    categories: list[Categories | None] = []
     orders = []
     for feature, name in enumerate(first.display_names):
         parts = [
-            (schema.feature_types[order[feature]], schema.levels[order[feature]])
+            (schema.feature_types[order[feature]], schema.categories[order[feature]])
             for schema, order in zip(schemas, places, strict=True)
         ]
         own_orders = [
             dict(schema.orders).get(place[feature])
             for schema, place in zip(schemas, places, strict=True)
-            if schema.levels[place[feature]]
+            if schema.categories[place[feature]]
         ]
         telling = [kind for kind, values in parts if values != ()] or [CATEGORY]
         types.append(next((kind for kind in telling if kind != NUMBER), NUMBER))
-        seen: set[Level] = set().union(*(values or () for _, values in parts))
-        levels.append(sorted_levels(name, seen) if types[-1] == CATEGORY else None)
+        seen: set[Category] = set().union(*(values or () for _, values in parts))
+        categories.append(sorted_categories(name, seen) if types[-1] == CATEGORY else None)
         if types[-1] == CATEGORY and own_orders and all(own_orders):
             orders.append((feature, _merged_order(name, filter(None, own_orders))))
-    return Schema(first.feature_names, tuple(types), tuple(levels), orders=tuple(orders))
+    return Schema(first.feature_names, tuple(types), tuple(categories), orders=tuple(orders))
 
 
-def _merged_order(name: str, orders: Iterable[Levels]) -> Levels:
-    sorter: graphlib.TopologicalSorter[Level] = graphlib.TopologicalSorter()
+def _merged_order(name: str, orders: Iterable[Categories]) -> Categories:
+    sorter: graphlib.TopologicalSorter[Category] = graphlib.TopologicalSorter()
     for order in dict.fromkeys(orders):
         sorter.add(order[0])
         for lower, higher in itertools.pairwise(order):
@@ -104,42 +104,44 @@ def _merged_order(name: str, orders: Iterable[Levels]) -> Levels:
 
 def with_text_dates(schema: Schema, marked: Collection[int]) -> Schema:
     """A column whose every text is an ISO date holds dates, unless it is marked as a category."""
-    types, levels = list(schema.feature_types), list(schema.levels)
+    types, categories = list(schema.feature_types), list(schema.categories)
     for feature in set(schema.category_features) - {*marked, *schema.ranks}:
-        texts = levels[feature] or ()
+        texts = categories[feature] or ()
         if any(texts) and first_non_date(texts) is None:
-            types[feature], levels[feature] = DATE, None
+            types[feature], categories[feature] = DATE, None
     if tuple(types) == schema.feature_types:
         return schema
-    return replace(schema, feature_types=tuple(types), levels=tuple(levels))
+    return replace(schema, feature_types=tuple(types), categories=tuple(categories))
 
 
 def extend_schema(trained: Schema, own: Schema) -> Schema:
-    """`trained` with the new levels of `own` after its own, whose codes stay as they are."""
+    """`trained` with the new categories of `own` after its own, whose codes stay as they are."""
     order = match_columns(own.feature_names, own.feature_count, trained)
     if trained.xgboost_rules or not trained.category_features:
         return trained
-    levels, orders = list(trained.levels), dict(trained.orders)
-    for feature, known in trained.level_codes.items():
-        new = [level for level in own.levels[order[feature]] or () if level not in known]
-        if not new or not levels_are_comparable(new, known):
+    categories, orders = list(trained.categories), dict(trained.orders)
+    for feature, known in trained.category_codes.items():
+        new = [
+            category for category in own.categories[order[feature]] or () if category not in known
+        ]
+        if not new or not categories_are_comparable(new, known):
             continue
         if feature in orders:
             if (own_order := dict(own.orders).get(order[feature])) is None:
                 continue  # with no place in the order, they count as missing
             name = trained.display_names[feature]
             orders[feature] = _merged_order(name, [orders[feature], own_order])
-        levels[feature] = (*known, *new)
-    if tuple(levels) == trained.levels:
+        categories[feature] = (*known, *new)
+    if tuple(categories) == trained.categories:
         return trained
-    return replace(trained, levels=tuple(levels), orders=tuple(orders.items()))
+    return replace(trained, categories=tuple(categories), orders=tuple(orders.items()))
 
 
 def warn_of_numbers_as_text(schema: Schema) -> None:
     """Whole numbers may well be ids, but many decimals or dates were read badly."""
     for feature in schema.category_features:
-        levels = schema.levels[feature] or ()
-        some = levels[:: len(levels) // LEVELS_INSPECTED + 1]
+        categories = schema.categories[feature] or ()
+        some = categories[:: len(categories) // CATEGORIES_INSPECTED + 1]
         decimals = [text for text in some if isinstance(text, str) and _DECIMAL.fullmatch(text)]
         if len(decimals) > max(FEW_DECIMALS, len(some) // 2):
             warn(
@@ -147,7 +149,7 @@ def warn_of_numbers_as_text(schema: Schema) -> None:
                 f"{decimals[0]!r}, so each is a category of its own. Convert it to numbers."
             )
         elif sum(map(bool, map(iso_date, some))) > max(FEW_DECIMALS, len(some) // 2) and (
-            stray := first_non_date(levels)
+            stray := first_non_date(categories)
         ):
             warn(
                 f"Column {schema.display_names[feature]!r} holds dates beside {stray!r}, so each "
@@ -155,12 +157,12 @@ def warn_of_numbers_as_text(schema: Schema) -> None:
             )
 
 
-def levels_are_comparable(given: Iterable[Level], known: Iterable[Level]) -> bool:
+def categories_are_comparable(given: Iterable[Category], known: Iterable[Category]) -> bool:
     """False if one holds only text and the other only numbers, so that nothing could match."""
-    given_kinds = {isinstance(level, str) for level in given}
+    given_kinds = {isinstance(category, str) for category in given}
     has_known = False
-    for level in known:
-        if isinstance(level, str) in given_kinds:
+    for category in known:
+        if isinstance(category, str) in given_kinds:
             return True
         has_known = True
     return not (given_kinds and has_known)

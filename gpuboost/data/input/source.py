@@ -9,21 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.data.input.columns import (
-    NO_LEVEL,
-    Category,
+    NO_CATEGORY,
+    CodedColumn,
     Column,
     Measure,
     first_non_date,
     iso_date,
     kind_of,
     object_column,
-    sorted_levels,
+    sorted_categories,
 )
 from gpuboost.data.input.joins import JoinedTable
-from gpuboost.data.input.schemas import checked_names, levels_are_comparable, match_columns
+from gpuboost.data.input.schemas import categories_are_comparable, checked_names, match_columns
 from gpuboost.data.input.tables import ColumnTable, Indices, Table, as_index
 from gpuboost.model.provenance import PLAIN_NUMBERS
-from gpuboost.model.schema import CATEGORY, DATE, DURATION, NUMBER, Levels, Schema
+from gpuboost.model.schema import CATEGORY, DATE, DURATION, NUMBER, Categories, Schema
 
 _XGBOOST_TYPES = {"q": NUMBER, "int": NUMBER, "i": NUMBER}
 _WORDS = {NUMBER: "numbers", CATEGORY: "categories", DATE: "dates", DURATION: "durations"}
@@ -34,8 +34,8 @@ class Source:
     names: tuple[str, ...] | None
     types: tuple[str, ...]
     numbers: Table  # every feature that is not a category, in order
-    categories: dict[int, Category] = field(default_factory=dict)  # by feature, in order
-    # The level type of each feature that came as a declared category, and is one no longer.
+    coded: dict[int, CodedColumn] = field(default_factory=dict)  # by feature, in order
+    # The category type of each feature that came as a declared category, and is one no longer.
     converted: dict[int, str] = field(default_factory=dict)
 
     @classmethod
@@ -45,9 +45,9 @@ class Source:
     @classmethod
     def of_columns(cls, row_count: int, columns: Sequence[Column], missing: float) -> "Source":
         measures = [column.values for column in columns if isinstance(column, Measure)]
-        categories = {i: column for i, column in enumerate(columns) if isinstance(column, Category)}
+        coded = {i: column for i, column in enumerate(columns) if isinstance(column, CodedColumn)}
         types = tuple(map(kind_of, columns))
-        return cls(None, types, ColumnTable(row_count, measures, missing), categories)
+        return cls(None, types, ColumnTable(row_count, measures, missing), coded)
 
     @property
     def row_count(self) -> int:
@@ -55,24 +55,24 @@ class Source:
 
     @cached_property
     def schema(self) -> Schema:
-        """Levels are those in use or in an order, sorted so that no container changes them."""
-        levels: list[Levels | None] = [None] * len(self.types)
-        for feature, category in self.categories.items():
-            used = set(category.order or category.used_levels().values())
-            levels[feature] = sorted_levels(self._name(feature), used)
-        orders = tuple((f, each.order) for f, each in self.categories.items() if each.order)
-        return Schema(self.names, self.types, tuple(levels), orders=orders)
+        """Categories are those in use or in an order, sorted so that no container changes them."""
+        categories: list[Categories | None] = [None] * len(self.types)
+        for feature, column_codes in self.coded.items():
+            used = set(column_codes.order or column_codes.used_categories().values())
+            categories[feature] = sorted_categories(self._name(feature), used)
+        orders = tuple((f, each.order) for f, each in self.coded.items() if each.order)
+        return Schema(self.names, self.types, tuple(categories), orders=orders)
 
     @property
     def marked(self) -> set[int]:
         """The features that must stay categories, whatever their text."""
-        return {feature for feature, category in self.categories.items() if category.is_marked}
+        return {feature for feature, column_codes in self.coded.items() if column_codes.is_marked}
 
-    def category(self, feature: int) -> Category:
-        """A feature as a category, which for numbers has their distinct values as levels."""
-        if feature in self.categories:
-            return self.categories[feature]
-        return Category.of_numbers(*self.numbers.column(self._number_features.index(feature)))
+    def column_codes(self, feature: int) -> CodedColumn:
+        """A feature as a category, which for numbers has their distinct values as categories."""
+        if feature in self.coded:
+            return self.coded[feature]
+        return CodedColumn.of_numbers(*self.numbers.column(self._number_features.index(feature)))
 
     def renamed(self, names: Iterable[object] | None) -> "Source":
         return replace(self, names=None if names is None else checked_names(names, len(self.types)))
@@ -93,11 +93,11 @@ class Source:
         source = self
         if types != self.types:
             source = self._arranged(range(len(types)), types, self.names)
-        marked = {f: replace(each, is_marked=True) for f, each in source.categories.items()}
-        return replace(source, categories=marked) if marked else source
+        marked = {f: replace(each, is_marked=True) for f, each in source.coded.items()}
+        return replace(source, coded=marked) if marked else source
 
     def typed_as(self, schema: Schema) -> "Source":
-        """With categories in those columns where a model has them, so that new levels show."""
+        """With categories in those columns where a model has them, so that new categories show."""
         if schema.xgboost_rules or not schema.category_features:
             return self
         order, types = match_columns(self.names, len(self.types), schema), list(self.types)
@@ -110,36 +110,36 @@ class Source:
         order = match_columns(self.names, len(self.types), schema)
         source = self
         if schema.xgboost_rules:
-            for feature in schema.number_features if self.categories else ():
+            for feature in schema.number_features if self.coded else ():
                 self._check_codes_are_values(order[feature])
             source = replace(self, numbers=self.numbers.with_absent_missing())
         if not isinstance(order, range) or self.types != schema.feature_types:
             source = source._arranged(order, schema.feature_types, schema.feature_names)
-        if not source.categories:
+        if not source.coded:
             return source
-        categories = {
-            feature: _recode(category, schema, feature, self.names is None)
-            for feature, category in source.categories.items()
+        coded = {
+            feature: _recode(column_codes, schema, feature, self.names is None)
+            for feature, column_codes in source.coded.items()
         }
-        return replace(source, categories=categories)
+        return replace(source, coded=coded)
 
     def table(self) -> Table:
         """Every feature as a number, a category's being its code."""
-        if not self.categories:
+        if not self.coded:
             return self.numbers
-        codes = ColumnTable(self.row_count, [c.as_floats() for c in self.categories.values()])
-        return JoinedTable([(self.numbers, self._number_features), (codes, list(self.categories))])
+        codes = ColumnTable(self.row_count, [c.as_floats() for c in self.coded.values()])
+        return JoinedTable([(self.numbers, self._number_features), (codes, list(self.coded))])
 
     def take(self, rows: Indices) -> "Source":
-        categories = {
-            feature: replace(category, codes=category.codes[as_index(rows)])
-            for feature, category in self.categories.items()
+        coded = {
+            feature: replace(column_codes, codes=column_codes.codes[as_index(rows)])
+            for feature, column_codes in self.coded.items()
         }
-        return replace(self, numbers=self.numbers.take(rows), categories=categories)
+        return replace(self, numbers=self.numbers.take(rows), coded=coded)
 
     def snapshot(self) -> "Source":
-        categories = {f: replace(c, codes=c.codes.copy()) for f, c in self.categories.items()}
-        return replace(self, numbers=self.numbers.snapshot(), categories=categories)
+        coded = {f: replace(c, codes=c.codes.copy()) for f, c in self.coded.items()}
+        return replace(self, numbers=self.numbers.snapshot(), coded=coded)
 
     @property
     def _number_features(self) -> list[int]:
@@ -153,14 +153,14 @@ class Source:
     ) -> "Source":
         """These columns, converted to these types."""
         place = {feature: index for index, feature in enumerate(self._number_features)}
-        categories: dict[int, Category] = {}
+        coded: dict[int, CodedColumn] = {}
         kept: dict[int, int] = {}  # by place among the new numbers, as is `made`
         made: dict[int, NDArray[Any]] = {}
         for feature, (own, kind) in enumerate(zip(order, types, strict=True)):
             if kind == CATEGORY:
-                categories[feature] = self.category(own)
-            elif own in self.categories:
-                made[len(kept) + len(made)] = self._level_values(own, kind)
+                coded[feature] = self.column_codes(own)
+            elif own in self.coded:
+                made[len(kept) + len(made)] = self._category_values(own, kind)
             else:
                 self._check_measure(own, place[own], kind)
                 kept[len(kept) + len(made)] = place[own]
@@ -171,21 +171,21 @@ class Source:
             extra = ColumnTable(self.row_count, list(made.values()))
             numbers = JoinedTable([(numbers, list(kept)), (extra, list(made))])
         declared = self.converted | {
-            own: str(each.level_type) for own, each in self.categories.items() if each.is_declared
+            own: str(each.category_type) for own, each in self.coded.items() if each.is_declared
         }
         converted = {
             feature: declared[own]
             for feature, own in enumerate(order)
-            if own in declared and feature not in categories
+            if own in declared and feature not in coded
         }
-        return Source(names, types, numbers, categories, converted)
+        return Source(names, types, numbers, coded, converted)
 
     def _check_codes_are_values(self, feature: int) -> None:
         """Where it expects numbers, XGBoost reads a category column's codes."""
-        category = self.categories.get(feature)
-        if category is None or not category.is_declared:
+        column_codes = self.coded.get(feature)
+        if column_codes is None or not column_codes.is_declared:
             return
-        if any(code != level for code, level in category.used_levels().items()):
+        if any(code != category for code, category in column_codes.used_categories().items()):
             raise ValueError(
                 f"Column {self._name(feature)!r} is a category column, where this XGBoost model "
                 "expects numbers. XGBoost would read its codes, not its values. Pass whichever "
@@ -200,20 +200,22 @@ class Source:
         if not np.isnan(self.numbers.select(range(place, place + 1)).to_numpy()).all():
             raise self._wrong_type(feature, _WORDS[own], kind)
 
-    def _level_values(self, feature: int, kind: str) -> NDArray[np.float64]:
-        category = self.categories[feature]
-        used = category.used_levels()
-        lookup = np.full(len(category.levels) + 1, np.nan)
+    def _category_values(self, feature: int, kind: str) -> NDArray[np.float64]:
+        column_codes = self.coded[feature]
+        used = column_codes.used_categories()
+        lookup = np.full(len(column_codes.categories) + 1, np.nan)
         if kind == DATE:
             if (stray := first_non_date(used.values())) is not None:
                 raise self._wrong_type(feature, f"values such as {stray!r}", kind)
             dates = object_column(self._name(feature), list(map(iso_date, used.values())))
             lookup[list(used)] = dates.values if isinstance(dates, Measure) else np.nan
-        elif used and (kind != NUMBER or any(isinstance(level, str) for level in used.values())):
+        elif used and (
+            kind != NUMBER or any(isinstance(category, str) for category in used.values())
+        ):
             raise self._wrong_type(feature, f"categories such as {used.popitem()[1]!r}", kind)
         else:
             lookup[list(used)] = list(used.values())
-        values: NDArray[np.float64] = lookup[category.codes]
+        values: NDArray[np.float64] = lookup[column_codes.codes]
         return values
 
     def _wrong_type(self, feature: int, found: str, kind: str) -> ValueError:
@@ -223,29 +225,29 @@ class Source:
         )
 
 
-def _recode(category: Category, schema: Schema, feature: int, is_bare: bool) -> Category:
-    levels, code_of = schema.levels[feature], schema.level_codes[feature]
-    assert levels is not None
-    if category.levels is levels:
-        return category
-    used = category.used_levels(schema.matches_exactly)
-    unknown = len(levels) if schema.xgboost_rules else NO_LEVEL
-    from_numbers = category.level_type == PLAIN_NUMBERS
-    if schema.levels_are_codes and used and category.level_type is None:
+def _recode(column_codes: CodedColumn, schema: Schema, feature: int, is_bare: bool) -> CodedColumn:
+    categories, code_of = schema.categories[feature], schema.category_codes[feature]
+    assert categories is not None
+    if column_codes.categories is categories:
+        return column_codes
+    used = column_codes.used_categories(schema.matches_exactly)
+    unknown = len(categories) if schema.xgboost_rules else NO_CATEGORY
+    from_numbers = column_codes.category_type == PLAIN_NUMBERS
+    if schema.categories_are_codes and used and column_codes.category_type is None:
         raise ValueError(
             f"Column {schema.display_names[feature]!r} holds values such as "
             f"{used.popitem()[1]!r}, but this XGBoost model knows only codes. Pass the codes as "
             "numbers, or a pandas category column with the categories of training in their order."
         )
-    if schema.levels_are_codes or (schema.xgboost_rules and from_numbers and is_bare):
-        given = {code: category.levels[code] if from_numbers else code for code in used}
+    if schema.categories_are_codes or (schema.xgboost_rules and from_numbers and is_bare):
+        given = {code: column_codes.categories[code] if from_numbers else code for code in used}
         codes = {old: int(new) if 0 <= new < unknown else unknown for old, new in given.items()}
-    elif levels_are_comparable(used.values(), levels):
-        codes = {code: code_of.get(level, unknown) for code, level in used.items()}
+    elif categories_are_comparable(used.values(), categories):
+        codes = {code: code_of.get(category, unknown) for code, category in used.items()}
     else:
         raise ValueError(
             f"Column {schema.display_names[feature]!r} holds values such as "
-            f"{used.popitem()[1]!r}, where categories such as {levels[0]!r} are expected. "
+            f"{used.popitem()[1]!r}, where categories such as {categories[0]!r} are expected. "
             "Pass the categories themselves, not their codes, as in training."
         )
-    return category.recoded(codes, levels, dict(schema.orders).get(feature))
+    return column_codes.recoded(codes, categories, dict(schema.orders).get(feature))
