@@ -146,39 +146,40 @@ struct Trees {
 };
 
 // Shared memory: the staged keys, then blockDim.y * TREES_AT_ONCE leaves per row if teams are
-// several. `base_margin` (optional) and `margins` are [outputs, all_rows].
+// several. `base_margin` (optional) and `margins` are [outputs, all_rows]. `roots` lists the trees
+// output by output, and those of output k begin at output_starts[k].
 extern "C" __global__ void __launch_bounds__(MAX_BLOCK_THREADS, 1)
 write_margins(const void* __restrict__ features, int64 row_count, int64 row_stride,
               int64 feature_stride, const int32* __restrict__ slot_features, int slot_count,
-              const Node* __restrict__ nodes, const uint32* __restrict__ roots, int tree_count,
-              int depth, const int64* __restrict__ table_starts,
+              const Node* __restrict__ nodes, int depth, const int64* __restrict__ table_starts,
               const uint8* __restrict__ table_entries, int64 first_row,
-              const double* __restrict__ values, int output_count,
+              const uint32* __restrict__ roots, const int32* __restrict__ output_starts,
+              int output_count, const double* __restrict__ values,
               const double* __restrict__ intercepts, const double* __restrict__ base_margin,
               int64 all_rows, double* __restrict__ margins) {
   extern __shared__ double shared[];
-  const int rounds_at_once = blockDim.y * TREES_AT_ONCE;
+  const int trees_per_step = blockDim.y * TREES_AT_ONCE;
   const int staged_doubles = STAGED * slot_count * blockDim.x * sizeof(Key) / sizeof(double);
-  double* const handed_over = shared + staged_doubles + threadIdx.x;  // [rounds_at_once, rows]
+  double* const handed_over = shared + staged_doubles + threadIdx.x;  // [trees_per_step, rows]
   const Rows rows{(const Feature*)features, row_count, row_stride, feature_stride, slot_features,
                   (Key*)shared};
   const Trees trees{nodes, table_starts, table_entries, depth};
   rows.stage(slot_count);
 
-  const int round_count = tree_count / output_count;
   const bool sums = threadIdx.y == 0 && rows.index(threadIdx.x) < row_count;
   for (int output = 0; output < output_count; output++) {
     const int64 cell = output * all_rows + first_row + rows.index(threadIdx.x);
     double margin = intercepts[output];
     if (base_margin && sums) margin = base_margin[cell] + margin;
 
-    for (int first = 0; first < round_count; first += rounds_at_once) {
+    const int end = output_starts[output + 1];
+    for (int first = output_starts[output]; first < end; first += trees_per_step) {
       const int own = threadIdx.y * TREES_AT_ONCE;
-      if (first + own < round_count) {
+      if (first + own < end) {
         uint32 places[TREES_AT_ONCE];
 #pragma unroll
         for (int tree = 0; tree < TREES_AT_ONCE; tree++) {
-          places[tree] = roots[min(first + own + tree, round_count - 1) * output_count + output];
+          places[tree] = roots[min(first + own + tree, end - 1)];
         }
         trees.walk(rows, places);
 #pragma unroll
@@ -186,7 +187,7 @@ write_margins(const void* __restrict__ features, int64 row_count, int64 row_stri
           const double value = values[places[tree]];
           if (own > 0) {
             handed_over[(own + tree) * blockDim.x] = value;
-          } else if (first + tree < round_count) {
+          } else if (first + tree < end) {
             margin += value;
           }
         }
@@ -194,7 +195,7 @@ write_margins(const void* __restrict__ features, int64 row_count, int64 row_stri
       // With one team too: warps that keep in step find each other's nodes in the cache.
       __syncthreads();
       if (blockDim.y > 1) {
-        const int walked = sums ? min(rounds_at_once, round_count - first) : 0;
+        const int walked = sums ? min(trees_per_step, end - first) : 0;
         for (int tree = TREES_AT_ONCE; tree < walked; tree++) {
           margin += handed_over[tree * blockDim.x];
         }
@@ -209,10 +210,9 @@ write_margins(const void* __restrict__ features, int64 row_count, int64 row_stri
 extern "C" __global__ void __launch_bounds__(MAX_BLOCK_THREADS, 1)
 write_leaves(const void* __restrict__ features, int64 row_count, int64 row_stride,
              int64 feature_stride, const int32* __restrict__ slot_features, int slot_count,
-             const Node* __restrict__ nodes, const uint32* __restrict__ roots, int tree_count,
-             int depth, const int64* __restrict__ table_starts,
+             const Node* __restrict__ nodes, int depth, const int64* __restrict__ table_starts,
              const uint8* __restrict__ table_entries, int64 first_row,
-             float* __restrict__ leaves) {
+             const uint32* __restrict__ roots, int tree_count, float* __restrict__ leaves) {
   extern __shared__ double shared[];
   const Rows rows{(const Feature*)features, row_count, row_stride, feature_stride, slot_features,
                   (Key*)shared};

@@ -53,7 +53,7 @@ def walked(model, rows, start=None):
             at = 0
             while (node := nodes[at])["left"] != LEAF:
                 at = node["left"] + (not goes_left(forest, node, row[node["feature"]]))
-            margins[tree % model.output_count, index] += node["value"]
+            margins[forest.trees["output"][tree], index] += node["value"]
             leaves[index, tree] = at
     return margins, leaves
 
@@ -148,6 +148,13 @@ def test_the_base_margin_comes_before_the_intercept_and_the_trees(backend):
     rows, base = random_rows(0, model, 40), np.random.default_rng(0).normal(size=(2, 40)) * 1e3
     expected, _ = walked(model, rows, base + model.intercepts[:, None])
     assert margins_on(backend, model, rows, base, size=25).tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("row_count", [1, 40, 410])
+def test_each_tree_adds_to_the_output_that_it_names(backend, row_count):
+    model = random_model(8, depth=2, rounds=4, outputs=3)
+    model.forest.trees["output"] = [2, 2, 0, 2, 2, 2, 2, 0, 2, 2, 2, 2]
+    assert_walks_alike(backend, model, random_rows(0, model, row_count))
 
 
 def test_a_range_of_rounds_uses_those_trees_alone(backend):

@@ -13,7 +13,7 @@ class Prediction(Protocol):
     """Features of either float type are compared with the float64 thresholds exactly."""
 
     def prepare(self, forest: Forest, output_count: int) -> PreparedForest:
-        """The forest in the form that this backend walks. Tree t adds to output t % outputs."""
+        """The forest in the form that this backend walks. Each tree adds to its own `output`."""
 
     def write_margins(
         self,

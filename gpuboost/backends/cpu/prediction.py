@@ -25,14 +25,13 @@ BLOCK_BYTES = 24 << 20  # for a block's columns and answers
 MAX_THREADS = 4
 GATHERED_PAIRS = 1 << 14  # (tree, row) pairs in one step, whose arrays stay in the cache
 REACHED_NODES = 512  # in the padded top levels of the trees that are crossed together
-FEW_SUMS = 32
 
 
 class CpuForest:
-    def __init__(self, forest: Forest, output_count: int) -> None:
+    def __init__(self, forest: Forest) -> None:
         self.steps = Steps(forest)
         self.tree_count = forest.tree_count
-        self.output_count = output_count
+        self.outputs = forest.trees["output"].astype(np.intp)
         slots_per_tree = len(self.steps.slot_features) / max(self.tree_count, 1)
         self._many_rows = ROWS_PER_TREE + int(ROWS_PER_SLOT * slots_per_tree)
 
@@ -88,7 +87,7 @@ class CpuPrediction:
         self._threads = threads
 
     def prepare(self, forest: Forest, output_count: int) -> CpuForest:
-        return CpuForest(forest, output_count)
+        return CpuForest(forest)
 
     def write_margins(
         self,
@@ -107,11 +106,11 @@ class CpuPrediction:
             if forest.walks_in_bits(len(rows)):
                 by_output = list(sums)
                 leaves = forest.at_leaves_of_many(rows, forest.steps.values, forest.top.exit_values)
-                for tree, leaf_values in enumerate(leaves):
-                    by_output[tree % forest.output_count] += leaf_values
+                for output, leaf_values in zip(forest.outputs.tolist(), leaves, strict=True):
+                    by_output[output] += leaf_values
             else:
                 values = forest.steps.values.take(forest.leaves_of_few(rows))
-                _add_in_order(sums, values.reshape(-1, *sums.shape))
+                _add_in_order(sums, forest.outputs, values)
 
         self._each_block(forest, chunk, add_leaves)
 
@@ -148,11 +147,8 @@ class CpuPrediction:
         self._threads.map(run, range(threads))
 
 
-def _add_in_order(sums: NDArray[np.float64], values: NDArray[np.float64]) -> None:
-    """Add `values` [rounds, outputs, rows] to `sums`, one round after another."""
-    values[0] += sums
-    if sums.size <= FEW_SUMS:
-        sums[:] = np.add.accumulate(values)[-1]
-    else:
-        # NumPy sums pairwise only along the fastest axis; -0.0 is the one start that adds nothing.
-        sums[:] = np.add.reduce(values, initial=-0.0)
+def _add_in_order(sums: NDArray[np.float64], outputs: Indices, values: Floats) -> None:
+    """Add `values` [trees, rows] to their outputs' `sums` [outputs, rows], tree after tree."""
+    flat, rows = sums.flatten(), sums.shape[1]  # `add.at` is fast only in one dimension
+    np.add.at(flat, (outputs[:, None] * rows + np.arange(rows)).ravel(), values.ravel())
+    sums[:] = flat.reshape(sums.shape)

@@ -32,7 +32,12 @@ class CudaForest:
         self._slot_of_feature = np.cumsum(is_used) - 1
         self.slot_features = device.upload(np.flatnonzero(is_used).astype(np.int32))
         self.slot_count = int(is_used.sum())
-        self.roots = device.upload(forest.tree_starts[:-1].astype(np.uint32))
+        roots, outputs = forest.tree_starts[:-1].astype(np.uint32), forest.trees["output"]
+        counts = np.bincount(outputs, minlength=output_count)
+        self.most_trees_per_output = int(counts.max())
+        self.roots = device.upload(roots)
+        self.roots_by_output = device.upload(roots[np.argsort(outputs, kind="stable")])
+        self.output_starts = device.upload(np.cumsum([0, *counts], dtype=np.int32))
         self.values = device.upload(np.ascontiguousarray(forest.nodes["value"]))
         self.table_starts = self.table_entries = None
         if forest.category_tables:
@@ -92,14 +97,14 @@ class CudaPrediction:
         base_margin: Array | None,
         margins: Array,
     ) -> None:
-        outputs = forest.output_count
-        shape = self._block_shape(forest, chunk, forest.tree_count // outputs, leaf_bytes=8)
-        arguments = (forest.values, outputs, intercepts, base_margin, margins.shape[1], margins)
-        self._launch("write_margins", shape, forest, chunk, *arguments)
+        shape = self._block_shape(forest, chunk, forest.most_trees_per_output, leaf_bytes=8)
+        trees = (forest.roots_by_output, forest.output_starts, forest.output_count, forest.values)
+        sums = (intercepts, base_margin, margins.shape[1], margins)
+        self._launch("write_margins", shape, forest, chunk, *trees, *sums)
 
     def write_leaves(self, forest: CudaForest, chunk: FeatureChunk, leaves: Array) -> None:
         shape = self._block_shape(forest, chunk, forest.tree_count, leaf_bytes=0)
-        self._launch("write_leaves", shape, forest, chunk, leaves)
+        self._launch("write_leaves", shape, forest, chunk, forest.roots, forest.tree_count, leaves)
 
     def _block_shape(
         self, forest: CudaForest, chunk: FeatureChunk, tree_count: int, leaf_bytes: int
@@ -139,10 +144,8 @@ class CudaPrediction:
             -(-chunk.row_count // shape.rows),
             (shape.rows, shape.teams),
             *(chunk.values, chunk.row_count, chunk.row_stride, chunk.feature_stride),
-            *(forest.slot_features, forest.slot_count),
-            *(nodes, forest.roots, forest.tree_count, forest.depth),
-            *(forest.table_starts, forest.table_entries),
-            chunk.first_row,
+            *(forest.slot_features, forest.slot_count, nodes, forest.depth),
+            *(forest.table_starts, forest.table_entries, chunk.first_row),
             *rest,
             shared_bytes=shape.shared_bytes,
         )
