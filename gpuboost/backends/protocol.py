@@ -1,6 +1,7 @@
 """What the layers above may ask of a backend."""
 
 import math
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -11,6 +12,7 @@ from gpuboost.backends.contracts.metrics import Metrics
 from gpuboost.backends.contracts.objectives import Objectives
 from gpuboost.backends.contracts.prediction import Prediction
 from gpuboost.backends.contracts.shap import Shap
+from gpuboost.backends.contracts.workers import DirectWorkers, Workers
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +71,9 @@ class Backend(Memory, Protocol):
 
     def export_array(self, array: Array, like: Any) -> Any:
         """`array` for the user: on a GPU a copy, in torch if `like` is a tensor, else in CuPy."""
+
+    def direct_workers(self, hosts: Workers, stack: ExitStack) -> DirectWorkers | None:
+        """A faster way to sum than through `hosts`, if all have one. It ends with `stack`."""
 
     def free_bytes(self, enough: float = math.inf) -> int:
         """About how much more can be allocated.

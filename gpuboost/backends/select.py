@@ -3,6 +3,8 @@
 import os
 import re
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -11,11 +13,13 @@ from numpy.typing import NDArray
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cuda import nvml
 from gpuboost.backends.cuda.backend import CudaBackend
-from gpuboost.backends.cuda.device import Device
+from gpuboost.backends.cuda.device import Device, read_memory_limit
 from gpuboost.backends.cuda.driver import Driver
-from gpuboost.backends.cuda.foreign import device_of
+from gpuboost.backends.cuda.foreign import device_of as device_of
 from gpuboost.backends.cuda.foreign import is_device_array as is_device_array
+from gpuboost.backends.cuda.foreign import shape_of as shape_of
 from gpuboost.backends.protocol import Backend
+from gpuboost.numerics.threads import Threads
 from gpuboost.runtime.user_warnings import warn
 
 FORKED = (
@@ -35,6 +39,26 @@ def select_backend(device: str, nthread: int) -> Backend:
     if device == "auto":
         return gpus.automatic() or _cpu_backend(nthread)
     return gpus.numbered(_gpu_index(device))
+
+
+def host_threads() -> Threads:
+    """For reading and copying, which come before any `nthread` is known."""
+    return _cpu_backend(0).threads
+
+
+@contextmanager
+def memory_limit(nbytes: float | None, device: str = "cuda") -> Iterator[None]:
+    """Within the block, gpuboost's arrays on this GPU take at most `nbytes`, in all threads."""
+    limit = None if nbytes is None else read_memory_limit("nbytes", nbytes)
+    backend = select_backend(device, 0)
+    if not isinstance(backend, CudaBackend):
+        yield
+        return
+    earlier, backend.device.memory_limit = backend.device.memory_limit, limit
+    try:
+        yield
+    finally:
+        backend.device.memory_limit = earlier
 
 
 def fetch(device_array: Any) -> NDArray[Any]:

@@ -1,9 +1,7 @@
 """One worker's part in a fit."""
 
 import pickle
-import socket
 import threading
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -14,9 +12,7 @@ from dask.dataframe.dispatch import concat
 from distributed import Status, get_worker, secede
 
 from gpuboost import __version__
-from gpuboost.backends.contracts.workers import Workers
-from gpuboost.backends.cuda.backend import CudaBackend
-from gpuboost.backends.cuda.nccl import NcclWorkers
+from gpuboost.backends.contracts.workers import DirectWorkers, Workers
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.select import select_backend
 from gpuboost.booster import Booster
@@ -29,9 +25,6 @@ from gpuboost.training.fit import Fit
 
 WATCH_SECONDS = 0.1
 WORKING = (Status.running, Status.paused, Status.closing_gracefully)
-
-# Two groups on one stream could each wait for the other, so a second fit goes through Dask.
-_nccl_in_use = threading.Lock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,14 +52,14 @@ def run_pickled_job(
     params = replace(params, nthread=params.nthread or worker.state.nthreads)
     backend = select_backend(params.device, params.nthread)
     hosts = DaskWorkers(worker, job.name, job.addresses, backend)
-    groups: list[DaskWorkers | NcclWorkers] = [hosts]
+    groups: list[DaskWorkers | DirectWorkers] = [hosts]
     with ExitStack() as stack:
         stack.enter_context(_closing_when_cancelled(worker, task, groups))
         workers: Workers = hosts
         _check_alike(hosts, backend)
-        if isinstance(backend, CudaBackend) and _can_use_nccl(backend, hosts, stack):
-            groups.append(workers := NcclWorkers(backend.device, hosts))
-            workers.connect()
+        if (direct := backend.direct_workers(hosts, stack)) is not None:
+            groups.append(workers := direct)
+            direct.connect()
         callbacks = [_agreeing(callback, hosts) for callback in job.fit.rounds.callbacks]
         fit = replace(job.fit, params=params, rounds=replace(job.fit.rounds, callbacks=callbacks))
         matrices: list[DMatrix] = []
@@ -81,7 +74,7 @@ def run_pickled_job(
 
 @contextmanager
 def _closing_when_cancelled(
-    worker: Any, task: Any, groups: list[DaskWorkers | NcclWorkers]
+    worker: Any, task: Any, groups: list[DaskWorkers | DirectWorkers]
 ) -> Iterator[None]:
     """The client cancels all tasks when one fails or is lost, as does Dask if the client goes."""
     has_ended = threading.Event()
@@ -112,23 +105,6 @@ def _check_alike(hosts: Workers, backend: Backend) -> None:
         raise ValueError(
             'Only some workers can use a GPU. Pass device="cuda" to learn why, or device="cpu".'
         )
-
-
-def _can_use_nccl(backend: CudaBackend, hosts: Workers, stack: ExitStack) -> bool:
-    if hosts.count == 1:
-        return False
-    is_free = _nccl_in_use.acquire(blocking=False)
-    if is_free:
-        stack.callback(_nccl_in_use.release)
-    gpus = hosts.gather((socket.gethostname(), backend.device.driver.group_address()))
-    obstacle = None
-    if any(address is None for _, address in gpus):
-        obstacle = "NCCL cannot be loaded on every worker: install nvidia-nccl-cu12 or -cu13"
-    elif len(set(gpus)) < len(gpus):
-        obstacle = "several workers share a GPU: give each its own with CUDA_VISIBLE_DEVICES"
-    if obstacle and hosts.rank == 0:
-        warnings.warn(f"Summing through host memory, which is slower, as {obstacle}.", stacklevel=1)
-    return all(hosts.gather(is_free)) and obstacle is None
 
 
 class _Batches(DataIter):

@@ -12,6 +12,8 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
+PIECE_CELLS = 1 << 19  # enough work to be worth a thread
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -85,3 +87,9 @@ def _serve(tasks: SimpleQueue[Task[Any] | None]) -> None:
         task.run()
         del task  # and with it a result that nobody took
     tasks.put(None)  # for the next thread
+
+
+def pieces(row_count: int, feature_count: int) -> list[slice]:
+    """Runs of rows for threads to fill."""
+    step = max(1, PIECE_CELLS // max(1, feature_count))
+    return [slice(start, start + step) for start in range(0, row_count, step)]

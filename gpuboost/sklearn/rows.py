@@ -6,8 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from gpuboost.backends.cuda.foreign import device_of
-from gpuboost.backends.select import is_device_array, select_backend
+from gpuboost.backends.select import device_of, is_device_array, select_backend
 
 
 @dataclass(frozen=True, eq=False)

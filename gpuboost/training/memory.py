@@ -1,7 +1,6 @@
 """How much GPU memory a fit will take, and a cap on what it may."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +8,8 @@ from numpy.typing import DTypeLike
 
 from gpuboost.backends.contracts.bins import COLUMN_BINS, TILE_COLUMNS
 from gpuboost.backends.contracts.features import float_type
-from gpuboost.backends.cuda.backend import CudaBackend
-from gpuboost.backends.cuda.device import read_memory_limit
 from gpuboost.backends.cuda.upload import CHUNK_BYTES, DEVICE_BUFFERS
-from gpuboost.backends.select import select_backend
+from gpuboost.backends.select import memory_limit as memory_limit
 from gpuboost.boosting.memory_estimate import FitMemory, FitShape, Width
 from gpuboost.data.binning import cuts
 from gpuboost.data.binning.sample import sample_size
@@ -85,21 +82,6 @@ def estimate_memory(
         needs.append(labels + max(fit.total, fit.loss + _binning_bytes(fit, value_bytes)))
     fast, tight, paged = needs
     return MemoryEstimate(fast, min(tight, fast), min(paged, tight, fast))
-
-
-@contextmanager
-def memory_limit(nbytes: float | None, device: str = "cuda") -> Iterator[None]:
-    """Within the block, gpuboost's arrays on this GPU take at most `nbytes`, in all threads."""
-    limit = None if nbytes is None else read_memory_limit("nbytes", nbytes)
-    backend = select_backend(device, 0)
-    if not isinstance(backend, CudaBackend):
-        yield
-        return
-    earlier, backend.device.memory_limit = backend.device.memory_limit, limit
-    try:
-        yield
-    finally:
-        backend.device.memory_limit = earlier
 
 
 def _binning_bytes(fit: FitMemory, value_bytes: int) -> int:

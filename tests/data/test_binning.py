@@ -6,6 +6,7 @@ from gpuboost.backends.cuda import upload
 from gpuboost.data.binning import binned, cuts, sample, storage
 from gpuboost.data.matrix import DMatrix, QuantileDMatrix
 from gpuboost.model.thresholds import absorb_float32_cast
+from gpuboost.numerics import threads
 from tests.data.helpers import (
     assert_same_layout,
     awkward_table,
@@ -139,7 +140,7 @@ def test_chunks_and_groups_of_any_size_give_the_same_bins(backend, cpu_backend, 
         (upload, "DIRECT_BYTES", 0),
         (upload, "CHUNK_BYTES", 2500),
         (cpu_features, "CHUNK_CELLS", 700),
-        (cpu_features, "PIECE_CELLS", 200),
+        (threads, "PIECE_CELLS", 200),
         (cuts, "SORTED_CELLS", 2000),
     ]:
         monkeypatch.setattr(module, name, size)

@@ -20,6 +20,16 @@ class Workers(Protocol):
         """Every worker's host value, in rank order."""
 
 
+class DirectWorkers(Workers, Protocol):
+    """Workers whose sums bypass host memory."""
+
+    def connect(self) -> None:
+        """Every worker calls this together, before the first sum."""
+
+    def close(self, reason: str) -> None:
+        """Give up unfinished sums, so that nothing waits for them. Any thread may call it."""
+
+
 class Alone:
     """The only worker of a fit."""
 

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import psutil
 from numpy.typing import DTypeLike, NDArray
 
 from gpuboost.backends.contracts.memory import Array, Shape
+from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.cpu.binning import CpuBinning
 from gpuboost.backends.cpu.growth import CpuGrowth
 from gpuboost.backends.cpu.metrics import CpuMetrics
@@ -76,6 +78,9 @@ class CpuBackend:
 
     def export_array(self, array: Array, like: Any) -> Any:
         return array
+
+    def direct_workers(self, hosts: Workers, stack: ExitStack) -> None:
+        """The arrays are in host memory anyway."""
 
     def affordable_bytes(self, wanted: int) -> int:
         return wanted

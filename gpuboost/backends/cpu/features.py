@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.binning import Found
 from gpuboost.backends.contracts.features import FeatureChunk, HostRows
-from gpuboost.numerics.threads import Threads
+from gpuboost.numerics.threads import Threads, pieces
 
 CHUNK_CELLS = 1 << 22
-PIECE_CELLS = 1 << 19  # enough work to be worth a thread
 
 
 def chunk_rows(feature_count: int) -> int:
@@ -29,12 +28,6 @@ def stream(table: HostRows, threads: Threads, whole: bool) -> Iterator[FeatureCh
         yield FeatureChunk(
             values, start, count, features, abs(row_stride) // size, abs(feature_stride) // size
         )
-
-
-def pieces(row_count: int, feature_count: int) -> list[slice]:
-    """Runs of rows for threads to fill."""
-    step = max(1, PIECE_CELLS // max(1, feature_count))
-    return [slice(start, start + step) for start in range(0, row_count, step)]
 
 
 def _filled(table: HostRows, start: int, count: int, threads: Threads) -> NDArray[Any]:

@@ -1,13 +1,16 @@
 """The CUDA backend: the launch code of each stage, on one device."""
 
+from contextlib import ExitStack
 from typing import Any
 
 from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.cuda.arrays import DeviceArray
 from gpuboost.backends.cuda.binning import CudaBinning
 from gpuboost.backends.cuda.device import Device
 from gpuboost.backends.cuda.growth import CudaGrowth
 from gpuboost.backends.cuda.metrics import CudaMetrics
+from gpuboost.backends.cuda.nccl import NcclWorkers, can_use_nccl
 from gpuboost.backends.cuda.objectives import CudaObjectives
 from gpuboost.backends.cuda.prediction import CudaPrediction
 from gpuboost.backends.cuda.shap import CudaShap
@@ -54,6 +57,10 @@ class CudaBackend:
             before = span = 0
         array = DeviceArray(borrowed.pointer - before * size, (span,), borrowed.dtype, borrowed)
         return StridedArray(array, borrowed.shape, strides, before)
+
+    def direct_workers(self, hosts: Workers, stack: ExitStack) -> NcclWorkers | None:
+        usable = hosts.count > 1 and can_use_nccl(self.device, hosts, stack)
+        return NcclWorkers(self.device, hosts) if usable else None
 
     def export_array(self, array: Array, like: Any) -> Any:
         return self.device.export(array, like)

@@ -12,7 +12,7 @@ from gpuboost.backends.contracts.features import DeviceCells, FeatureChunk, Host
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cpu.features import order_keys, rounded_up
 from gpuboost.backends.cuda.device import Device, Kernel
-from gpuboost.backends.cuda.rows import BLOCK, row_blocks
+from gpuboost.backends.cuda.rows import BLOCK, WARP_LANES, row_blocks
 from gpuboost.backends.cuda.upload import Uploader, chunk_rows
 
 GATHER_CELLS = Kernel("features", "gather_cells")
@@ -23,7 +23,6 @@ PACK_KEYS = Kernel("cuts", "pack_keys")
 SELECT_EDGES = Kernel("cuts", "select_edges")
 BIN_ROWS = {size: Kernel("binning", "bin_rows", (("VALUE_BYTES", str(size)),)) for size in (4, 8)}
 
-WARP_LANES = 32
 MAX_SELECT_WARPS = 32
 SELECT_ROWS_PER_WARP = 1024
 MIN_BIN_BLOCK_ROWS = 256  # pays for the block's copy of the edges
@@ -132,12 +131,12 @@ class _CudaBinner:
     def __init__(self, device: Device, layout: BinLayout, watch: Watch | None) -> None:
         self._device, self._layout, self._watch = device, layout, watch
         self._searches: dict[np.dtype[Any], tuple[Array, Array]] = {}
-        self._missed_value_count: Array = None
-        self._missed_values: Array = None
+        self._missed_count: Array = None
+        self._missed: Array = None
         if watch is not None:
-            self._missed_value_count = device.empty(1, np.uint64)
-            self._missed_values = device.empty(watch.capacity, MISSED_VALUE)
-            device.zero(self._missed_value_count)
+            self._missed_count = device.empty(1, np.uint64)
+            self._missed = device.empty(watch.capacity, MISSED_VALUE)
+            device.zero(self._missed_count)
 
     def write(self, chunk: FeatureChunk, page: BinPage, first_row: int) -> None:
         dtype, layout, watch = chunk.values.dtype, self._layout, self._watch
@@ -154,11 +153,7 @@ class _CudaBinner:
             *(columns, layout.column_count, edges),
             *(first_row - page.first_row, page.row_count, page.tiles, page.columns),
             None if watch is None or watch.weights is None else watch.weights[first_row:],
-            *(
-                0 if watch is None else watch.capacity,
-                self._missed_value_count,
-                self._missed_values,
-            ),
+            *(0 if watch is None else watch.capacity, self._missed_count, self._missed),
         )
 
     def _upload_search(self, dtype: np.dtype[Any]) -> tuple[Array, Array]:
@@ -176,6 +171,6 @@ class _CudaBinner:
         return self._device.upload(columns), self._device.upload(keys.transpose(0, 2, 1))
 
     def missed_values(self) -> MissedValues:
-        count = int(self._device.download(self._missed_value_count)[0])
-        missed_values = self._device.download(self._missed_values[:count])
-        return MissedValues(count, missed_values["column"], missed_values["value"])
+        count = int(self._device.download(self._missed_count)[0])
+        missed = self._device.download(self._missed[:count])
+        return MissedValues(count, missed["column"], missed["value"])

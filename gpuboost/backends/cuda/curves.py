@@ -41,23 +41,14 @@ class CudaCurves:
         grid = -(-rows // BLOCK), targets.fold_count
         self._launch("write_curve_keys", grid, margins, outputs, rows, int(as_classes), keys)
         self._sort(keys, self._keys[1:2])
-        fixed_weights = self._span, self._span_count, self._fixed_weights, self._span_weights
+        spans = self._span, self._span_count, self._fixed_weights, self._span_weights
         self._launch(
             *("accumulate_weights", (-(-self._span_count * WARP_LANES // BLOCK), models)),
-            *(
-                *labelled_rows(targets),
-                outputs,
-                int(as_classes),
-                self._scales,
-                keys,
-                *fixed_weights,
-            ),
+            *(*labelled_rows(targets), outputs, int(as_classes), self._scales, keys, *spans),
         )
         self._launch("scan_lists", 2 * models, self._span_weights, self._span_count)
         grid = row_blocks(self._device, rows, models, 2), models
-        self._launch(
-            "sum_areas", grid, keys, rows, *fixed_weights, int(settings.of_precision), sums
-        )
+        self._launch("sum_areas", grid, keys, rows, *spans, int(settings.of_precision), sums)
 
     def _sort(self, keys: Array, spare: Array) -> None:
         grid = self._blocks, self._models

@@ -5,10 +5,12 @@ blocking communicators, whose calls may wait for a lost worker forever. So one t
 calls in turn, the abort last, and the fit waits for that thread only while the group is open.
 """
 
+import socket
 import threading
+import warnings
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from queue import SimpleQueue
 
 from gpuboost.backends.contracts.memory import Array
@@ -16,9 +18,27 @@ from gpuboost.backends.contracts.workers import Value, Workers
 from gpuboost.backends.cuda.device import Device
 from gpuboost.backends.cuda.driver import Communicator, Event
 
+# Two groups on one stream could each wait for the other, so a second fit sums through the hosts.
+_in_use = threading.Lock()
+
+
+def can_use_nccl(device: Device, hosts: Workers, stack: ExitStack) -> bool:
+    is_free = _in_use.acquire(blocking=False)
+    if is_free:
+        stack.callback(_in_use.release)
+    gpus = hosts.gather((socket.gethostname(), device.driver.group_address()))
+    obstacle = None
+    if any(address is None for _, address in gpus):
+        obstacle = "NCCL cannot be loaded on every worker: install nvidia-nccl-cu12 or -cu13"
+    elif len(set(gpus)) < len(gpus):
+        obstacle = "several workers share a GPU: give each its own with CUDA_VISIBLE_DEVICES"
+    if obstacle and hosts.rank == 0:
+        warnings.warn(f"Summing through host memory, which is slower, as {obstacle}.", stacklevel=1)
+    return all(hosts.gather(is_free)) and obstacle is None
+
 
 class NcclWorkers:
-    """Fulfils the `Workers` contract after `connect`. Host values go the way of `hosts`."""
+    """Fulfils the `DirectWorkers` contract. Host values go the way of `hosts`."""
 
     _communicator: Communicator
 
@@ -35,7 +55,6 @@ class NcclWorkers:
         self._caller.start()
 
     def connect(self) -> None:
-        """Every worker calls this together, each on a GPU of its own."""
         driver = self._device.driver
         group = self.gather(driver.new_group() if self.rank == 0 else None)[0]
 
@@ -57,7 +76,6 @@ class NcclWorkers:
         return self._hosts.gather(value)
 
     def close(self, reason: str = "The workers' fit has ended.") -> None:
-        """Give up unfinished sums, so that nothing waits for them. Any thread may call it."""
         with self._lock:
             if self._closed_because is not None:
                 return

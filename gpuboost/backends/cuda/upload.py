@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.features import FeatureChunk, HostRows
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.backends.cpu.features import pieces
 from gpuboost.backends.cuda.device import Device, Event
-from gpuboost.numerics.threads import Task, Threads
+from gpuboost.numerics.threads import Task, Threads, pieces
 
 CHUNK_BYTES = 32 << 20
 DIRECT_BYTES = 1 << 20  # below this, threads and events cost more than they save

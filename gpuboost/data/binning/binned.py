@@ -15,7 +15,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.select import select_backend
 from gpuboost.data.binning.cuts import Cuts, select_cuts, sorted_cells, value_bins
 from gpuboost.data.binning.sample import draw_sample
-from gpuboost.data.binning.storage import BinStore, allocate_bins, store_columns
+from gpuboost.data.binning.storage import BinStore, store_columns
 from gpuboost.data.input.fields import RowField
 from gpuboost.data.input.joins import stacked
 from gpuboost.data.input.limits import check_byte_columns
@@ -136,13 +136,13 @@ def quantize(
         watch = cuts.watch(few_valued, row_weights, capacity)
         binner = backend.binning.binner(cuts.watched_layout(few_valued), numbers.row_count, watch)
         store = _write_bins(backend, numbers, cuts.layout, binner)
-        missed_values = binner.missed_values()
-        if missed_values.count == len(missed_values.values):
+        missed = binner.missed_values()
+        if missed.count == len(missed.values):
             break
-        capacity = missed_values.count
+        capacity = missed.count
         del store
-    found = workers.gather(missed_values)
-    if any(missed_values.count for missed_values in found):
+    found = workers.gather(missed)
+    if any(each.count for each in found):
         del store
         cuts = cuts.including(found)
         store = bin_numbers(backend, numbers, cuts.layout)
@@ -154,7 +154,7 @@ def bin_numbers(backend: Backend, numbers: Numbers, layout: BinLayout) -> BinSto
 
 
 def _write_bins(backend: Backend, numbers: Numbers, layout: BinLayout, binner: Binner) -> BinStore:
-    store, first_row = allocate_bins(backend, layout, numbers.row_count), 0
+    store, first_row = BinStore(backend, layout, numbers.row_count), 0
     if layout.column_count:
         for table in numbers.read() if isinstance(numbers, Batches) else [numbers]:
             for chunk in table.chunks(backend):

@@ -94,11 +94,9 @@ class Cuts:
 
     def including(self, found: list[MissedValues]) -> "Cuts":
         """With a bin for every missed value, or for an even choice where the bins run out."""
-        features = self.layout.feature[
-            np.concatenate([missed_values.columns for missed_values in found])
-        ]
+        features = self.layout.feature[np.concatenate([each.columns for each in found])]
         order = np.argsort(features, kind="stable")
-        values = np.concatenate([missed_values.values for missed_values in found])[order]
+        values = np.concatenate([each.values for each in found])[order]
         affected, starts = np.unique(features[order], return_index=True)
         edges = self.edges.copy()
         for feature, repeated in zip(affected, np.split(values, starts[1:]), strict=True):

@@ -167,12 +167,8 @@ _written: WeakSet[BinStore] = WeakSet()  # the stores of GPUs
 _moving = threading.RLock()
 
 
-def allocate_bins(backend: Backend, layout: BinLayout, row_count: int) -> BinStore:
-    return BinStore(backend, layout, row_count)
-
-
 def store_columns(backend: Backend, layout: BinLayout, columns: NDArray[np.uint8]) -> BinStore:
-    store = allocate_bins(backend, layout, columns.shape[1])
+    store = BinStore(backend, layout, columns.shape[1])
     store.place(columns)
     return store
 

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.features import DeviceCells, float_type
-from gpuboost.backends.cuda.foreign import device_of, shape_of
-from gpuboost.backends.select import is_device_array, select_backend
+from gpuboost.backends.select import device_of, is_device_array, select_backend, shape_of
 from gpuboost.data.input.columns import Column, array_column
 from gpuboost.data.input.limits import check_shape
 from gpuboost.data.input.source import Source

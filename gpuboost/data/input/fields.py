@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 from gpuboost.backends.contracts.binning import Found
 from gpuboost.backends.contracts.features import DeviceCells
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.backends.cuda.foreign import shape_of
 from gpuboost.backends.protocol import Backend
-from gpuboost.backends.select import is_device_array, select_backend
+from gpuboost.backends.select import is_device_array, select_backend, shape_of
 from gpuboost.data.input.columns import CodedColumn, array_column
 from gpuboost.data.input.containers import device_table, host_array
 from gpuboost.data.input.tables import DenseTable, DeviceTable, Indices, Table

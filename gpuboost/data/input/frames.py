@@ -11,6 +11,7 @@ import numpy as np
 from narwhals import dependencies
 from numpy.typing import NDArray
 
+from gpuboost.backends.select import host_threads
 from gpuboost.data.input.columns import (
     MAX_EXACT_FLOAT,
     NO_CATEGORY,
@@ -22,7 +23,6 @@ from gpuboost.data.input.columns import (
     object_column,
 )
 from gpuboost.data.input.limits import check_shape
-from gpuboost.data.input.tables import host_threads
 
 ROWS_WORTH_THREADS = 1 << 16
 

@@ -3,25 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.features import DeviceCells, FeatureChunk, float_type
-from gpuboost.backends.cpu.backend import CpuBackend
-from gpuboost.backends.cpu.features import pieces
 from gpuboost.backends.protocol import Backend
-from gpuboost.backends.select import select_backend
+from gpuboost.backends.select import host_threads
 from gpuboost.data.input.columns import MAX_EXACT_FLOAT
-from gpuboost.numerics.threads import Threads
+from gpuboost.numerics.threads import pieces
 
 Indices: TypeAlias = range | NDArray[np.int64]  # a range has step 1
-
-
-def host_threads() -> Threads:
-    """For reading and copying, which come before any `nthread` is known."""
-    return cast(CpuBackend, select_backend("cpu", 0)).threads
 
 
 def as_index(indices: Indices) -> slice | NDArray[np.int64]:
