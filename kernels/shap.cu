@@ -10,8 +10,8 @@ constexpr int NO_SPLIT = -1;
 constexpr int BLOCK_ROWS = 128;
 constexpr int MIN_BLOCKS = 6;  // on a multiprocessor: about as many as their stacks leave room for
 
-// The way a row takes at a split. BLIND: it has failed an earlier split on the same feature.
-constexpr int LEFT = 0, RIGHT = 1, BLIND = 2, WAY_BITS = 2;
+// The way a row takes at a split. OFF_PATH: it has failed an earlier split on the same feature.
+constexpr int LEFT = 0, RIGHT = 1, OFF_PATH = 2, WAY_BITS = 2;
 
 struct __align__(16) Split {
   double threshold;
@@ -128,7 +128,7 @@ struct Walk {
     }
     const bool left = (missing & split.missing_left) | (!missing & (value < split.threshold));
     if (split.previous != NO_SPLIT && stack.way(split.previous_depth) != split.previous_side) {
-      return BLIND;
+      return OFF_PATH;
     }
     return left ? LEFT : RIGHT;
   }
@@ -154,13 +154,13 @@ struct Walk {
     Points leverage;
 #pragma unroll
     for (int point = 0; point < POINTS; ++point) {
-      const double probability_left = step.probability_left.at[point],
-                   blind = step.unknown_factor.at[point];
+      const double probability_left = step.probability_left.at[point];
+      const double unknown = step.unknown_factor.at[point];
       const double probability = side == LEFT ? probability_left : 1.0 - probability_left;
       reach.at[point] *= probability;
       if (INTERACTIONS) {
         const double pull = side == LEFT ? step.pull : -step.pull;
-        const double force = pull * (blind * blind) * pass.leverage.at[point];
+        const double force = pull * (unknown * unknown) * pass.leverage.at[point];
         leverage.at[point] = force / (probability > 0 ? probability : infinity());
       }
     }
@@ -188,14 +188,15 @@ struct Walk {
   }
 
   // Credits a split's feature, once both sides are known. Returns the split's expected value.
-  __device__ __forceinline__ Points settle(const Step& step, int depth, const Points& reach,
+  __device__ __forceinline__ Points credit(const Step& step, int depth, const Points& reach,
                                            const Points& left, const Points& right) const {
     Points expected, effect;
 #pragma unroll
     for (int point = 0; point < POINTS; ++point) {
-      const double gap = left.at[point] - right.at[point], blind = step.unknown_factor.at[point];
+      const double gap = left.at[point] - right.at[point];
+      const double unknown = step.unknown_factor.at[point];
       expected.at[point] = right.at[point] + step.probability_left.at[point] * gap;
-      effect.at[point] = reach.at[point] * gap * (blind * blind) * step.pull;
+      effect.at[point] = reach.at[point] * gap * (unknown * unknown) * step.pull;
     }
     add(INTERACTIONS ? step.feature * (feature_count + 1) : step.feature, effect);
     if (INTERACTIONS) add_interactions(step.feature, depth, effect);
@@ -217,7 +218,7 @@ struct Walk {
       } else {
         Points left = everywhere(split.leaf[LEFT]), right = everywhere(split.leaf[RIGHT]);
         do {  // climb to the nearest split whose right side is still to do
-          const Points expected = settle(step, depth, reach, left, right);
+          const Points expected = credit(step, depth, reach, left, right);
           if (depth == 0) return;
           side = split.side;
           index = split.parent;

@@ -5,11 +5,11 @@ takes a side at random, in proportion to the covers. A feature's Shapley value i
 over t from 0 to 1, of how much knowing it moves the expected prediction. That is a polynomial of
 lower degree than the number of features on a path, so half as many points integrate it exactly.
 
-Take one split and one point t. Let z be the probability of passing the earlier splits on the same
-feature blindly, and z_left + z_right = z the probabilities of passing this one as well. A row that
-passes those earlier splits and goes left has `base` 1 and `pull` z_right; one that goes right has
-`base` 0 and `pull` -z_left. A row that fails one can only be here blindly: its `base` is the left
-share of the cover, and its `pull` is 0. Then
+Take one split and one point t. Let z, the zero fraction, be the probability of passing the earlier
+splits on the same feature while it is unknown, and z_left + z_right = z those of passing this one
+as well. A row that passes those earlier splits and goes left has `base` 1 and `pull` z_right; one
+that goes right has `base` 0 and `pull` -z_left. A row that fails one is off the path, and here only
+if the feature is unknown: its `base` is the left share of the cover, and its `pull` is 0. Then
 
     unknown_factor   = (1 - t) / (z (1 - t) + t)
     probability_left = base - pull * unknown_factor
@@ -22,10 +22,10 @@ With a root's `reach` set to weight / (1 - t)^2, a feature's value is the sum of
 splits and over the points. Half of the interaction between a split's feature and an ancestor's is
 the sum over points of effect * leverage / 2, where the ancestor's
 
-    leverage     = ((pull * unknown_factor^2) / (1 - t)^2) / probability
+    leverage = ((pull * unknown_factor^2) / (1 - t)^2) / probability
 
-is negated on the way to its right, and
-`probability` is that of the side which leads to the split (no leverage if that is 0).
+is negated on the way to its right, and `probability` is that of the side which leads to the split
+(no leverage if that is 0).
 
 Points are taken three at a time. Each split's sum over the three is cut to an integer, and these
 are added in any order, so every backend gives the same bits.

@@ -5,21 +5,99 @@ of trees and a block of rows that together stay in the cache. Arrays are [splits
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.backends.contracts.shap import POINTS, Paths
-from gpuboost.backends.cpu.shap_groups import Floats, Group, GroupedPaths, Indices, Layer
+from gpuboost.backends.contracts.shap import NO_SPLIT, POINTS, Paths
 from gpuboost.numerics.threads import Threads
 
+Floats: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.int64]
+
 _BLOCK_ROWS = 256
+_GROUP_CELLS = 1 << 16  # splits times rows: enough to hide the cost of a NumPy call
 _MAX_TREE_CELLS = 1 << 19  # splits times rows: a tree is never divided, so a large one takes fewer
 
 # The way a row takes at a split is its side, or this once it has failed one on the same feature.
-_BLIND = 2
+_OFF_PATH = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """A group's splits at one depth."""
+
+    splits: NDArray[np.void]
+    span: slice  # in the group
+    features: Indices
+    outputs: Indices
+    unknown_factor: Floats  # [passes, splits, POINTS, 1]
+    branch: Indices  # 2 * parent + side, counting parents within the layer above
+    repeats: Indices  # the splits whose feature an ancestor has
+    previous: Indices  # [repeats]: the nearest such ancestor, in the group
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Consecutive trees, with their splits in the order of `Paths.splits`."""
+
+    splits: NDArray[np.void]
+    layers: list[Layer]
+
+
+class GroupedPaths:
+    def __init__(self, paths: Paths) -> None:
+        self.paths = paths
+        self._latest: tuple[int, list[Group]] = (0, [])
+        self._trees, parents = np.arange(len(paths.splits)), paths.splits["parent"]  # of each split
+        for first, last in pairwise(paths.depth_starts[1:]):
+            self._trees[first:last] = self._trees[parents[first:last]]
+        self.tree_sizes = np.bincount(self._trees)
+
+    def groups(self, rows: int) -> list[Group]:
+        """The forest in groups that suit blocks of this many rows."""
+        size = _GROUP_CELLS >> (rows - 1).bit_length()
+        latest_size, groups = self._latest
+        if size != latest_size:
+            starts = np.cumsum(self.tree_sizes) - self.tree_sizes
+            tree_bounds = np.append(np.unique(starts // size, return_index=True)[1], len(starts))
+            bounds = [
+                first + np.searchsorted(self._trees[first:last], tree_bounds)
+                for first, last in pairwise(self.paths.depth_starts)
+            ]
+            groups = [self._group(*pair) for pair in pairwise(np.transpose(bounds))]
+            self._latest = size, groups
+        return groups
+
+    def _group(self, firsts: Indices, lasts: Indices) -> Group:
+        """At each depth, the splits from `firsts[depth]` up to `lasts[depth]`."""
+        counts = lasts - firsts
+        starts = np.cumsum(counts) - counts
+        chosen = np.repeat(firsts - starts, counts) + np.arange(counts.sum())
+        splits = self.paths.splits.take(chosen)
+        outputs = self.paths.root_outputs[self._trees[chosen]].astype(np.int64)
+        layers = []
+        for depth in range(np.count_nonzero(counts)):
+            span = slice(starts[depth], starts[depth] + counts[depth])
+            own = splits[span]
+            repeats = np.flatnonzero(own["previous"] != NO_SPLIT)
+            shifts = (starts - firsts)[own["previous_depth"][repeats]]
+            layer = Layer(
+                own,
+                span,
+                own["feature"].astype(np.int64),
+                outputs[span],
+                self.paths.unknown_factor[:, firsts[depth] : lasts[depth], :, None],
+                2 * (own["parent"] - firsts[depth - 1]) + own["side"],
+                repeats,
+                own["previous"][repeats] + shifts,
+            )
+            layers.append(layer)
+        return Group(splits, layers)
 
 
 class CpuShap:
@@ -117,11 +195,11 @@ def _walk(paths: Paths, group: Group, columns: Floats, sums: _Sums) -> None:
             steps.append(_Step(layer, pull[layer.span], squared, probability_left, reach, leverage))
         below = None
         while steps:
-            below = _settle(steps, below, sums)
+            below = _credit(steps, below, sums)
 
 
 def _ways(group: Group, columns: Floats, category_entries: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """[splits, rows]: 0 for left, 1 for right, or _BLIND."""
+    """[splits, rows]: 0 for left, 1 for right, or _OFF_PATH."""
     splits = group.splits
     values = columns[splits["feature"]]
     tabled = np.flatnonzero(splits["table_start"] >= 0)
@@ -138,14 +216,14 @@ def _ways(group: Group, columns: Floats, category_entries: NDArray[np.uint8]) ->
         if len(layer.repeats):
             own = ways[layer.span]
             failed = ways[layer.previous] != layer.splits["previous_side"][layer.repeats, None]
-            own[layer.repeats] = np.maximum(own[layer.repeats], failed * np.uint8(_BLIND))
+            own[layer.repeats] = np.maximum(own[layer.repeats], failed * np.uint8(_OFF_PATH))
     return ways
 
 
 def _base_and_pull(splits: NDArray[np.void], ways: NDArray[np.uint8]) -> tuple[Floats, Floats]:
     """Each [splits, 1, rows]."""
     bases, pulls = np.zeros((2, len(splits), 3))
-    bases[:, 0], bases[:, _BLIND] = 1.0, splits["left_share"]
+    bases[:, 0], bases[:, _OFF_PATH] = 1.0, splits["left_share"]
     pulls[:, 0], pulls[:, 1] = splits["zero_fraction"][:, 1], -splits["zero_fraction"][:, 0]
     at = np.arange(0, bases.size, 3)[:, None, None] + ways[:, None]
     return bases.take(at), pulls.take(at)
@@ -167,7 +245,7 @@ def _descend(above: _Step, layer: Layer, factors: Floats | None) -> tuple[Floats
     return probability, leverage
 
 
-def _settle(
+def _credit(
     steps: list[_Step], below: tuple[Layer, Floats] | None, sums: _Sums
 ) -> tuple[Layer, Floats]:
     """Credit the deepest of `steps` and drop it. `below` and the result hold expected values."""
