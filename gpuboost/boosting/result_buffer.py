@@ -12,13 +12,16 @@ RESULT_BYTES = 16 << 20
 MOST_ROUNDS = 256
 
 
+def round_capacity(round_bytes: int, most_bytes: int) -> int:
+    return min(max(most_bytes // round_bytes, 1), MOST_ROUNDS)
+
+
 class ResultBuffer:
     """Room for `capacity` copies of arrays shaped like the given ones."""
 
     def __init__(self, backend: Backend, arrays: Sequence[Array], most_bytes: int) -> None:
         self.backend = backend
-        round_bytes = sum(array.nbytes for array in arrays)
-        self.capacity = min(max(most_bytes // round_bytes, 1), MOST_ROUNDS)
+        self.capacity = round_capacity(sum(array.nbytes for array in arrays), most_bytes)
         self._copies = [backend.empty((self.capacity, *a.shape), a.dtype) for a in arrays]
         self._count = 0
 

@@ -15,8 +15,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.select import select_backend
 from gpuboost.data.input.columns import CodedColumn, array_column
 from gpuboost.data.input.fields import RowField, host_vector
-from gpuboost.data.input.joins import stacked
-from gpuboost.data.input.tables import Indices, as_index
+from gpuboost.data.input.tables import Indices, as_index, stacked
 
 FIELDS = ("label", "weight", "base_margin")
 

@@ -23,6 +23,9 @@ class Metric:
     domain: Domain
     target_count: int  # label columns
     maximize: bool = False
+    # What a GPU holds for each fold: bytes for so many rows, and a number of exact sums.
+    workspace_bytes: Callable[[int], int] = lambda row_count: 0
+    sum_count: int = 2
 
     def bind(self, backend: Backend, targets: Targets, workers: Workers = ALONE) -> "Accumulator":
         """Check the labels and allocate what every round needs."""

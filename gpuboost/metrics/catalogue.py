@@ -9,6 +9,7 @@ import numpy as np
 from gpuboost.backends.contracts.metrics import CLASS_ERRORS, ErrorKind
 from gpuboost.backends.contracts.objectives import Link
 from gpuboost.backends.contracts.ranking import QueryScore
+from gpuboost.backends.workspace import curves_bytes, ranker_bytes
 from gpuboost.metrics.base import Metric
 from gpuboost.metrics.curves import area_accumulator
 from gpuboost.metrics.means import MeanAccumulator
@@ -66,7 +67,7 @@ def make_metric(name: str, params: Params, objective: Objective) -> Metric:
         blank=0.0 if strict else 1.0,
     )
     domain = gain_domain(params.ndcg_exp_gain) if by_gain else labels.ZERO_OR_ONE
-    return Metric(name, accumulator, domain, 1, maximize=True)
+    return Metric(name, accumulator, domain, 1, maximize=True, workspace_bytes=ranker_bytes)
 
 
 def _read_number(name: str, text: str) -> float:
@@ -92,7 +93,8 @@ def _area_metric(name: str, objective: Objective) -> Metric:
         of_precision=name == "aucpr",
     )
     domain = objective.domain if as_classes else labels.ZERO_TO_ONE
-    return Metric(name, accumulator, domain, objective.target_count, maximize=True)
+    memory = partial(curves_bytes, tree_count=objective.output_count), 3 * objective.output_count
+    return Metric(name, accumulator, domain, objective.target_count, True, *memory)
 
 
 def _mean_metric(

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuboost.backends.contracts.bins import COLUMN_BINS, TILE_COLUMNS
 from gpuboost.backends.contracts.features import float_type
-from gpuboost.backends.cuda.upload import CHUNK_BYTES, DEVICE_BUFFERS
 from gpuboost.backends.select import memory_limit as memory_limit
+from gpuboost.backends.workspace import binner_bytes, upload_bytes
 from gpuboost.boosting.memory_estimate import FitMemory, FitShape, Width
-from gpuboost.data.binning import cuts
+from gpuboost.data.binning.cuts import select_cuts_bytes
 from gpuboost.data.binning.sample import sample_size
 from gpuboost.data.binning.storage import Placement, placed_bytes
 from gpuboost.objectives import make_objective
@@ -86,17 +85,9 @@ def estimate_memory(
 
 def _binning_bytes(fit: FitMemory, value_bytes: int) -> int:
     """The peak of choosing cuts and binning. When memory is short, both go in smaller steps."""
-    shape, placement, columns = fit.shape, fit.placement, fit.width.column_count
-    sampled = min(shape.row_count, sample_size(shape.feature_count))
-    row_bytes = shape.feature_count * value_bytes
-    together, buffers = 1, 0
-    if placement == Placement.FAST:
-        together = max(
-            map(len, cuts.feature_groups(sampled, shape.feature_count, cuts.SORTED_CELLS))
-        )
-        buffers = min(shape.row_count * row_bytes, DEVICE_BUFFERS * CHUNK_BYTES)
-    sorting = together * sampled * cuts.sorting_bytes(value_bytes) + sampled * 4
-    sorting += together * 8 * cuts.value_bins(shape.params.max_bin)
-    edges = -(-columns // TILE_COLUMNS) * TILE_COLUMNS * COLUMN_BINS * value_bytes
-    bins = placed_bytes(placement, shape.row_count, columns)
-    return max(sorting, bins + edges + max(buffers, row_bytes))
+    rows, features, columns = fit.shape.row_count, fit.shape.feature_count, fit.width.column_count
+    fast, sampled = fit.placement == Placement.FAST, min(rows, sample_size(features))
+    sorting = select_cuts_bytes(sampled, features, fit.shape.params.max_bin, value_bytes, fast)
+    chunks = upload_bytes((rows if fast else 1) * features * value_bytes)
+    bins = placed_bytes(fit.placement, rows, columns)
+    return max(sorting, bins + binner_bytes(columns, value_bytes) + chunks)

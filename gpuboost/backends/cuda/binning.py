@@ -32,6 +32,15 @@ MAX_VIEW_CELLS = 1 << 30  # bounds the results that a consumer keeps for one chu
 MISSED_VALUE = np.dtype([("value", np.float64), ("column", np.int32)], align=True)
 
 
+def sorting_bytes(value_bytes: int) -> int:
+    """For each sorted cell: the value, its keys, and the sort's own space."""
+    return value_bytes + 8 * (2 if value_bytes == 4 else 3)
+
+
+def binner_bytes(column_count: int, value_bytes: int) -> int:
+    return -(-column_count // TILE_COLUMNS) * TILE_COLUMNS * COLUMN_BINS * value_bytes
+
+
 class CudaBinning:
     def __init__(self, device: Device) -> None:
         self._device = device

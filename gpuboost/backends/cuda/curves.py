@@ -15,6 +15,10 @@ SHORTEST_SPAN = 128
 MOST_SPANS = 8192  # one block scans their totals
 
 
+def curves_bytes(row_count: int, tree_count: int) -> int:
+    return row_count * tree_count * (2 * 8 + 2 * 8 + 1)  # keys, weights, and a share of the counts
+
+
 class CudaCurves:
     def __init__(self, device: Device, targets: Targets, settings: CurveSettings) -> None:
         self._device = device

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.ranking import Pairing, Queries, Relevance
 from gpuboost.backends.cuda.device import Device, Kernel
-from gpuboost.backends.cuda.ranking import CudaRanker
+from gpuboost.backends.cuda.ranking import CudaRanker, ranker_bytes
 from gpuboost.backends.cuda.rows import BLOCK, WARP_LANES
 
 REACH = 128  # the most partners that a thread takes for a top row
@@ -18,6 +18,10 @@ PAIRING = np.dtype(
     + [(name, np.int32) for name in SWITCHES],
     align=True,
 )
+
+
+def pairs_bytes(row_count: int, sampled: bool) -> int:
+    return ranker_bytes(row_count) + row_count * (RANKED.itemsize + 2 * 8 + sampled * (4 + 8))
 
 
 class CudaPairs:

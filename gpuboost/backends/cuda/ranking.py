@@ -10,6 +10,10 @@ from gpuboost.backends.cuda.rows import BLOCK, row_blocks
 COUNTED_RUN = 128  # keys sorted by counting; longer queries are merged from such runs
 
 
+def ranker_bytes(row_count: int) -> int:
+    return row_count * (4 + 8 + 2 * 8 + 2)  # a query, a gain, keys, and a share of the scores
+
+
 class CudaRanker:
     def __init__(
         self, device: Device, queries: Queries, labels: Array, relevance: Relevance

@@ -32,6 +32,11 @@ def chunk_rows(device: Device, row_count: int, row_bytes: int) -> int:
     return max(1, max(affordable, least) // row_bytes)
 
 
+def upload_bytes(table_bytes: int) -> int:
+    """When memory is plentiful."""
+    return min(table_bytes, DEVICE_BUFFERS * CHUNK_BYTES)
+
+
 class Uploader:
     def __init__(self, device: Device) -> None:
         self._device = device

@@ -17,9 +17,8 @@ from gpuboost.data.binning.cuts import Cuts, select_cuts, sorted_cells, value_bi
 from gpuboost.data.binning.sample import draw_sample
 from gpuboost.data.binning.storage import BinStore, store_columns
 from gpuboost.data.input.fields import RowField
-from gpuboost.data.input.joins import stacked
 from gpuboost.data.input.limits import check_byte_columns
-from gpuboost.data.input.tables import DeviceTable, HostTable, Indices, Table, as_index
+from gpuboost.data.input.tables import DeviceTable, HostTable, Indices, Table, as_index, stacked
 
 MISSED_VALUE_CAPACITY = 1 << 18  # more than this costs one more pass
 

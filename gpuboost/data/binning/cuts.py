@@ -10,6 +10,7 @@ from gpuboost.backends.contracts.binning import MAX_SAMPLE_FEATURES, MissedValue
 from gpuboost.backends.contracts.bins import ANY_FOLD, COLUMN_BINS, BinLayout
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.protocol import Backend
+from gpuboost.backends.workspace import sorting_bytes
 from gpuboost.data.input.tables import Table
 from gpuboost.model.thresholds import tolerant_thresholds
 
@@ -107,11 +108,6 @@ class Cuts:
         return Cuts(edges)
 
 
-def sorting_bytes(value_bytes: int) -> int:
-    """What a GPU needs for each sorted cell: the value, its keys, and the sort's own space."""
-    return value_bytes + 8 * (2 if value_bytes == 4 else 3)
-
-
 def sorted_cells(backend: Backend, table: Table) -> int:
     """How many to sort at a time."""
     each = sorting_bytes(table.dtype.itemsize)
@@ -123,6 +119,12 @@ def feature_groups(row_count: int, feature_count: int, most_cells: int) -> list[
     widest = min(MAX_SAMPLE_FEATURES, max(1, most_cells // row_count))
     total, count = feature_count, -(-feature_count // widest)
     return [range(total * index // count, total * (index + 1) // count) for index in range(count)]
+
+
+def select_cuts_bytes(rows: int, features: int, max_bin: int, value_bytes: int, fast: bool) -> int:
+    """The peak on a GPU for a sample of this shape. Unless `fast`, features are sorted singly."""
+    together = max(map(len, feature_groups(rows, features, SORTED_CELLS))) if fast else 1
+    return together * (rows * sorting_bytes(value_bytes) + 8 * value_bins(max_bin)) + rows * 4
 
 
 def select_cuts(

@@ -19,9 +19,8 @@ from gpuboost.data.input.columns import (
     object_column,
     sorted_categories,
 )
-from gpuboost.data.input.joins import JoinedTable
 from gpuboost.data.input.schemas import categories_are_comparable, checked_names, match_columns
-from gpuboost.data.input.tables import ColumnTable, Indices, Table, as_index
+from gpuboost.data.input.tables import ColumnTable, Indices, JoinedTable, Table, as_index
 from gpuboost.model.provenance import PLAIN_NUMBERS
 from gpuboost.model.schema import CATEGORY, DATE, DURATION, NUMBER, Categories, Schema
 
