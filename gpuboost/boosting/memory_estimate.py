@@ -18,7 +18,7 @@ from gpuboost.backends.cuda.growth import STRIP_COLUMNS
 from gpuboost.boosting.result_buffer import MOST_ROUNDS, RESULT_BYTES
 from gpuboost.data.binning.cuts import COLUMN_CUTS, value_bins
 from gpuboost.data.binning.storage import Placement, placed_bytes
-from gpuboost.params import Params
+from gpuboost.params import Params, Task
 from gpuboost.tree.capacity import FIRST_HOST_DRIVEN_NODES, TreeCapacity, plan_capacity
 
 MOST_HISTOGRAM_BYTES = 8 << 30  # past this, nodes go in batches however much is free
@@ -34,7 +34,7 @@ SMALL_ARRAYS_BYTES = 16 << 10  # settings and tables, of the loss and again of t
 # Bytes for each row and model.
 MARGIN_BYTES = 8
 GROWING_BYTES = 8 + 4  # gradients, and a place in a list; a node id comes on top
-LOSS_BYTES = {"reg:absoluteerror": 4, "reg:quantileerror": 4, "rank:ndcg": 80, "rank:pairwise": 80}
+REFIT_BYTES, PAIR_BYTES = 4, 80
 SAMPLED_PAIR_BYTES = 12
 ACCUMULATOR_BYTES = {"auc": 33, "aucpr": 33, "ndcg": 30, "map": 30}
 
@@ -112,9 +112,9 @@ class FitMemory:
 
     def _loss_bytes(self) -> int:
         params = self.shape.params
-        each = LOSS_BYTES.get(params.objective, 0)
-        if params.objective.startswith("rank:") and params.lambdarank_pair_method == "mean":
-            each += SAMPLED_PAIR_BYTES
+        each = REFIT_BYTES * params.traits.refits_leaves
+        if params.traits.task == Task.RANKING:
+            each += PAIR_BYTES + SAMPLED_PAIR_BYTES * (params.lambdarank_pair_method == "mean")
         return each * self.shape.row_count * self.shape.model_count + SMALL_ARRAYS_BYTES
 
     def _accumulator_bytes(self) -> int:
@@ -136,7 +136,7 @@ class FitMemory:
         sums *= len(shape.eval_rows) + shape.training_scores
         kept = nodes * GROWING_NODE.itemsize + models * TREE_STATE.itemsize + sums * SUM_WORDS * 8
         total = capacity.histogram_bytes + kept + nodes * ROUTE.itemsize
-        if shape.params.objective in ("reg:absoluteerror", "reg:quantileerror"):
+        if shape.params.traits.refits_leaves:
             kept += nodes * ROUTE.itemsize
             total += nodes * SEARCH_BYTES + 8 * min(nodes * SEARCH_CELLS, MOST_HISTOGRAM_CELLS)
         if capacity.static_children:

@@ -12,11 +12,12 @@ from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.packages import Packages
 from gpuboost.cli.terminal import say
 from gpuboost.data.matrix import DMatrix
+from gpuboost.params import Task
 from gpuboost.training import train
 
 CHECK_ROWS = 5000
 CHECK_ROUNDS = 5
-CHECK_SETTINGS = {"objective": "binary:logistic", "subsample": 0.8, "max_depth": 5}
+CHECK_SETTINGS = {"objective": Task.BINARY.value, "subsample": 0.8, "max_depth": 5}
 
 
 def run_doctor(device: str) -> None:

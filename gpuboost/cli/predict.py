@@ -159,9 +159,7 @@ def _plain(text: str) -> str:
 
 def _predicted(model: Model, table: pa.Table | None) -> dict[str, Any]:
     """The output's columns by name; of no rows if there is no table."""
-    is_classifier = model.classes is not None or model.params.objective.startswith(
-        ("binary:", "multi:")
-    )
+    is_classifier = model.classes is not None or model.params.traits.has_classes
     if is_classifier:
         model = class_labels.probability_model(model)
     values = np.empty((0, model.output_count))
@@ -178,7 +176,7 @@ def _predicted(model: Model, table: pa.Table | None) -> dict[str, Any]:
         }
     if model.output_count == 1:
         return {"prediction": values[:, 0]}
-    is_quantile = model.params.objective == "reg:quantileerror"
+    is_quantile = "quantile_alpha" in model.params.traits.uses
     names = model.params.quantile_alpha if is_quantile else range(model.output_count)
     return {f"prediction_{name}": column for name, column in zip(names, values.T, strict=True)}
 

@@ -21,9 +21,9 @@ from gpuboost.cli.options import ReadOptions
 from gpuboost.cli.output import new_file
 from gpuboost.cli.terminal import listed, say
 from gpuboost.data.matrix import QuantileDMatrix
-from gpuboost.params import Params
+from gpuboost.params import OBJECTIVES, Params
 from gpuboost.params.names import ALIASES
-from gpuboost.params.values import read_proper_fraction, read_whole
+from gpuboost.params.values import read_objective, read_proper_fraction, read_whole
 from gpuboost.training import classes as class_labels
 from gpuboost.training.continuation import fit_params
 from gpuboost.training.fit import Fit
@@ -121,7 +121,8 @@ def _task_of(settings: Mapping[str, Any]) -> str | None:
     objective = settings.get("objective")
     if objective is None:
         return None
-    return "classification" if objective.startswith(("binary:", "multi:")) else "regression"
+    traits = OBJECTIVES[read_objective("objective", objective)]
+    return "classification" if traits.has_classes else "regression"
 
 
 def _for_classes(settings: Mapping[str, Any], count: int) -> dict[str, Any]:

@@ -8,9 +8,6 @@ from numpy.typing import NDArray
 from gpuboost.model.forest import LEAF, NO_TABLE, Forest
 from gpuboost.model.model import Model
 
-# Their leaves are set from quantiles of the residuals, which inner nodes do not record.
-REFITTED_OBJECTIVES = ("reg:absoluteerror", "reg:quantileerror")
-
 
 @dataclass(frozen=True)
 class ScoreParts:
@@ -93,7 +90,7 @@ def prune(model: Model, gamma: float) -> Model:
     forest = model.forest
     splits = surviving_gammas(forest) >= requested
     nodes = forest.nodes.copy()
-    if model.params.objective in REFITTED_OBJECTIVES:
+    if model.params.traits.refits_leaves:  # to quantiles, which inner nodes do not record
         nodes["value"] = mean_leaf_values(forest)
     collapsed = ~splits & ~forest.is_leaf
     for name, on_leaf in _LEAF_FIELDS.items():

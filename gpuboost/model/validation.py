@@ -48,12 +48,7 @@ def check_model(model: Model) -> None:
 
 
 def check_outputs(params: Params, output_count: int) -> None:
-    if params.objective.startswith("multi:"):
-        needed = params.num_class
-    elif params.objective == "reg:quantileerror":
-        needed = len(params.quantile_alpha)
-    else:
-        needed = 1 if params.objective.startswith("rank:") else output_count
+    needed = params.output_count(output_count)
     require(
         needed == output_count,
         f"{params.objective} has {needed} outputs here, but the model has {output_count}",

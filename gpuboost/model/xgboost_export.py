@@ -23,12 +23,11 @@ from gpuboost.model.xgboost_fidelity import (
 )
 from gpuboost.model.xgboost_format import (
     MAX_CODE,
-    OBJECTIVE_SETTINGS,
     margins_of_scores,
     score_of_margin,
     write_categories,
 )
-from gpuboost.params import Params
+from gpuboost.params import Params, Task
 from gpuboost.runtime.user_warnings import warn
 
 XGBOOST_VERSION = [3, 1, 0]  # a real one, or treelite reads the file by other rules
@@ -57,7 +56,7 @@ def xgboost_bytes(
     model = for_sparse_input(model, sparse)
     base_score, forest = _place_intercepts(model, base_margin)
     schema, outputs = model.schema, model.output_count
-    is_multiclass = model.params.objective.startswith("multi:")
+    is_multiclass = model.params.traits.task == Task.MULTICLASS
     codes = {feature: _category_codes(schema, feature) for feature in schema.category_features}
     booster: dict[str, Any] = {
         "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(forest.tree_count)},
@@ -96,9 +95,9 @@ def _place_intercepts(model: Model, base_margin: bool) -> tuple[str, Forest]:
     A base margin replaces a base score, but not leaves. XGBoost before 3.1 silently misreads a
     list of base scores, so only a base margin is worth one.
     """
-    objective, intercepts, forest = model.params.objective, model.intercepts, model.forest
+    link, intercepts, forest = model.params.traits.link, model.intercepts, model.forest
     if not model.needs_base_margin:
-        scores = np.array([score_of_margin(objective, each) for each in intercepts])
+        scores = np.array([score_of_margin(link, each) for each in intercepts])
         if _give_intercepts(scores[:1], model):
             return f"{scores[0]:.8E}", forest
         if base_margin and _give_intercepts(scores, model):
@@ -113,13 +112,11 @@ def _place_intercepts(model: Model, base_margin: bool) -> tuple[str, Forest]:
     nodes = forest.nodes.copy()
     first_round = slice(forest.tree_starts[len(intercepts)])
     nodes["value"][first_round] += intercepts[forest.tree_of_node[first_round]]
-    return f"{score_of_margin(objective, 0):.8E}", Forest(
-        forest.trees, nodes, forest.category_tables
-    )
+    return f"{score_of_margin(link, 0):.8E}", Forest(forest.trees, nodes, forest.category_tables)
 
 
 def _give_intercepts(scores: NDArray[np.float32], model: Model) -> bool:
-    error = np.abs(margins_of_scores(model.params.objective, scores) - model.intercepts)
+    error = np.abs(margins_of_scores(model.params.traits.link, scores) - model.intercepts)
     return bool((error <= BASE_SCORE_TOLERANCE * np.abs(model.intercepts).clip(1)).all())
 
 
@@ -278,9 +275,11 @@ def _usable_names(schema: Schema) -> list[str]:
 
 
 def _objective(params: Params) -> dict[str, Any]:
-    objective: dict[str, Any] = {"name": params.objective}
-    if settings := OBJECTIVE_SETTINGS[params.objective]:
-        section, names = settings
+    if params.traits.xgboost is None:
+        raise ValueError(f"cannot export: XGBoost has no objective like {params.objective}.")
+    objective: dict[str, Any] = {"name": params.traits.xgboost_name or params.objective}
+    section, *names = params.traits.xgboost
+    if names:
         objective[section] = {name: _setting_text(getattr(params, name)) for name in names}
     return objective
 

@@ -1,4 +1,4 @@
-"""What reading and writing XGBoost's JSON share: objectives, base scores and categories."""
+"""What reading and writing XGBoost's JSON share: base scores and categories."""
 
 import itertools
 from collections.abc import Mapping
@@ -9,42 +9,9 @@ from numpy.typing import NDArray
 
 from gpuboost.model.schema import Categories
 from gpuboost.model.validation import read_array, require
+from gpuboost.params import Link
 
 MAX_CODE = 1 << 20  # of a category; each split holds a byte for every code below the largest
-
-_SCALE = ("reg_loss_param", ("scale_pos_weight",))
-_CLASSES = ("softmax_multiclass_param", ("num_class",))
-_RANKING = (
-    "lambdarank_param",
-    (
-        "lambdarank_pair_method",
-        "lambdarank_num_pair_per_sample",
-        "lambdarank_normalization",
-        "lambdarank_score_normalization",
-        "ndcg_exp_gain",
-    ),
-)
-# The section of the file that holds each objective's settings, and their names.
-OBJECTIVE_SETTINGS: dict[str, tuple[str, tuple[str, ...]] | None] = {
-    "reg:squarederror": _SCALE,
-    "reg:squaredlogerror": _SCALE,
-    "reg:logistic": _SCALE,
-    "reg:gamma": _SCALE,
-    "binary:logistic": _SCALE,
-    "binary:logitraw": _SCALE,
-    "reg:absoluteerror": None,
-    "reg:pseudohubererror": ("pseudo_huber_param", ("huber_slope",)),
-    "reg:quantileerror": ("quantile_loss_param", ("quantile_alpha",)),
-    "reg:tweedie": ("tweedie_regression_param", ("tweedie_variance_power",)),
-    "count:poisson": ("poisson_regression_param", ("max_delta_step",)),
-    "multi:softmax": _CLASSES,
-    "multi:softprob": _CLASSES,
-    "rank:ndcg": _RANKING,
-    "rank:pairwise": _RANKING,
-}
-
-_PROBABILITY_SCORES = ("reg:logistic", "binary:logistic")
-_MEAN_SCORES = ("count:poisson", "reg:gamma", "reg:tweedie")
 _LEAST_PROBABILITY = np.float32(1e-6)  # XGBoost clips a base score to this distance from 0 and 1
 # XGBoost's number for each type of category. It takes a frame only if the types are the same.
 CATEGORY_TYPES = {
@@ -55,21 +22,21 @@ CATEGORY_TYPES = {
 }
 
 
-def margins_of_scores(objective: str, scores: NDArray[np.float32]) -> NDArray[np.float64]:
+def margins_of_scores(link: Link, scores: NDArray[np.float32]) -> NDArray[np.float64]:
     """The intercepts that XGBoost derives from `base_score`, with its float32 rounding."""
     with np.errstate(all="ignore"):
-        if objective in _PROBABILITY_SCORES:
+        if link == Link.SIGMOID:
             scores = scores.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
             return _rounded(-np.log((1 / scores - 1).astype(np.float64)))
         exact = scores.astype(np.float64)
-        return _rounded(np.log(exact)) if objective in _MEAN_SCORES else exact
+        return _rounded(np.log(exact)) if link == Link.EXP else exact
 
 
-def score_of_margin(objective: str, margin: float) -> np.float32:
+def score_of_margin(link: Link, margin: float) -> np.float32:
     with np.errstate(all="ignore"):
-        if objective in _PROBABILITY_SCORES:
+        if link == Link.SIGMOID:
             return np.float32(1 / (1 + np.exp(-margin)))
-        return np.float32(np.exp(margin) if objective in _MEAN_SCORES else margin)
+        return np.float32(np.exp(margin) if link == Link.EXP else margin)
 
 
 def _rounded(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -91,7 +58,7 @@ def read_categories(encoding: Mapping[str, Any]) -> Categories | None:
         return tuple(numbers.astype(read_category_type(encoding)).tolist())
     text = read_array(encoding["values"], np.int16, "a category").astype(np.uint8).tobytes()
     offsets = read_array(encoding["offsets"], np.int64, "offsets").tolist()
-    require(offsets[-1] == len(text), "the categories of a category are cut in the wrong places")
+    require(offsets[-1] == len(text), "a feature's categories are cut in the wrong places")
     pieces = (text[start:end] for start, end in itertools.pairwise(offsets))
     return tuple(piece.decode(errors="backslashreplace") for piece in pieces)
 
@@ -99,7 +66,7 @@ def read_categories(encoding: Mapping[str, Any]) -> Categories | None:
 def read_category_type(encoding: Mapping[str, Any]) -> str:
     """NumPy's name for the type of categories that are numbers."""
     names = [name for name, number in CATEGORY_TYPES.items() if number == encoding["type"]]
-    require(names, "the categories of a category have an unknown type")
+    require(names, "a feature's categories have an unknown type")
     return names[0]
 
 

@@ -17,13 +17,12 @@ from gpuboost.model.thresholds import absorb_float32_cast
 from gpuboost.model.validation import check_model, check_shape, read_array, require
 from gpuboost.model.xgboost_format import (
     MAX_CODE,
-    OBJECTIVE_SETTINGS,
     has_categories,
     margins_of_scores,
     read_categories,
     read_category_type,
 )
-from gpuboost.params import MAX_CLASSES, Params
+from gpuboost.params import MAX_CLASSES, OBJECTIVES, Params
 
 NEWEST_MAJOR_VERSION = 3
 MAX_FEATURES = 1 << 24
@@ -62,7 +61,7 @@ def from_xgboost(document: Document) -> Model:
     best_score = attributes.pop("best_score", None)
     model = Model(
         forest=_with_category_tables(forest, listed, schema),
-        intercepts=np.resize(margins_of_scores(params.objective, scores), outputs),
+        intercepts=np.resize(margins_of_scores(params.traits.link, scores), outputs),
         params=params,
         schema=schema,
         best_iteration=None if best_iteration is None else int(best_iteration),
@@ -85,7 +84,7 @@ def _check_supported(document: Document) -> None:
         lacking = f"booster={booster['name']!r}"
     elif (np.asarray(booster["model"].get("weight_drop", 1)) != 1).any():
         lacking = "dropout (booster='dart')"
-    elif objective not in OBJECTIVE_SETTINGS:
+    elif objective not in OBJECTIVES:
         lacking = f"objective={objective!r}"
     elif int(booster["model"]["gbtree_model_param"].get("num_parallel_tree", 1)) != 1:
         lacking = "num_parallel_tree above 1"
@@ -97,7 +96,7 @@ def _check_supported(document: Document) -> None:
 
 
 def _read_params(objective: Document, class_count: int) -> Params:
-    section, names = OBJECTIVE_SETTINGS[objective["name"]] or ("", ())
+    section, *names = OBJECTIVES[objective["name"]].xgboost or ("",)
     settings = {"objective": objective["name"], "num_class": class_count}
     for name, text in objective.get(section, {}).items():
         if name in names and text != str(UNSET):

@@ -3,32 +3,6 @@
 import difflib
 from collections.abc import Iterable
 
-OBJECTIVES = (
-    "reg:squarederror",
-    "reg:squaredlogerror",
-    "reg:logistic",
-    "reg:pseudohubererror",
-    "reg:absoluteerror",
-    "reg:quantileerror",
-    "reg:gamma",
-    "reg:tweedie",
-    "count:poisson",
-    "binary:logistic",
-    "binary:logitraw",
-    "multi:softmax",
-    "multi:softprob",
-    "rank:ndcg",
-    "rank:pairwise",
-)
-OBJECTIVE_ALIASES = {"reg:linear": "reg:squarederror"}
-LACKING_OBJECTIVES = (
-    "binary:hinge",
-    "rank:map",
-    "reg:expectileerror",
-    "survival:aft",
-    "survival:cox",
-)
-
 ALIASES = {
     "eta": "learning_rate",
     "min_split_loss": "gamma",

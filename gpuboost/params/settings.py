@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.params import constraints, names, values
+from gpuboost.params.objectives import FOR_NUM_CLASS_ALONE, OBJECTIVES, Task, Traits
 from gpuboost.params.values import (
     Reader,
     read_flag,
@@ -33,7 +34,7 @@ def _setting(default: Any, read: Reader) -> Any:
 class Params:
     """Build one with `parse` and change it with `updated`: the constructor checks nothing."""
 
-    objective: str = _setting("reg:squarederror", values.read_objective)
+    objective: str = _setting(Task.REGRESSION.value, values.read_objective)
     num_class: int = _setting(0, whole_between(0, MAX_CLASSES))
     base_score: tuple[float, ...] | None = _setting(None, values.read_base_score)
     eval_metric: tuple[str, ...] = _setting((), values.read_metrics)
@@ -87,7 +88,7 @@ class Params:
             return settings
         changes = _read_settings(() if settings is None else settings)
         if changes.get("num_class", 0) > 1 and self.objective == Params.objective:
-            changes.setdefault("objective", "multi:softmax")  # as XGBoost does
+            changes.setdefault("objective", FOR_NUM_CLASS_ALONE)
         params = dataclasses.replace(self, **changes)
         old_defaults = self._dependent_defaults()
         following = {
@@ -99,6 +100,21 @@ class Params:
             params = dataclasses.replace(params, **following)
         params._check_together()
         return params
+
+    @property
+    def traits(self) -> Traits:
+        """The objective's row of the table."""
+        return OBJECTIVES[self.objective]
+
+    @property
+    def metric_names(self) -> tuple[str, ...]:
+        """`eval_metric`, or else the objective's own."""
+        if self.eval_metric or self.disable_default_eval_metric:
+            return self.eval_metric
+        return (self.traits.metric + self.traits.metric_argument(self),)
+
+    def output_count(self, label_columns: int) -> int:
+        return label_columns if self.traits.outputs is None else self.traits.outputs(self)
 
     def to_dict(self) -> dict[str, Any]:
         """Every setting as JSON's plain types, from which `parse` gives an equal object."""
@@ -120,17 +136,18 @@ class Params:
 
     def _dependent_defaults(self) -> dict[str, Any]:
         return {
-            "max_delta_step": 0.7 if self.objective == "count:poisson" else 0.0,
+            "max_delta_step": self.traits.max_delta_step,
             "lambdarank_num_pair_per_sample": 32 if self.lambdarank_pair_method == "topk" else 1,
         }
 
     def _check_together(self) -> None:
-        if self.objective.startswith("multi:") and self.num_class < 2:
+        is_multiclass = self.traits.task == Task.MULTICLASS
+        if is_multiclass and self.num_class < 2:
             raise ValueError(f"{self.objective} needs num_class, the number of classes: 2 or more.")
-        if self.num_class > 1 and not self.objective.startswith("multi:"):
+        if self.num_class > 1 and not is_multiclass:
             raise ValueError(f"num_class belongs to multi:softprob, not to {self.objective}.")
-        if self.objective == "reg:quantileerror" and not self.quantile_alpha:
-            raise ValueError("reg:quantileerror needs quantile_alpha, such as 0.5 or [0.1, 0.9].")
+        if "quantile_alpha" in self.traits.uses and not self.quantile_alpha:
+            raise ValueError(f"{self.objective} needs quantile_alpha, such as 0.5 or [0.1, 0.9].")
 
 
 _READERS: dict[str, Reader] = {

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gpuboost.params import names
+from gpuboost.params.objectives import ALIASES, LACKING, OBJECTIVES
 
 Reader: TypeAlias = Callable[[str, Any], Any]
 
@@ -121,11 +122,11 @@ def read_metrics(name: str, value: Any) -> tuple[str, ...]:
 def read_objective(name: str, value: Any) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a name, not {value!r}. Pass a function as obj.")
-    if value in names.LACKING_OBJECTIVES:
+    if value in LACKING:
         raise ValueError(
-            f"gpuboost does not implement {name} {value!r}. It has {', '.join(names.OBJECTIVES)}."
+            f"gpuboost does not implement {name} {value!r}. It has {', '.join(OBJECTIVES)}."
         )
-    return str(one_of(*names.OBJECTIVES)(name, names.OBJECTIVE_ALIASES.get(value, value)))
+    return str(one_of(*OBJECTIVES)(name, ALIASES.get(value, value)))
 
 
 def read_seed(name: str, value: Any) -> int:

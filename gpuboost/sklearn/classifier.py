@@ -12,6 +12,7 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from gpuboost.backends.select import is_device_array
 from gpuboost.model.model import Model
+from gpuboost.params import Task
 from gpuboost.params.values import read_non_negative
 from gpuboost.predict.predictor import Predictor
 from gpuboost.sklearn.base import GPUBoostModel, on_host
@@ -36,7 +37,7 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostModel):  # type: ignore[misc]
     `class_weight`, a dict or "balanced", multiplies the weights of training and validation rows.
     """
 
-    _default_objective = "binary:logistic"
+    _default_objective = Task.BINARY.value
 
     def __init__(
         self, *, class_weight: Mapping[Any, float] | str | None = None, **kwargs: Any

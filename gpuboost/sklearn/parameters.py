@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from gpuboost.callback import TrainingCallback
+from gpuboost.params import Task
 from gpuboost.params.values import whole_between
 
 DEFAULT_ROUNDS = 100
@@ -31,7 +32,7 @@ _NOT_FOR_THE_BOOSTER = frozenset(
 class BoosterParameters(BaseEstimator):  # type: ignore[misc]
     """None means the default. Parameters that are not listed, and aliases, go in `kwargs`."""
 
-    _default_objective: ClassVar[str] = "reg:squarederror"
+    _default_objective: ClassVar[str] = Task.REGRESSION.value
 
     def __init__(
         self,

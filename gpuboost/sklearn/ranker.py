@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from gpuboost.backends.select import select_backend
 from gpuboost.metrics import make_metric
 from gpuboost.model.model import Model
+from gpuboost.params import Task
+from gpuboost.params.objectives import objectives_where
 from gpuboost.predict import evaluation
 from gpuboost.predict.predictor import Predictor, objective_of
 from gpuboost.sklearn.base import GPUBoostModel
@@ -27,7 +29,7 @@ class GPUBoostRanker(GPUBoostModel):
     rows), or from a frame's column named "qid", which is then no feature.
     """
 
-    _default_objective = "rank:ndcg"
+    _default_objective = Task.RANKING.value
 
     def fit(
         self,
@@ -119,10 +121,8 @@ class GPUBoostRanker(GPUBoostModel):
         return [_with_queries(rows) for rows in sets], settings, None
 
     def _check_objective(self, objective: str) -> None:
-        if not objective.startswith("rank:"):
-            raise ValueError(
-                f"A ranker's objective is rank:ndcg or rank:pairwise, not {objective}."
-            )
+        if objective not in (known := objectives_where(lambda row: row.task == Task.RANKING)):
+            raise ValueError(f"A ranker's objective is {' or '.join(known)}, not {objective}.")
 
 
 def _split_queries(X: Any) -> tuple[Any, Any]:

@@ -16,7 +16,7 @@ class GPUBoostRegressor(RegressorMixin, GPUBoostModel):  # type: ignore[misc]
         """The R² of the predictions; for several quantiles, the mean D² of their pinball loss."""
         labels, predictions, weights = map(on_host, (y, self.predict(X), sample_weight))
         params = self.get_booster().params
-        if params.objective != "reg:quantileerror" or len(params.quantile_alpha) == 1:
+        if "quantile_alpha" not in params.traits.uses or len(params.quantile_alpha) == 1:
             return float(r2_score(labels, predictions, sample_weight=weights))
         scores = [
             d2_pinball_score(labels, column, sample_weight=weights, alpha=alpha)

@@ -9,18 +9,10 @@ from numpy.typing import NDArray
 
 from gpuboost.data.input.fields import host_vector
 from gpuboost.model.model import Model
-from gpuboost.params import MAX_CLASSES
+from gpuboost.params import MAX_CLASSES, Link, Task
+from gpuboost.params.objectives import objectives_where
 
 SHOWN_CLASSES = 10
-
-# Each objective that a classifier can have, and the one that predicts its probabilities.
-PROBABILITY_OBJECTIVE = {
-    "binary:logistic": "binary:logistic",
-    "binary:logitraw": "binary:logistic",
-    "reg:logistic": "reg:logistic",
-    "multi:softmax": "multi:softprob",
-    "multi:softprob": "multi:softprob",
-}
 MULTICLASS_METRIC = {"logloss": "mlogloss", "error": "merror"}
 BINARY_METRIC = {several: two for two, several in MULTICLASS_METRIC.items()}
 
@@ -94,12 +86,14 @@ def with_class_count(
     settings: Mapping[str, Any], count: int, softmax: bool = False
 ) -> dict[str, Any]:
     """`settings` with the objective, metrics and `num_class` for `count` classes."""
-    objective = settings.get("objective", "binary:logistic")
+    objective = settings.get("objective", Task.BINARY.value)
     if settings.get("num_class", count) not in (count, 0, *([1] if count == 2 else [])):
         raise ValueError(f"num_class is {settings['num_class']}, but there are {count} classes.")
-    if (count > 2 or softmax) and PROBABILITY_OBJECTIVE.get(objective, "").endswith(":logistic"):
-        objective = "multi:softprob"
-    needs_count = str(objective).startswith("multi:")
+    if (count > 2 or softmax) and objective in objectives_where(
+        lambda row: row.scale == Link.SIGMOID
+    ):
+        objective = Task.MULTICLASS.value
+    needs_count = objective in objectives_where(lambda row: row.task == Task.MULTICLASS)
     completed = {**settings, "objective": objective, "num_class": count if needs_count else 0}
     if isinstance(metrics := settings.get("eval_metric"), list):
         renamed = MULTICLASS_METRIC if needs_count else BINARY_METRIC
@@ -108,15 +102,16 @@ def with_class_count(
 
 
 def check_objective(objective: str) -> None:
-    if objective not in PROBABILITY_OBJECTIVE:
+    known = objectives_where(lambda row: row.has_classes or row.scale == Link.SIGMOID)
+    if objective not in known:
         raise ValueError(
-            f"A classifier's objective is one of {', '.join(PROBABILITY_OBJECTIVE)}; "
+            f"A classifier's objective is one of {', '.join(known)}; "
             f"{objective} needs a regressor or a ranker."
         )
 
 
 def is_multiclass(model: Model) -> bool:
-    return model.params.objective.startswith("multi:")
+    return model.params.traits.task == Task.MULTICLASS
 
 
 def classes_of(model: Model) -> NDArray[Any]:
@@ -128,8 +123,7 @@ def classes_of(model: Model) -> NDArray[Any]:
 
 def probability_model(model: Model) -> Model:
     """The same trees, predicting probabilities."""
-    objective = PROBABILITY_OBJECTIVE[model.params.objective]
-    if objective == model.params.objective:
+    if (objective := model.params.traits.probabilities) is None:
         return model
     return replace(model, params=replace(model.params, objective=objective))
 

@@ -4,21 +4,17 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from gpuboost.backends.contracts.objectives import Link
 from gpuboost.booster import Booster
 from gpuboost.data.matrix import missing_marker
 from gpuboost.model.model import Model
-from gpuboost.params import Params, Settings
+from gpuboost.params import Link, Params, Settings, Task
 from gpuboost.params.effects import names_objective, warn_of_unused
-from gpuboost.predict.predictor import objective_of
 
 _SCALE_OF_LINK = {
     Link.IDENTITY: "the labels' own units",
-    Link.SORTED: "the labels' own units",
     Link.EXP: "logarithms",
     Link.SIGMOID: "log-odds",
     Link.SOFTMAX: "class scores",
-    Link.ARGMAX: "class scores",
 }
 
 
@@ -68,7 +64,7 @@ def check_objective_is_known(start: Model, is_given: bool) -> None:
 def _check_same_scale(start: Model, params: Params) -> None:
     """Any margins order rows, so ranking may continue from any objective."""
     old, new = (_scale(each) for each in (start.params, params))
-    if old != new and not params.objective.startswith("rank:"):
+    if old != new and params.traits.task != Task.RANKING:
         raise ValueError(
             f"xgb_model's trees add up {old} ({start.params.objective}), but the objective "
             f"{params.objective} needs {new}. Leave objective out to keep the model's, or train "
@@ -77,8 +73,5 @@ def _check_same_scale(start: Model, params: Params) -> None:
 
 
 def _scale(params: Params) -> str:
-    if params.objective.startswith("rank:"):
-        return "ranking scores"
-    if params.objective == "binary:logitraw":
-        return _SCALE_OF_LINK[Link.SIGMOID]
-    return _SCALE_OF_LINK[objective_of(params).link]
+    traits = params.traits
+    return "ranking scores" if traits.task == Task.RANKING else _SCALE_OF_LINK[traits.scale]

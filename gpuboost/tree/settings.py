@@ -6,23 +6,19 @@ from numpy.typing import NDArray
 from gpuboost.backends.contracts.bins import BinLayout
 from gpuboost.backends.contracts.growth import COLUMN, SETTINGS
 from gpuboost.data.categorical.assembly import nominal_features
-from gpuboost.params import Params
+from gpuboost.params import Link, Params
 
 # These live in device memory, so a schedule can change them under a captured graph.
 SCHEDULABLE = ("learning_rate", "gamma", "reg_lambda", "reg_alpha", "min_child_weight")
 
-# Margins of these are logarithms or log-odds, whose hessians vanish while their gradients do not.
-LOG_SCALE_OBJECTIVES = (
-    *("binary:logistic", "binary:logitraw", "reg:logistic", "multi:softmax", "multi:softprob"),
-    *("count:poisson", "reg:gamma", "reg:tweedie"),
-)
-# The most that one tree adds to such a margin. From 4.36 on, logistic steps can swing for ever.
+# The most that one tree adds to a logarithm or to log-odds, whose hessians vanish while their
+# gradients do not. From 4.36 on, logistic steps can swing for ever.
 LARGEST_LOG_STEP = 4.0
 
 
 def weight_limit(params: Params) -> float:
     """The largest leaf weight, before the learning rate; 0 is no limit."""
-    if params.max_delta_step or params.objective not in LOG_SCALE_OBJECTIVES:
+    if params.max_delta_step or params.traits.scale == Link.IDENTITY:
         return params.max_delta_step
     return LARGEST_LOG_STEP / params.learning_rate if params.learning_rate else 0.0
 
@@ -57,7 +53,7 @@ def settings_record(
         settings[name] = kept = max(int(kept * fraction + 1e-9), 1)  # 100 * 0.29 is below 29
     settings["output_count"] = output_count
     settings["bounded_gradients"] = bounded_gradients
-    limited = params.max_delta_step > 0 or params.objective in LOG_SCALE_OBJECTIVES
+    limited = params.max_delta_step > 0 or params.traits.scale != Link.IDENTITY
     settings["bounds_weights"] = limited or columns["monotone"].any()
     settings["group_words"] = 0 if groups is None else groups.shape[1]
     settings["max_cat_to_onehot"] = params.max_cat_to_onehot

@@ -5,39 +5,17 @@ subnormals. Output `o` reads row `o % targets` of the labels. A method that take
 weighted sums (contracts/sums.py) of each fold's rows to them. Every method only enqueues work.
 """
 
-import math
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Protocol
-
-import numpy as np
-from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.quantiles import Quantiles, QuantileSettings
 from gpuboost.backends.contracts.ranking import Pairing, Pairs, Queries, Relevance
 from gpuboost.backends.contracts.targets import Targets
+from gpuboost.params.domains import Domain
+from gpuboost.params.objectives import Link, LossKind
 
-
-class LossKind(IntEnum):
-    SQUARED = 0
-    SQUARED_LOG = 1
-    PSEUDO_HUBER = 2
-    PINBALL = 3
-    ABSOLUTE = 4
-    LOGISTIC = 5
-    POISSON = 6
-    GAMMA = 7
-    TWEEDIE = 8
-
-
-class Link(IntEnum):
-    IDENTITY = 0
-    SIGMOID = 1
-    EXP = 2
-    SORTED = 3  # each row's outputs in rising order
-    SOFTMAX = 4
-    ARGMAX = 5  # one column: the first output with the largest margin
+__all__ = ["Derivative", "Domain", "Formula", "Link", "LossKind", "Objectives"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,23 +39,6 @@ class Derivative:
     offset: int
     row_stride: int
     output_stride: int
-
-
-@dataclass(frozen=True)
-class Domain:
-    """The labels from `low` to `high`, both included."""
-
-    wording: str
-    low: float = -math.inf
-    high: float = math.inf
-    whole: bool = False
-
-    def excludes(self, labels: NDArray[np.float64]) -> NDArray[np.bool_]:
-        """Which of these host labels are outside."""
-        inside = (labels >= self.low) & (labels <= self.high)
-        if self.whole:
-            inside &= np.floor(labels) == labels
-        return ~inside
 
 
 class Objectives(Protocol):

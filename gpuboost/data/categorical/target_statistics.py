@@ -13,7 +13,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.data.binning.sample import spread_rows
 from gpuboost.data.input.tables import Indices, as_index, compose
 from gpuboost.numerics.elementary import portable_exp
-from gpuboost.params import Params
+from gpuboost.params import Link, Params, Task
 
 SCALE_SAMPLE_ROWS = 1 << 16
 MAX_OUTCOMES = 8  # each costs a column for every category
@@ -22,9 +22,6 @@ TRIMMED_SHARE = 0.001  # at each end, so that one wild label does not flatten th
 ROW_WEIGHT = 1 << 10  # of a row of the mean weight
 MAX_ROW_WEIGHT = 1 << 18
 OUTCOME_RANGE = 1 << 13
-
-LOG_LINKS = ("count:poisson", "reg:gamma", "reg:tweedie")
-LOGIT_LINKS = ("binary:logistic", "binary:logitraw", "reg:logistic")
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +47,7 @@ def fold_outcomes(
         labels, weights = _without_margin(
             params, labels, weights, backend.download(targets.base_margin)
         )
-    queries = targets.query_of_row if params.objective.startswith("rank:") else None
+    queries = targets.query_of_row if params.traits.task == Task.RANKING else None
     membership = [True] if targets.membership is None else backend.download(targets.membership) > 0
     for members in membership:
         counted = counts & members
@@ -85,9 +82,9 @@ def _without_margin(
     margins: NDArray[np.float64],
 ) -> tuple[NDArray[np.float64], NDArray[np.float64] | None]:
     """What `base_margin` leaves to explain: with log exposures, rates weighted by exposure."""
-    if params.objective in LOGIT_LINKS:
+    if params.traits.scale == Link.SIGMOID:
         return labels - 1 / (1 + portable_exp(-margins.clip(-50, 50))), weights
-    if params.objective not in LOG_LINKS:
+    if params.traits.scale != Link.EXP:
         return labels - margins, weights
     exposures = portable_exp(margins.clip(-200, 200))
     return labels / exposures, exposures[0] if weights is None else exposures[0] * weights
@@ -97,7 +94,7 @@ def _outcomes(
     params: Params, labels: NDArray[np.float64], sample: NDArray[np.float64]
 ) -> Iterator[list[NDArray[np.int64]]]:
     """Each target, or each of the commonest classes as 0 or 1: in all rows, and in the sample."""
-    if params.objective.startswith("multi:"):
+    if params.traits.task == Task.MULTICLASS:
         classes, counts = np.unique(sample[0], return_counts=True)
         commonest = classes[np.argsort(-counts, kind="stable")[:MAX_OUTCOMES], None]
         labels, sample = (labels == commonest) * 1.0, (sample == commonest) * 1.0
