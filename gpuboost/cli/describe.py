@@ -1,11 +1,9 @@
-"""What `train`, `inspect` and `doctor` say about devices and models."""
+"""What `train` and `inspect` say about models."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
-from gpuboost.backends.cuda import nvml
-from gpuboost.backends.protocol import Backend
 from gpuboost.cli.terminal import listed, printable, say
 from gpuboost.explain.importance import importance_values
 from gpuboost.model.model import Model
@@ -13,14 +11,6 @@ from gpuboost.model.schema import CATEGORY, DATE, DURATION, NUMBER
 
 BAR_LETTERS = 30
 _KIND_NAMES = {NUMBER: "numeric", CATEGORY: "categorical", DATE: "date", DURATION: "duration"}
-
-
-def describe_device(backend: Backend) -> str:
-    if not backend.on_gpu:
-        return "cpu (the NumPy fallback; `gpuboost doctor` looks for a GPU)"
-    # CUDA and NVML may number different cards differently.
-    names = {gpu.name for gpu in nvml.list_gpus()}
-    return f"{backend.name} ({names.pop()})" if len(names) == 1 else backend.name
 
 
 def show_features(kinds: Mapping[str, str]) -> None:

@@ -12,11 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from gpuboost.backends.diagnosis import describe_device
 from gpuboost.backends.select import select_backend
 from gpuboost.booster import Booster
 from gpuboost.callback import EarlyStopping, EvalsLog
 from gpuboost.cli.dataset import MOST_INFERRED_CLASSES, ChosenRows, Dataset, Roles
-from gpuboost.cli.describe import describe_device, show_features, show_importance
+from gpuboost.cli.describe import show_features, show_importance
 from gpuboost.cli.options import ReadOptions
 from gpuboost.cli.output import new_file
 from gpuboost.cli.terminal import listed, say
