@@ -53,6 +53,17 @@ DESIGN = {
     "dengue": binary("DAAG", "NoYes"),
     "RainIbk": regression("crch", "rain"),
     "BEPS": classes("carData", "vote"),
+    # Small, with many text columns or large categories.
+    "Sacramento": regression("modeldata", "price", transform=np.log),
+    "attrition": binary("modeldata", "Attrition"),
+    "mlc_churn": binary("modeldata", "churn"),
+    "Exam": regression("mlmRev", "normexam", "student", ids="school"),
+    "Contraception": binary("mlmRev", "use", "woman", ids="district"),
+    "Wage": regression("ISLR", "logwage", "wage"),
+    "Guns": regression("AER", "violent", "murder robbery", transform=np.log),
+    "mlb": regression("openintro", "salary", transform=np.log),
+    "ScotsSec": regression("mlmRev", "attain", ids="primary second"),
+    "resume": binary("openintro", "received_callback", ids="job_ad_id"),
 }
 REPORT = {
     # With a category of over 30 values.
