@@ -17,36 +17,33 @@ __device__ __forceinline__ double sort_key_of(FixedSums sums, FixedSums total, d
   return ((double)sums.gradient - expected) / (hessian + SMOOTHING_ROWS * row_hessian);
 }
 
-// A thread takes a bin, and prices it alone and with all that sort_key no further than it does.
-// There are so few that comparing each with each is quicker than sorting them. Writes
-// candidates[model][child][first_candidate + i] for column unordered[i]. Grid: (children *
-// unordered_count, models), with a thread for each bin of the widest column.
+// A thread takes a bin, and prices it alone and with all that sort no later than it does. There are
+// so few that comparing each with each is quicker than sorting them. The columns `unordered` get
+// the last places of candidates[tree][child].
+// Grid: (children * unordered_count, trees), with a thread for each bin of the widest column.
 extern "C" __global__ void __launch_bounds__(COLUMN_BINS)
-    scan_categories(const Settings* __restrict__ settings, const TreeState* __restrict__ trees,
-                    const Column* __restrict__ columns, const int32* __restrict__ unordered,
-                    int32 unordered_count, const uint32* feature_groups,
+    scan_categories(const TreeSettings* __restrict__ settings, const TreeState* __restrict__ trees,
+                    GrowingNode* nodes, Route* routes, int64 node_capacity,
+                    const Column* __restrict__ columns, const uint32* feature_groups,
                     const int64* __restrict__ tile_starts, int32 tile_count,
                     const int64* histograms, const int64* parents, int32 built_slots,
-                    const GrowingNode* nodes, int64 node_capacity, int32 first_candidate,
-                    Split* candidates) {
+                    Split* candidates, int32 candidate_count,
+                    const int32* __restrict__ unordered, int32 unordered_count) {
   __shared__ FixedSums in_bin[COLUMN_BINS];
   __shared__ double sort_keys[COLUMN_BINS];
-  const int model = blockIdx.y, child = blockIdx.x / unordered_count;
+  const int tree = blockIdx.y, child = blockIdx.x / unordered_count;
   const int place = blockIdx.x % unordered_count, bin = threadIdx.x;
-  const TreeState tree = trees[model];
-  const int node = tree.first_frontier + child;
-  if (node >= tree.node_count) return;
-  nodes += model * node_capacity;
-  const int64 children_before = (int64)model * (gridDim.x / unordered_count) + child;
-  Split& candidate =
-      candidates[children_before * (first_candidate + unordered_count) + first_candidate + place];
+  const TreeState state = trees[tree];
+  const int node = state.first_frontier + child;
+  if (node >= state.node_count) return;
+  nodes += tree * node_capacity, settings += tree;
+  const int64 children_before = (int64)tree * (gridDim.x / unordered_count) + child;
+  Split& candidate = candidates[(children_before + 1) * candidate_count - unordered_count + place];
   const int column_index = unordered[place];
   const Column column = columns[column_index];
   const FixedSums total = {nodes[node].gradient, nodes[node].hessian};
-  const bool in_fold = column.fold == ANY_FOLD || column.fold == model / settings->output_count;
-  if (total.hessian == 0 || !in_fold ||
-      !feature_is_allowed(column.feature, *settings, tree, model, nodes, node, columns,
-                          feature_groups)) {
+  if (total.hessian == 0 ||
+      !column_is_allowed(column, *settings, state.round, nodes, node, columns, feature_groups)) {
     if (bin == 0) candidate = {};
     return;
   }
@@ -57,7 +54,7 @@ extern "C" __global__ void __launch_bounds__(COLUMN_BINS)
   const FixedSums own =
       bin < column.bin_count ? histogram.at(first_cell + bin * BIN_CELLS) : FixedSums{0, 0};
   const double sort_key =
-      sort_key_of(own, total, (double)nodes[0].hessian / (double)tree.row_count);
+      sort_key_of(own, total, (double)nodes[0].hessian / (double)state.row_count);
   in_bin[bin] = own;
   sort_keys[bin] = sort_key;
   __syncthreads();
@@ -66,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(COLUMN_BINS)
   FixedSums left = own;
   if (own.hessian > 0) {
     const SplitParams split_params =
-        node_split_params(*settings, tree, nodes[node].lower, nodes[node].upper);
+        node_split_params(*settings, state, nodes[node].lower, nodes[node].upper);
     const double parent_score = node_score(total, split_params);
     const uint32 tie_order = (uint32)column.tie_rank << TIE_RANK_SHIFT | bin << 1;
     FixedSums through = {0, 0};
@@ -78,7 +75,7 @@ extern "C" __global__ void __launch_bounds__(COLUMN_BINS)
     }
     const int priced = below + above - column.free_categories;
     const double category_price =
-        CATEGORY_PRICE * (tree.gradient_squares / (nodes[0].hessian * split_params.hessian_unit));
+        CATEGORY_PRICE * (state.gradient_squares / (nodes[0].hessian * split_params.hessian_unit));
     const double alone = split_gain<BOUNDED_WEIGHTS>(own, total, parent_score, 0, split_params);
     best = {alone > category_price * min(priced, MAX_PRICED_ALONE) ? alone : 0, tie_order};
     if (column.bin_count - 1 >= settings->max_cat_to_onehot) {

@@ -5,11 +5,11 @@
 // Past the indices that shuffled_position draws from the same key.
 constexpr int CHILD_KEY_INDEX = 64;
 
-__device__ inline void make_children(const Settings& settings, const TreeState& tree,
+__device__ inline void make_children(const TreeSettings& settings, const TreeState& state,
                                      const Column* columns, int node, int left, GrowingNode* nodes,
                                      Route* routes) {
   const GrowingNode& parent = nodes[node];
-  const SplitParams split_params = node_split_params(settings, tree, parent.lower, parent.upper);
+  const SplitParams split_params = node_split_params(settings, state, parent.lower, parent.upper);
   const FixedSums left_sums = {parent.split.left_gradient, parent.split.left_hessian};
   const FixedSums sums[2] = {left_sums, FixedSums{parent.gradient, parent.hessian} - left_sums};
   const double weights[2] = {leaf_weight(sums[0], split_params),
@@ -17,18 +17,17 @@ __device__ inline void make_children(const Settings& settings, const TreeState& 
   const uint32 test = parent.split.test;
   const bool parts_numbers = !(test & UNORDERED_BIT) && (test & BIN_MASK) != MISSING_BIN;
   const int monotone = parts_numbers ? columns[test >> COLUMN_SHIFT].monotone : 0;
-  // All leaves on one side of a monotone split stay on that side of this weight.
-  const double middle = (weights[0] + weights[1]) / 2;
   const uint64 path_key = parent.path_key;
   const int depth = parent.depth + 1;
 #pragma unroll
   for (int side = 0; side < 2; side++) {
-    const int direction = side ? monotone : -monotone;
+    const Bounds bounds = child_bounds({split_params.lower, split_params.upper}, monotone,
+                                       weights[0], weights[1], side);
     nodes[left + side] = {sums[side].gradient,
                           sums[side].hessian,
                           weights[side],
-                          direction > 0 ? middle : split_params.lower,
-                          direction < 0 ? middle : split_params.upper,
+                          bounds.lower,
+                          bounds.upper,
                           random_bits(path_key, CHILD_KEY_INDEX + side),
                           0,
                           node,
@@ -41,32 +40,31 @@ __device__ inline void make_children(const Settings& settings, const TreeState& 
   routes[node].test = test;
 }
 
-// A block per model. `chosen` is [models][chosen_count], or null for all frontier nodes with a
-// split.
-extern "C" __global__ void expand_nodes(const Settings* __restrict__ settings,
+// A block per tree. `chosen` is [trees][chosen_count], or null for the whole frontier.
+extern "C" __global__ void expand_nodes(const TreeSettings* __restrict__ settings, TreeState* trees,
+                                        GrowingNode* nodes, Route* routes, int64 node_capacity,
                                         const Column* __restrict__ columns,
-                                        const int32* __restrict__ chosen, int32 chosen_count,
-                                        int64 node_capacity, TreeState* trees, GrowingNode* nodes,
-                                        Route* routes) {
-  const int64 model = blockIdx.x;
-  const TreeState tree = trees[model];
-  nodes += model * node_capacity;
-  routes += model * node_capacity;
-  const int offered = chosen ? chosen_count : tree.node_count - tree.first_frontier;
+                                        const int32* __restrict__ chosen, int32 chosen_count) {
+  const int64 tree = blockIdx.x;
+  const TreeState state = trees[tree];
+  nodes += tree * node_capacity;
+  routes += tree * node_capacity;
+  settings += tree;
+  const int offered = chosen ? chosen_count : state.node_count - state.first_frontier;
   int64 pair_count = 0;
   for (int first = 0; first < offered; first += blockDim.x) {
     const int index = first + threadIdx.x;
     int node = -1;
     if (index < offered)
-      node = chosen ? chosen[model * chosen_count + index] : tree.first_frontier + index;
+      node = chosen ? chosen[tree * chosen_count + index] : state.first_frontier + index;
     const bool splits = node >= 0 && nodes[node].split.gain > 0;
     const int pair = block_exclusive_sum(splits, pair_count);
     if (splits)
-      make_children(*settings, tree, columns, node, tree.node_count + 2 * pair, nodes, routes);
+      make_children(*settings, state, columns, node, state.node_count + 2 * pair, nodes, routes);
   }
   __syncthreads();  // every thread has read the tree's state
   if (threadIdx.x == 0) {
-    trees[model].first_frontier = tree.node_count;
-    trees[model].node_count = tree.node_count + 2 * pair_count;
+    trees[tree].first_frontier = state.node_count;
+    trees[tree].node_count = state.node_count + 2 * pair_count;
   }
 }

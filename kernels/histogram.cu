@@ -193,14 +193,14 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_MULTIPROC
     const int64 end = min(begin + stop - done, tile_work);
     done += end - begin;
     task_index += tile == tile_count - 1;
-    if (begin >= task.row_count || trees[task.model].non_finite) continue;
+    if (begin >= task.row_count || trees[task.tree].non_finite) continue;
 
     int64* totals = histograms + task.slot * tile_starts[tile_count] + tile_starts[tile];
     const RowSource source = {listed_rows ? listed_rows + task.first_listed : nullptr,
                               (const uint4*)tiles + 2 * tile * row_count + threadIdx.x % 2,
-                              (const float2*)gradients + task.model * row_stride, weights,
+                              (const float2*)gradients + task.margin * row_stride, weights,
                               (uint32)min(end, (int64)task.row_count)};
-    add_rows(cells, totals, source, begin, trees[task.model]);
+    add_rows(cells, totals, source, begin, trees[task.tree]);
     flush(cells, totals, tile_starts[tile + 1] - tile_starts[tile]);
   }
 }

@@ -2,7 +2,7 @@
 // Twin: backends/cpu/partition.py.
 //
 // Rows stay in their order, each with a node id, so that every pass streams through memory.
-// `node_of_row` and `margins` start at the page's first row, with `row_stride` between models.
+// `node_of_row` and `margins` start at the page's first row, with `row_stride` between trees.
 // A page has fewer than 2^31 rows.
 #include "prefix.cuh"
 #include "tree.cuh"
@@ -95,50 +95,52 @@ struct Router {
   }
 };
 
-// Moves rows one node down and counts those of each frontier node. Grid: (blocks, models).
+// Moves rows one node down and counts those of each frontier node. Grid: (blocks, trees).
 extern "C" __global__ void __launch_bounds__(ROW_THREADS)
-    route_rows(const uint8* __restrict__ bins, uint32 row_count, int64 row_stride,
-               const TreeState* __restrict__ trees, const GrowingNode* __restrict__ nodes,
-               const Route* __restrict__ routes, int64 node_capacity, int32 children,
-               NodeId* __restrict__ node_of_row, uint32* frontier_rows) {
+    route_rows(const TreeSettings* __restrict__ settings, const TreeState* __restrict__ trees,
+               const GrowingNode* __restrict__ nodes, const Route* __restrict__ routes,
+               int64 node_capacity, const uint8* __restrict__ bins, uint32 row_count,
+               int64 row_stride, NodeId* __restrict__ node_of_row, int32 children,
+               uint32* frontier_rows) {
   extern __shared__ uint32 counts[];
   for (int child = threadIdx.x; child < children; child += ROW_THREADS) counts[child] = 0;
   __syncthreads();
 
-  const int64 model = blockIdx.y;
-  const Walk walk = {bins, row_count, routes + model * node_capacity,
-                     nodes + model * node_capacity};
-  const uint32 first_frontier = trees[model].first_frontier,
-               frontier_count = trees[model].node_count - first_frontier;
-  visit_page(row_count, Router{walk, node_of_row + model * row_stride, first_frontier,
+  const int64 tree = blockIdx.y;
+  const Walk walk = {bins, row_count, routes + tree * node_capacity,
+                     nodes + tree * node_capacity};
+  const uint32 first_frontier = trees[tree].first_frontier,
+               frontier_count = trees[tree].node_count - first_frontier;
+  visit_page(row_count, Router{walk, node_of_row + tree * row_stride, first_frontier,
                                frontier_count, counts});
 
   __syncthreads();
   for (int child = threadIdx.x; child < children; child += ROW_THREADS) {
-    if (counts[child]) atomicAdd(&frontier_rows[model * children + child], counts[child]);
+    if (counts[child]) atomicAdd(&frontier_rows[tree * children + child], counts[child]);
   }
 }
 
 // Chooses the nodes to build, and gives each a slot, a run in the row list and a task.
 // One block. `all_rows` is the page's row count when the roots hold every row, and otherwise -1.
-extern "C" __global__ void plan_tasks(const TreeState* trees, int32 model_count,
-                                      int64 node_capacity, int32 children, int32 built,
+extern "C" __global__ void plan_tasks(const TreeSettings* __restrict__ settings, TreeState* trees,
+                                      GrowingNode* nodes, Route* routes, int64 node_capacity,
+                                      int32 tree_count, int32 children, int32 built,
                                       int32 builds_by_rows, int64 all_rows, int64 flush_work,
-                                      GrowingNode* nodes, uint32* frontier_rows, int64* cursors,
-                                      Task* tasks, TaskTotals* totals) {
+                                      uint32* frontier_rows, int64* cursors, Task* tasks,
+                                      TaskTotals* totals) {
   // One prefix sum counts both tasks (above this bit) and rows (below it).
   constexpr int TASK_SHIFT = 40;
   constexpr int64 ROW_MASK = (1ll << TASK_SHIFT) - 1;
-  const int family = children / built, slot_count = model_count * built;
+  const int family = children / built, slot_count = tree_count * built;
   int64 running = 0;
   for (int first_slot = 0; first_slot < slot_count; first_slot += blockDim.x) {
-    const int slot = first_slot + threadIdx.x, model = slot / built;
+    const int slot = first_slot + threadIdx.x, tree = slot / built;
     int child = slot * family;
     int64 row_count = 0;
     if (slot < slot_count) {
-      const int node = trees[model].first_frontier + slot % built * family;
-      if (node < trees[model].node_count) {
-        GrowingNode* frontier = nodes + model * node_capacity + node;
+      const int node = trees[tree].first_frontier + slot % built * family;
+      if (node < trees[tree].node_count) {
+        GrowingNode* frontier = nodes + tree * node_capacity + node;
         int side = 0;
         if (family == 2) {
           side = builds_by_rows ? frontier_rows[child + 1] < frontier_rows[child]
@@ -159,8 +161,8 @@ extern "C" __global__ void plan_tasks(const TreeState* trees, int32 model_count,
     if (row_count) {
       const int64 task = before >> TASK_SHIFT, first_listed = before & ROW_MASK;
       cursors[child] = first_listed;
-      tasks[task] = {
-          first_listed + task * flush_work, first_listed, (int32)row_count, model, slot, 0};
+      tasks[task] = {first_listed + task * flush_work, first_listed, (int32)row_count, tree, slot,
+                     settings[tree].margin};
     }
   }
   if (threadIdx.x == 0)
@@ -175,11 +177,11 @@ extern "C" __global__ void scatter_rows(const NodeId* __restrict__ node_of_row, 
                                         uint32* __restrict__ listed_rows) {
   extern __shared__ int64 places[];
   uint32* counts = (uint32*)(places + children);
-  const int64 model = blockIdx.y;
+  const int64 tree = blockIdx.y;
   const uint32 first_row = blockIdx.x * ROW_THREADS * SCATTER_ROWS_PER_THREAD + threadIdx.x;
-  const uint32 first_frontier = trees[model].first_frontier,
-               frontier_count = trees[model].node_count - first_frontier;
-  cursors += model * children;
+  const uint32 first_frontier = trees[tree].first_frontier,
+               frontier_count = trees[tree].node_count - first_frontier;
+  cursors += tree * children;
 
   // Unsampled rows and those of older nodes come out at frontier_count or above.
   uint32 child_of[SCATTER_ROWS_PER_THREAD], rank[SCATTER_ROWS_PER_THREAD];
@@ -187,7 +189,7 @@ extern "C" __global__ void scatter_rows(const NodeId* __restrict__ node_of_row, 
   for (int turn = 0; turn < SCATTER_ROWS_PER_THREAD; turn++) {
     const uint32 row = first_row + turn * ROW_THREADS;
     child_of[turn] =
-        (row < row_count ? node_of_row[model * row_stride + row] : UNSAMPLED_BIT) - first_frontier;
+        (row < row_count ? node_of_row[tree * row_stride + row] : UNSAMPLED_BIT) - first_frontier;
   }
   for (uint32 child = threadIdx.x; child < frontier_count; child += blockDim.x) {
     places[child] = cursors[child];  // other blocks are moving it, but never to or from NOT_BUILT
@@ -244,15 +246,16 @@ struct Descender {
 };
 
 // Walks rows to their leaves, from `node_of_row` or, if that is null, from the root. Adds the
-// leaves' values to `margins` or, if that is null, stores the leaves. Grid: (blocks, models).
+// leaves' values to `margins` or, if that is null, stores the leaves. Grid: (blocks, trees).
 extern "C" __global__ void __launch_bounds__(ROW_THREADS)
-    descend_rows(const uint8* __restrict__ bins, uint32 row_count, int64 row_stride,
+    descend_rows(const TreeSettings* __restrict__ settings, const TreeState* __restrict__ trees,
                  const GrowingNode* __restrict__ nodes, const Route* __restrict__ routes,
-                 int64 node_capacity, NodeId* __restrict__ node_of_row,
-                 double* __restrict__ margins) {
-  const int64 model = blockIdx.y;
-  const Walk walk = {bins, row_count, routes + model * node_capacity,
-                     nodes + model * node_capacity};
-  visit_page(row_count, Descender{walk, node_of_row ? node_of_row + model * row_stride : nullptr,
-                                  margins ? margins + model * row_stride : nullptr});
+                 int64 node_capacity, const uint8* __restrict__ bins, uint32 row_count,
+                 int64 row_stride, NodeId* __restrict__ node_of_row, double* __restrict__ margins) {
+  const int64 tree = blockIdx.y;
+  const Walk walk = {bins, row_count, routes + tree * node_capacity,
+                     nodes + tree * node_capacity};
+  if (node_of_row) node_of_row += tree * row_stride;
+  if (margins) margins += settings[tree].margin * row_stride;
+  visit_page(row_count, Descender{walk, node_of_row, margins});
 }

@@ -1,9 +1,9 @@
 // Weighted quantiles of residuals, and trees refitted to them. Twin: backends/cpu/quantiles.py.
-// A group is one node of one model, or a whole model if node_of_row is null.
+// A group is one node of one tree, or a whole tree if node_of_row is null.
 #include "elementary.cuh"
 #include "prefix.cuh"
+#include "split.cuh"
 #include "sums.cuh"
-#include "tree.cuh"
 
 constexpr int KEY_BITS = 32;
 constexpr int CACHE_BITS = 11;
@@ -48,20 +48,20 @@ struct CellCache {
   }
 };
 
-// Grid: (row blocks, outputs, folds). Margins may be null, or the same for all folds.
+// Grid: (row blocks, outputs, members). Margins may be null, or the same for all members.
 extern "C" __global__ void write_residual_keys(const double* __restrict__ labels, int target_count,
                                                int64 row_count, const double* __restrict__ margins,
                                                int margin_count, const double* shifts,
                                                uint32* __restrict__ keys) {
-  const int64 model = (int64)blockIdx.z * gridDim.y + blockIdx.y;
+  const int64 tree = (int64)blockIdx.z * gridDim.y + blockIdx.y;
   const int64 row = first_index();
   if (row >= row_count) return;
-  const double margin = margins ? margins[model % margin_count * row_count + row] : 0.0;
+  const double margin = margins ? margins[tree % margin_count * row_count + row] : 0.0;
   const double label = labels[blockIdx.y % target_count * row_count + row];
-  keys[model * row_count + row] = narrowed_key(label - (shifts ? margin + shifts[model] : margin));
+  keys[tree * row_count + row] = narrowed_key(label - (shifts ? margin + shifts[tree] : margin));
 }
 
-// Grid: (row blocks, outputs, folds). Histograms are [models, groups, 2, digits].
+// Grid: (row blocks, outputs, members). Histograms are [trees, groups, 2, digits].
 extern "C" __global__ void count_residual_digits(
     const uint32* __restrict__ keys, const NodeId* __restrict__ node_of_row,
     const double* __restrict__ weights, const uint8* __restrict__ membership, int64 row_count,
@@ -69,20 +69,20 @@ extern "C" __global__ void count_residual_digits(
     int64* histograms) {
   __shared__ CellCache cache;
   cache.clear();
-  const int64 model = (int64)blockIdx.z * gridDim.y + blockIdx.y;
+  const int64 tree = (int64)blockIdx.z * gridDim.y + blockIdx.y;
   const FoldRows rows = {weights, membership, row_count, (int)blockIdx.z};
   const double scale = scales[blockIdx.z];
-  searches += model * group_count * 2;
-  histograms += model * group_count * 2 << bits;
+  searches += tree * group_count * 2;
+  histograms += tree * group_count * 2 << bits;
   constexpr int BATCH = 4;  // rows loaded before any is counted, to keep bytes in flight
   for (int64 first = first_index(); first < row_count; first += BATCH * grid_stride()) {
     uint32 digits[BATCH], groups[BATCH];
 #pragma unroll
     for (int step = 0; step < BATCH; step++) {
       const int64 row = first + step * grid_stride();
-      digits[step] = row < row_count ? keys[model * row_count + row] >> shift : 0;
+      digits[step] = row < row_count ? keys[tree * row_count + row] >> shift : 0;
       groups[step] = row >= row_count ? UNSAMPLED_BIT
-                     : node_of_row    ? node_of_row[model * row_count + row]
+                     : node_of_row    ? node_of_row[tree * row_count + row]
                                       : 0;
     }
 #pragma unroll
@@ -138,7 +138,7 @@ __device__ __forceinline__ Search narrow(Search search, DigitWeights histogram, 
 
 // A warp takes both searches of one group one digit further, and clears their histograms.
 // With no `settings` there is no anchor.
-extern "C" __global__ void narrow_searches(const Settings* settings, const double* anchors,
+extern "C" __global__ void narrow_searches(const TreeSettings* settings, const double* anchors,
                                            const double* alphas, int output_count, int group_count,
                                            int64 all_groups, int bits, int shift, int64* histograms,
                                            Search* searches, double* quantiles) {
@@ -147,8 +147,8 @@ extern "C" __global__ void narrow_searches(const Settings* settings, const doubl
   const int lane = threadIdx.x % WARP_LANES, size = 1 << bits, share = max(1, size / WARP_LANES);
   const LaneDigits digits = {min(lane * share, size), min((lane + 1) * share, size)};
   histograms += 2 * group * size;
-  const double fixed_weight =
-      settings ? ceil(settings->reg_lambda) * anchors[group / group_count] : 0.0;
+  const int64 tree = group / group_count;
+  const double fixed_weight = settings ? ceil(settings[tree].reg_lambda) * anchors[tree] : 0.0;
   const int64 anchor = (int64)fmin(fixed_weight, MOST_ANCHOR_WEIGHT);
   const auto fixed_weights = [&](const int64* counted, uint64 prefix) {
     const int zero_digit = (int)(KEY_OF_ZERO >> shift) & (size - 1);
@@ -162,7 +162,7 @@ extern "C" __global__ void narrow_searches(const Settings* settings, const doubl
   const int64 total =
       __shfl_sync(ALL_LANES, warp_inclusive_sum(digits.sum(of_lower)), WARP_LANES - 1);
   if (shift + bits == KEY_BITS) {
-    const double wanted = alphas[group / group_count % output_count] * (double)total;
+    const double wanted = alphas[tree % output_count] * (double)total;
     lower = {max(min((int64)ceil(wanted), total), 1ll), 0};
     upper = {max(min((int64)wanted + 1, total), 1ll), 0};
   }
@@ -187,14 +187,14 @@ __device__ __forceinline__ void for_each_split(const GrowingNode* nodes, int cou
   __syncthreads();
 }
 
-// A block takes one model's tree. `weights` holds the leaves' quantiles at first.
-extern "C" __global__ void refit_trees(const Settings* settings, const Column* columns,
-                                       const TreeState* trees, int capacity, double* weights,
-                                       GrowingNode* nodes, Route* routes) {
+// A block takes one tree. `weights` holds the leaves' quantiles at first.
+extern "C" __global__ void refit_trees(const TreeSettings* __restrict__ settings, TreeState* trees,
+                                       GrowingNode* nodes, Route* routes, int64 node_capacity,
+                                       const Column* columns, double* weights) {
   __shared__ int deepest;
-  const int64 first = (int64)blockIdx.x * capacity;
+  const int64 first = blockIdx.x * node_capacity;
   const int count = trees[blockIdx.x].node_count;
-  weights += first, nodes += first, routes += first;
+  weights += first, nodes += first, routes += first, settings += blockIdx.x;
   if (threadIdx.x == 0) deepest = 0;
   __syncthreads();
   for (int node = threadIdx.x; node < count; node += blockDim.x)
@@ -206,26 +206,21 @@ extern "C" __global__ void refit_trees(const Settings* settings, const Column* c
       weights[node] = weights[left] + (weights[left + 1] - weights[left]) * share;
     });
   }
-  const auto confine = [&](int node, double lower, double upper) {
-    nodes[node].lower = lower, nodes[node].upper = upper;
-    weights[node] = at_most(at_least(weights[node], lower), upper);
+  const auto confine = [&](int node, Bounds bounds) {
+    nodes[node].lower = bounds.lower, nodes[node].upper = bounds.upper;
+    weights[node] = at_most(at_least(weights[node], bounds.lower), bounds.upper);
   };
-  if (settings->bounds_weights) {
-    const double limit = settings->max_delta_step > 0.0 ? settings->max_delta_step : infinity();
-    if (threadIdx.x == 0) confine(0, -limit, limit);
-    __syncthreads();
-    for (int depth = 0; depth < deepest; depth++) {
-      for_each_split(nodes, count, depth, [&](int node, int left) {
-        const double lower = nodes[node].lower, upper = nodes[node].upper;
-        confine(left, lower, upper);
-        confine(left + 1, lower, upper);
-        const int monotone = columns[nodes[node].split.test >> COLUMN_SHIFT].monotone;
-        if (monotone == 0) return;
-        const double middle = (weights[left] + weights[left + 1]) / 2;
-        confine(left + (monotone < 0), lower, middle);
-        confine(left + (monotone > 0), middle, upper);
-      });
-    }
+  if (threadIdx.x == 0) confine(0, {-settings->weight_limit, settings->weight_limit});
+  __syncthreads();
+  for (int depth = 0; depth < deepest; depth++) {
+    for_each_split(nodes, count, depth, [&](int node, int left) {
+      const Bounds bounds = {nodes[node].lower, nodes[node].upper};
+      for (int side = 0; side < 2; side++) confine(left + side, bounds);
+      const int monotone = columns[nodes[node].split.test >> COLUMN_SHIFT].monotone;
+      const double left_weight = weights[left], right_weight = weights[left + 1];
+      for (int side = 0; side < 2; side++)
+        confine(left + side, child_bounds(bounds, monotone, left_weight, right_weight, side));
+    });
   }
   for (int node = threadIdx.x; node < count; node += blockDim.x) {
     routes[node].value = settings->learning_rate * weights[node];

@@ -20,14 +20,14 @@ constexpr int FRACTION_BITS = 20;
 constexpr double MEAN_SQUARED_MANTISSA = 2.25;
 constexpr int ROWS_IN_FLIGHT = 4;
 
-// Grid: (blocks, models).
+// Grid: (blocks, rows of margins).
 extern "C" __global__ void start_margins(const double* intercepts, const double* base_margin,
                                          int32 output_count, int64 row_count, double* margins) {
-  const int64 model = blockIdx.y;
+  const int64 margin = blockIdx.y;
   for (int64 row = first_index(); row < row_count; row += grid_stride()) {
-    margins[model * row_count + row] =
-        base_margin ? base_margin[model % output_count * row_count + row] + intercepts[model]
-                    : intercepts[model];
+    margins[margin * row_count + row] =
+        base_margin ? base_margin[margin % output_count * row_count + row] + intercepts[margin]
+                    : intercepts[margin];
   }
 }
 
@@ -38,8 +38,8 @@ __device__ __forceinline__ void count_magnitude(uint32* counts, Magnitude kind, 
             1u);
 }
 
-// Grid: (blocks, models).
-extern "C" __global__ void start_trees(const Settings* __restrict__ settings,
+// Grid: (blocks, trees).
+extern "C" __global__ void start_trees(const TreeSettings* __restrict__ settings,
                                        const int32* __restrict__ round_counter,
                                        const float* __restrict__ gradients,
                                        const double* __restrict__ weights,
@@ -50,11 +50,12 @@ extern "C" __global__ void start_trees(const Settings* __restrict__ settings,
   for (int cell = threadIdx.x; cell < MAGNITUDE_CELLS; cell += blockDim.x) counts[cell] = 0;
   __syncthreads();
 
-  const int model = blockIdx.y, fold = model / settings->output_count;
-  const float2* pairs = (const float2*)gradients + model * row_count;
+  const int tree = blockIdx.y;
+  settings += tree;
+  if (membership) membership += settings->member * row_count;
+  const float2* pairs = (const float2*)gradients + settings->margin * row_count;
   const uint64 sample_below = settings->sample_below;
-  const uint64 key =
-      stream_key(settings->seed, ROW_SAMPLE, *round_counter, model % settings->output_count);
+  const uint64 key = stream_key(settings->seed, ROW_SAMPLE, *round_counter, settings->stream);
   for (int64 base = first_index(); base < row_count; base += ROWS_IN_FLIGHT * grid_stride()) {
     float2 pair[ROWS_IN_FLIGHT];
     double weight[ROWS_IN_FLIGHT];
@@ -63,7 +64,7 @@ extern "C" __global__ void start_trees(const Settings* __restrict__ settings,
       const int64 row = min(base + turn * grid_stride(), row_count - 1);
       pair[turn] = pairs[row];
       weight[turn] = weights ? weights[row] : 1.0;
-      if (membership && !membership[fold * row_count + row]) weight[turn] = 0;
+      if (membership && !membership[row]) weight[turn] = 0;
     }
 #pragma unroll
     for (int turn = 0; turn < ROWS_IN_FLIGHT; turn++) {
@@ -72,7 +73,7 @@ extern "C" __global__ void start_trees(const Settings* __restrict__ settings,
       bool counted = weight[turn] > 0;
       if (sample_below >> 32 == 0)
         counted &= random_bits(key, first_row + row) >> 32 < sample_below;
-      node_of_row[model * row_count + row] = counted ? 0 : UNSAMPLED_BIT;
+      node_of_row[tree * row_count + row] = counted ? 0 : UNSAMPLED_BIT;
       if (!counted) continue;
       count_magnitude(counts, GRADIENT, pair[turn].x * weight[turn]);
       count_magnitude(counts, HESSIAN, pair[turn].y * weight[turn]);
@@ -83,7 +84,7 @@ extern "C" __global__ void start_trees(const Settings* __restrict__ settings,
   __syncthreads();
   for (int cell = threadIdx.x; cell < MAGNITUDE_CELLS; cell += blockDim.x) {
     if (counts[cell])
-      atomic_add(&magnitude_counts[(int64)model * MAGNITUDE_CELLS + cell], counts[cell]);
+      atomic_add(&magnitude_counts[(int64)tree * MAGNITUDE_CELLS + cell], counts[cell]);
   }
 }
 
@@ -142,21 +143,22 @@ __device__ inline int choose_shift(const Magnitudes& values, const Magnitudes& w
   return min(shift, TOTAL_BITS - values.total_exponent);
 }
 
-// A block per model, with a warp per kind of magnitude.
-extern "C" __global__ void init_roots(const Settings* settings, int64* magnitude_counts,
-                                      int64 node_capacity, int32* round_counter, TreeState* trees,
-                                      GrowingNode* nodes, Route* routes) {
+// A block per tree, with a warp per kind of magnitude.
+extern "C" __global__ void init_roots(const TreeSettings* __restrict__ settings, TreeState* trees,
+                                      GrowingNode* nodes, Route* routes, int64 node_capacity,
+                                      int64* magnitude_counts, int32* round_counter) {
   __shared__ Magnitudes kinds[MAGNITUDE_KINDS];
-  const int model = blockIdx.x, kind = threadIdx.x / WARP_LANES;
+  const int tree = blockIdx.x, kind = threadIdx.x / WARP_LANES;
   const Magnitudes summary =
-      summarise(magnitude_counts + ((int64)model * MAGNITUDE_KINDS + kind) * EXPONENT_COUNT);
+      summarise(magnitude_counts + ((int64)tree * MAGNITUDE_KINDS + kind) * EXPONENT_COUNT);
   if (threadIdx.x % WARP_LANES == 0) kinds[kind] = summary;
   __syncthreads();
   if (threadIdx.x != 0) return;
 
-  const int round = trees[model].round + 1;
-  if (model == 0) *round_counter = round + 1;
-  trees[model] = {kinds[WEIGHT].count,
+  settings += tree;
+  const int round = trees[tree].round + 1;
+  if (tree == 0) *round_counter = round + 1;
+  trees[tree] = {kinds[WEIGHT].count,
                   round,
                   1,
                   0,
@@ -164,12 +166,11 @@ extern "C" __global__ void init_roots(const Settings* settings, int64* magnitude
                   choose_shift(kinds[HESSIAN], kinds[WEIGHT], settings->bounded_gradients),
                   kinds[GRADIENT].non_finite || kinds[HESSIAN].non_finite,
                   kinds[GRADIENT].squares};
-  const double limit = settings->max_delta_step > 0 ? settings->max_delta_step : infinity();
   GrowingNode root = {};
-  root.lower = -limit;
-  root.upper = limit;
-  root.path_key = stream_key(settings->seed, NODE_COLUMNS, round, model % settings->output_count);
+  root.lower = -settings->weight_limit;
+  root.upper = settings->weight_limit;
+  root.path_key = stream_key(settings->seed, NODE_COLUMNS, round, settings->stream);
   root.parent = -1;
-  nodes[model * node_capacity] = root;
-  routes[model * node_capacity] = {};
+  nodes[tree * node_capacity] = root;
+  routes[tree * node_capacity] = {};
 }

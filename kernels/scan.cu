@@ -19,25 +19,26 @@ __device__ __forceinline__ void accumulate_runs(int64 (*runs)[STRIP_COLUMNS + 1]
   cell = warp_inclusive_sum(cell);
 }
 
-// Writes each strip's best split to candidates[model][child][strip].
-// Grid: (children * strips, models). `siblings` is `histograms` if they are to be kept, else null.
+// Writes each strip's best split to candidates[tree][child][strip].
+// Grid: (children * strips, trees). `siblings` is `histograms` if they are to be kept, else null.
 extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 3)
-    scan_splits(const Settings* __restrict__ settings, const TreeState* __restrict__ trees,
-                const Column* __restrict__ columns, int32 column_count,
-                const uint32* feature_groups, const int64* __restrict__ tile_starts,
-                int32 tile_count, const int64* histograms, const int64* parents, int32 built_slots,
-                int64* siblings, GrowingNode* nodes, Route* routes, int64 node_capacity,
-                int32 candidate_count, Split* candidates) {
+    scan_splits(const TreeSettings* __restrict__ settings, const TreeState* __restrict__ trees,
+                GrowingNode* nodes, Route* routes, int64 node_capacity,
+                const Column* __restrict__ columns, const uint32* feature_groups,
+                const int64* __restrict__ tile_starts, int32 tile_count,
+                const int64* histograms, const int64* parents, int32 built_slots,
+                Split* candidates, int32 candidate_count,
+                int32 column_count, int64* siblings) {
   // The extra cell per row keeps the transposed reads in different banks.
   __shared__ int64 run_gradients[RUN_COUNT][STRIP_COLUMNS + 1],
       run_hessians[RUN_COUNT][STRIP_COLUMNS + 1];
   __shared__ bool allowed[STRIP_COLUMNS];
   const int strip_count = (column_count + STRIP_COLUMNS - 1) / STRIP_COLUMNS;
-  const int model = blockIdx.y, child = blockIdx.x / strip_count, strip = blockIdx.x % strip_count;
-  const TreeState tree = trees[model];
-  const int node = tree.first_frontier + child;
-  if (node >= tree.node_count) return;
-  nodes += model * node_capacity;
+  const int tree = blockIdx.y, child = blockIdx.x / strip_count, strip = blockIdx.x % strip_count;
+  const TreeState state = trees[tree];
+  const int node = state.first_frontier + child;
+  if (node >= state.node_count) return;
+  nodes += tree * node_capacity, settings += tree;
 
   const int lane = threadIdx.x % STRIP_COLUMNS, run = threadIdx.x / STRIP_COLUMNS;
   const int column_index = strip * STRIP_COLUMNS + lane, tile = column_index / TILE_COLUMNS;
@@ -69,9 +70,8 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 3)
   run_hessians[run][lane] = in_run.hessian;
   if (run == RUN_COUNT - 1) {
     allowed[lane] = column_index < column_count && !column.unordered &&
-                    (column.fold == ANY_FOLD || column.fold == model / settings->output_count) &&
-                    feature_is_allowed(column.feature, *settings, tree, model, nodes, node, columns,
-                                       feature_groups);
+                    column_is_allowed(column, *settings, state.round, nodes, node, columns,
+                                      feature_groups);
   }
   __syncthreads();
   accumulate_runs(run_gradients);
@@ -80,12 +80,12 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 3)
 
   const FixedSums total = {run_gradients[RUN_COUNT - 1][lane], run_hessians[RUN_COUNT - 1][lane]};
   const SplitParams split_params =
-      node_split_params(*settings, tree, nodes[node].lower, nodes[node].upper);
+      node_split_params(*settings, state, nodes[node].lower, nodes[node].upper);
   if (node == 0 && strip == 0 && threadIdx.x == 0) {
     nodes[0].gradient = total.gradient;
     nodes[0].hessian = total.hessian;
     nodes[0].weight = leaf_weight(total, split_params);
-    routes[model * node_capacity].value = settings->learning_rate * nodes[0].weight;
+    routes[tree * node_capacity].value = settings->learning_rate * nodes[0].weight;
   }
 
   Rank best = {0, 0};
@@ -115,7 +115,7 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 3)
 
   const Rank winner = block_best(best);
   Split& candidate =
-      candidates[((int64)model * (gridDim.x / strip_count) + child) * candidate_count + strip];
+      candidates[((int64)tree * (gridDim.x / strip_count) + child) * candidate_count + strip];
   if (winner.gain == 0) {
     if (threadIdx.x == 0) candidate = {};
   } else if (best.gain == winner.gain && best.tie_order == winner.tie_order) {
@@ -128,15 +128,17 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 3)
   }
 }
 
-// Keeps each frontier node's best candidate. Grid: (children, models), a warp per block.
-extern "C" __global__ void choose_splits(const TreeState* trees, const Split* candidates,
-                                         int32 candidate_count, int64 node_capacity,
-                                         GrowingNode* nodes, double* frontier_gains) {
-  const int64 model = blockIdx.y, child = model * gridDim.x + blockIdx.x;
-  const int node = trees[model].first_frontier + blockIdx.x;
+// Keeps each frontier node's best candidate. Grid: (children, trees), a warp per block.
+extern "C" __global__ void choose_splits(const TreeSettings* settings, const TreeState* trees,
+                                         GrowingNode* nodes, Route* routes, int64 node_capacity,
+                                         const Split* candidates, int32 candidate_count,
+                                         double* frontier_gains) {
+  const int64 tree = blockIdx.y, child = tree * gridDim.x + blockIdx.x;
+  const int node = trees[tree].first_frontier + blockIdx.x;
   Rank best = {0, 0};
   const Split* best_split = nullptr;
-  if (node < trees[model].node_count) {
+  nodes += tree * node_capacity;
+  if (node < trees[tree].node_count && nodes[node].depth < settings[tree].max_depth) {
     for (int index = threadIdx.x; index < candidate_count; index += WARP_LANES) {
       const Split* split = candidates + child * candidate_count + index;
       const Rank rank = {split->gain, split->tie_order};
@@ -146,7 +148,6 @@ extern "C" __global__ void choose_splits(const TreeState* trees, const Split* ca
     }
   }
   const Rank winner = warp_best(best);
-  if (best_split && !outranks(winner, best))
-    nodes[model * node_capacity + node].split = *best_split;
+  if (best_split && !outranks(winner, best)) nodes[node].split = *best_split;
   if (threadIdx.x == 0) frontier_gains[child] = winner.gain;
 }

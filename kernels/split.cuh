@@ -12,21 +12,19 @@ struct SplitParams {
   double gradient_unit, hessian_unit;
   double reg_lambda, reg_alpha, gamma, min_child_weight;
   double lower, upper;
-  bool bounded;  // weights may be clipped, and then the closed form of the score fails
 };
 
-__device__ __forceinline__ SplitParams node_split_params(const Settings& settings,
-                                                         const TreeState& tree, double lower,
+__device__ __forceinline__ SplitParams node_split_params(const TreeSettings& settings,
+                                                         const TreeState& state, double lower,
                                                          double upper) {
-  return {power_of_two(-tree.gradient_shift),
-          power_of_two(-tree.hessian_shift),
+  return {power_of_two(-state.gradient_shift),
+          power_of_two(-state.hessian_shift),
           settings.reg_lambda,
           settings.reg_alpha,
           settings.gamma,
           settings.min_child_weight,
           lower,
-          upper,
-          settings.bounds_weights != 0};
+          upper};
 }
 
 // A leaf's loss at weight w is thresholded_g * w + h_plus_lambda * w^2 / 2, for w of the sign that
@@ -66,7 +64,7 @@ __device__ __forceinline__ bool may_clip(Leaf leaf, const SplitParams& split_par
 
 __device__ __forceinline__ double node_score(FixedSums sums, const SplitParams& split_params) {
   const Leaf leaf = leaf_of(sums, split_params);
-  if (split_params.bounded && may_clip(leaf, split_params))
+  if (may_clip(leaf, split_params))
     return score_at(sums, leaf_weight(sums, split_params), split_params);
   return leaf.thresholded_g * leaf.thresholded_g / leaf.h_plus_lambda;
 }
@@ -100,11 +98,11 @@ __device__ __forceinline__ double split_gain(FixedSums left, FixedSums total, do
 }
 
 // Each draw shuffles the positions that the one before it kept.
-__device__ inline bool feature_is_sampled(uint32 feature, const Settings& settings, int round,
-                                          int output, const GrowingNode& node) {
+__device__ inline bool feature_is_sampled(uint32 feature, const TreeSettings& settings, int round,
+                                          const GrowingNode& node) {
   const uint64 keys[3] = {
-      stream_key(settings.seed, TREE_COLUMNS, round, output),
-      random_bits(stream_key(settings.seed, LEVEL_COLUMNS, round, output), node.depth),
+      stream_key(settings.seed, TREE_COLUMNS, round, settings.stream),
+      random_bits(stream_key(settings.seed, LEVEL_COLUMNS, round, settings.stream), node.depth),
       node.path_key};
   const int sizes[4] = {settings.feature_count, settings.tree_features, settings.level_features,
                         settings.node_features};
@@ -135,14 +133,26 @@ __device__ inline bool feature_may_interact(int feature, const GrowingNode* node
 }
 
 // `nodes` are those of the tree, and `node` an index into them.
-__device__ inline bool feature_is_allowed(int feature, const Settings& settings,
-                                          const TreeState& tree, int model,
-                                          const GrowingNode* nodes, int node, const Column* columns,
-                                          const uint32* feature_groups) {
-  return (settings.node_features == settings.feature_count ||
-          feature_is_sampled(feature, settings, tree.round, model % settings.output_count,
-                             nodes[node])) &&
-         feature_may_interact(feature, nodes, node, columns, feature_groups, settings.group_words);
+__device__ inline bool column_is_allowed(const Column& column, const TreeSettings& settings,
+                                         int round, const GrowingNode* nodes, int node,
+                                         const Column* columns, const uint32* feature_groups) {
+  return (column.fold == ANY_FOLD || column.fold == settings.fold) &&
+         (settings.node_features == settings.feature_count ||
+          feature_is_sampled(column.feature, settings, round, nodes[node])) &&
+         feature_may_interact(column.feature, nodes, node, columns, feature_groups,
+                              settings.group_words);
+}
+
+struct Bounds {
+  double lower, upper;
+};
+
+// All leaves on one side of a monotone split stay on that side of its children's mean weight.
+__device__ __forceinline__ Bounds child_bounds(Bounds parent, int monotone, double left_weight,
+                                               double right_weight, int side) {
+  const double middle = (left_weight + right_weight) / 2;
+  const int direction = side ? monotone : -monotone;
+  return {direction > 0 ? middle : parent.lower, direction < 0 ? middle : parent.upper};
 }
 
 // Candidates are ranked by gain, and equal gains by the lower tie order.

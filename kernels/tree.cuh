@@ -8,12 +8,12 @@
 typedef NODE_ID NodeId;
 constexpr uint32 UNSAMPLED_BIT = 1u << (8 * sizeof(NodeId) - 1);
 
-struct Settings {
-  double learning_rate, gamma, reg_lambda, reg_alpha, min_child_weight, max_delta_step;
+struct TreeSettings {
+  double learning_rate, gamma, reg_lambda, reg_alpha, min_child_weight, weight_limit;
   uint64 seed, sample_below;
+  int32 member, fold, output, margin, stream, max_depth;
   int32 feature_count, tree_features, level_features, node_features;
-  int32 output_count, bounded_gradients, bounds_weights, group_words;
-  int32 max_cat_to_onehot, max_cat_threshold;
+  int32 bounded_gradients, group_words, max_cat_to_onehot, max_cat_threshold;
 };
 
 constexpr int ANY_FOLD = -1;
@@ -57,7 +57,7 @@ struct __align__(16) Route {
 // The rows of one built node: a run in the row list, and a stretch of the level's total work.
 struct Task {
   int64 first_work, first_listed;
-  int32 row_count, model, slot, unused;
+  int32 row_count, tree, slot, margin;
 };
 
 struct TaskTotals {

@@ -107,7 +107,7 @@ class FitMemory:
     def _room(self, histogram_bytes: int) -> TreeCapacity:
         shape = self.shape
         return plan_capacity(
-            shape.params, shape.all_rows, shape.model_count, self.width.cells, histogram_bytes
+            [shape.params], shape.all_rows, shape.model_count, self.width.cells, histogram_bytes
         )
 
     def _loss_bytes(self) -> int:

@@ -14,6 +14,7 @@ from gpuboost.backends.contracts.memory import Array
 from gpuboost.boosting.result_buffer import ResultBuffer
 from gpuboost.metrics import Accumulator
 from gpuboost.params import Params
+from gpuboost.tree.batch import Batch
 from gpuboost.tree.collect import GrownRounds
 from gpuboost.tree.grower import Grower, TrainingRows
 from gpuboost.tree.replay import Replayed, Work
@@ -45,9 +46,11 @@ class RoundRunner:
         params: Params,
         first_round: int,
     ) -> None:
-        self.loss, self.backend, self.params = rows.loss, rows.loss.backend, params
+        self.loss, self.backend = rows.loss, rows.loss.backend
+        outputs = self.loss.objective.output_count
+        self.batch = Batch.of_folds(params, self.loss.targets.fold_count, outputs)
         self.margins, self.scored = margins, scored
-        self.grower = Grower(rows, params, first_round)
+        self.grower = Grower(rows, self.batch, first_round)
         self._accumulators = [
             accumulator for each in scored for accumulator in each.accumulators.values()
         ]
@@ -63,8 +66,8 @@ class RoundRunner:
         return 1 if self._buffer is None else self._buffer.capacity
 
     def reschedule(self, params: Params) -> None:
-        self.params = params
-        self.grower.reschedule(params)
+        self.batch = self.batch.with_params(params)
+        self.grower.reschedule(self.batch)
 
     def enqueue(self) -> None:
         _run_all(self._work)
@@ -79,7 +82,7 @@ class RoundRunner:
             results = self._buffer.fetch()
         trees, nodes, *sums = results
         routes = sums.pop() if self.loss.refits_leaves else None
-        return GrownRounds(trees, nodes, routes, self.params), sums
+        return GrownRounds(trees, nodes, routes, self.batch), sums
 
     def _results(self) -> list[Array]:
         state = self.grower.state

@@ -15,7 +15,7 @@ from gpuboost.backends.contracts.growth import (
     UNORDERED_BIT,
 )
 from gpuboost.model.forest import LEAF, NO_TABLE, NODE, TREE, Forest
-from gpuboost.params import Params
+from gpuboost.tree.batch import Batch
 
 LEFT_CATEGORY, RIGHT_CATEGORY = 1, 2  # entries in the category table of a split into two sets
 
@@ -24,26 +24,26 @@ LEFT_CATEGORY, RIGHT_CATEGORY = 1, 2  # entries in the category table of a split
 class GrownRounds:
     """Host copies of the grower's state after each of some rounds."""
 
-    trees: NDArray[np.void]  # TREE_STATE [rounds, models]
-    nodes: NDArray[np.void]  # GROWING_NODE [rounds, models, node capacity]
+    trees: NDArray[np.void]  # TREE_STATE [rounds, trees]
+    nodes: NDArray[np.void]  # GROWING_NODE [rounds, trees, node capacity]
     routes: NDArray[np.void] | None  # ROUTE, like `nodes`, if leaf values were refitted
-    params: Params
+    batch: Batch
 
     def first(self, count: int) -> "GrownRounds":
         routes = None if self.routes is None else self.routes[:count]
-        return GrownRounds(self.trees[:count], self.nodes[:count], routes, self.params)
+        return GrownRounds(self.trees[:count], self.nodes[:count], routes, self.batch)
 
 
-def joined(batches: Sequence[GrownRounds]) -> Iterator[GrownRounds]:
-    """Consecutive batches as one wherever they are alike, as each conversion has a fixed cost."""
-    for _, group in groupby(batches, lambda grown: (grown.nodes.shape[1:], id(grown.params))):
+def joined(fetched: Sequence[GrownRounds]) -> Iterator[GrownRounds]:
+    """Consecutive fetches as one wherever they are alike, as each conversion has a fixed cost."""
+    for _, group in groupby(fetched, lambda grown: (grown.nodes.shape[1:], id(grown.batch))):
         alike = list(group)
         routes = [grown.routes for grown in alike if grown.routes is not None]
         yield GrownRounds(
             _concatenate([grown.trees for grown in alike]),
             _concatenate([grown.nodes for grown in alike]),
             _concatenate(routes) if routes else None,
-            alike[0].params,
+            alike[0].batch,
         )
 
 
@@ -54,11 +54,11 @@ def _concatenate(parts: list[NDArray[np.void]]) -> NDArray[np.void]:
     return np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)
 
 
-def to_forest(grown: GrownRounds, layout: BinLayout, output_count: int) -> Forest:
-    """The trees round by round and model by model."""
-    states, params = grown.trees.reshape(-1), grown.params
+def to_forest(grown: GrownRounds, layout: BinLayout, _outputs: int = 0) -> Forest:
+    """The trees round by round, each round in the order of the batch."""
+    states, batch = grown.trees.reshape(-1), grown.batch.trees
     table, capacity = grown.nodes.reshape(-1), grown.nodes.shape[-1]
-    if params.max_leaves:
+    if any(tree.params.max_leaves for tree in batch):
         places = _reachable(table["left"], len(states), capacity)
     else:
         places = np.flatnonzero(np.arange(capacity) < states["node_count"][:, None])
@@ -67,16 +67,16 @@ def to_forest(grown: GrownRounds, layout: BinLayout, output_count: int) -> Fores
 
     trees = np.zeros(len(states), TREE)
     trees["node_count"] = counts = np.bincount(tree_of_node)
-    trees["output"] = np.arange(len(states)) % output_count
+    trees["output"] = [tree.output for tree in batch] * len(grown.trees)
     for name in ("learning_rate", "gamma", "reg_lambda", "reg_alpha"):
-        trees[name] = getattr(params, name)
+        trees[name] = [getattr(tree.params, name) for tree in batch] * len(grown.trees)
 
     nodes = np.zeros(len(source), NODE)
     for kind in ("gradient", "hessian"):
         nodes[kind] = source[kind] * np.ldexp(1.0, -states[f"{kind}_shift"]).repeat(counts)
     nodes["weight"] = weights = source["weight"].copy()
     if grown.routes is None:
-        nodes["value"] = params.learning_rate * weights
+        nodes["value"] = trees["learning_rate"].repeat(counts) * weights
     else:
         nodes["value"] = grown.routes.reshape(-1)["value"][places]
     nodes["left"] = nodes["feature"] = LEAF

@@ -1,6 +1,7 @@
-"""Grows a tree for each model, level by level, on either backend."""
+"""Grows a batch of trees, level by level, on either backend."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from gpuboost.model.schema import Schema
 from gpuboost.objectives import Loss
 from gpuboost.params import Params
 from gpuboost.tree import settings
+from gpuboost.tree.batch import Batch
 from gpuboost.tree.capacity import plan_capacity
 from gpuboost.tree.host_driven import HostDrivenLevels
 from gpuboost.tree.levels import Levels, LevelWork, StaticLevels
@@ -37,54 +39,60 @@ class TrainingRows:
 class Grower:
     """Write `state.gradients` and call `grow`: the trees are then in `state.nodes`."""
 
-    def __init__(self, rows: TrainingRows, params: Params, first_round: int) -> None:
+    def __init__(self, rows: TrainingRows, batch: Batch | Params, first_round: int) -> None:
+        if isinstance(batch, Params):
+            batch = Batch.of_folds(batch, 1, rows.loss.objective.output_count)
         loss, layout, schema = rows.loss, rows.bins.layout, rows.schema
-        backend, targets, outputs = loss.backend, loss.targets, loss.objective.output_count
-        self.backend, self.bins, self.workers = backend, rows.bins, loss.workers
+        self.backend = backend = loss.backend
+        self.bins, self.workers, targets = rows.bins, loss.workers, loss.targets
 
         features = (schema.feature_names, schema.feature_count)
-        columns = settings.column_records(layout, params.monotone_signs(*features))
-        groups = settings.group_bits(params.interaction_groups(*features), schema.feature_count)
-        self._settings = settings.settings_record(
-            params, columns, groups, schema.feature_count, outputs, loss.objective.bounded_gradients
+        columns = settings.column_records(layout, batch.params.monotone_signs(*features))
+        groups = settings.group_bits(batch.params.interaction_groups(*features), features[1])
+        self._settings = partial(
+            settings.tree_records,
+            feature_count=schema.feature_count,
+            bounded_gradients=loss.objective.bounded_gradients,
+            group_words=0 if groups is None else groups.shape[1],
         )
 
-        models, row_count = targets.fold_count * outputs, targets.row_count
+        members = [member.params for member in batch.members]
+        count, row_count = len(batch.trees), targets.row_count
         row_counts, budgets = zip(
             *self.workers.gather((row_count, rows.budget.histogram_bytes)), strict=True
         )
         cells = backend.growth.histogram_cells(layout)
-        capacity = plan_capacity(params, sum(row_counts), models, cells, min(budgets))
-        trees = np.zeros(models, TREE_STATE)
+        capacity = plan_capacity(members, sum(row_counts), count, cells, min(budgets))
+        trees = np.zeros(count, TREE_STATE)
         trees["round"] = first_round - 1
         self.state = state = GrowthState(
             layout=layout,
             first_row=targets.first_row,
             pair_capacity=capacity.pair_capacity,
             builds_by_rows=rows.bins.resident and self.workers.count == 1,
-            bounds_weights=bool(self._settings["bounds_weights"][0]),
-            settings=backend.upload(self._settings),
+            bounds_weights=any(map(settings.limits_weights, members)) or columns["monotone"].any(),
+            settings=backend.upload(self._settings(batch)),
             round_counter=backend.upload(np.array([first_round], np.int32)),
             columns=backend.upload(columns),
             feature_groups=None if groups is None else backend.upload(groups),
             weights=loss.weights,
             membership=targets.membership,
-            gradients=backend.empty((models, row_count, 2), np.float32),
-            magnitude_counts=backend.empty((models, MAGNITUDE_KINDS, EXPONENT_COUNT), np.int64),
+            gradients=backend.empty((count, row_count, 2), np.float32),
+            magnitude_counts=backend.empty((count, MAGNITUDE_KINDS, EXPONENT_COUNT), np.int64),
             trees=backend.upload(trees),
-            nodes=backend.empty((models, capacity.first_node_capacity), GROWING_NODE),
-            routes=backend.empty((models, capacity.first_node_capacity), ROUTE),
-            node_of_row=backend.empty((models, row_count), capacity.node_ids),
-            frontier_gains=backend.empty(models * 2 * capacity.pair_capacity, np.float64),
+            nodes=backend.empty((count, capacity.first_node_capacity), GROWING_NODE),
+            routes=backend.empty((count, capacity.first_node_capacity), ROUTE),
+            node_of_row=backend.empty((count, row_count), capacity.node_ids),
+            frontier_gains=backend.empty(count * 2 * capacity.pair_capacity, np.float64),
         )
         backend.zero(state.magnitude_counts)
         self.steps = backend.growth.prepare(state)
 
-        all_rows = params.subsample == 1 and targets.membership is None
-        self._work = LevelWork(backend, self.steps, rows.bins, self.workers, models)
+        all_rows = targets.membership is None and all(params.subsample == 1 for params in members)
+        self._work = LevelWork(backend, self.steps, rows.bins, self.workers, count)
         self.host_driven = not capacity.static_children
         self._levels: Levels = (
-            HostDrivenLevels(self._work, capacity, all_rows, state, params)
+            HostDrivenLevels(self._work, capacity, all_rows, state, batch)
             if self.host_driven
             else StaticLevels(self._work, capacity, all_rows)
         )
@@ -93,15 +101,15 @@ class Grower:
     def capturable(self) -> bool:
         return not self.host_driven and self._work.capturable
 
-    def reschedule(self, params: Params) -> None:
-        self.backend.upload(settings.scheduled(self._settings, params), self.state.settings)
+    def reschedule(self, batch: Batch) -> None:
+        self.backend.upload(self._settings(batch), self.state.settings)
 
     def grow(self) -> None:
         self._init_roots()
         self._levels.grow()
 
     def root_histograms(self) -> Array:
-        """int64 [models, cells]: the start of `grow` alone."""
+        """int64 [trees, cells]: the start of `grow` alone."""
         self._init_roots()
         roots = self._levels.roots
         self._work.sum_rows(roots)
@@ -112,7 +120,7 @@ class Grower:
             self.steps.assign_leaves(page)
 
     def add_leaves(self, bins: Bins, margins: Array) -> None:
-        """Add the trees to the margins [models, rows] of the training rows, or of any others."""
+        """Add the trees to the margins of the training rows, or of any others."""
         for page in bins.pages():
             self.steps.add_leaves(page, margins, from_root=bins is not self.bins)
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.growth import BIN_MASK, MISSING_LEFT_BIT, GrowthState, Level
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.params import Params
+from gpuboost.tree.batch import Batch
 from gpuboost.tree.capacity import TreeCapacity
 from gpuboost.tree.levels import LevelWork
 from gpuboost.tree.node_queue import Outline, make_queue
@@ -27,26 +27,22 @@ class HostDrivenLevels:
         capacity: TreeCapacity,
         all_rows: bool,
         state: GrowthState,
-        params: Params,
+        batch: Batch,
     ) -> None:
-        self.work, self.backend, self.capacity, self.all_rows = (
-            work,
-            work.backend,
-            capacity,
-            all_rows,
-        )
-        self.state, self.params = state, params
-        self._chosen = self.backend.empty(capacity.model_count * capacity.pair_capacity, np.int32)
+        self.work, self.backend, self.capacity = work, work.backend, capacity
+        self.all_rows, self.state = all_rows, state
+        self.params = [tree.params for tree in batch.trees]
+        self._chosen = self.backend.empty(capacity.tree_count * capacity.pair_capacity, np.int32)
         self._buffers = [self._histograms(1), self._histograms(0)]
         self._graphs: dict[Hashable, Work] = {}
 
     @property
     def roots(self) -> Level:
-        return Level(1, self._buffers[0][: self.capacity.model_count], None, self.all_rows)
+        return Level(1, self._buffers[0][: self.capacity.tree_count], None, self.all_rows)
 
     def grow(self) -> None:
-        outlines = [Outline(self.params.max_depth) for _ in range(self.capacity.model_count)]
-        node_queues = [make_queue(self.params, outline) for outline in outlines]
+        outlines = [Outline(params.max_depth) for params in self.params]
+        node_queues = list(map(make_queue, self.params, outlines))
         self._run("roots", lambda: partial(self.work.find_splits, self.roots))
         turn, children, scanned = 0, 1, True
         while True:
@@ -56,7 +52,7 @@ class HostDrivenLevels:
             for node_queue, outline, frontier_gains in zip(
                 node_queues, outlines, gains.reshape(-1, children).tolist(), strict=True
             ):
-                node_queue.learn(outline.within_depth(frontier_gains))
+                node_queue.learn(frontier_gains[: len(outline.depth) - outline.first_frontier])
             queues = [node_queue.wanted() for node_queue in node_queues]
             if not (most := max(map(len, queues))):
                 break
@@ -83,12 +79,12 @@ class HostDrivenLevels:
 
     def _histograms(self, children: int) -> Array:
         return self.backend.empty(
-            (self.capacity.model_count * children, self.capacity.cells), np.int64
+            (self.capacity.tree_count * children, self.capacity.cells), np.int64
         )
 
     def _scan(self, chosen: Array, turn: int, subtracts: bool) -> None:
         children = 2 * chosen.shape[1]
-        slots = self.capacity.model_count * children
+        slots = self.capacity.tree_count * children
         if self._buffers[turn].shape[0] < slots:
             self._graphs.clear()
             self._buffers[turn] = None  # freed first, to stay within the budget
@@ -102,7 +98,7 @@ class HostDrivenLevels:
         self._run((children, turn, subtracts), make_work)
 
     def _choose(self, outlines: list[Outline], chosen: list[list[int]], pairs: int) -> Array:
-        """Make room for the children of the chosen nodes; returns int32 [models, pairs]."""
+        """Make room for the children of the chosen nodes; returns int32 [trees, pairs]."""
         for outline, nodes in zip(outlines, chosen, strict=True):
             outline.split(nodes)
         needed = max(len(outline.depth) for outline in outlines)
@@ -116,15 +112,15 @@ class HostDrivenLevels:
 
     def _lengthened(self, table: Array, capacity: int) -> Array:
         longer = self.backend.empty((table.shape[0], capacity), table.dtype)
-        for model in range(table.shape[0]):
-            self.backend.copy(table[model], longer[model][: table.shape[1]])
+        for tree in range(table.shape[0]):
+            self.backend.copy(table[tree], longer[tree][: table.shape[1]])
         return longer
 
     def _drop_surplus(self, outlines: list[Outline], kept: list[list[int] | None]) -> None:
         state, backend = self.state, self.backend
-        for model, (outline, splits) in enumerate(zip(outlines, kept, strict=True)):
+        for tree, (outline, splits) in enumerate(zip(outlines, kept, strict=True)):
             if splits is not None and (count := len(outline.depth)) > 2 * len(splits) + 1:
-                tables = state.nodes[model][:count], state.routes[model][:count]
+                tables = state.nodes[tree][:count], state.routes[tree][:count]
                 nodes, routes = map(backend.download, tables)
                 keep_splits(np.array(splits, np.intp), nodes, routes)
                 backend.upload(nodes, tables[0])

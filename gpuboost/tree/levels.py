@@ -10,7 +10,7 @@ from gpuboost.backends.contracts.growth import GrowthSteps, Level
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.protocol import Backend
-from gpuboost.tree.capacity import TreeCapacity, buffer_slots, slots_per_model
+from gpuboost.tree.capacity import TreeCapacity, buffer_slots, slots_per_tree
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +21,7 @@ class LevelWork:
     steps: GrowthSteps
     bins: Bins
     workers: Workers
-    model_count: int
+    tree_count: int
 
     @property
     def capturable(self) -> bool:
@@ -32,7 +32,7 @@ class LevelWork:
         for page in self.bins.pages():
             self.steps.partition_rows(level, page)
             self.steps.build_histograms(level, page)
-        self.workers.all_reduce(level.histograms[: self.model_count * level.built])
+        self.workers.all_reduce(level.histograms[: self.tree_count * level.built])
 
     def find_splits(self, level: Level) -> None:
         self.sum_rows(level)
@@ -57,13 +57,13 @@ class StaticLevels:
     def __init__(self, work: LevelWork, capacity: TreeCapacity, all_rows: bool) -> None:
         self.work = work
         buffers = [
-            work.backend.empty((capacity.model_count * slots, capacity.cells), np.int64)
+            work.backend.empty((capacity.tree_count * slots, capacity.cells), np.int64)
             for slots in buffer_slots(capacity.static_children)
         ]
         self.levels: list[Level] = []
         parents = None
-        for depth, slots in enumerate(slots_per_model(capacity.static_children)):
-            histograms = buffers[depth % 2][: capacity.model_count * slots]
+        for depth, slots in enumerate(slots_per_tree(capacity.static_children)):
+            histograms = buffers[depth % 2][: capacity.tree_count * slots]
             children = capacity.static_children[depth]
             self.levels.append(Level(children, histograms, parents, all_rows and depth == 0))
             parents = histograms

@@ -42,11 +42,6 @@ class Outline:
     def may_deepen(self) -> bool:
         return min(self.depth[self.first_frontier :], default=math.inf) < self.max_depth
 
-    def within_depth(self, gains: list[float]) -> list[float]:
-        """A level's gains for the frontier nodes alone, with 0 for those that are too deep."""
-        pairs = zip(gains, self.depth[self.first_frontier :], strict=False)
-        return [gain if depth < self.max_depth else 0.0 for gain, depth in pairs]
-
 
 class EverySplit:
     """Takes every allowed split, level by level."""

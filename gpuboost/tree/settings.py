@@ -4,9 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.bins import BinLayout
-from gpuboost.backends.contracts.growth import COLUMN, SETTINGS
+from gpuboost.backends.contracts.growth import COLUMN, TREE_SETTINGS
 from gpuboost.data.categorical.assembly import nominal_features
 from gpuboost.params import Link, Params
+from gpuboost.tree.batch import Batch
 
 # These live in device memory, so a schedule can change them under a captured graph.
 SCHEDULABLE = ("learning_rate", "gamma", "reg_lambda", "reg_alpha", "min_child_weight")
@@ -14,51 +15,35 @@ SCHEDULABLE = ("learning_rate", "gamma", "reg_lambda", "reg_alpha", "min_child_w
 # The most that one tree adds to a logarithm or to log-odds, whose hessians vanish while their
 # gradients do not. From 4.36 on, logistic steps can swing for ever.
 LARGEST_LOG_STEP = 4.0
+NO_DEPTH_LIMIT = 2**31 - 1
+
+
+def limits_weights(params: Params) -> bool:
+    return params.max_delta_step > 0 or params.traits.scale != Link.IDENTITY
 
 
 def weight_limit(params: Params) -> float:
     """The largest leaf weight, before the learning rate; 0 is no limit."""
-    if params.max_delta_step or params.traits.scale == Link.IDENTITY:
+    if params.max_delta_step or not limits_weights(params):
         return params.max_delta_step
     return LARGEST_LOG_STEP / params.learning_rate if params.learning_rate else 0.0
 
 
-def scheduled(settings: NDArray[np.void], params: Params) -> NDArray[np.void]:
-    """A copy of the SETTINGS record with the schedulable values of `params`."""
-    settings = settings.copy()
-    for name in SCHEDULABLE:
-        settings[name] = getattr(params, name)
-    settings["max_delta_step"] = weight_limit(params)
-    return settings
-
-
-def settings_record(
-    params: Params,
-    columns: NDArray[np.void],
-    groups: NDArray[np.uint32] | None,
-    feature_count: int,
-    output_count: int,
-    bounded_gradients: bool,
-) -> NDArray[np.void]:
-    """SETTINGS [1]."""
-    settings = np.zeros(1, SETTINGS)
-    settings["seed"] = params.seed
-    settings["sample_below"] = round(params.subsample * 2**32)
-    settings["feature_count"] = kept = feature_count
-    for name, fraction in (
-        ("tree_features", params.colsample_bytree),
-        ("level_features", params.colsample_bylevel),
-        ("node_features", params.colsample_bynode),
-    ):
-        settings[name] = kept = max(int(kept * fraction + 1e-9), 1)  # 100 * 0.29 is below 29
-    settings["output_count"] = output_count
-    settings["bounded_gradients"] = bounded_gradients
-    limited = params.max_delta_step > 0 or params.traits.scale != Link.IDENTITY
-    settings["bounds_weights"] = limited or columns["monotone"].any()
-    settings["group_words"] = 0 if groups is None else groups.shape[1]
-    settings["max_cat_to_onehot"] = params.max_cat_to_onehot
-    settings["max_cat_threshold"] = params.max_cat_threshold
-    return scheduled(settings, params)
+def tree_records(batch: Batch, feature_count: int, **shared: int) -> NDArray[np.void]:
+    """TREE_SETTINGS [trees]; `shared` holds the fields that the loss and the columns decide."""
+    records = np.zeros(len(trees := batch.trees), TREE_SETTINGS)
+    for record, tree in zip(records, trees, strict=True):
+        params, kept = tree.params, feature_count
+        values = {**vars(params), **tree._asdict(), **shared, "feature_count": feature_count}
+        values["weight_limit"] = weight_limit(params) or np.inf
+        values["max_depth"] = min(params.max_depth or NO_DEPTH_LIMIT, NO_DEPTH_LIMIT)
+        values["sample_below"] = round(params.subsample * 2**32)
+        for scope in ("tree", "level", "node"):
+            share = values[f"colsample_by{scope}"]
+            values[f"{scope}_features"] = kept = max(int(kept * share + 1e-9), 1)  # 100 * 0.29 < 29
+        for name in TREE_SETTINGS.names or ():
+            record[name] = values[name]
+    return records
 
 
 def column_records(layout: BinLayout, signs: NDArray[np.int8] | None) -> NDArray[np.void]:

@@ -1,4 +1,4 @@
-"""The steps of growing one tree per model, and the records they work on.
+"""The steps of growing a batch of trees, and the records they work on.
 
 The structured dtypes mirror the structs of kernels/tree.cuh. Gradient sums are fixed-point:
 a row adds rint(g * weight * 2**gradient_shift), and likewise for h but at least 1.
@@ -13,23 +13,24 @@ from numpy.typing import NDArray
 from gpuboost.backends.contracts.bins import BinLayout, BinPage
 from gpuboost.backends.contracts.memory import Array
 
-SETTINGS = np.dtype(
+# One record for each tree of the batch; tree/batch.py explains its first integers.
+TREE_SETTINGS = np.dtype(
     [
         ("learning_rate", np.float64),
         ("gamma", np.float64),
         ("reg_lambda", np.float64),
         ("reg_alpha", np.float64),
         ("min_child_weight", np.float64),
-        ("max_delta_step", np.float64),  # 0: no limit
+        ("weight_limit", np.float64),  # on a leaf, before the learning rate; may be infinite
         ("seed", np.uint64),
         ("sample_below", np.uint64),  # a row is sampled when 32 random bits are below this
+        *((name, np.int32) for name in ("member", "fold", "output", "margin", "stream")),
+        ("max_depth", np.int32),  # no node this deep is split
         ("feature_count", np.int32),
         ("tree_features", np.int32),  # drawn from all features
         ("level_features", np.int32),  # drawn from the tree's
         ("node_features", np.int32),  # drawn from the level's
-        ("output_count", np.int32),
         ("bounded_gradients", np.int32),
-        ("bounds_weights", np.int32),
         ("group_words", np.int32),  # 0: no interaction constraints
         ("max_cat_to_onehot", np.int32),
         ("max_cat_threshold", np.int32),
@@ -128,27 +129,27 @@ class GrowthState:
 
     layout: BinLayout
     first_row: int  # of this worker, among all workers' rows
-    pair_capacity: int  # the most nodes per model that one step splits
+    pair_capacity: int  # the most nodes per tree that one step splits
     # Build the child with fewer rows. Pages and workers cannot agree on that without another
     # pass, so otherwise it is the one with the smaller hessian.
     builds_by_rows: bool
-    bounds_weights: bool  # max_delta_step or a monotone constraint may clip a weight
-    settings: Array  # SETTINGS [1]
+    bounds_weights: bool  # a limit or a monotone constraint may clip a weight in some tree
+    settings: Array  # TREE_SETTINGS [trees]
     round_counter: Array  # int32 [1]: the round whose gradients are written next
     columns: Array  # COLUMN [columns]
     feature_groups: Array | None  # uint32 [features, group_words]: a bit per interaction group
     weights: Array | None  # float64 [rows]
-    membership: Array | None  # uint8 [folds, rows]
-    gradients: Array  # float32 [models, rows, 2], unweighted
-    magnitude_counts: Array  # int64 [models, MAGNITUDE_KINDS, EXPONENT_COUNT]
-    trees: Array  # TREE_STATE [models]
-    nodes: Array  # GROWING_NODE [models, node capacity]
-    routes: Array  # ROUTE [models, node capacity]
-    node_of_row: Array  # uint8, uint16 or uint32 [models, rows]; see `unsampled_bit`
-    frontier_gains: Array  # float64 [models * 2 * pair_capacity], used as [models, level.children]
+    membership: Array | None  # uint8 [members, rows]
+    gradients: Array  # float32 [margin rows, rows, 2], unweighted
+    magnitude_counts: Array  # int64 [trees, MAGNITUDE_KINDS, EXPONENT_COUNT]
+    trees: Array  # TREE_STATE [trees]
+    nodes: Array  # GROWING_NODE [trees, node capacity]
+    routes: Array  # ROUTE [trees, node capacity]
+    node_of_row: Array  # uint8, uint16 or uint32 [trees, rows]; see `unsampled_bit`
+    frontier_gains: Array  # float64 [trees * 2 * pair_capacity], used as [trees, level.children]
 
     @property
-    def model_count(self) -> int:
+    def tree_count(self) -> int:
         return int(self.node_of_row.shape[0])
 
     @property
@@ -164,12 +165,12 @@ class GrowthState:
 class Level:
     """Room for the histograms of the frontier nodes.
 
-    The first `models * built` slots are summed from rows. With `parents`, only one child of each
-    pair is; its sibling is the parent less that child, kept `models * built` slots further on
+    The first `trees * built` slots are summed from rows. With `parents`, only one child of each
+    pair is; its sibling is the parent less that child, kept `trees * built` slots further on
     if `histograms` has room for it.
     """
 
-    children: int  # the most frontier nodes in any model; 1 for the roots
+    children: int  # the most frontier nodes in any tree; 1 for the roots
     histograms: Array  # int64 [slots, cells]
     parents: Array | None  # the histograms of the level before
     all_rows: bool = False  # roots that hold every row, which need no partition
@@ -178,8 +179,8 @@ class Level:
     def built(self) -> int:
         return self.children if self.parents is None else self.children // 2
 
-    def keeps_siblings(self, model_count: int) -> bool:
-        return bool(self.histograms.shape[0] > model_count * self.built)
+    def keeps_siblings(self, tree_count: int) -> bool:
+        return bool(self.histograms.shape[0] > tree_count * self.built)
 
 
 class GrowthSteps(Protocol):
@@ -206,14 +207,14 @@ class GrowthSteps(Protocol):
     def expand_nodes(self, chosen: Array | None) -> None:
         """Give nodes their children, which become the frontier nodes.
 
-        `chosen` is int32 [models, pairs], padded with -1; None takes the whole frontier.
+        `chosen` is int32 [trees, pairs], padded with -1; None takes the whole frontier.
         """
 
     def assign_leaves(self, page: BinPage) -> None:
         """Move rows all the way down to their leaves."""
 
     def add_leaves(self, page: BinPage, margins: Array, from_root: bool) -> None:
-        """Add each row's leaf value to float64 [models, rows] margins.
+        """Add each row's leaf value to its tree's row of the float64 margins.
 
         Training rows go on from the nodes that they are in, and other rows start `from_root`.
         """
@@ -227,7 +228,7 @@ class Growth(Protocol):
         """A host copy of one histogram as [gradient | hessian, columns, COLUMN_BINS]."""
 
     def start_margins(self, intercepts: Array, base_margin: Array | None, margins: Array) -> None:
-        """Write base_margin [outputs, rows] + intercepts [models] to margins [models, rows]."""
+        """Write base_margin [outputs, rows] + intercepts to margins [members * outputs, rows]."""
 
     def prepare(self, state: GrowthState) -> GrowthSteps:
         """Allocate what the steps need besides `state`."""

@@ -12,7 +12,8 @@ from gpuboost.backends.contracts.memory import Array
 class Targets:
     """One worker's labels and weights on a backend: finite, with no negative weight.
 
-    Margins and gradients have a leading *model* axis: model = fold * outputs + output.
+    Margins and gradients are [members * outputs, rows]. Members of a batch that share a fold each
+    have its mask in `membership`, so that losses and metrics need not know of folds.
     """
 
     row_count: int
@@ -20,7 +21,7 @@ class Targets:
     weights: Array | None = None  # float64 [rows]; a query's weight is repeated on its rows
     base_margin: Array | None = None  # float64 [outputs, rows]
     query_of_row: NDArray[np.int32] | None = None  # host [rows]: dense codes, in any order
-    membership: Array | None = None  # uint8 [folds, rows]: 1 where the fold counts the row
+    membership: Array | None = None  # uint8 [members, rows]: 1 where the member counts the row
     first_row: int = 0  # this worker's first row among all workers' rows
 
     @property

@@ -45,7 +45,7 @@ class Noise(NamedTuple):
 class Sets(NamedTuple):
     """In the order that breaks ties: by column, by bin, alone and then as the end of a prefix."""
 
-    sort_keys: Floats  # [nodes, columns, bins]: a prefix has the bins that sort_key no further
+    sort_keys: Floats  # [nodes, columns, bins]: a prefix has the bins that sort no later
     left: Fixed  # [gradient | hessian, nodes, columns, bins, alone | prefix]; 0 if not tried
     least_gain: Floats  # [nodes, columns, bins, alone | prefix]
 
@@ -76,7 +76,7 @@ def list_sets(
 
 def offer_category_splits(
     state: GrowthState,
-    model: int,
+    tree: int,
     nodes: Indices,
     histograms: Fixed,
     start_of_column: Indices,
@@ -87,11 +87,11 @@ def offer_category_splits(
     `histograms` is [nodes, gradient | hessian, cells].
     """
     folds = state.layout.fold
-    in_fold = (folds == ANY_FOLD) | (folds == model // state.settings[0]["output_count"])
+    in_fold = (folds == ANY_FOLD) | (folds == state.settings["fold"][tree])
     unordered = np.flatnonzero(state.layout.unordered & in_fold & (start_of_column != ABSENT))
-    if not len(unordered) or state.nodes[model, 0]["hessian"] == 0:
+    if not len(unordered) or state.nodes[tree, 0]["hessian"] == 0:
         return
-    allowed = allowed_features(state, model, nodes)
+    allowed = allowed_features(state, tree, nodes)
     # Columns of like widths go together, padded with empty bins.
     width_classes = np.frexp(state.layout.bin_count[unordered] - 1)[1] // 2
     for width_class in np.unique(width_classes):
@@ -103,31 +103,26 @@ def offer_category_splits(
         sums = histograms.take(cells, axis=2).swapaxes(0, 1) * (bins < bin_counts)
         if allowed is not None:
             sums *= allowed[:, state.layout.feature[columns], None]
-        _offer(state, model, nodes, columns, sums, splits)
+        _offer(state, tree, nodes, columns, sums, splits)
 
 
 def _offer(
     state: GrowthState,
-    model: int,
+    tree: int,
     nodes: Indices,
     columns: Indices,
     sums: Fixed,
     splits: NDArray[np.void],
 ) -> None:
     """`sums` is [gradient | hessian, nodes, columns, bins]."""
-    settings, table = state.settings[0], state.nodes[model]
+    settings, table = state.settings[tree], state.nodes[tree]
     total = np.stack([table["gradient"][nodes], table["hessian"][nodes]])
-    noise = tree_noise(state.trees[model], int(table["hessian"][0]))
+    noise = tree_noise(state.trees[tree], int(table["hessian"][0]))
     sort_keys, left, least_gain = list_sets(sums, total, state.layout, columns, noise, settings)
     left = left.reshape(2, len(nodes), -1)
-    counts = np.full(len(nodes), left.shape[2])
-    split_params, totals = node_split_params(state, model, nodes), total.repeat(counts, axis=1)
-    parent_score = node_score(total[0], total[1], split_params).repeat(counts)
-    gains = split_gain(
-        (left[0].ravel(), left[1].ravel()),
-        (totals[0], totals[1]),
-        *(parent_score, 0, split_params.repeated(counts)),
-    ).reshape(len(nodes), -1)
+    params = node_split_params(state, tree, nodes).mapped(lambda values: values[:, None])
+    whole = total[0, :, None], total[1, :, None]
+    gains = split_gain((left[0], left[1]), whole, node_score(*whole, params), 0, params)
     gains *= gains > least_gain.reshape(gains.shape)
     best, gain = gains.argmax(axis=1), gains.max(axis=1)
     place, choice = np.divmod(best, 2 * sums.shape[3])
@@ -137,11 +132,8 @@ def _offer(
     if not len(won):
         return
 
-    place, (chosen, is_prefix), left = (
-        place[won],
-        np.divmod(choice[won], 2),
-        left[:, won, best[won]],
-    )
+    place, left = place[won], left[:, won, best[won]]
+    chosen, is_prefix = np.divmod(choice[won], 2)
     sort_keys, bins = sort_keys[won, place], np.arange(sums.shape[3])
     sort_key = sort_keys[np.arange(len(won)), chosen]
     goes_left = np.zeros((len(won), COLUMN_BINS), np.bool_)

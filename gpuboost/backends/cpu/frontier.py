@@ -1,4 +1,4 @@
-"""The nodes that the latest step made, across all models."""
+"""The nodes that the latest step made, across all trees."""
 
 from typing import NamedTuple
 
@@ -10,9 +10,9 @@ from gpuboost.backends.cpu.split import Indices
 
 
 class Frontier(NamedTuple):
-    """Model by model, with siblings side by side; each field has shape [nodes]."""
+    """Tree by tree, with siblings side by side; each field has shape [nodes]."""
 
-    models: Indices
+    trees: Indices
     nodes: Indices  # within its tree
     children: Indices  # among the frontier nodes of its tree
 
@@ -22,17 +22,17 @@ class Families(NamedTuple):
 
     built: Indices  # into `Frontier`; a sibling's index differs in its lowest bit
     slots: Indices  # of the level's histograms
-    model_starts: list[int]  # [models + 1]
+    tree_starts: list[int]  # [trees + 1]
 
 
 def choose_families(
-    frontier: Frontier, level: Level, model_count: int, sizes: NDArray[np.int64] | None
+    frontier: Frontier, level: Level, tree_count: int, sizes: NDArray[np.int64] | None
 ) -> Families:
     """`sizes` [frontier nodes] is needed if the level subtracts: the smaller child is built."""
     if sizes is None:
-        built, models, within = np.arange(len(frontier.nodes)), frontier.models, frontier.children
+        built, trees, within = np.arange(len(frontier.nodes)), frontier.trees, frontier.children
     else:
         built = np.arange(0, len(sizes), 2) + (sizes[1::2] < sizes[::2])
-        models, within = frontier.models[::2], frontier.children[::2] >> 1
-    model_starts = models.searchsorted(np.arange(model_count + 1)).tolist()
-    return Families(built, models * level.built + within, model_starts)
+        trees, within = frontier.trees[::2], frontier.children[::2] >> 1
+    tree_starts = trees.searchsorted(np.arange(tree_count + 1)).tolist()
+    return Families(built, trees * level.built + within, tree_starts)

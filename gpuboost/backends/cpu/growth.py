@@ -1,7 +1,7 @@
-"""Runs the twins that grow trees: those on rows model by model, those on nodes for all at once."""
+"""Runs the twins that grow trees: those on rows tree by tree, those on nodes for all at once."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from typing import TypeVar
 
@@ -50,33 +50,34 @@ class CpuGrowthSteps:
 
     def __init__(self, threads: Threads, state: GrowthState) -> None:
         self.threads, self.state = threads, state
-        self.models = range(state.model_count)
+        self.trees = range(state.tree_count)
         self.every_column = HistogramLayout(state.layout)
-        self.cells = [self.every_column for _ in self.models]
-        self.sums_fit_float64 = [False for _ in self.models]
+        self.cells = [self.every_column for _ in self.trees]
+        self.sums_fit_float64 = [False for _ in self.trees]
         self.packing: packing.Packing | None = None
 
     def start_trees(self) -> None:
-        for model in self.models:
-            roots.start_trees(self.state, model)
+        for tree in self.trees:
+            roots.start_trees(self.state, tree)
 
     def init_roots(self) -> None:
-        state, settings = self.state, self.state.settings[0]
+        state, settings = self.state, self.state.settings
         self.sums_fit_float64 = [bits < 53 for bits in roots.init_roots(state)]
-        models = np.arange(state.model_count)
-        self.frontier = Frontier(models, 0 * models, 0 * models)
-        if settings["tree_features"] < settings["feature_count"] or self._has_folds:
-            self.cells = [self._tree_columns(model) for model in self.models]
+        trees = np.arange(state.tree_count)
+        self.frontier = Frontier(trees, 0 * trees, 0 * trees)
+        has_folds = (state.layout.fold != ANY_FOLD).any()
+        if has_folds or (settings["tree_features"] < settings["feature_count"]).any():
+            self.cells = [self._tree_columns(tree) for tree in self.trees]
 
     def clear_histograms(self, level: Level) -> None:
         family = level.children // level.built
-        for model, (_, frontier_count) in enumerate(self._frontier_ranges()):
-            slots = level.histograms[model * level.built :][: frontier_count // family]
-            slots[:, : 2 * self.cells[model].bin_total] = 0
+        for tree, (_, frontier_count) in enumerate(self._frontier_ranges()):
+            slots = level.histograms[tree * level.built :][: frontier_count // family]
+            slots[:, : 2 * self.cells[tree].bin_total] = 0
 
     def partition_rows(self, level: Level, page: BinPage) -> None:
         state, frontier = self.state, self.frontier
-        growing = [(model, span) for model, span in enumerate(self._frontier_ranges()) if span[1]]
+        growing = [(tree, span) for tree, span in enumerate(self._frontier_ranges()) if span[1]]
         if growing and frontier.nodes[0] != 0:
             self._on_rows(partition.Router(state, page).move, [each[0] for each in growing], page)
         sizes = None
@@ -84,29 +85,29 @@ class CpuGrowthSteps:
             counted = [partition.child_sizes(state.node_of_row[m], *span) for m, span in growing]
             sizes = np.concatenate(counted)
         elif level.parents is not None:
-            sizes = state.nodes["hessian"][frontier.models, frontier.nodes]
-        self.families = choose_families(frontier, level, state.model_count, sizes)
+            sizes = state.nodes["hessian"][frontier.trees, frontier.nodes]
+        self.families = choose_families(frontier, level, state.tree_count, sizes)
 
     def build_histograms(self, level: Level, page: BinPage) -> None:
         state, family = self.state, level.children // level.built
         built = self.frontier.children[self.families.built]
-        for model, (start, stop) in enumerate(pairwise(self.families.model_starts)):
-            if start == stop or state.trees["non_finite"][model]:
+        for tree, (start, stop) in enumerate(pairwise(self.families.tree_starts)):
+            if start == stop or state.trees["non_finite"][tree]:
                 continue
-            ids = partition.page_node_ids(state, model, page)
-            first_frontier = int(state.trees["first_frontier"][model])
+            ids = partition.page_node_ids(state, tree, page)
+            first_frontier = int(state.trees["first_frontier"][tree])
             listed = partition.list_rows(ids, first_frontier, built[start:stop], family)
-            histograms = level.histograms[model * level.built :]
-            self._sum(Summation(state, model, page, listed, self.cells[model], histograms))
+            histograms = level.histograms[tree * level.built :]
+            self._sum(Summation(state, tree, page, listed, self.cells[tree], histograms))
 
     def scan_splits(self, level: Level) -> None:
-        state, starts = self.state, self.families.model_starts
-        state.frontier_gains[: state.model_count * level.children] = 0
+        state, starts = self.state, self.families.tree_starts
+        state.frontier_gains[: state.tree_count * level.children] = 0
         family = level.children // level.built
         shared = self.cells[0] is self.every_column
         batches = []
-        for model, (start, stop) in enumerate(pairwise([0, starts[-1]] if shared else starts)):
-            size = max(SCAN_CELLS // (family * self.cells[model].bin_total), 1)
+        for tree, (start, stop) in enumerate(pairwise([0, starts[-1]] if shared else starts)):
+            size = max(SCAN_CELLS // (family * self.cells[tree].bin_total), 1)
             batches += [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
         shares = self._thread_count(family * self.cells[0].bin_total)
         self._share(partial(self._scan, level, self._usable_columns()), batches, shares)
@@ -116,46 +117,43 @@ class CpuGrowthSteps:
 
     def assign_leaves(self, page: BinPage) -> None:
         router = partition.Router(self.state, page, undone_splits=True)
-        self._on_rows(router.move, self.models, page)
+        self._on_rows(router.move, self.trees, page)
 
     def add_leaves(self, page: BinPage, margins: Array, from_root: bool) -> None:
         router = partition.Router(self.state, page, undone_splits=not from_root)
-        self._on_rows(partial(router.add_leaves, margins, from_root), self.models, page)
+        self._on_rows(partial(router.add_leaves, margins, from_root), self.trees, page)
 
-    @cached_property
-    def _has_folds(self) -> bool:
-        return bool((self.state.layout.fold != ANY_FOLD).any())
-
-    def _tree_columns(self, model: int) -> HistogramLayout:
-        layout, fold = self.state.layout, model // self.state.settings[0]["output_count"]
-        usable = split.sampled_features(self.state, model, None)[0, layout.feature]
+    def _tree_columns(self, tree: int) -> HistogramLayout:
+        layout, fold = self.state.layout, self.state.settings["fold"][tree]
+        usable = split.sampled_features(self.state, tree, None)[0, layout.feature]
         return HistogramLayout(layout, usable & ((layout.fold == ANY_FOLD) | (layout.fold == fold)))
 
     def _usable_columns(self) -> NDArray[np.bool_] | None:
         """Which columns each frontier node may cut; [nodes, columns], None for all."""
-        state, frontier, settings = self.state, self.frontier, self.state.settings[0]
+        state, frontier, settings = self.state, self.frontier, self.state.settings
         usable = None
         if self.every_column.has_unordered:
             usable = np.tile(~state.layout.unordered, (len(frontier.nodes), 1))
-        if settings["node_features"] < settings["tree_features"] or settings["group_words"]:
+        by_node = settings["node_features"] < settings["tree_features"]
+        if by_node.any() or state.feature_groups is not None:
             if usable is None:
                 usable = np.ones((len(frontier.nodes), state.layout.column_count), np.bool_)
-            for model in dict.fromkeys(frontier.models.tolist()):
-                own = frontier.models == model
-                allowed = split.allowed_features(state, model, frontier.nodes[own])
-                assert allowed is not None
-                usable[own] &= allowed[:, state.layout.feature]
+            for tree in dict.fromkeys(frontier.trees.tolist()):
+                own = frontier.trees == tree
+                allowed = split.allowed_features(state, tree, frontier.nodes[own])
+                if allowed is not None:
+                    usable[own] &= allowed[:, state.layout.feature]
         return usable
 
     def _frontier_ranges(self) -> list[tuple[int, int]]:
-        """Each model's first frontier node, and how many it has."""
+        """Each tree's first frontier node, and how many it has."""
         firsts, ends = (
             self.state.trees[name].tolist() for name in ("first_frontier", "node_count")
         )
         return [(first, end - first) for first, end in zip(firsts, ends, strict=True)]
 
     def _sum(self, summation: Summation) -> None:
-        if summation.fills_bins and self.sums_fit_float64[summation.model]:
+        if summation.fills_bins and self.sums_fit_float64[summation.tree]:
             shares = self._thread_count(summation.listed.row_count)
             parts = summation.parts(self._packed(summation.page), shares)
             self._share(partial(summation.add_part, shares > 1), parts, shares)
@@ -172,22 +170,22 @@ class CpuGrowthSteps:
 
     def _scan(self, level: Level, usable: NDArray[np.bool_] | None, families: slice) -> None:
         state, frontier = self.state, self.frontier
-        cells = self.cells[frontier.models[self.families.built[families.start]]]
+        cells = self.cells[frontier.trees[self.families.built[families.start]]]
         members, histograms = scan.family_histograms(
             state, level, frontier, self.families, families, 2 * cells.bin_total
         )
-        models = frontier.models[members]
+        trees = frontier.trees[members]
         if usable is not None:
             usable = usable[members][:, cells.columns]
-        scanned = scan.Scanned(models, frontier.nodes[members], histograms, usable)
+        scanned = scan.Scanned(trees, frontier.nodes[members], histograms, usable)
         gains = scan.scan_splits(state, scanned, cells)
-        state.frontier_gains[models * level.children + frontier.children[members]] = gains
+        state.frontier_gains[trees * level.children + frontier.children[members]] = gains
 
     def _on_rows(
-        self, work: Callable[[int, slice], None], models: Sequence[int], page: BinPage
+        self, work: Callable[[int, slice], None], trees: Sequence[int], page: BinPage
     ) -> None:
         shares = self._thread_count(page.row_count)
-        tasks = [(model, rows) for model in models for rows in partition.chunks(page, shares > 1)]
+        tasks = [(tree, rows) for tree in trees for rows in partition.chunks(page, shares > 1)]
         self._share(lambda task: work(*task), tasks, shares)
 
     def _thread_count(self, call_size: int) -> int:

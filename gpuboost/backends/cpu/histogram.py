@@ -43,14 +43,14 @@ class HistogramLayout:
 
 @dataclass(frozen=True, eq=False)
 class Summation:
-    """The listed rows of one model, and the histograms that they are added to."""
+    """The listed rows of one tree, and the histograms that they are added to."""
 
     state: GrowthState
-    model: int
+    tree: int
     page: BinPage
     listed: ListedRows
     cells: HistogramLayout
-    histograms: Fixed  # the level's, from the model's first slot on
+    histograms: Fixed  # the level's, from the tree's first slot on
 
     @property
     def fills_bins(self) -> bool:
@@ -59,8 +59,10 @@ class Summation:
 
     def fixed_point(self, rows: Indices | slice) -> Sums:
         """gradient + hessian * 1j, each a whole number."""
-        state, first_row, tree = self.state, self.page.first_row, self.state.trees[self.model]
-        pairs = state.gradients[self.model, first_row:].view(np.complex64)[:, 0]
+        state, first_row, tree = self.state, self.page.first_row, self.state.trees[self.tree]
+        pairs = state.gradients[state.settings["margin"][self.tree], first_row:].view(np.complex64)[
+            :, 0
+        ]
         values: Sums = (pairs[rows] if isinstance(rows, slice) else pairs.take(rows)).astype(
             complex
         )

@@ -26,7 +26,7 @@ SAMPLED_ROWS = 256
 
 class ListedRows(NamedTuple):
     rows: Indices | None  # within the page, ascending; None for all of them
-    slots: Indices | None  # of each row, among its model's built slots; None if there is one
+    slots: Indices | None  # of each row, among its tree's built slots; None if there is one
     row_count: int
     slot_count: int
 
@@ -47,8 +47,8 @@ def _row_steps(count: int) -> Indices:
     return np.arange(count)
 
 
-def page_node_ids(state: GrowthState, model: int, page: BinPage) -> NDArray[Any]:
-    node_ids: NDArray[Any] = state.node_of_row[model]
+def page_node_ids(state: GrowthState, tree: int, page: BinPage) -> NDArray[Any]:
+    node_ids: NDArray[Any] = state.node_of_row[tree]
     return node_ids[page.first_row : page.first_row + page.row_count]
 
 
@@ -77,41 +77,41 @@ class Router:
                 while len(climbing := climbing[left[left[climbing]] < left[climbing]]):
                     left[climbing] = left[left[climbing]]
 
-    def step(self, model: int, nodes: NDArray[Any], rows: slice) -> NDArray[np.int32]:
+    def step(self, tree: int, nodes: NDArray[Any], rows: slice) -> NDArray[np.int32]:
         nodes = nodes.astype(np.intp)
-        cells = self.column_start[model].take(nodes, mode="wrap")
+        cells = self.column_start[tree].take(nodes, mode="wrap")
         cells += _row_steps(len(nodes))
         bins = self.bins[rows.start :].take(cells, mode="wrap")
-        test = self.test[model].take(nodes, mode="wrap")
+        test = self.test[tree].take(nodes, mode="wrap")
         # Subtracting one in uint8 moves the missing bin from below all others to above them.
         offset = (test & MISSING_LEFT_BIT == 0).view(np.uint8)
         goes_right = bins - offset > test.astype(np.uint8) - offset
         if self.left_bins is not None:
             at = (test & UNORDERED_BIT != 0).nonzero()[0]
             set_bins = bins[at]
-            words = self.left_bins[model][nodes[at], set_bins >> 5]
+            words = self.left_bins[tree][nodes[at], set_bins >> 5]
             goes_right[at] = words >> (set_bins & 31) & 1 == 0
-        moved: NDArray[np.int32] = self.left[model].take(nodes, mode="wrap")
+        moved: NDArray[np.int32] = self.left[tree].take(nodes, mode="wrap")
         moved += goes_right
         return moved
 
-    def move(self, model: int, rows: slice) -> None:
-        ids = page_node_ids(self.state, model, self.page)[rows]
-        moved = self.step(model, ids & self.unsampled - 1, rows)
+    def move(self, tree: int, rows: slice) -> None:
+        ids = page_node_ids(self.state, tree, self.page)[rows]
+        moved = self.step(tree, ids & self.unsampled - 1, rows)
         ids &= self.unsampled
         ids |= moved.astype(ids.dtype)
 
-    def add_leaves(self, margins: Floats, from_root: bool, model: int, rows: slice) -> None:
-        node_count = self.node_counts[model]
+    def add_leaves(self, margins: Floats, from_root: bool, tree: int, rows: slice) -> None:
+        node_count = self.node_counts[tree]
         if from_root:
             nodes = np.zeros(rows.stop - rows.start, np.int32)
-            for _ in range(self.state.nodes["depth"][model, :node_count].max()):
-                nodes = self.step(model, nodes, rows)
+            for _ in range(self.state.nodes["depth"][tree, :node_count].max()):
+                nodes = self.step(tree, nodes, rows)
         else:
-            ids = page_node_ids(self.state, model, self.page)[rows]
-            nodes = self.step(model, ids & self.unsampled - 1, rows)
-        values = self.values[model, :node_count].take(nodes, mode="wrap")
-        margins[model, self.page.first_row :][rows] += values
+            ids = page_node_ids(self.state, tree, self.page)[rows]
+            nodes = self.step(tree, ids & self.unsampled - 1, rows)
+        values = self.values[tree, :node_count].take(nodes, mode="wrap")
+        margins[self.state.settings["margin"][tree], self.page.first_row :][rows] += values
 
 
 def _frontier_of_rows(ids: NDArray[Any], first_frontier: int, frontier_count: int) -> NDArray[Any]:

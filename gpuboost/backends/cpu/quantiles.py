@@ -7,6 +7,7 @@ from gpuboost.backends.contracts.growth import COLUMN_SHIFT, GrowthState, unsamp
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.quantiles import KEY_BITS, QuantileSettings, digit_bits
 from gpuboost.backends.contracts.targets import Targets
+from gpuboost.backends.cpu.split import SIDES, child_bounds
 from gpuboost.backends.cpu.sums import map_chunks
 from gpuboost.numerics.elementary import Floats, narrowed_key, number_of_key
 from gpuboost.numerics.threads import Threads
@@ -24,37 +25,36 @@ class CpuQuantiles:
     def of_all_rows(self, shifts: Floats) -> Floats:
         targets = self._targets
         quantiles = np.empty(len(shifts))
-        for model, shift in enumerate(shifts):
-            fold, output = divmod(model, len(self._settings.alphas))
+        for tree, shift in enumerate(shifts):
+            member, output = divmod(tree, len(self._settings.alphas))
             base = targets.base_margin
             margins = (np.zeros(targets.row_count) if base is None else base[output]) + shift
             node_of_row = np.zeros(targets.row_count, np.uint8)
             if targets.membership is not None:
-                node_of_row[targets.membership[fold] == 0] = unsampled_bit(node_of_row.dtype)
-            quantiles[model] = self._select(model, margins, node_of_row, 1, 0)[0]
+                node_of_row[targets.membership[member] == 0] = unsampled_bit(node_of_row.dtype)
+            quantiles[tree] = self._select(tree, margins, node_of_row, 1, 0)[0]
         return quantiles
 
     def refit(self, state: GrowthState, margins: Array) -> None:
-        settings = state.settings[0]
-        for model, count in enumerate(state.trees["node_count"]):
-            nodes = state.nodes[model, :count]
-            fixed_weight = np.ceil(settings["reg_lambda"]) * self._settings.anchors[model]
+        for tree, count in enumerate(state.trees["node_count"]):
+            settings, nodes = state.settings[tree], state.nodes[tree, :count]
+            fixed_weight = np.ceil(settings["reg_lambda"]) * self._settings.anchors[tree]
             anchor = int(min(fixed_weight, MOST_ANCHOR_WEIGHT))
-            weight = self._select(model, margins[model], state.node_of_row[model], count, anchor)
+            weight = self._select(tree, margins[tree], state.node_of_row[tree], count, anchor)
             splits = np.flatnonzero(nodes["left"])
             depths = nodes["depth"][splits]
             levels = [splits[depths == depth] for depth in range(nodes["depth"].max())]
             _average_upwards(weight, nodes, levels)
-            if settings["bounds_weights"]:
-                _confine_downwards(weight, nodes, levels, settings["max_delta_step"], state.columns)
-            state.routes["value"][model, :count] = settings["learning_rate"] * weight
+            if state.bounds_weights:
+                _confine_downwards(weight, nodes, levels, settings["weight_limit"], state.columns)
+            state.routes["value"][tree, :count] = settings["learning_rate"] * weight
 
     def _select(
-        self, model: int, margins: Floats, node_of_row: Array, group_count: int, anchor: int
+        self, tree: int, margins: Floats, node_of_row: Array, group_count: int, anchor: int
     ) -> Floats:
         """The quantile of each node's rows. After each digit only the rows that match go on."""
-        keys, fixed_weights = self._keys_and_weights(model, margins, node_of_row)
-        alpha = self._settings.alphas[model % len(self._settings.alphas)]
+        keys, fixed_weights = self._keys_and_weights(tree, margins, node_of_row)
+        alpha = self._settings.alphas[tree % len(self._settings.alphas)]
         bits = digit_bits(int(group_count))
         firsts = np.arange(0, 2 * group_count, 2)[:, None]
         prefixes = np.zeros((group_count, 2), np.int64)
@@ -88,11 +88,11 @@ class CpuQuantiles:
         return np.asarray((lower + upper) / 2)
 
     def _keys_and_weights(
-        self, model: int, margins: Floats, node_of_row: Array
+        self, tree: int, margins: Floats, node_of_row: Array
     ) -> tuple[NDArray[np.int64], NDArray[np.int64] | None]:
         """(search, order key of the residual) and the weight of each row that is not unsampled."""
         targets = self._targets
-        fold, output = divmod(model, len(self._settings.alphas))
+        member, output = divmod(tree, len(self._settings.alphas))
         labels = targets.labels[output % len(targets.labels)]
         keys = np.empty(len(labels), np.int64)
 
@@ -105,7 +105,7 @@ class CpuQuantiles:
         rows = slice(None) if active.all() else np.flatnonzero(active)
         if targets.weights is None:
             return keys[rows], None
-        return keys[rows], (targets.weights[rows] * self._settings.scales[fold]).astype(np.int64)
+        return keys[rows], (targets.weights[rows] * self._settings.scales[member]).astype(np.int64)
 
 
 def _sum_by_cell(cells: Array, fixed_weights: Array | None, size: int) -> NDArray[np.int64]:
@@ -134,13 +134,9 @@ def _confine_downwards(
         raised = np.where(weight[index] < low, low, weight[index])
         weight[index] = np.where(raised > high, high, raised)
 
-    confine(0, -(limit or np.inf), limit or np.inf)
+    confine(0, -limit, limit)
     for parents in levels:
-        left = nodes["left"][parents]
-        confine(left, lower[parents], upper[parents])
-        confine(left + 1, lower[parents], upper[parents])
+        children = nodes["left"][parents] + SIDES
+        confine(children, lower[parents], upper[parents])
         signs = columns["monotone"][nodes["split"]["test"][parents] >> COLUMN_SHIFT]
-        parents, left, signs = parents[signs != 0], left[signs != 0], signs[signs != 0]
-        middle = (weight[left] + weight[left + 1]) / 2
-        confine(left + (signs < 0), lower[parents], middle)
-        confine(left + (signs > 0), middle, upper[parents])
+        confine(children, *child_bounds(nodes, parents, signs, weight[children]))

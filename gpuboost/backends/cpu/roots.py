@@ -40,11 +40,10 @@ CHUNK_ROWS = 1 << 15  # temporaries stay in cache
 
 
 def start_margins(intercepts: Floats, base_margin: Floats | None, margins: Floats) -> None:
-    for model, intercept in enumerate(intercepts):
-        if base_margin is None:
-            margins[model] = intercept
-        else:
-            np.add(base_margin[model % len(base_margin)], intercept, out=margins[model])
+    margins[:] = intercepts[:, None]
+    if base_margin is not None:
+        for member in np.split(margins, len(margins) // len(base_margin)):
+            member += base_margin
 
 
 def count_magnitudes(counts: NDArray[np.int64], values: NDArray[np.float64]) -> None:
@@ -63,30 +62,31 @@ def count_unweighted(counts: NDArray[np.int64], pairs: NDArray[np.float32]) -> N
     counts[WEIGHT, EXPONENT_OFFSET] += len(pairs)
 
 
-def counted_rows(state: GrowthState, model: int, rows: slice) -> NDArray[np.bool_]:
-    settings = state.settings[0]
-    fold, output = divmod(model, int(settings["output_count"]))
+def counted_rows(state: GrowthState, tree: int, rows: slice) -> NDArray[np.bool_]:
+    settings = state.settings[tree]
     counted = np.ones(rows.stop - rows.start, bool)
     if state.weights is not None:
         counted &= state.weights[rows] > 0
     if state.membership is not None:
-        counted &= state.membership[fold, rows] != 0
+        counted &= state.membership[settings["member"], rows] != 0
     if (sample_below := int(settings["sample_below"])) < 1 << 32:
-        key = stream_key(settings["seed"], Purpose.ROW_SAMPLE, state.round_counter, output)
+        key = stream_key(
+            settings["seed"], Purpose.ROW_SAMPLE, state.round_counter, settings["stream"]
+        )
         first = state.first_row + rows.start
         global_rows = np.arange(first, first + len(counted), dtype=np.uint64)
         counted &= random_bits(key, global_rows) < sample_below << 32
     return counted
 
 
-def start_trees(state: GrowthState, model: int) -> None:
-    counts = state.magnitude_counts[model]
+def start_trees(state: GrowthState, tree: int) -> None:
+    counts = state.magnitude_counts[tree]
     unsampled = state.node_of_row.dtype.type(unsampled_bit(state.node_of_row.dtype))
     for first in range(0, state.row_count, CHUNK_ROWS):
         rows = slice(first, min(first + CHUNK_ROWS, state.row_count))
-        counted = counted_rows(state, model, rows)
-        state.node_of_row[model, rows] = ~counted * unsampled
-        pairs = state.gradients[model, rows]
+        counted = counted_rows(state, tree, rows)
+        state.node_of_row[tree, rows] = ~counted * unsampled
+        pairs = state.gradients[state.settings["margin"][tree], rows]
         kept = None if counted.all() else counted.nonzero()[0]
         if kept is not None:
             pairs = pairs.take(kept, axis=0)
@@ -145,25 +145,25 @@ def choose_shift(values: Magnitudes, weights: Magnitudes, bounded: bool) -> int:
 
 
 def init_roots(state: GrowthState) -> list[int]:
-    """Returns, for each model, a power of two that its rows stay below in all, before rounding."""
-    settings, trees = state.settings[0], state.trees
-    round_index, bounded = int(trees["round"][0]) + 1, bool(settings["bounded_gradients"])
+    """Returns, for each tree, a power of two that its rows stay below in all, before rounding."""
+    settings, trees = state.settings, state.trees
+    round_index, bounded = int(trees["round"][0]) + 1, settings["bounded_gradients"].tolist()
     state.round_counter[0] = round_index + 1
     total_bits = []
-    for model, counts in enumerate(state.magnitude_counts):
+    for tree, counts in enumerate(state.magnitude_counts):
         gradients, hessians, weights = map(summarise, counts)
-        shifts = [choose_shift(values, weights, bounded) for values in (gradients, hessians)]
+        shifts = [choose_shift(values, weights, bounded[tree]) for values in (gradients, hessians)]
         non_finite = gradients.non_finite or hessians.non_finite
-        trees[model] = (weights.nonzero, round_index, 1, 0, *shifts, non_finite, gradients.squares)
+        trees[tree] = (weights.nonzero, round_index, 1, 0, *shifts, non_finite, gradients.squares)
         total_bits.append(
             max(gradients.total_exponent + shifts[0], hessians.total_exponent + shifts[1])
         )
     state.magnitude_counts[:] = 0
 
-    roots, limit = state.nodes[:, 0], settings["max_delta_step"] or np.inf
+    roots, limit = state.nodes[:, 0], settings["weight_limit"]
     roots["lower"], roots["upper"], roots["parent"] = -limit, limit, -1
     roots["left"] = roots["depth"] = state.routes["left"][:, 0] = 0
-    if settings["node_features"] < settings["level_features"]:
-        outputs = np.arange(state.model_count) % settings["output_count"]
-        roots["path_key"] = stream_key(settings["seed"], Purpose.NODE_COLUMNS, round_index, outputs)
+    if (settings["node_features"] < settings["level_features"]).any():
+        seeds, streams = settings["seed"], settings["stream"]
+        roots["path_key"] = stream_key(seeds, Purpose.NODE_COLUMNS, round_index, streams)
     return total_bits

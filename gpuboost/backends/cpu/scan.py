@@ -36,7 +36,7 @@ SPLIT_BYTES = np.dtype((np.void, SPLIT.itemsize))  # copied whole, not field by 
 class Scanned(NamedTuple):
     """Nodes that are scanned together."""
 
-    models: Indices
+    trees: Indices
     nodes: Indices
     histograms: Fixed  # [nodes, gradient | hessian, cells]
     usable: NDArray[np.bool_] | None  # [nodes, columns of `cells`]; None if all are
@@ -119,18 +119,18 @@ def best_thresholds(
     """SPLIT [nodes], given their `total` [gradient | hessian, nodes]."""
     candidates = choose_candidates(scanned, cells)
     through = running_sums(scanned.histograms, total, cells)
-    split_params = node_split_params(state, scanned.models, scanned.nodes)
-    parent_score = candidates.of_nodes(node_score(total[0], total[1], split_params))
+    params = node_split_params(state, scanned.trees, scanned.nodes)
+    parent_score = candidates.of_nodes(node_score(total[0], total[1], params))
     monotone: Indices | int = 0
     if state.bounds_weights and (signs := state.columns["monotone"][cells.columns]).any():
         signs = signs.repeat(cells.bin_counts)
         signs[cells.starts + MISSING_BIN] = 0
         monotone = candidates.of_cells(np.broadcast_to(signs, through.shape[1:]))
-    whole, split_params = candidates.of_nodes(total), split_params.mapped(candidates.of_nodes)
+    whole, params = candidates.of_nodes(total), params.mapped(candidates.of_nodes)
 
     def gains_of(left: Fixed) -> Floats:
         sums = ((left[0], left[1]), (whole[0], whole[1]))
-        return candidates.by_cell(split_gain(*sums, parent_score, monotone, split_params))
+        return candidates.by_cell(split_gain(*sums, parent_score, monotone, params))
 
     left = candidates.of_cells(through)
     gains = right_gains = gains_of(left)
@@ -178,41 +178,42 @@ def family_histograms(
     histograms = np.empty((count if level.parents is None else 2 * count, width), np.int64)
     histograms[:count] = level.histograms[_as_run(slots), :width]
     if level.parents is not None:
-        models = frontier.models[members]
-        parent_slots = slot_of_node[models, state.nodes["parent"][models, frontier.nodes[members]]]
+        trees = frontier.trees[members]
+        parent_slots = slot_of_node[trees, state.nodes["parent"][trees, frontier.nodes[members]]]
         np.subtract(level.parents[parent_slots, :width], histograms[:count], out=histograms[count:])
-        sibling_slots = slots + state.model_count * level.built
-        if level.keeps_siblings(state.model_count):
+        sibling_slots = slots + state.tree_count * level.built
+        if level.keeps_siblings(state.tree_count):
             level.histograms[sibling_slots, :width] = histograms[count:]
         members = np.concatenate([members, members ^ 1])
         slots = np.concatenate([slots, sibling_slots])
-    slot_of_node[frontier.models[members], frontier.nodes[members]] = slots
+    slot_of_node[frontier.trees[members], frontier.nodes[members]] = slots
     return members, histograms.reshape(len(members), 2, -1)
 
 
-def weigh_roots(state: GrowthState, models: Indices, total: Fixed) -> None:
+def weigh_roots(state: GrowthState, trees: Indices, total: Fixed) -> None:
     roots = state.nodes[:, 0]
-    roots["gradient"][models], roots["hessian"][models] = total
-    weights = leaf_weight(total[0], total[1], node_split_params(state, models, 0 * models))
-    roots["weight"][models] = weights
-    state.routes["value"][models, 0] = state.settings[0]["learning_rate"] * weights
+    roots["gradient"][trees], roots["hessian"][trees] = total
+    weights = leaf_weight(total[0], total[1], node_split_params(state, trees, 0 * trees))
+    roots["weight"][trees] = weights
+    state.routes["value"][trees, 0] = state.settings["learning_rate"][trees] * weights
 
 
 def scan_splits(state: GrowthState, scanned: Scanned, cells: HistogramLayout) -> Floats:
     """Note each node's best split, and return its gain."""
-    models, nodes, histograms, _ = scanned
+    trees, nodes, histograms, _ = scanned
     total = histograms[:, :, : cells.bin_counts[0]].sum(axis=2).T
     if nodes[0] == 0:
-        weigh_roots(state, models, total)
+        weigh_roots(state, trees, total)
     splits = best_thresholds(state, scanned, total, cells)
     if cells.has_unordered:
-        for model in dict.fromkeys(models.tolist()):
-            own = slice(None) if state.model_count == 1 else (models == model).nonzero()[0]
+        for tree in dict.fromkeys(trees.tolist()):
+            own = slice(None) if state.tree_count == 1 else (trees == tree).nonzero()[0]
             offered = splits[own]
             offer_category_splits(
-                state, model, nodes[own], histograms[own], cells.start_of_column, offered
+                state, tree, nodes[own], histograms[own], cells.start_of_column, offered
             )
             splits[own] = offered
-    state.nodes["split"].view(SPLIT_BYTES)[models, nodes] = splits.view(SPLIT_BYTES)
+    splits["gain"] *= state.nodes["depth"][trees, nodes] < state.settings["max_depth"][trees]
+    state.nodes["split"].view(SPLIT_BYTES)[trees, nodes] = splits.view(SPLIT_BYTES)
     gains: Floats = splits["gain"]
     return gains

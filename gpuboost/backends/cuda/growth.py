@@ -22,9 +22,9 @@ TASK = np.dtype(
         ("first_work", np.int64),
         ("first_listed", np.int64),
         ("row_count", np.int32),
-        ("model", np.int32),
+        ("tree", np.int32),
         ("slot", np.int32),
-        ("unused", np.int32),
+        ("margin", np.int32),
     ],
     align=True,
 )
@@ -38,10 +38,15 @@ def tile_starts(layout: BinLayout) -> NDArray[np.int64]:
 
 
 def from_row(array: Array | None, row: int, values_per_row: int = 1) -> Array | None:
-    """A flat view that starts at a row of the first model."""
+    """A flat view that starts at a row of the first tree."""
     if array is None or row == 0:
         return array
     return array.reshape((array.nbytes // array.dtype.itemsize,))[row * values_per_row :]
+
+
+def tree_tables(state: GrowthState) -> tuple[Array, Array, Array, Array, int]:
+    """The first arguments of every kernel that works on nodes."""
+    return state.settings, state.trees, state.nodes, state.routes, state.node_capacity
 
 
 class CudaGrowth:
@@ -59,14 +64,11 @@ class CudaGrowth:
         return tiles.transpose(2, 0, 3, 1).reshape(2, -1, COLUMN_BINS)[:, : layout.column_count]
 
     def start_margins(self, intercepts: Array, base_margin: Array | None, margins: Array) -> None:
-        models, row_count = margins.shape
-        self.device.launch(
-            Kernel("roots", "start_margins", (("NODE_ID", "uint8"),)),
-            (-(-row_count // (ROW_THREADS * self.tuning.rows_in_flight)), models),
-            ROW_THREADS,
-            *(intercepts, base_margin, 1 if base_margin is None else base_margin.shape[0]),
-            *(row_count, margins),
-        )
+        margin_count, row_count = margins.shape
+        kernel = Kernel("roots", "start_margins", (("NODE_ID", "uint8"),))
+        grid = -(-row_count // (ROW_THREADS * self.tuning.rows_in_flight)), margin_count
+        base = base_margin, 1 if base_margin is None else base_margin.shape[0]
+        self.device.launch(kernel, grid, ROW_THREADS, intercepts, *base, row_count, margins)
 
     def prepare(self, state: GrowthState) -> "CudaGrowthSteps":
         return CudaGrowthSteps(self.device, state, self.tuning)
@@ -76,7 +78,7 @@ class CudaGrowthSteps:
     def __init__(self, device: Device, state: GrowthState, tuning: Tuning) -> None:
         self.device, self.state, self.tuning = device, state, tuning
         starts = tile_starts(state.layout)
-        children = state.model_count * 2 * state.pair_capacity
+        children = state.tree_count * 2 * state.pair_capacity
         self.node_ids = (("NODE_ID", state.node_of_row.dtype.name),)
         self.walking = (
             *self.node_ids,
@@ -85,7 +87,7 @@ class CudaGrowthSteps:
         )
         self.histogram_shared_bytes = int(starts[1]) * 4
         self.tile_starts = device.upload(starts)
-        self.listed_rows = device.empty(state.model_count * state.row_count, np.uint32)
+        self.listed_rows = device.empty(state.tree_count * state.row_count, np.uint32)
         self.frontier_rows = device.empty(children, np.uint32)
         device.zero(self.frontier_rows)
         self.cursors = device.empty(children, np.int64)
@@ -100,55 +102,35 @@ class CudaGrowthSteps:
         self.candidates = device.empty(children * self.candidate_count, SPLIT)
 
     def start_trees(self) -> None:
-        state = self.state
-        self.device.launch(
-            Kernel("roots", "start_trees", self.node_ids),
-            self._row_grid(state.row_count),
-            ROW_THREADS,
-            *(state.settings, state.round_counter, state.gradients, state.weights),
-            *(state.membership, state.row_count, state.first_row),
-            *(state.node_of_row, state.magnitude_counts),
-        )
+        state, kernel = self.state, Kernel("roots", "start_trees", self.node_ids)
+        inputs = state.settings, state.round_counter, state.gradients
+        rows = state.weights, state.membership, state.row_count, state.first_row
+        outputs = state.node_of_row, state.magnitude_counts
+        grid = self._row_grid(state.row_count)
+        self.device.launch(kernel, grid, ROW_THREADS, *inputs, *rows, *outputs)
 
     def init_roots(self) -> None:
-        state = self.state
-        self.device.launch(
-            Kernel("roots", "init_roots", self.node_ids),
-            state.model_count,
-            MAGNITUDE_KINDS * WARP_LANES,
-            *(state.settings, state.magnitude_counts, state.node_capacity),
-            *(state.round_counter, state.trees, state.nodes, state.routes),
-        )
+        state, threads = self.state, MAGNITUDE_KINDS * WARP_LANES
+        kernel = Kernel("roots", "init_roots", self.node_ids)
+        self._launch(kernel, state.tree_count, threads, state.magnitude_counts, state.round_counter)
 
     def clear_histograms(self, level: Level) -> None:
-        self.device.zero(level.histograms[: self.state.model_count * level.built])
+        self.device.zero(level.histograms[: self.state.tree_count * level.built])
 
     def partition_rows(self, level: Level, page: BinPage) -> None:
         if level.all_rows:
             self._plan_tasks(level, page)
             return
-        state = self.state
+        state, children = self.state, level.children
         node_of_row = from_row(state.node_of_row, page.first_row)
-        kernel, bins = self._walker("route_rows", page)
-        self.device.launch(
-            kernel,
-            self._row_grid(page.row_count),
-            ROW_THREADS,
-            *(bins, page.row_count, state.row_count),
-            *(state.trees, state.nodes, state.routes, state.node_capacity),
-            *(level.children, node_of_row, self.frontier_rows),
-            shared_bytes=4 * level.children,
-        )
+        counts = children, self.frontier_rows
+        self._walk("route_rows", page, state.row_count, node_of_row, *counts, shared=4 * children)
         self._plan_tasks(level, page)
-        block_rows = ROW_THREADS * SCATTER_ROWS_PER_THREAD
-        self.device.launch(
-            self._walker("scatter_rows", page)[0],
-            (-(-page.row_count // block_rows), state.model_count),
-            ROW_THREADS,
-            *(node_of_row, page.row_count, state.row_count, state.trees),
-            *(level.children, self.cursors, self.listed_rows),
-            shared_bytes=12 * level.children,
-        )
+        kernel = self._walker("scatter_rows", page)[0]
+        grid = -(-page.row_count // (ROW_THREADS * SCATTER_ROWS_PER_THREAD)), state.tree_count
+        rows = node_of_row, page.row_count, state.row_count
+        lists = state.trees, children, self.cursors, self.listed_rows
+        self.device.launch(kernel, grid, ROW_THREADS, *rows, *lists, shared_bytes=12 * children)
 
     def build_histograms(self, level: Level, page: BinPage) -> None:
         state, tuning, limits = self.state, self.tuning, self.device.limits
@@ -161,90 +143,68 @@ class CudaGrowthSteps:
             ("BLOCKS_PER_MULTIPROCESSOR", str(tuning.histogram_blocks)),
             ("WEIGHTED", "false" if state.weights is None else "true"),
         )
+        bins = page.tiles, page.row_count, state.layout.tile_count, self.tile_starts
+        gradients = from_row(state.gradients, page.first_row, 2), state.row_count
+        scales = from_row(state.weights, page.first_row), state.trees
+        tasks = None if level.all_rows else self.listed_rows, self.tasks, self.task_totals
+        sums = tuning.flush_rows, tuning.least_histogram_rows, level.histograms
         self.device.launch(
             Kernel("histogram", "build_histograms", defines),
             limits.multiprocessors * blocks_each,
             tuning.histogram_threads,
-            *(page.tiles, page.row_count, state.layout.tile_count, self.tile_starts),
-            *(from_row(state.gradients, page.first_row, 2), state.row_count),
-            *(from_row(state.weights, page.first_row), state.trees),
-            *(None if level.all_rows else self.listed_rows, self.tasks, self.task_totals),
-            *(tuning.flush_rows, tuning.least_histogram_rows, level.histograms),
+            *(bins + gradients + scales + tasks + sums),
             shared_bytes=self.histogram_shared_bytes,
         )
 
     def scan_splits(self, level: Level) -> None:
-        state, layout = self.state, self.state.layout
+        state, layout, trees = self.state, self.state.layout, self.state.tree_count
         defines = (("BOUNDED_WEIGHTS", "true" if state.bounds_weights else "false"),)
-        self.device.launch(
-            Kernel("scan", "scan_splits", defines),
-            (level.children * self.strip_count, state.model_count),
-            SCAN_THREADS,
-            *(state.settings, state.trees, state.columns, layout.column_count),
-            *(state.feature_groups, self.tile_starts, layout.tile_count),
-            *(level.histograms, level.parents, state.model_count * level.built),
-            level.histograms if level.keeps_siblings(state.model_count) else None,
-            *(state.nodes, state.routes, state.node_capacity),
-            *(self.candidate_count, self.candidates),
-        )
-        self.device.launch(
-            Kernel("category_scan", "scan_categories", defines),
-            (level.children * len(self.unordered), state.model_count),
-            self.category_threads,
-            *(state.settings, state.trees, state.columns, self.unordered, len(self.unordered)),
-            *(state.feature_groups, self.tile_starts, layout.tile_count),
-            *(level.histograms, level.parents, state.model_count * level.built),
-            *(state.nodes, state.node_capacity, self.strip_count, self.candidates),
-        )
-        self.device.launch(
-            Kernel("scan", "choose_splits", defines),
-            (level.children, state.model_count),
-            WARP_LANES,
-            *(state.trees, self.candidates, self.candidate_count),
-            *(state.node_capacity, state.nodes, state.frontier_gains),
-        )
+        columns = state.columns, state.feature_groups, self.tile_starts, layout.tile_count
+        candidates = self.candidates, self.candidate_count
+        scanned = *columns, level.histograms, level.parents, trees * level.built, *candidates
+
+        siblings = level.histograms if level.keeps_siblings(trees) else None
+        kernel = Kernel("scan", "scan_splits", defines)
+        grid = level.children * self.strip_count, trees
+        self._launch(kernel, grid, SCAN_THREADS, *scanned, layout.column_count, siblings)
+
+        kernel, count = Kernel("category_scan", "scan_categories", defines), len(self.unordered)
+        grid = level.children * count, trees
+        self._launch(kernel, grid, self.category_threads, *scanned, self.unordered, count)
+
+        kernel = Kernel("scan", "choose_splits", defines)
+        self._launch(kernel, (level.children, trees), WARP_LANES, *candidates, state.frontier_gains)
 
     def expand_nodes(self, chosen: Array | None) -> None:
-        state = self.state
-        self.device.launch(
-            Kernel("expand", "expand_nodes"),
-            state.model_count,
-            PLAN_THREADS,
-            *(state.settings, state.columns, chosen, 0 if chosen is None else chosen.shape[1]),
-            *(state.node_capacity, state.trees, state.nodes, state.routes),
-        )
+        state, kernel = self.state, Kernel("expand", "expand_nodes")
+        count = 0 if chosen is None else chosen.shape[1]
+        self._launch(kernel, state.tree_count, PLAN_THREADS, state.columns, chosen, count)
 
     def assign_leaves(self, page: BinPage) -> None:
-        self._descend_rows(page, self.state.node_of_row, None, self.state.row_count)
+        node_of_row = from_row(self.state.node_of_row, page.first_row)
+        self._walk("descend_rows", page, self.state.row_count, node_of_row, None)
 
     def add_leaves(self, page: BinPage, margins: Array, from_root: bool) -> None:
-        node_of_row = None if from_root else self.state.node_of_row
-        self._descend_rows(page, node_of_row, margins, margins.shape[1])
+        node_of_row = None if from_root else from_row(self.state.node_of_row, page.first_row)
+        row_stride, margins = margins.shape[1], from_row(margins, page.first_row)
+        self._walk("descend_rows", page, row_stride, node_of_row, margins)
 
-    def _descend_rows(
-        self, page: BinPage, node_of_row: Array | None, margins: Array | None, row_stride: int
+    def _launch(
+        self, kernel: Kernel, grid: int | tuple[int, int], block: int, *rest: Array, shared: int = 0
     ) -> None:
-        state = self.state
-        kernel, bins = self._walker("descend_rows", page)
-        self.device.launch(
-            kernel,
-            self._row_grid(page.row_count),
-            ROW_THREADS,
-            *(bins, page.row_count, row_stride),
-            *(state.nodes, state.routes, state.node_capacity),
-            *(from_row(node_of_row, page.first_row), from_row(margins, page.first_row)),
-        )
+        tables = tree_tables(self.state)
+        self.device.launch(kernel, grid, block, *tables, *rest, shared_bytes=shared)
+
+    def _walk(self, name: str, page: BinPage, *rest: Array, shared: int = 0) -> None:
+        (kernel, bins), grid = self._walker(name, page), self._row_grid(page.row_count)
+        self._launch(kernel, grid, ROW_THREADS, bins, page.row_count, *rest, shared=shared)
 
     def _plan_tasks(self, level: Level, page: BinPage) -> None:
         state, all_rows = self.state, page.row_count if level.all_rows else -1
-        self.device.launch(
-            self._walker("plan_tasks", page)[0],
-            1,
-            PLAN_THREADS,
-            *(state.trees, state.model_count, state.node_capacity, level.children, level.built),
-            *(int(state.builds_by_rows), all_rows, self.tuning.flush_rows),
-            *(state.nodes, self.frontier_rows, self.cursors, self.tasks, self.task_totals),
-        )
+        slots = state.tree_count, level.children, level.built
+        rules = int(state.builds_by_rows), all_rows, self.tuning.flush_rows
+        plan = self.frontier_rows, self.cursors, self.tasks, self.task_totals
+        self._launch(self._walker("plan_tasks", page)[0], 1, PLAN_THREADS, *slots, *rules, *plan)
 
     def _walker(self, name: str, page: BinPage) -> tuple[Kernel, Array]:
         """A kernel of partition.cu, compiled for the bins that it is to route by."""
@@ -255,6 +215,6 @@ class CudaGrowthSteps:
 
     def _row_grid(self, row_count: int) -> tuple[int, int]:
         """Enough blocks to fill the device, or to cover the rows if that takes fewer."""
-        tuning, models = self.tuning, self.state.model_count
-        filling = max(self.device.limits.multiprocessors * tuning.row_blocks // models, 1)
-        return min(-(-row_count // (ROW_THREADS * tuning.rows_in_flight)), filling), models
+        tuning, trees = self.tuning, self.state.tree_count
+        filling = max(self.device.limits.multiprocessors * tuning.row_blocks // trees, 1)
+        return min(-(-row_count // (ROW_THREADS * tuning.rows_in_flight)), filling), trees

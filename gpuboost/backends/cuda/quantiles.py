@@ -8,6 +8,7 @@ from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.quantiles import KEY_BITS, QuantileSettings, digit_bits
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.cuda.device import Device, Kernel
+from gpuboost.backends.cuda.growth import tree_tables
 from gpuboost.backends.cuda.rows import BLOCK, WARP_LANES, sum_grid
 
 SEARCH = np.dtype([("remaining", np.int64), ("prefix", np.uint64)])
@@ -19,35 +20,33 @@ class CudaQuantiles:
         self._targets = targets
         self._all_reduce = settings.all_reduce
         self._outputs = len(settings.alphas)
-        self._models = self._outputs * targets.fold_count
+        self._trees = self._outputs * targets.fold_count
         self._alphas = device.upload(settings.alphas)
         self._scales = device.upload(settings.scales)
         self._anchors = device.upload(settings.anchors)
-        self._keys = device.empty((self._models, targets.row_count), np.uint32)
+        self._keys = device.empty((self._trees, targets.row_count), np.uint32)
         self._group_count = 0
         self._defines: tuple[tuple[str, str], ...] = (("NODE_ID", "uint8"),)
 
     def of_all_rows(self, shifts: NDArray[np.float64]) -> NDArray[np.float64]:
-        self._make_room(1)
+        self._reserve(1)
         self._write_keys(self._targets.base_margin, self._device.upload(shifts))
         self._select(None, self._targets.membership, None)
         return self._device.download(self._quantiles)
 
     def refit(self, state: GrowthState, margins: Array) -> None:
         self._defines = (("NODE_ID", state.node_of_row.dtype.name),)
-        self._make_room(state.node_capacity)
+        self._reserve(state.node_capacity)
         self._write_keys(margins, None)
         self._select(state.node_of_row, None, state.settings)
-        self._launch(
-            *("refit_trees", self._models, state.settings, state.columns, state.trees),
-            *(state.node_capacity, self._quantiles, state.nodes, state.routes),
-        )
+        tables = tree_tables(state)
+        self._launch("refit_trees", self._trees, *tables, state.columns, self._quantiles)
 
-    def _make_room(self, group_count: int) -> None:
+    def _reserve(self, group_count: int) -> None:
         if group_count == self._group_count:
             return
         self._group_count = group_count
-        groups = self._models * group_count
+        groups = self._trees * group_count
         self._bits = digit_bits(groups)
         self._searches = self._device.empty((groups, 2), SEARCH)
         self._quantiles = self._device.empty(groups, np.float64)
