@@ -17,7 +17,7 @@ if TYPE_CHECKING:
         to_graphviz,
         to_mermaid,
     )
-    from gpuboost.objectives.callables import on_device
+    from gpuboost.objectives.custom import on_device
     from gpuboost.sklearn import (
         GPUBoostClassifier,
         GPUBoostModel,
@@ -70,7 +70,7 @@ __all__ = [
 _SUBMODULES = ("callback", "core", "dask", "plotting", "sklearn", "training")
 _MODULE_OF = {
     "Booster": "booster",
-    "on_device": "objectives.callables",
+    "on_device": "objectives.custom",
     "shap_explanation": "explain.explanation",
     **dict.fromkeys(("DMatrix", "DataIter", "QuantileDMatrix"), "data.matrix"),
     **dict.fromkeys(("MemoryEstimate", "estimate_memory", "memory_limit"), "training.memory"),

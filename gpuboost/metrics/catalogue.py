@@ -1,41 +1,70 @@
 """Every built-in metric, under XGBoost's name."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from gpuboost.backends.contracts.metrics import CLASS_ERRORS, ErrorKind
-from gpuboost.backends.contracts.objectives import Link
 from gpuboost.backends.contracts.ranking import QueryScore
+from gpuboost.backends.contracts.targets import Targets
+from gpuboost.backends.contracts.workers import ALONE, Workers
+from gpuboost.backends.protocol import Backend
 from gpuboost.backends.workspace import curves_bytes, ranker_bytes
-from gpuboost.metrics.base import Metric
-from gpuboost.metrics.curves import area_accumulator
-from gpuboost.metrics.means import MeanAccumulator
-from gpuboost.metrics.ranking import QueryAccumulator
-from gpuboost.objectives import Objective, labels
-from gpuboost.objectives.queries import NO_CUTOFF, gain_domain
-from gpuboost.params import Params, suggestion
+from gpuboost.metrics.accumulators import (
+    Accumulator,
+    MeanAccumulator,
+    QueryAccumulator,
+    area_accumulator,
+)
+from gpuboost.objectives import Objective
+from gpuboost.objectives.labels import LabelledRows
+from gpuboost.objectives.ranking import NO_CUTOFF
+from gpuboost.params import Link, Params, Task, domains, suggestion
 
 MEANS = {
-    "rmse": (ErrorKind.SQUARED_ERROR, labels.ANY_NUMBER),
-    "rmsle": (ErrorKind.SQUARED_LOG_ERROR, labels.ABOVE_MINUS_ONE),
-    "mae": (ErrorKind.ABSOLUTE_ERROR, labels.ANY_NUMBER),
-    "mape": (ErrorKind.RELATIVE_ERROR, labels.ANY_NUMBER),
-    "mphe": (ErrorKind.PSEUDO_HUBER_ERROR, labels.ANY_NUMBER),
-    "quantile": (ErrorKind.PINBALL_ERROR, labels.ANY_NUMBER),
-    "logloss": (ErrorKind.LOG_LOSS, labels.ZERO_TO_ONE),
-    "error": (ErrorKind.WRONG_SIDE, labels.ZERO_TO_ONE),
-    "poisson-nloglik": (ErrorKind.POISSON_LOG_LOSS, labels.NOT_NEGATIVE),
-    "gamma-nloglik": (ErrorKind.GAMMA_LOG_LOSS, labels.POSITIVE),
-    "gamma-deviance": (ErrorKind.GAMMA_DEVIANCE, labels.POSITIVE),
-    "tweedie-nloglik": (ErrorKind.TWEEDIE_LOG_LOSS, labels.NOT_NEGATIVE),
-    "mlogloss": (ErrorKind.CLASS_LOG_LOSS, labels.ANY_NUMBER),
-    "merror": (ErrorKind.WRONG_CLASS, labels.ANY_NUMBER),
+    "rmse": (ErrorKind.SQUARED_ERROR, domains.ANY_NUMBER),
+    "rmsle": (ErrorKind.SQUARED_LOG_ERROR, domains.ABOVE_MINUS_ONE),
+    "mae": (ErrorKind.ABSOLUTE_ERROR, domains.ANY_NUMBER),
+    "mape": (ErrorKind.RELATIVE_ERROR, domains.ANY_NUMBER),
+    "mphe": (ErrorKind.PSEUDO_HUBER_ERROR, domains.ANY_NUMBER),
+    "quantile": (ErrorKind.PINBALL_ERROR, domains.ANY_NUMBER),
+    "logloss": (ErrorKind.LOG_LOSS, domains.ZERO_TO_ONE),
+    "error": (ErrorKind.WRONG_SIDE, domains.ZERO_TO_ONE),
+    "poisson-nloglik": (ErrorKind.POISSON_LOG_LOSS, domains.NOT_NEGATIVE),
+    "gamma-nloglik": (ErrorKind.GAMMA_LOG_LOSS, domains.POSITIVE),
+    "gamma-deviance": (ErrorKind.GAMMA_DEVIANCE, domains.POSITIVE),
+    "tweedie-nloglik": (ErrorKind.TWEEDIE_LOG_LOSS, domains.NOT_NEGATIVE),
+    "mlogloss": (ErrorKind.CLASS_LOG_LOSS, domains.ANY_NUMBER),
+    "merror": (ErrorKind.WRONG_CLASS, domains.ANY_NUMBER),
 }
 TAKE_ARGUMENT = ("error", "tweedie-nloglik", "ndcg", "map")
 METRICS = (*MEANS, "auc", "aucpr", "ndcg", "map")
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    name: str
+    make_accumulator: Callable[[LabelledRows], Accumulator]
+    domain: domains.Domain
+    target_count: int  # label columns
+    maximize: bool = False
+    # What a GPU holds for each fold: bytes for so many rows, and a number of exact sums.
+    workspace_bytes: Callable[[int], int] = lambda row_count: 0
+    sum_count: int = 2
+
+    def bind(self, backend: Backend, targets: Targets, workers: Workers = ALONE) -> Accumulator:
+        """Check the labels and allocate what every round needs."""
+        if targets.labels.shape[0] != self.target_count:
+            raise ValueError(
+                f"An evaluation set has {targets.labels.shape[0]} label columns, but the model "
+                f"is trained on {self.target_count}."
+            )
+        rows = LabelledRows(backend, targets, workers)
+        rows.check(self.domain, f"The metric {self.name}")
+        return self.make_accumulator(rows)
 
 
 def make_metric(name: str, params: Params, objective: Objective) -> Metric:
@@ -66,7 +95,7 @@ def make_metric(name: str, params: Params, objective: Objective) -> Metric:
         exponential=by_gain and params.ndcg_exp_gain,
         blank=0.0 if strict else 1.0,
     )
-    domain = gain_domain(params.ndcg_exp_gain) if by_gain else labels.ZERO_OR_ONE
+    domain = domains.gains(params.ndcg_exp_gain) if by_gain else domains.ZERO_OR_ONE
     return Metric(name, accumulator, domain, 1, maximize=True, workspace_bytes=ranker_bytes)
 
 
@@ -80,19 +109,15 @@ def _read_number(name: str, text: str) -> float:
     return number
 
 
-def _has_classes(objective: Objective) -> bool:
-    return objective.link in (Link.SOFTMAX, Link.ARGMAX)
-
-
 def _area_metric(name: str, objective: Objective) -> Metric:
-    as_classes = _has_classes(objective)
+    as_classes = objective.params.traits.task == Task.MULTICLASS
     accumulator = partial(
         area_accumulator,
         output_count=objective.output_count,
         as_classes=as_classes,
         of_precision=name == "aucpr",
     )
-    domain = objective.domain if as_classes else labels.ZERO_TO_ONE
+    domain = objective.params.traits.labels(objective.params) if as_classes else domains.ZERO_TO_ONE
     memory = partial(curves_bytes, tree_count=objective.output_count), 3 * objective.output_count
     return Metric(name, accumulator, domain, objective.target_count, True, *memory)
 
@@ -101,15 +126,15 @@ def _mean_metric(
     name: str, stem: str, number: float | None, params: Params, objective: Objective
 ) -> Metric:
     kind, domain = MEANS[stem]
-    if _has_classes(objective) != (kind in CLASS_ERRORS):
+    if (params.traits.task == Task.MULTICLASS) != (kind in CLASS_ERRORS):
         raise ValueError(
             f"eval_metric {name} does not fit {objective.name}: mlogloss and merror are for "
             "multi:softmax and multi:softprob, whose other metrics are auc and aucpr."
         )
     link = objective.link
     if kind in CLASS_ERRORS:
-        domain = objective.domain
-    elif kind == ErrorKind.LOG_LOSS and objective.name == "binary:logitraw":
+        domain = params.traits.labels(params)
+    elif kind == ErrorKind.LOG_LOSS and params.traits.scale == Link.SIGMOID:
         link = Link.SIGMOID
     parameters = np.full(objective.output_count, _parameter(stem, number, params, objective))
     accumulator = partial(MeanAccumulator, kind=kind, link=link, parameters=parameters)
@@ -123,7 +148,7 @@ def _parameter(
         case "mphe":
             return params.huber_slope
         case "error" if number is None:
-            return 0.0 if objective.name == "binary:logitraw" else 0.5
+            return 0.5 if params.traits.probabilities is None else 0.0  # of log-odds
         case "tweedie-nloglik" if number is None:
             return params.tweedie_variance_power
         case "tweedie-nloglik" if number is not None and not 1 < number < 2:

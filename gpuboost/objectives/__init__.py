@@ -1,7 +1,23 @@
-"""What training minimises: each objective's labels, intercept, gradients and predictions."""
+"""What training minimises: each objective's intercept, gradients and predictions."""
 
 from gpuboost.objectives.base import Loss, Objective
-from gpuboost.objectives.catalogue import make_objective
 from gpuboost.objectives.custom import custom_objective
+from gpuboost.objectives.pointwise import PointwiseLoss
+from gpuboost.objectives.quantile import QuantileLoss
+from gpuboost.objectives.ranking import RankingLoss
+from gpuboost.objectives.softmax import SoftmaxLoss
+from gpuboost.params import Params, Task
 
 __all__ = ["Loss", "Objective", "custom_objective", "make_objective"]
+
+_LOSS_OF_TASK = {Task.MULTICLASS: SoftmaxLoss, Task.RANKING: RankingLoss}
+
+
+def make_objective(params: Params, target_count: int = 1) -> Objective:
+    """`target_count` is the number of label columns; an objective that takes only one ignores it.
+
+    That lets a trained model ask with its number of outputs. `bind` checks the real labels.
+    """
+    traits = params.traits
+    loss = _LOSS_OF_TASK.get(traits.task, QuantileLoss if traits.refits_leaves else PointwiseLoss)
+    return Objective(params, loss, 1 if traits.outputs else target_count, traits.bounded_gradients)

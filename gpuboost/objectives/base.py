@@ -7,24 +7,32 @@ import numpy as np
 
 from gpuboost.backends.contracts.growth import GrowthState
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.backends.contracts.objectives import Domain, Link
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import ALONE, Workers
 from gpuboost.backends.protocol import Backend
 from gpuboost.numerics.elementary import Floats, portable_log
-from gpuboost.params import Params
+from gpuboost.objectives.labels import LabelledRows
+from gpuboost.params import Link, Params
 
 
 @dataclass(frozen=True, eq=False)
 class Objective:
     params: Params
-    make_loss: Callable[["Objective", Backend, Targets, Workers], "Loss"]
-    output_count: int
-    link: Link
-    domain: Domain
-    default_metric: str
-    bounded_gradients: bool = False
-    target_count: int = 1  # label columns
+    make_loss: Callable[["Objective", LabelledRows], "Loss"]
+    target_count: int  # label columns
+    bounded_gradients: bool
+
+    @property
+    def output_count(self) -> int:
+        return self.params.output_count(self.target_count)
+
+    @property
+    def link(self) -> Link:
+        return self.params.traits.link
+
+    @property
+    def default_metric(self) -> str:
+        return self.params.traits.metric + self.params.traits.metric_argument(self.params)
 
     @property
     def name(self) -> str:
@@ -46,7 +54,7 @@ class Objective:
                 f"base_margin has {targets.base_margin.shape[0]} values per row, but "
                 f"{self.name} has {self.output_count} outputs here. Give one for each."
             )
-        return self.make_loss(self, backend, targets, workers)
+        return self.make_loss(self, LabelledRows(backend, targets, workers))
 
     def margins_of_scores(self, base_score: tuple[float, ...]) -> Floats:
         """Intercepts [outputs] from XGBoost's base_score, a prediction (for softmax, a margin)."""
@@ -85,14 +93,11 @@ class Loss:
     capturable = True
     refits_leaves = False
 
-    def __init__(
-        self, objective: Objective, backend: Backend, targets: Targets, workers: Workers
-    ) -> None:
-        self.objective = objective
-        self.backend = backend
-        self.targets = targets
-        self.workers = workers
-        self.weights: Array | None = targets.weights  # what the grower multiplies gradients by
+    def __init__(self, objective: Objective, rows: LabelledRows) -> None:
+        self.objective, self.traits, self.rows = objective, objective.params.traits, rows
+        self.backend, self.targets, self.workers = rows.backend, rows.targets, rows.workers
+        self.weights: Array | None = rows.targets.weights  # the grower multiplies gradients by it
+        self._check_labels()
 
     def intercepts(self) -> Floats:
         """Host margins [folds, outputs] to start from, on top of any base margin."""
@@ -108,6 +113,9 @@ class Loss:
 
     def refit_leaves(self, state: GrowthState, margins: Array) -> None:
         """Replace the leaf values of the trees just grown, if `refits_leaves`."""
+
+    def _check_labels(self) -> None:
+        self.rows.check(self.traits.labels(self.objective.params), self.objective.name)
 
     def _check_learnable(self) -> None:
         """Refuse labels from which no new model can be started."""

@@ -1,30 +1,54 @@
-"""Objectives written by the user in Python."""
+"""Objectives written by the user in Python, and what such functions are called with."""
 
 import dataclasses
 from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from functools import partial, update_wrapper
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.objectives import Derivative, Link
-from gpuboost.backends.contracts.targets import Targets
-from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.protocol import Backend, StridedArray
 from gpuboost.backends.select import is_device_array
 from gpuboost.numerics.elementary import Floats
 from gpuboost.objectives.base import Loss, Objective, apply_link
-from gpuboost.objectives.callables import for_function
+from gpuboost.objectives.labels import LabelledRows
 
 if TYPE_CHECKING:
     from gpuboost.data.matrix import DMatrix
+
+UserFunction: TypeAlias = Callable[..., Any]
 
 DEFAULT_BASE_SCORE = (0.5,)  # XGBoost's: the function gives no loss to fit an intercept to
 FLOATS = (np.float32, np.float64)
 
 
-def custom_objective(function: Callable[..., Any], matrix: "DMatrix", base: Objective) -> Objective:
+class on_device:
+    """Marks a custom objective or metric that takes its predictions where they are.
+
+    On a GPU it then gets a CuPy array, and on the CPU a NumPy array as always.
+    """
+
+    def __init__(self, function: UserFunction) -> None:
+        update_wrapper(self, function)
+        self.function = function
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.function(*arguments, **keywords)
+
+
+def for_function(function: UserFunction, backend: Backend, predictions: Array) -> Any:
+    """The function's own copy of predictions [rows, outputs]; as in XGBoost, 1-D for one output."""
+    row_count, outputs = predictions.shape
+    if outputs == 1:
+        predictions = predictions.reshape((row_count,))
+    if backend.on_gpu and isinstance(function, on_device):
+        return backend.export_array(predictions, None)
+    return backend.download(predictions)
+
+
+def custom_objective(function: UserFunction, matrix: "DMatrix", base: Objective) -> Objective:
     """`function(margins, matrix)` returns gradients and hessians; `base` still makes predictions.
 
     As in XGBoost, it is for the function to apply the matrix's weights.
@@ -39,21 +63,15 @@ class CustomLoss(Loss):
     capturable = False
 
     def __init__(
-        self,
-        objective: Objective,
-        backend: Backend,
-        targets: Targets,
-        workers: Workers,
-        *,
-        function: Callable[..., Any],
-        matrix: "DMatrix",
+        self, objective: Objective, rows: LabelledRows, function: UserFunction, matrix: "DMatrix"
     ) -> None:
-        super().__init__(objective, backend, targets, workers)
+        super().__init__(objective, rows)
+        backend, targets = rows.backend, rows.targets
         self.weights = None
         self._function = function
         self._matrix = matrix
         membership = () if targets.membership is None else backend.download(targets.membership)
-        self._folds = [(rows, matrix.slice(rows)) for rows in map(np.flatnonzero, membership)]
+        self._folds = [(own, matrix.slice(own)) for own in map(np.flatnonzero, membership)]
 
     def write_gradients(self, margins: Array, round_counter: Array, gradients: Array) -> None:
         backend, outputs = self.backend, self.objective.output_count
@@ -61,16 +79,17 @@ class CustomLoss(Loss):
         if not self._folds:
             self._call(margins, self._matrix, round_index, gradients)
             return
-        all_margins, all_gradients = (
-            backend.download(margins),
-            np.zeros(gradients.shape, np.float32),
-        )
+        all_margins = backend.download(margins)
+        all_gradients = np.zeros(gradients.shape, np.float32)
         for fold, (rows, matrix) in enumerate(self._folds):
             models = slice(fold * outputs, (fold + 1) * outputs)
             own = backend.empty((outputs, len(rows), 2), np.float32)
             self._call(backend.upload(all_margins[models].take(rows, 1)), matrix, round_index, own)
             all_gradients[models, rows] = backend.download(own)
         backend.upload(all_gradients, gradients)
+
+    def _check_labels(self) -> None:
+        """The function decides which labels it takes."""
 
     def _fit_intercepts(self) -> Floats:
         return self._given_intercepts(DEFAULT_BASE_SCORE)

@@ -1,30 +1,17 @@
 """Checks and totals of labels, made where the labels are and agreed among workers."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.backends.contracts.objectives import Domain
 from gpuboost.backends.contracts.sums import SUM_WORDS, sum_values
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.protocol import Backend
 from gpuboost.numerics.elementary import Floats
-
-ANY_NUMBER = Domain("any number")
-ZERO_TO_ONE = Domain("from 0 to 1", 0.0, 1.0)
-ZERO_OR_ONE = Domain("of 0 or 1", 0.0, 1.0, whole=True)
-NOT_NEGATIVE = Domain("of 0 or more", 0.0)
-POSITIVE = Domain("above 0", math.nextafter(0.0, 1.0))
-ABOVE_MINUS_ONE = Domain("above -1", math.nextafter(-1.0, 0.0))
-
-
-def classes_below(count: int) -> Domain:
-    wording = f"that are whole numbers from 0 to {count - 1} (num_class is {count})"
-    return Domain(wording, 0.0, count - 1.0, whole=True)
+from gpuboost.params.domains import ANY_NUMBER, Domain
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,5 @@
 """Absolute and quantile error: signs of residuals shape a tree, and quantiles fill its leaves."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,13 +7,10 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.growth import GrowthState
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.backends.contracts.objectives import LossKind
 from gpuboost.backends.contracts.quantiles import Quantiles, QuantileSettings
-from gpuboost.backends.contracts.targets import Targets
-from gpuboost.backends.contracts.workers import Workers
-from gpuboost.backends.protocol import Backend
 from gpuboost.numerics.elementary import Floats
 from gpuboost.objectives.base import Objective
+from gpuboost.objectives.labels import LabelledRows
 from gpuboost.objectives.pointwise import PointwiseLoss
 
 REFINEMENTS = 3  # each search finds a float32's 24 bits more of the intercept
@@ -36,18 +32,10 @@ MOST_GUARDED_ALPHA = 0.9
 class QuantileLoss(PointwiseLoss):
     refits_leaves = True
 
-    def __init__(
-        self,
-        objective: Objective,
-        backend: Backend,
-        targets: Targets,
-        workers: Workers,
-        *,
-        kind: LossKind,
-        alpha: float | Sequence[float],
-    ) -> None:
-        super().__init__(objective, backend, targets, workers, kind=kind, parameter=alpha)
-        alphas = np.full(objective.output_count, alpha, np.float64)
+    def __init__(self, objective: Objective, rows: LabelledRows) -> None:
+        super().__init__(objective, rows)
+        backend, targets, workers = rows.backend, rows.targets, rows.workers
+        alphas = np.full(objective.output_count, self.traits.parameter(objective.params))
         weighted = any(workers.gather(targets.weights is not None))
         scales = self.rows.weight_scales() if weighted else np.ones(targets.fold_count)
         no_anchors = np.zeros(targets.fold_count * len(alphas))

@@ -3,25 +3,20 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.backends.contracts.ranking import Pairing, Pairs, Queries, QueryScore
-from gpuboost.backends.contracts.targets import Targets
-from gpuboost.backends.contracts.workers import Workers
-from gpuboost.backends.protocol import Backend
-from gpuboost.numerics.elementary import Floats
+from gpuboost.backends.contracts.ranking import Pairing, Pairs, Queries, QueryScore, Relevance
+from gpuboost.numerics.elementary import LOG2_E, Floats, portable_log
 from gpuboost.objectives.base import Loss, Objective
 from gpuboost.objectives.labels import LabelledRows
-from gpuboost.objectives.queries import NO_CUTOFF, queries_of_folds, relevance_of
+
+NO_CUTOFF = 2**31 - 1
 
 
 class RankingLoss(Loss):
-    def __init__(
-        self, objective: Objective, backend: Backend, targets: Targets, workers: Workers
-    ) -> None:
-        super().__init__(objective, backend, targets, workers)
-        rows = LabelledRows(backend, targets, workers)
-        rows.check(objective.domain, objective.name)
+    def __init__(self, objective: Objective, rows: LabelledRows) -> None:
+        super().__init__(objective, rows)
         self._folds = [self._make_pairs(queries) for queries in queries_of_folds(rows)]
 
     def write_gradients(self, margins: Array, round_counter: Array, gradients: Array) -> None:
@@ -36,7 +31,7 @@ class RankingLoss(Loss):
 
     def _make_pairs(self, queries: Queries) -> Pairs:
         params = self.objective.params
-        by_gain = params.objective == "rank:ndcg"
+        by_gain = self.traits.weighs_by_gain
         pairing = Pairing(
             sampled=params.lambdarank_pair_method == "mean",
             count=params.lambdarank_num_pair_per_sample,
@@ -58,3 +53,35 @@ class RankingLoss(Loss):
         own = own if self.weights is None else own[queries.first_rows]
         weights = np.concatenate(self.workers.gather(own[own > 0]))
         return math.fsum(weights) / len(weights) if len(weights) else 1.0
+
+
+def relevance_of(queries: Queries, score: QueryScore, cutoff: int, exponential: bool) -> Relevance:
+    discounts = 1.0 / (portable_log(np.arange(2, queries.longest + 2, dtype=np.float64)) * LOG2_E)
+    return Relevance(score, cutoff, exponential, discounts)
+
+
+def queries_of_folds(rows: LabelledRows) -> list[Queries]:
+    """As in XGBoost, rows with no query ids are one query."""
+    targets = rows.targets
+    codes = targets.query_of_row
+    if codes is None:
+        if rows.workers.count > 1 and targets.row_count:
+            raise ValueError("Ranking on several workers needs query ids: pass qid.")
+        codes = np.zeros(targets.row_count, np.int32)
+    order = None
+    if (codes[1:] < codes[:-1]).any():
+        keys = codes.astype(np.int64) << 32 | np.arange(len(codes))
+        keys.sort()  # several times as fast as a stable argsort
+        order = keys.astype(np.int32)
+    if targets.membership is None:
+        return [_group(codes, order)]
+    order = np.arange(len(codes), dtype=np.int32) if order is None else order
+    membership = rows.backend.download(targets.membership)
+    return [_group(codes, order[members[order] != 0]) for members in membership]
+
+
+def _group(codes: NDArray[np.int32], order: NDArray[np.int32] | None) -> Queries:
+    codes = codes if order is None else codes[order]
+    changes = np.flatnonzero(codes[1:] != codes[:-1]) + 1
+    starts = np.concatenate([[0], changes, [len(codes)]]) if len(codes) else np.zeros(1)
+    return Queries(starts.astype(np.int32), order)

@@ -5,9 +5,6 @@ import math
 import numpy as np
 
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.backends.contracts.targets import Targets
-from gpuboost.backends.contracts.workers import Workers
-from gpuboost.backends.protocol import Backend
 from gpuboost.numerics.elementary import Floats, portable_log
 from gpuboost.objectives.base import Loss, Objective
 from gpuboost.objectives.labels import LabelledRows
@@ -18,13 +15,9 @@ SETTLED_STEP = 1e-7
 
 
 class SoftmaxLoss(Loss):
-    def __init__(
-        self, objective: Objective, backend: Backend, targets: Targets, workers: Workers
-    ) -> None:
-        super().__init__(objective, backend, targets, workers)
-        self._rows = LabelledRows(backend, targets, workers)
-        self._rows.check(objective.domain, objective.name)
-        self._shares = self._rows.means(objective.output_count, as_classes=True)
+    def __init__(self, objective: Objective, rows: LabelledRows) -> None:
+        super().__init__(objective, rows)
+        self._shares = self.rows.means(objective.output_count, as_classes=True)
 
     def write_gradients(self, margins: Array, round_counter: Array, gradients: Array) -> None:
         self.backend.objectives.write_softmax_gradients(
@@ -62,7 +55,7 @@ class SoftmaxLoss(Loss):
 
     def _mean_probabilities(self, intercepts: Floats) -> Floats:
         shifts = self.backend.upload(intercepts)
-        totals = self._rows.total(
+        totals = self.rows.total(
             (*intercepts.shape, 2),
             lambda sums: self.backend.objectives.sum_probabilities(self.targets, shifts, sums),
         )

@@ -47,7 +47,7 @@ class Link(IntEnum):
 
 
 class Safeguard(Enum):
-    """What makes plain Newton steps fail, for objectives/intercepts.py to look for."""
+    """What makes plain Newton steps fail, for objectives/safeguards.py to look for."""
 
     LARGE_LABELS = 1
     LARGE_ERRORS = 2  # in units of the loss's parameter

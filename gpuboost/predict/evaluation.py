@@ -1,38 +1,40 @@
 """Scoring a finished model on labelled rows."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
 
 import numpy as np
 
 from gpuboost.data.matrix import DMatrix
 from gpuboost.metrics import make_metric
+from gpuboost.metrics.custom import CustomMetric, MetricFunction
 from gpuboost.model import structure
 from gpuboost.model.model import Model
 from gpuboost.predict.inference import predict_margins
-from gpuboost.predict.predictor import Predictor, backend_for, objective_of
-
-CustomMetric: TypeAlias = Callable[[Any, DMatrix], tuple[str, float] | list[tuple[str, float]]]
+from gpuboost.predict.predictor import backend_for, objective_of
 
 PATH_LENGTH = 20
 
 
-def scores(model: Model, matrix: DMatrix, rounds: range) -> dict[str, float]:
-    """Each of the model's metrics, by name, after these rounds."""
+def scores(
+    model: Model, matrix: DMatrix, rounds: range, custom: CustomMetric | None = None
+) -> dict[str, float]:
+    """Each of the model's metrics, and then the custom one's, by name, after these rounds."""
     if not isinstance(matrix, DMatrix):
         raise TypeError(f"evaluation needs a DMatrix with labels, not {type(matrix).__name__}")
     params, row_count, matrix = model.params, matrix.num_row(), matrix.with_missing(model.missing)
     objective = objective_of(params, model.output_count)
-    default = () if params.disable_default_eval_metric else (objective.default_metric,)
     backend = backend_for(params, matrix.device, row_count * len(rounds) * model.output_count)
     targets = matrix.targets(backend)
     chunks = matrix.feature_chunks(backend, model.schema)
     margins = predict_margins(backend, model, chunks, row_count, targets.base_margin, rounds)
     found = {}
-    for name in params.eval_metric or default:
+    for name in params.metric_names:
         accumulator = make_metric(name, params, objective).bind(backend, targets)
         accumulator.measure(margins)
         found[name] = float(accumulator.finish(backend.download(accumulator.sums))[0])
+    if custom is not None:
+        extra = custom.scores(backend, margins, matrix, rounds.stop - 1)
+        found = {name: value for name, value in found.items() if name not in extra} | extra
     return found
 
 
@@ -40,17 +42,16 @@ def score_line(
     model: Model,
     evals: Sequence[tuple[DMatrix, str]],
     iteration: int,
-    custom: CustomMetric | None,
+    function: MetricFunction | None,
     output_margin: bool,
 ) -> str:
     """XGBoost's line of scores: `[iteration]`, then a tab and `set-metric:value` for each."""
     line = f"[{iteration}]"
+    objective = objective_of(model.params, model.output_count)
+    custom = None if function is None else CustomMetric(function, objective, output_margin)
     for matrix, set_name in evals:
-        found = list(scores(model, matrix, model.rounds_in()).items())
-        if custom is not None:
-            extra = custom(Predictor(model, matrix).values(output_margin), matrix)
-            found += extra if isinstance(extra, list) else [extra]
-        line += "".join(f"\t{set_name}-{name}:{float(value)!r}" for name, value in found)
+        found = scores(model, matrix, model.rounds_in(), custom).items()
+        line += "".join(f"\t{set_name}-{name}:{value!r}" for name, value in found)
     return line
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuboost.data.input.fields import host_vector
 from gpuboost.data.matrix import DMatrix
-from gpuboost.objectives.callables import on_device
+from gpuboost.objectives.custom import on_device
 from gpuboost.sklearn.rows import beside
 
 Function = Callable[..., Any]

@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.select import select_backend
 from gpuboost.metrics import make_metric
+from gpuboost.metrics.custom import CustomMetric
 from gpuboost.model.model import Model
 from gpuboost.params import Task
 from gpuboost.params.objectives import objectives_where
 from gpuboost.predict import evaluation
-from gpuboost.predict.predictor import Predictor, objective_of
+from gpuboost.predict.predictor import objective_of
 from gpuboost.sklearn.base import GPUBoostModel
 from gpuboost.sklearn.functions import as_metric, by_query
 from gpuboost.sklearn.rows import Rows, evaluation_rows
-from gpuboost.training.direction import metric_rises
 
 QUERY_COLUMN = "qid"
 
@@ -99,18 +99,14 @@ class GPUBoostRanker(GPUBoostModel):
         objective = objective_of(model.params, model.output_count)
         matrix = self._matrix(_with_queries(Rows(X, y, sample_weight, group=group, qid=qid)))
         last = self._metrics()[-1] if self._metrics() else None
-        if callable(last):
-            matrix.targets(select_backend("cpu", 1))  # checks labels and weights
-            metric = by_query(last)
-            value = float(metric(Predictor(model, matrix).values(False), matrix))
-            rises = metric_rises(
-                lambda each: metric(each[0], matrix), matrix.get_label(), objective
-            )
-            return -value if rises is False else value
-        params = model.params.updated({"eval_metric": last, "disable_default_eval_metric": False})
-        scores = evaluation.scores(replace(model, params=params), matrix, model.rounds_in())
-        name, value = scores.popitem()
-        return value if make_metric(name, params, objective).maximize else -value
+        function = as_metric([last] if callable(last) else [], by_query)
+        custom = None if function is None else CustomMetric(function, objective)
+        named = {"eval_metric": () if custom else last, "disable_default_eval_metric": bool(custom)}
+        model = replace(model, params=model.params.updated(named))
+        name, value = evaluation.scores(model, matrix, model.rounds_in(), custom).popitem()
+        if custom is None:
+            return value if make_metric(name, model.params, objective).maximize else -value
+        return -value if custom.rises(select_backend("cpu", 1), name, matrix) is False else value
 
     def _metric_function(self) -> Callable[..., Any] | None:
         return as_metric([metric for metric in self._metrics() if callable(metric)], by_query)

@@ -1,9 +1,7 @@
 """Scores from a user's Python function, added to those of the built-in metrics."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +11,9 @@ from gpuboost.backends.contracts.workers import ALONE, Workers
 from gpuboost.boosting.trainer import Scores, Trainer
 from gpuboost.data.matrix import DMatrix, borrowed_matrix
 from gpuboost.data.row_info import FIELDS
-from gpuboost.metrics.custom import call_metric
-from gpuboost.training.direction import metric_rises
+from gpuboost.metrics.custom import CustomMetric, MetricFunction
 
-MetricFunction: TypeAlias = Callable[[Any, DMatrix], Any]
+__all__ = ["CustomMetrics", "MetricFunction", "ScoredSet", "unknown_direction"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,11 +37,8 @@ class CustomMetrics:
         raw: bool,
         workers: Workers = ALONE,
     ) -> None:
-        if not callable(function):
-            raise TypeError("custom_metric must be a function; name built-in ones in eval_metric.")
-        self._function = function
+        self._metric = CustomMetric(function, trainer.objective, raw)
         self._trainer = trainer
-        self._raw = raw
         self._workers = workers
         # A metric need not be a mean over rows, so each worker scores the rows of all.
         self._sets = [replace(each, matrix=_all_labels(each.matrix, workers)) for each in sets]
@@ -54,7 +48,10 @@ class CustomMetrics:
         """`scores` of the last grown round, with the function's after the built-in ones."""
         by_fold: dict[tuple[str, str], list[float]] = {}
         for scored in self._sets:
-            for name, value in self._call(self._margins(scored), scored, round_index):
+            backend, margins = self._trainer.backend, self._margins(scored)
+            for name, value in self._metric.scores(
+                backend, margins, scored.matrix, round_index
+            ).items():
                 agreed = self._workers.gather(value)[0]  # all must stop at the same round
                 by_fold.setdefault((scored.name, name), []).append(agreed)
                 self.names.add(name)
@@ -67,20 +64,10 @@ class CustomMetrics:
     def maximizes(self, name: str) -> bool:
         """Whether the score of this name is higher for better predictions."""
         for scored in reversed(self._sets):
-            score = partial(self._trial_score, name, scored)
-            rises = metric_rises(score, scored.matrix.get_label(), self._trainer.objective)
+            rises = self._metric.rises(self._trainer.backend, name, scored.matrix)
             if (agreed := self._workers.gather(rises)[0]) is not None:
                 return bool(agreed)
         raise unknown_direction(name)
-
-    def _trial_score(self, name: str, scored: ScoredSet, margins: NDArray[np.float64]) -> float:
-        return dict(self._call(self._trainer.backend.upload(margins), scored, 0))[name]
-
-    def _call(self, margins: Array, scored: ScoredSet, round_index: int) -> list[tuple[str, float]]:
-        backend, objective = self._trainer.backend, self._trainer.objective
-        return call_metric(
-            self._function, backend, objective, margins, scored.matrix, self._raw, round_index
-        )
 
     def _margins(self, scored: ScoredSet) -> Array:
         backend, outputs = self._trainer.backend, self._trainer.objective.output_count

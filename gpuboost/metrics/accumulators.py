@@ -1,18 +1,93 @@
-"""Areas under the ROC curve and the precision-recall curve."""
+"""What a metric becomes on one set of rows: sums that are made where the margins are."""
 
 import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.backends.contracts.metrics import CurveSettings
+from gpuboost.backends.contracts.metrics import CurveSettings, ErrorFormula, ErrorKind
+from gpuboost.backends.contracts.objectives import Link
 from gpuboost.backends.contracts.ranking import QueryScore
+from gpuboost.backends.contracts.sums import SUM_WORDS, sum_values
 from gpuboost.backends.contracts.targets import Targets
-from gpuboost.metrics.base import Accumulator
-from gpuboost.metrics.ranking import QueryAccumulator
 from gpuboost.numerics.elementary import Floats
-from gpuboost.objectives.labels import ZERO_OR_ONE, LabelledRows
+from gpuboost.objectives.labels import LabelledRows
+from gpuboost.objectives.ranking import NO_CUTOFF, queries_of_folds, relevance_of
+from gpuboost.params.domains import ZERO_OR_ONE
+
+ROOTED = (ErrorKind.SQUARED_ERROR, ErrorKind.SQUARED_LOG_ERROR)
+
+
+class Accumulator:
+    """By default a weighted mean for each fold: exact sums of terms and of weights."""
+
+    capturable = True
+
+    def __init__(self, rows: LabelledRows, shape: tuple[int, ...] = (2,)) -> None:
+        self.rows = rows
+        self.sums: Array = rows.backend.empty(
+            (rows.targets.fold_count, *shape, SUM_WORDS), np.int64
+        )
+
+    def measure(self, margins: Array) -> None:
+        """Enqueue the work that turns margins [models, rows] into `sums`, on every worker."""
+        self.rows.backend.zero(self.sums)
+        self._add_up(margins)
+        self.rows.workers.all_reduce(self.sums)
+
+    def finish(self, host_sums: NDArray[np.int64]) -> Floats:
+        """Each fold's score from a host copy of `sums`; NaN where it is not defined."""
+        with np.errstate(all="ignore"):
+            return self._score(sum_values(host_sums.reshape(self.sums.shape)))
+
+    def _add_up(self, margins: Array) -> None:
+        raise NotImplementedError
+
+    def _score(self, totals: Floats) -> Floats:
+        return totals[:, 0] / totals[:, 1]
+
+
+class MeanAccumulator(Accumulator):
+    """The weighted mean of one error per label."""
+
+    def __init__(self, rows: LabelledRows, kind: ErrorKind, link: Link, parameters: Floats) -> None:
+        super().__init__(rows)
+        self._formula = ErrorFormula(kind, link, rows.backend.upload(parameters))
+
+    def _add_up(self, margins: Array) -> None:
+        self.rows.backend.metrics.sum_errors(self._formula, self.rows.targets, margins, self.sums)
+
+    def _score(self, totals: Floats) -> Floats:
+        means = super()._score(totals)
+        return np.sqrt(means) if self._formula.kind in ROOTED else means
+
+
+class QueryAccumulator(Accumulator):
+    """A query that no ranking can score counts as `blank`, or not at all if that is None."""
+
+    def __init__(
+        self,
+        rows: LabelledRows,
+        score: QueryScore,
+        cutoff: int = NO_CUTOFF,
+        exponential: bool = False,
+        blank: float | None = None,
+    ) -> None:
+        super().__init__(rows)
+        self._blank = blank
+        self._rankers = [
+            rows.backend.metrics.ranker(
+                queries, rows.targets.labels[0], relevance_of(queries, score, cutoff, exponential)
+            )
+            for queries in queries_of_folds(rows)
+        ]
+
+    def _add_up(self, margins: Array) -> None:
+        weights = self.rows.targets.weights
+        for fold, ranker in enumerate(self._rankers):
+            ranker.sum_scores(margins[fold], weights, self._blank, self.sums[fold])
 
 
 def area_accumulator(
