@@ -19,7 +19,7 @@ from bench.contender import Contender
 from bench.machine import Gpu, open_machine
 from bench.measure import chosen_cases, make_parser
 from bench.report import markdown_table, milliseconds
-from gpuboost.backends.cuda.tuning import Tuning
+from gpuboost.backends.cuda.growth import Tuning
 from gpuboost.backends.select import select_backend
 
 # Keeps the GPU busy while Python enqueues a round, so that no kernel's time includes a wait for it.

@@ -15,9 +15,9 @@ from gpuboost.backends.contracts.growth import (
 from gpuboost.backends.contracts.quantiles import MOST_HISTOGRAM_CELLS
 from gpuboost.backends.contracts.sums import SUM_WORDS
 from gpuboost.backends.cuda.growth import STRIP_COLUMNS
+from gpuboost.backends.storage import Placement, placed_bytes
 from gpuboost.boosting.result_buffer import MOST_ROUNDS, RESULT_BYTES
 from gpuboost.data.binning.cuts import COLUMN_CUTS, value_bins
-from gpuboost.data.binning.storage import Placement, placed_bytes
 from gpuboost.params import Params, Task
 from gpuboost.tree.capacity import FIRST_HOST_DRIVEN_NODES, TreeCapacity, plan_capacity
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpuboost.backends import storage
 from gpuboost.backends.contracts.bins import Bins
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.protocol import Backend
+from gpuboost.backends.storage import BinStore, Placement
 from gpuboost.boosting.memory_estimate import FitMemory, FitShape, Width, result_bytes
 from gpuboost.boosting.result_buffer import RESULT_BYTES
-from gpuboost.data.binning import storage
-from gpuboost.data.binning.storage import BinStore, Placement
 
 FEWEST_BINS = 2
 

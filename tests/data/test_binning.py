@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
+from gpuboost.backends import storage
 from gpuboost.backends.cpu import features as cpu_features
 from gpuboost.backends.cuda import upload
-from gpuboost.data.binning import binned, cuts, sample, storage
+from gpuboost.data.binning import binned, cuts, sample
 from gpuboost.data.matrix import DMatrix, QuantileDMatrix
 from gpuboost.model.thresholds import absorb_float32_cast
 from gpuboost.numerics import threads

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from gpuboost.backends.cuda.arrays import DeviceArray
-from gpuboost.backends.cuda.signatures import read_signatures
+from gpuboost.backends.cuda.sources import read_signatures
 from tests.emulator.build import kernel_library, runtime_library
 
 MAX_GRID = (2**31 - 1, 65535, 65535)

@@ -11,8 +11,12 @@ import pytest
 from bench.machine import Emulator
 from bench.small_fits import FITS, outcome
 from gpuboost.backends import select
-from gpuboost.backends.cuda.signatures import read_signatures
-from gpuboost.backends.cuda.sources import COMPILER_OPTIONS, kernel_files, kernel_source
+from gpuboost.backends.cuda.sources import (
+    COMPILER_OPTIONS,
+    kernel_files,
+    kernel_source,
+    read_signatures,
+)
 from tests.emulator import TURING, EmulatedBackend, only_gpu
 
 nvrtc = pytest.importorskip("cupy.cuda").nvrtc

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import gpuboost
+from gpuboost.backends import storage
 from gpuboost.backends.select import select_backend
+from gpuboost.backends.storage import Placement
 from gpuboost.boosting.memory_plan import MemoryPlan
-from gpuboost.data.binning import storage
-from gpuboost.data.binning.storage import Placement
 from gpuboost.params import Params
 from tests.boosting.fits import assert_same_model, fit, table
 from tests.scale.cases import PARAMS, Batches, awkward_frame, matrix, run

@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 
 import gpuboost
 from gpuboost.backends.cuda import upload
-from gpuboost.data.binning.storage import HostPages
+from gpuboost.backends.storage import HostPages
 from gpuboost.data.input.tables import DenseTable
 
 FEATURES = np.random.default_rng(0).normal(size=(3000, 4)).astype(np.float32)

@@ -27,8 +27,7 @@ from gpuboost.backends.cuda.driver import (
 from gpuboost.backends.cuda.foreign import has_dlpack
 from gpuboost.backends.cuda.nvml import OLDEST_CAPABILITY
 from gpuboost.backends.cuda.pools import Pools
-from gpuboost.backends.cuda.signatures import Value
-from gpuboost.backends.cuda.sources import COMPILER_OPTIONS
+from gpuboost.backends.cuda.sources import COMPILER_OPTIONS, Value
 
 RESERVED_BYTES = 256 << 20  # for kernels, graphs, and what the pools lose to rounding
 UPLOADS_IN_FLIGHT = 16  # bounds the pinned memory of a host that runs ahead

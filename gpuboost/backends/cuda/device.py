@@ -22,8 +22,13 @@ from gpuboost.backends.cuda.driver import (
     Function,
 )
 from gpuboost.backends.cuda.foreign import device_of
-from gpuboost.backends.cuda.signatures import Signature, read_signatures
-from gpuboost.backends.cuda.sources import Defines, kernel_files, kernel_source
+from gpuboost.backends.cuda.sources import (
+    Defines,
+    Signature,
+    kernel_files,
+    kernel_source,
+    read_signatures,
+)
 from gpuboost.backends.cuda.staging import LEAST_STAGED_BYTES, Staging
 from gpuboost.numerics.bfloat16 import BFLOAT16, as_bits, is_bfloat16, widened
 

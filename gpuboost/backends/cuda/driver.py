@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.cuda.arrays import DeviceArray
-from gpuboost.backends.cuda.signatures import Value
+from gpuboost.backends.cuda.sources import Value
 
 Dimensions = tuple[int, ...]
 

@@ -1,5 +1,7 @@
 """Launches the kernels that grow trees."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,7 +9,6 @@ from gpuboost.backends.contracts.bins import COLUMN_BINS, TILE_COLUMNS, BinLayou
 from gpuboost.backends.contracts.growth import MAGNITUDE_KINDS, SPLIT, GrowthState, Level
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cuda.device import Device, Kernel
-from gpuboost.backends.cuda.tuning import Tuning
 
 # These mirror constants and structs of the kernels.
 WARP_LANES = 32
@@ -29,6 +30,19 @@ TASK = np.dtype(
     align=True,
 )
 TASK_TOTALS = np.dtype([("work", np.int64), ("task_count", np.int64)], align=True)
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Choices that change the speed of growing a tree, and never the tree."""
+
+    histogram_threads: int = 768  # per block
+    histogram_blocks: int = 1  # per multiprocessor
+    least_histogram_rows: int = 1024  # per block, so that clearing and flushing its cells pays
+    flush_rows: int = 1024  # how many rows take as long as one flush
+    rows_in_flight: int = 4  # per thread, when routing
+    row_blocks: int = 12  # per multiprocessor, in the passes over all rows
+    column_copy: bool = True  # route by the column-major bins where a page has them
 
 
 def tile_starts(layout: BinLayout) -> NDArray[np.int64]:

@@ -8,7 +8,7 @@ from ctypes import Structure, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64
 from functools import cache
 from typing import Any
 
-from gpuboost.backends.cuda.signatures import Value
+from gpuboost.backends.cuda.sources import Value
 
 OUT_OF_MEMORY = 2  # CUDA_ERROR_OUT_OF_MEMORY
 DEVICE_MEMORY = 2  # CU_MEMORYTYPE_DEVICE

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.bins import COLUMN_BINS, MISSING_BIN, BinLayout, Bins
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.binning.storage import BinStore, store_columns
+from gpuboost.backends.storage import BinStore, store_columns
 from gpuboost.data.categorical.encoding import Encoding
 from gpuboost.data.input.columns import CodedColumn
 from gpuboost.data.input.limits import check_byte_columns
