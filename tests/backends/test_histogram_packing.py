@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpuboost.backends.cpu import growth, histogram, packing, partition, scan
+from gpuboost.backends.cpu import growth, packing, partition, scan
 from gpuboost.data.binning.cuts import Cuts
 from tests.boosting.fits import assert_backends_agree, assert_same_model, fit, labels_for
 
@@ -24,16 +24,12 @@ def mixed_table():
     return x.astype(np.float32), np.nan_to_num(x) @ np.linspace(0.5, 3, 15)
 
 
-def test_few_valued_columns_share_lanes_and_sparse_ones_are_listed():
+def test_few_valued_columns_share_lanes():
     random = np.random.default_rng(1)
     bins = np.vstack([random.integers(1, 256, (1, ROWS)), random.integers(1, 3, (8, ROWS))])
-    bins = np.vstack([bins, np.where(random.random(ROWS) < 0.05, bins[0], 7)]).astype(np.uint8)
+    bins = bins.astype(np.uint8)
     layout = Cuts(np.tile(np.arange(255.0), (len(bins), 1))).layout
-    packed = packing.packed(bins, layout)
-    assert sorted(len(lane.columns) for lane in packed.lanes) == [1, 8]
-    (listed,) = packed.entry_lists
-    assert listed.columns.tolist() == [9]
-    assert len(listed.entries) == np.count_nonzero(bins[9] != 7)
+    assert sorted(len(lane.columns) for lane in packing.pack(bins, layout)) == [1, 8]
 
 
 @pytest.mark.usefixtures("cuda_backend")
@@ -59,17 +55,15 @@ def test_packing_picking_and_threads_change_nothing(options, monkeypatch):
     x, signal = mixed_table()
     y, extra = labels_for(options.get("objective"), signal)
     params = {"device": "cpu", "max_depth": 5, **options, **extra}
-    monkeypatch.setattr(histogram, "PACKED_ROWS", ROWS + 1)
+    monkeypatch.setattr(packing, "PACKED_ROWS", ROWS + 1)
     monkeypatch.setattr(scan, "PICKED_SHARE", 0)
     plain = fit(x, y, 3, nthread=1, **params)
 
     monkeypatch.setattr(scan, "PICKED_SHARE", 2)
-    monkeypatch.setattr(histogram, "PACKED_ROWS", 1)
-    monkeypatch.setattr(histogram, "THREADED_CHUNK_ROWS", 700)
+    monkeypatch.setattr(packing, "PACKED_ROWS", 1)
+    monkeypatch.setattr(packing, "THREADED_CHUNK_ROWS", 700)
     monkeypatch.setattr(partition, "CHUNK_ROWS", 1100)
     monkeypatch.setattr(partition, "THREADED_CHUNK_ROWS", 1300)
-    monkeypatch.setattr(packing, "BLOCK_CELLS", 5000)
-    monkeypatch.setattr(packing, "LISTED_COLUMNS", 4)
     monkeypatch.setattr(growth, "THREADED_CALL", 0)
     monkeypatch.setattr(growth, "SCAN_CELLS", 1)
     assert_same_model(fit(x, y, 3, nthread=3, **params), plain)

@@ -24,6 +24,7 @@ from gpuboost.backends.cpu.split import (
     Fixed,
     Floats,
     Indices,
+    SplitParams,
     allowed_features,
     node_score,
     node_split_params,
@@ -74,6 +75,22 @@ def list_sets(
     return Sets(sort_keys, np.stack([sums, through], axis=-1), least_gain)
 
 
+def set_gains(sets: Sets, total: Fixed, params: SplitParams) -> Floats:
+    """[nodes, sets]; 0 for a set that is not allowed, or does not pay its price."""
+    left = sets.left.reshape(2, total.shape[1], -1)
+    params = params.mapped(lambda values: values[:, None])
+    whole = total[0, :, None], total[1, :, None]
+    gains = split_gain((left[0], left[1]), whole, node_score(*whole, params), 0, params)
+    gains *= gains > sets.least_gain.reshape(gains.shape)
+    return gains
+
+
+def bins_in_set(sort_keys: Floats, bins: Indices, is_prefix: Indices) -> NDArray[np.bool_]:
+    """[sets, bins], like `sort_keys`: each set is one of `bins`, or the prefix that it ends."""
+    in_prefix = sort_keys <= sort_keys[np.arange(len(bins)), bins, None]
+    return np.where(is_prefix[:, None], in_prefix, np.arange(sort_keys.shape[1]) == bins[:, None])
+
+
 def offer_category_splits(
     state: GrowthState,
     tree: int,
@@ -118,12 +135,8 @@ def _offer(
     settings, table = state.settings[tree], state.nodes[tree]
     total = np.stack([table["gradient"][nodes], table["hessian"][nodes]])
     noise = tree_noise(state.trees[tree], int(table["hessian"][0]))
-    sort_keys, left, least_gain = list_sets(sums, total, state.layout, columns, noise, settings)
-    left = left.reshape(2, len(nodes), -1)
-    params = node_split_params(state, tree, nodes).mapped(lambda values: values[:, None])
-    whole = total[0, :, None], total[1, :, None]
-    gains = split_gain((left[0], left[1]), whole, node_score(*whole, params), 0, params)
-    gains *= gains > least_gain.reshape(gains.shape)
+    sets = list_sets(sums, total, state.layout, columns, noise, settings)
+    gains = set_gains(sets, total, node_split_params(state, tree, nodes))
     best, gain = gains.argmax(axis=1), gains.max(axis=1)
     place, choice = np.divmod(best, 2 * sums.shape[3])
     tie_order = state.columns["tie_rank"][columns[place]] << TIE_RANK_SHIFT | choice
@@ -132,14 +145,11 @@ def _offer(
     if not len(won):
         return
 
-    place, left = place[won], left[:, won, best[won]]
-    chosen, is_prefix = np.divmod(choice[won], 2)
-    sort_keys, bins = sort_keys[won, place], np.arange(sums.shape[3])
-    sort_key = sort_keys[np.arange(len(won)), chosen]
+    place, left = place[won], sets.left.reshape(2, len(nodes), -1)[:, won, best[won]]
     goes_left = np.zeros((len(won), COLUMN_BINS), np.bool_)
-    goes_left[:, : len(bins)] = np.where(
-        is_prefix[:, None], sort_keys <= sort_key[:, None], bins == chosen[:, None]
-    ) & (bins < state.layout.bin_count[columns[place], None])
+    in_set = bins_in_set(sets.sort_keys[won, place], *np.divmod(choice[won], 2))
+    goes_left[:, : sums.shape[3]] = in_set
+    goes_left &= np.arange(COLUMN_BINS) < state.layout.bin_count[columns[place], None]
     # Where no row was missing, a later one that is joins the heavier child.
     none_missing = sums[1, won, place, MISSING_BIN] == 0
     goes_left[none_missing, MISSING_BIN] = (2 * left[1] > total[1, won])[none_missing]

@@ -32,9 +32,8 @@ class CpuGrowth:
 
     def by_column(self, layout: BinLayout, histogram: NDArray[np.int64]) -> NDArray[np.int64]:
         cells = HistogramLayout(layout)
-        bins = np.arange(cells.bin_total) - cells.starts[cells.place_of_cell]
         sums = np.zeros((2, layout.column_count, COLUMN_BINS), np.int64)
-        sums[:, cells.columns[cells.place_of_cell], bins] = histogram.reshape(2, -1)
+        sums[:, cells.columns[cells.place_of_cell], cells.bin_of_cell] = histogram.reshape(2, -1)
         return sums
 
     def start_margins(self, intercepts: Array, base_margin: Array | None, margins: Array) -> None:
@@ -54,7 +53,7 @@ class CpuGrowthSteps:
         self.every_column = HistogramLayout(state.layout)
         self.cells = [self.every_column for _ in self.trees]
         self.sums_fit_float64 = [False for _ in self.trees]
-        self.packing: packing.Packing | None = None
+        self.lanes: list[packing.Lane] = []
 
     def start_trees(self) -> None:
         for tree in self.trees:
@@ -153,20 +152,14 @@ class CpuGrowthSteps:
         return [(first, end - first) for first, end in zip(firsts, ends, strict=True)]
 
     def _sum(self, summation: Summation) -> None:
-        if summation.fills_bins and self.sums_fit_float64[summation.tree]:
+        if packing.pays(summation) and self.sums_fit_float64[summation.tree]:
+            assert summation.page.columns is not None
+            self.lanes = self.lanes or packing.pack(summation.page.columns, self.state.layout)
             shares = self._thread_count(summation.listed.row_count)
-            parts = summation.parts(self._packed(summation.page), shares)
-            self._share(partial(summation.add_part, shares > 1), parts, shares)
+            groups = packing.lane_groups(summation, self.lanes, shares)
+            self._share(partial(packing.add_lanes, summation, shares > 1), groups, shares)
         else:
             summation.add_cells()
-
-    def _packed(self, page: BinPage) -> packing.Packing:
-        assert page.columns is not None
-        if page.row_count < self.state.row_count:
-            return packing.unpacked(page.columns, self.state.layout)
-        if self.packing is None:
-            self.packing = packing.packed(page.columns, self.state.layout)
-        return self.packing
 
     def _scan(self, level: Level, usable: NDArray[np.bool_] | None, families: slice) -> None:
         state, frontier = self.state, self.frontier

@@ -1,22 +1,25 @@
-"""Sums fixed-point gradients into per-node histograms. Twin: kernels/histogram.cu."""
+"""Sums fixed-point gradients into per-node histograms. Twin: kernels/histogram.cu.
+
+`Summation.add_cells` serves every case. cpu/packing.py reaches the same sums faster on large nodes.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.bins import COLUMN_BINS, BinLayout, BinPage
+from gpuboost.backends.contracts.bins import BinLayout, BinPage
 from gpuboost.backends.contracts.growth import GrowthState
-from gpuboost.backends.cpu.packing import Bytes, Chunk, Lanes, Packing, Part, Sums
-from gpuboost.backends.cpu.partition import CHUNK_ROWS, THREADED_CHUNK_ROWS, ListedRows
+from gpuboost.backends.cpu.partition import ListedRows
 from gpuboost.backends.cpu.split import Fixed, Indices
+
+Bytes: TypeAlias = NDArray[np.uint8]
+Sums: TypeAlias = NDArray[np.complex128]  # gradient + hessian * 1j, each a whole number
 
 ABSENT = -1
 CHUNK_CELLS = 1 << 15  # rows times columns per call, which keeps the temporaries in cache
-PACKED_ROWS = 2048  # with fewer, the calls per column cost more than they save
-PART_SUMS = 1 << 19  # of the lanes that are summed together: 8 MB
-LEAST_PART_LANES = 4  # each part rounds the gradients again
 
 
 class HistogramLayout:
@@ -40,6 +43,11 @@ class HistogramLayout:
         self.start_of_column = np.full(layout.column_count, ABSENT)
         self.start_of_column[self.columns] = self.starts
 
+    @property
+    def bin_of_cell(self) -> Indices:
+        bins: Indices = np.arange(self.bin_total) - self.starts[self.place_of_cell]
+        return bins
+
 
 @dataclass(frozen=True, eq=False)
 class Summation:
@@ -52,36 +60,11 @@ class Summation:
     cells: HistogramLayout
     histograms: Fixed  # the level's, from the tree's first slot on
 
-    @property
-    def fills_bins(self) -> bool:
-        """Whether there are rows enough to pay for `add_part`'s work on every bin."""
-        return self.listed.row_count >= max(PACKED_ROWS, self.listed.slot_count * COLUMN_BINS)
-
-    def fixed_point(self, rows: Indices | slice) -> Sums:
-        """gradient + hessian * 1j, each a whole number."""
-        state, first_row, tree = self.state, self.page.first_row, self.state.trees[self.tree]
-        pairs = state.gradients[state.settings["margin"][self.tree], first_row:].view(np.complex64)[
-            :, 0
-        ]
-        values: Sums = (pairs[rows] if isinstance(rows, slice) else pairs.take(rows)).astype(
-            complex
-        )
-        gradient, hessian = values.real, values.imag
-        if state.weights is not None:
-            weights = state.weights[first_row:][rows]
-            gradient *= weights
-            hessian *= weights
-        gradient *= 2.0 ** int(tree["gradient_shift"])
-        hessian *= 2.0 ** int(tree["hessian_shift"])
-        np.maximum(hessian, 1.0, out=hessian)
-        np.rint(values.view(np.float64), out=values.view(np.float64))
-        return values
-
     def add_cells(self) -> None:
         """Add every cell straight to its int64 sums."""
         columns, gradient_sums = self.cells.stored_columns, self.histograms.reshape(-1)
         hessian_sums = gradient_sums[self.cells.bin_total :]
-        for rows, slots, values in self._chunks(CHUNK_CELLS):
+        for rows, slots, values in self.chunks(CHUNK_CELLS):
             width = min(CHUNK_CELLS // len(values), len(columns))
             repeated = np.empty((2, width, len(values)), np.int64)
             repeated[0], repeated[1] = values.real.astype(np.int64), values.imag.astype(np.int64)
@@ -95,27 +78,28 @@ class Summation:
                 np.add.at(gradient_sums, cells.reshape(-1), gradient[: cells.size])
                 np.add.at(hessian_sums, cells.reshape(-1), hessian[: cells.size])
 
-    def parts(self, packing: Packing, thread_count: int) -> list[Part]:
-        """What holds the tree's columns, divided so that threads can share it."""
-        used = (self.cells.start_of_column != ABSENT).tolist()
-        lanes = [lane for lane in packing.lanes if any(used[column] for column in lane.columns)]
-        width = max((lane.code_count for lane in lanes), default=1)
-        most = min(PART_SUMS // (self.listed.slot_count * width), len(lanes) / thread_count)
-        count = int(np.ceil(len(lanes) / max(most, LEAST_PART_LANES)))
-        return [*packing.entry_lists, *(Lanes(lanes[first::count]) for first in range(count))]
+    def chunks(self, size: int) -> Iterator[tuple[Indices | slice, Indices | None, Sums]]:
+        """Rows of the page, the slot of each (None if there is only one), and their values."""
+        for first in range(0, self.listed.row_count, size):
+            rows, slots = self.listed.chunk(first, size)
+            yield rows, slots, self._fixed_point(rows)
 
-    def add_part(self, threaded: bool, part: Part) -> None:
-        """Only for sums below 2**53, which float64 holds exactly."""
-        slot_count, bin_total = self.listed.slot_count, self.cells.bin_total
-        histograms = self.histograms[:slot_count, : 2 * bin_total].reshape(slot_count, 2, bin_total)
-        # A chunk should touch each sum that it brings into the cache more than once.
-        size = max(THREADED_CHUNK_ROWS if threaded else CHUNK_ROWS, slot_count * COLUMN_BINS)
-        for column, first_bin, sums in part.sum(self._chunks(size), slot_count):
-            if (start := self.cells.start_of_column[column]) != ABSENT:
-                pairs = sums[:, None, :, None].view(np.float64).swapaxes(1, 3)[..., 0]
-                histograms[:, :, start + first_bin :][..., : sums.shape[1]] += pairs.astype(
-                    np.int64, order="C"
-                )
+    def _fixed_point(self, rows: Indices | slice) -> Sums:
+        state, first_row, tree = self.state, self.page.first_row, self.state.trees[self.tree]
+        gradients = state.gradients[state.settings["margin"][self.tree]]
+        pairs = gradients[first_row:].view(np.complex64)[:, 0]
+        pairs = pairs[rows] if isinstance(rows, slice) else pairs.take(rows)
+        values: Sums = pairs.astype(np.complex128)
+        gradient, hessian = values.real, values.imag
+        if state.weights is not None:
+            weights = state.weights[first_row:][rows]
+            gradient *= weights
+            hessian *= weights
+        gradient *= 2.0 ** int(tree["gradient_shift"])
+        hessian *= 2.0 ** int(tree["hessian_shift"])
+        np.maximum(hessian, 1.0, out=hessian)
+        np.rint(values.view(np.float64), out=values.view(np.float64))
+        return values
 
     def _bins(self, columns: Indices, rows: Indices | slice) -> Bytes:
         assert self.page.columns is not None
@@ -125,8 +109,3 @@ class Summation:
         if columns[-1] - columns[0] < len(columns):  # they lie together
             return bins[columns[0] : columns[-1] + 1].take(rows, axis=1, mode="wrap")
         return bins.take(columns[:, None] * self.page.row_count + rows, mode="wrap")
-
-    def _chunks(self, size: int) -> Iterator[Chunk]:
-        for first in range(0, self.listed.row_count, size):
-            rows, slots = self.listed.chunk(first, size)
-            yield rows, slots, self.fixed_point(rows)

@@ -21,6 +21,7 @@ from gpuboost.backends.cpu.split import (
     Fixed,
     Floats,
     Indices,
+    SplitParams,
     leaf_weight,
     node_score,
     node_split_params,
@@ -85,9 +86,10 @@ class PickedCells:
         return spread
 
 
-def choose_candidates(scanned: Scanned, cells: HistogramLayout) -> EveryCell | PickedCells:
+def choose_candidates(
+    hessians: Fixed, usable: NDArray[np.bool_] | None, cells: HistogramLayout
+) -> EveryCell | PickedCells:
     """An empty bin repeats the split before it, which wins the tie, so it may be left out."""
-    hessians, usable = scanned.histograms[:, 1], scanned.usable
     if usable is not None:
         usable = usable.repeat(cells.bin_counts, axis=1)
     if hessians.size >= PICKED_CELLS:
@@ -113,17 +115,30 @@ def running_sums(histograms: Fixed, total: Fixed, cells: HistogramLayout) -> Fix
     return through
 
 
-def best_thresholds(
-    state: GrowthState, scanned: Scanned, total: Fixed, cells: HistogramLayout
-) -> NDArray[np.void]:
-    """SPLIT [nodes], given their `total` [gradient | hessian, nodes]."""
-    candidates = choose_candidates(scanned, cells)
-    through = running_sums(scanned.histograms, total, cells)
-    params = node_split_params(state, scanned.trees, scanned.nodes)
+class Thresholds(NamedTuple):
+    """A split after each cell. Gains are [nodes, cells], and 0 where it is not allowed."""
+
+    through: Fixed  # [gradient | hessian, nodes, cells]: what goes left, the missing bin included
+    missing: Fixed  # [gradient | hessian, nodes, columns]
+    missing_left_gains: Floats
+    missing_right_gains: Floats  # the same array if no row is missing
+
+
+def threshold_gains(
+    histograms: Fixed,
+    usable: NDArray[np.bool_] | None,
+    cells: HistogramLayout,
+    total: Fixed,
+    params: SplitParams,
+    signs: Indices,
+) -> Thresholds:
+    """Arrays are as in `Scanned`. `signs` holds the monotone constraint of every column."""
+    candidates = choose_candidates(histograms[:, 1], usable, cells)
+    through = running_sums(histograms, total, cells)
     parent_score = candidates.of_nodes(node_score(total[0], total[1], params))
     monotone: Indices | int = 0
-    if state.bounds_weights and (signs := state.columns["monotone"][cells.columns]).any():
-        signs = signs.repeat(cells.bin_counts)
+    if params.bounds is not None and signs[cells.columns].any():
+        signs = signs[cells.columns].repeat(cells.bin_counts)
         signs[cells.starts + MISSING_BIN] = 0
         monotone = candidates.of_cells(np.broadcast_to(signs, through.shape[1:]))
     whole, params = candidates.of_nodes(total), params.mapped(candidates.of_nodes)
@@ -133,12 +148,23 @@ def best_thresholds(
         return candidates.by_cell(split_gain(*sums, parent_score, monotone, params))
 
     left = candidates.of_cells(through)
-    gains = right_gains = gains_of(left)
-    missing = scanned.histograms.take(cells.starts + MISSING_BIN, axis=2).swapaxes(0, 1)
-    if any_missing := np.count_nonzero(missing[1]):
+    left_gains = right_gains = gains_of(left)
+    missing = histograms.take(cells.starts + MISSING_BIN, axis=2).swapaxes(0, 1)
+    if np.count_nonzero(missing[1]):
         right_gains = gains_of(left - candidates.of_columns(missing))
-        gains = np.maximum(gains, right_gains)
+    return Thresholds(through, missing, left_gains, right_gains)
 
+
+def best_thresholds(
+    state: GrowthState, scanned: Scanned, total: Fixed, cells: HistogramLayout
+) -> NDArray[np.void]:
+    """SPLIT [nodes], given their `total` [gradient | hessian, nodes]."""
+    params = node_split_params(state, scanned.trees, scanned.nodes)
+    through, missing, gains, right_gains = threshold_gains(
+        scanned.histograms, scanned.usable, cells, total, params, state.columns["monotone"]
+    )
+    if any_missing := right_gains is not gains:
+        gains = np.maximum(gains, right_gains)
     nodes, best = np.arange(len(gains)), gains.argmax(axis=1)
     place, left = cells.place_of_cell[best], through[:, nodes, best]
     bins = best - cells.starts[place]
