@@ -155,10 +155,12 @@ class Trainer:
         forest, schema = as_learnt(
             forest, self._schema, self._layout, fold if self._has_folds else None
         )
+        starts = np.arange(0, forest.tree_count + 1, outputs)
         if self._start is None:
             self._warn_if_no_split(forest)
             return Model(
                 forest.with_tables_in_order(),
+                starts,
                 self._intercepts[fold],
                 self.params,
                 schema,
@@ -170,6 +172,9 @@ class Trainer:
         return replace(
             self._start,
             forest=Forest.concatenate([self._start.forest, forest]).with_tables_in_order(),
+            round_starts=np.append(
+                self._start.round_starts, self._start.forest.tree_count + starts[1:]
+            ),
             params=self.params,
             schema=schema,
             best_iteration=None,

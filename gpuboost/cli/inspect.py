@@ -25,8 +25,9 @@ def inspect_file(
             _draw(model, importance, top, tree, scratch)
         say(f"Saved {plot}")
     elif tree is not None:
-        of_round = model.select_rounds([tree // model.output_count])
-        text = get_dump(of_round, "", True, "text")[tree % model.output_count]
+        index = model.round_of(tree)
+        dumps = get_dump(model.select_rounds([index]), "", True, "text")
+        text = dumps[tree - model.round_starts[index]]
         for line in text.splitlines():
             say(line.replace("\t", "  "))
     else:

@@ -14,7 +14,7 @@ from gpuboost.model.validation import check_model, read_array, require
 from gpuboost.params import Params
 
 FORMAT = "gpuboost"
-VERSION = 1
+VERSION = 2  # adds `round_starts`; a model that can do without is written as version 1
 
 # They say where a model runs, not what it is: without them every device writes the same file.
 MACHINE_SETTINGS = ("device", "nthread", "verbosity")
@@ -26,9 +26,10 @@ class NewerModelError(ValueError):
 
 def to_document(model: Model) -> dict[str, Any]:
     settings = model.params.to_dict()
+    lists_rounds = model.parallel_trees != 1
     return {
         "format": FORMAT,
-        "version": VERSION,
+        "version": 2 if lists_rounds else 1,
         "params": {name: settings[name] for name in settings if name not in MACHINE_SETTINGS},
         "schema": model.schema.to_dict(),
         "classes": model.classes,
@@ -40,6 +41,7 @@ def to_document(model: Model) -> dict[str, Any]:
         **({"has_custom_objective": True} if model.has_custom_objective else {}),
         "provenance": model.provenance.to_dict(),
         "intercepts": model.intercepts,
+        **({"round_starts": model.round_starts} if lists_rounds else {}),
         "trees": _by_field(model.forest.trees),
         "nodes": _by_field(model.forest.nodes),
         "level_tables": list(model.forest.category_tables),
@@ -73,9 +75,13 @@ def from_document(document: Mapping[str, Any]) -> Model:
             read_array(table, np.uint8, "a category table") for table in document["level_tables"]
         ),
     )
+    intercepts = read_array(document["intercepts"], np.float64, "intercepts")
+    tree_per_output = range(0, forest.tree_count + 1, max(len(intercepts), 1))
+    starts = tree_per_output if document["version"] == 1 else document["round_starts"]
     model = Model(
         forest=forest,
-        intercepts=read_array(document["intercepts"], np.float64, "intercepts"),
+        round_starts=read_array(starts, np.int64, "round_starts"),
+        intercepts=intercepts,
         params=Params.parse(document["params"]),
         schema=Schema.from_dict(document["schema"]),
         classes=document["classes"],

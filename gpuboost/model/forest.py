@@ -43,7 +43,7 @@ TREE = np.dtype(
 
 @dataclass(frozen=True, eq=False)
 class Forest:
-    """Trees in the order in which their leaves are added: round by round, output by output.
+    """Trees in the order in which their leaves are added.
 
     A number goes left when it is below `threshold`, so -inf parts missing values from all others.
     A category is first looked up in its node's category table, and that entry is compared instead;
@@ -93,7 +93,7 @@ class Forest:
     @cached_property
     def tree_starts(self) -> NDArray[np.int64]:
         """[trees + 1]: tree t is nodes[tree_starts[t] : tree_starts[t + 1]]."""
-        return np.concatenate([[0], np.cumsum(self.trees["node_count"], dtype=np.int64)])
+        return starts_of(self.trees["node_count"])
 
     @cached_property
     def tree_of_node(self) -> NDArray[np.int64]:
@@ -166,10 +166,19 @@ class Forest:
         """These trees, in this order, with only the category tables that they use."""
         indices = np.asarray(tree_indices, np.int64)
         trees = self.trees.take(indices)
-        counts = trees["node_count"]
-        shifts = self.tree_starts[:-1][indices] - (np.cumsum(counts) - counts)
-        nodes = self.nodes.take(np.repeat(shifts, counts) + np.arange(counts.sum()))
+        nodes = self.nodes.take(joined_ranges(self.tree_starts[:-1][indices], trees["node_count"]))
         return Forest(trees, nodes, _keep_used_tables(nodes, self.category_tables))
+
+
+def starts_of(sizes: ArrayLike) -> NDArray[np.int64]:
+    """[parts + 1]: where consecutive parts of these sizes start, and where the last one ends."""
+    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+
+
+def joined_ranges(starts: NDArray[np.int64], sizes: NDArray[np.integer]) -> NDArray[np.int64]:
+    """range(start, start + size) for each start and size, one after another."""
+    places = starts_of(sizes)
+    return np.repeat(starts - places[:-1], sizes) + np.arange(places[-1])
 
 
 def _join(parts: Sequence[NDArray[np.void]], dtype: np.dtype[np.void]) -> NDArray[np.void]:

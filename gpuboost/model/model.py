@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gpuboost.model.forest import Forest
+from gpuboost.model.forest import Forest, joined_ranges, starts_of
 from gpuboost.model.provenance import Provenance
 from gpuboost.model.schema import Schema
 from gpuboost.params import Params
@@ -18,10 +18,11 @@ from gpuboost.params import Params
 class Model:
     """A margin is ((base margin + intercept) + tree 0) + tree 1 ..., in float64, in that order.
 
-    Every round holds one tree per output.
+    A round is one or more consecutive trees, and each tree names the output that it adds to.
     """
 
     forest: Forest
+    round_starts: NDArray[np.int64]  # [rounds + 1]: each round's first tree, then the tree count
     intercepts: NDArray[np.float64]  # [outputs], on the scale of margins
     params: Params
     schema: Schema
@@ -40,7 +41,22 @@ class Model:
 
     @property
     def round_count(self) -> int:
-        return self.forest.tree_count // self.output_count
+        return len(self.round_starts) - 1
+
+    @property
+    def parallel_trees(self) -> int | None:
+        """XGBoost's `num_parallel_tree`, if each round has that many trees per output, in turn."""
+        sizes, outputs = np.diff(self.round_starts), self.output_count
+        each = max(int(sizes.max(initial=0)) // outputs, 1)
+        in_turn = np.arange(self.forest.tree_count) // each % outputs
+        is_even = (sizes == each * outputs).all() and (self.forest.trees["output"] == in_turn).all()
+        return each if is_even else None
+
+    def round_of(self, tree: int) -> int:
+        return int(np.searchsorted(self.round_starts, tree, side="right")) - 1
+
+    def trees_in(self, rounds: range) -> range:
+        return range(self.round_starts[rounds.start], self.round_starts[rounds.stop])
 
     @property
     def estimator_missing(self) -> float | None:
@@ -85,10 +101,16 @@ class Model:
 
     def select_rounds(self, rounds: ArrayLike) -> "Model":
         """A model of these rounds alone. It has no best round."""
-        outputs = self.output_count
-        trees = np.asarray(rounds, np.int64)[:, None] * outputs + np.arange(outputs)
-        forest = self.forest.select(trees.ravel())
-        return replace(self, forest=forest, best_iteration=None, best_score=None)
+        chosen = np.asarray(rounds, np.int64)
+        sizes = np.diff(self.round_starts)[chosen]
+        trees = joined_ranges(self.round_starts[chosen], sizes)
+        return self.with_trees(self.forest.select(trees), starts_of(sizes))
+
+    def with_trees(self, forest: Forest, round_starts: NDArray[np.int64]) -> "Model":
+        """The same model with other trees, and so with no best round."""
+        return replace(
+            self, forest=forest, round_starts=round_starts, best_iteration=None, best_score=None
+        )
 
     def within(self, iteration_range: tuple[int, int] | None = None) -> "Model":
         """The model cut to `rounds_in(iteration_range)`; itself if that is every round."""
@@ -98,10 +120,12 @@ class Model:
         """The model cut to consecutive rounds, sharing its trees and what is cached on them."""
         if len(rounds) == self.round_count:
             return self
-        return replace(self, forest=self.forest_of(rounds), best_iteration=None, best_score=None)
+        starts = self.round_starts[rounds.start : rounds.stop + 1]
+        return self.with_trees(self.forest_of(rounds), starts - starts[0])
 
     def forest_of(self, rounds: range | None) -> Forest:
         """The trees of consecutive rounds; all trees for None."""
         if rounds is None:
             return self.forest
-        return self.forest.span(rounds.start * self.output_count, rounds.stop * self.output_count)
+        trees = self.trees_in(rounds)
+        return self.forest.span(trees.start, trees.stop)

@@ -33,11 +33,15 @@ def check_model(model: Model) -> None:
     forest, outputs = model.forest, model.output_count
     require(outputs > 0 and np.isfinite(model.intercepts).all(), "an intercept is not finite")
     check_outputs(model.params, outputs)
+    starts, named = model.round_starts, forest.trees["output"]
     require(
-        forest.tree_count % outputs == 0
-        and np.array_equal(forest.trees["output"], np.arange(forest.tree_count) % outputs),
-        "a round does not hold one tree per output",
+        len(starts)
+        and starts[0] == 0
+        and starts[-1] == forest.tree_count
+        and (starts[1:] > starts[:-1]).all(),
+        "the rounds do not divide the trees between them",
     )
+    require(((named >= 0) & (named < outputs)).all(), "a tree names an output that the model lacks")
     best = model.best_iteration
     require(
         best is None or (type(best) is int and 0 <= best < model.round_count),

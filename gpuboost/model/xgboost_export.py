@@ -54,13 +54,16 @@ def xgboost_bytes(
     check_values_survive(model, allow_rounding)
     check_marker_survives(model, missing)
     model = for_sparse_input(model, sparse)
-    base_score, forest = _place_intercepts(model, base_margin)
-    schema, outputs = model.schema, model.output_count
+    base_score, model = _place_intercepts(model, base_margin)
+    forest, schema, outputs = model.forest, model.schema, model.output_count
     is_multiclass = model.params.traits.task == Task.MULTICLASS
     codes = {feature: _category_codes(schema, feature) for feature in schema.category_features}
     booster: dict[str, Any] = {
-        "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(forest.tree_count)},
-        "iteration_indptr": list(range(0, forest.tree_count + 1, outputs)),
+        "gbtree_model_param": {
+            "num_parallel_tree": str(model.parallel_trees or 1),
+            "num_trees": str(forest.tree_count),
+        },
+        "iteration_indptr": model.round_starts.tolist(),
         "tree_info": forest.trees["output"].tolist(),
         "trees": [_tree(forest, tree, schema, codes) for tree in range(forest.tree_count)],
     }
@@ -89,8 +92,8 @@ def xgboost_bytes(
     return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
 
 
-def _place_intercepts(model: Model, base_margin: bool) -> tuple[str, Forest]:
-    """The base score's text, and a forest whose first round holds the intercepts if it cannot.
+def _place_intercepts(model: Model, base_margin: bool) -> tuple[str, Model]:
+    """The base score's text, and a model whose first round holds the intercepts if it cannot.
 
     A base margin replaces a base score, but not leaves. XGBoost before 3.1 silently misreads a
     list of base scores, so only a base margin is worth one.
@@ -99,20 +102,22 @@ def _place_intercepts(model: Model, base_margin: bool) -> tuple[str, Forest]:
     if not model.needs_base_margin:
         scores = np.array([score_of_margin(link, each) for each in intercepts])
         if _give_intercepts(scores[:1], model):
-            return f"{scores[0]:.8E}", forest
+            return f"{scores[0]:.8E}", model
         if base_margin and _give_intercepts(scores, model):
-            return f"[{','.join(f'{score:.8E}' for score in scores)}]", forest
+            return f"[{','.join(f'{score:.8E}' for score in scores)}]", model
         if base_margin:
             raise ValueError(
                 "cannot export for a base_margin: XGBoost's float32 base score cannot hold the "
                 "intercept. Leave base_margin out, and subtract the intercept from the margins."
             )
-    if forest.tree_count == 0:
-        forest = _lone_leaves(len(intercepts))
-    nodes = forest.nodes.copy()
-    first_round = slice(forest.tree_starts[len(intercepts)])
-    nodes["value"][first_round] += intercepts[forest.tree_of_node[first_round]]
-    return f"{score_of_margin(link, 0):.8E}", Forest(forest.trees, nodes, forest.category_tables)
+    starts = model.round_starts if model.round_count else np.zeros(2, np.int64)
+    treeless = np.setdiff1d(np.arange(len(intercepts)), forest.trees["output"][: starts[1]])
+    forest = Forest.concatenate([_lone_leaves(treeless), forest])
+    _, first_trees = np.unique(forest.trees["output"], return_index=True)
+    for tree, intercept in zip(first_trees, intercepts, strict=True):
+        forest.tree_nodes(tree)["value"] += intercept
+    model = model.with_trees(forest, np.append(0, starts[1:] + len(treeless)))
+    return f"{score_of_margin(link, 0):.8E}", model
 
 
 def _give_intercepts(scores: NDArray[np.float32], model: Model) -> bool:
@@ -120,15 +125,11 @@ def _give_intercepts(scores: NDArray[np.float32], model: Model) -> bool:
     return bool((error <= BASE_SCORE_TOLERANCE * np.abs(model.intercepts).clip(1)).all())
 
 
-def _lone_leaves(count: int) -> Forest:
-    trees, nodes = np.zeros(count, TREE), np.zeros(count, NODE)
-    trees["node_count"], trees["output"] = 1, np.arange(count)
-    nodes["left"], nodes["feature"], nodes["category_table"], nodes["hessian"] = (
-        LEAF,
-        -1,
-        NO_TABLE,
-        1,
-    )
+def _lone_leaves(outputs: NDArray[np.int64]) -> Forest:
+    trees, nodes = np.zeros(len(outputs), TREE), np.zeros(len(outputs), NODE)
+    trees["node_count"], trees["output"] = 1, outputs
+    nodes["left"], nodes["feature"], nodes["category_table"] = LEAF, -1, NO_TABLE
+    nodes["hessian"] = 1
     return Forest(trees, nodes)
 
 

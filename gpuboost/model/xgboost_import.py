@@ -59,8 +59,11 @@ def from_xgboost(document: Document) -> Model:
     attributes = dict(learner.get("attributes", {}))
     best_iteration = attributes.pop("best_iteration", None)
     best_score = attributes.pop("best_score", None)
+    round_size = outputs * int(booster["gbtree_model_param"].get("num_parallel_tree", 1))
+    starts = booster.get("iteration_indptr") or range(0, len(trees) + 1, round_size)
     model = Model(
         forest=_with_category_tables(forest, listed, schema),
+        round_starts=read_array(starts, np.int64, "iteration_indptr"),
         intercepts=np.resize(margins_of_scores(params.traits.link, scores), outputs),
         params=params,
         schema=schema,
@@ -86,8 +89,6 @@ def _check_supported(document: Document) -> None:
         lacking = "dropout (booster='dart')"
     elif objective not in OBJECTIVES:
         lacking = f"objective={objective!r}"
-    elif int(booster["model"]["gbtree_model_param"].get("num_parallel_tree", 1)) != 1:
-        lacking = "num_parallel_tree above 1"
     elif any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in booster["model"]["trees"]):
         lacking = "multi_strategy='multi_output_tree'"
     else:

@@ -58,6 +58,7 @@ class Predictor:
     ) -> None:
         self._model = model
         self._rounds = model.rounds_in(iteration_range)
+        self._tree_count = len(model.trees_in(self._rounds))
         self._strict_shape = strict_shape
         missing = missing_marker(missing, model.missing)
         self._data = data = data.with_missing(missing) if isinstance(data, DMatrix) else data
@@ -87,7 +88,7 @@ class Predictor:
     def values(self, output_margin: bool) -> Any:
         """[rows, outputs] of predictions, or of margins."""
         model = self._model
-        backend = self._backend(len(self._rounds) * model.output_count)
+        backend = self._backend(self._tree_count)
         margins = self._margins(backend)
         if not output_margin:
             values = objective_of(model.params, model.output_count).transform(backend, margins)
@@ -97,13 +98,19 @@ class Predictor:
 
     @interruptible
     def leaves(self) -> Any:
-        """[rows, trees] of node numbers; strictly, [rows, rounds, outputs, 1]."""
+        """[rows, trees] of node numbers; strictly, [rows, rounds, outputs, parallel trees]."""
         model, rounds = self._model, self._rounds
-        backend = self._backend(len(rounds) * model.output_count)
+        shape = self._shape((self._row_count, self._tree_count))
+        if self._strict_shape:
+            if (parallel := model.of_rounds(rounds).parallel_trees) is None:
+                raise ValueError(
+                    "This model's rounds hold different trees, so its leaves have no strict shape. "
+                    "Leave strict_shape out to get [rows, trees]."
+                )
+            shape = (self._row_count, len(rounds), model.output_count, parallel)
+        backend = self._backend(self._tree_count)
         chunks = self._table.chunks(backend)
         leaves = predict_leaves(backend, model, chunks, self._row_count, rounds)
-        strict = (self._row_count, len(rounds), model.output_count, 1)
-        shape = strict if self._strict_shape else self._shape(leaves.shape)
         return self._deliver(backend, leaves, shape)
 
     @interruptible

@@ -66,7 +66,7 @@ def candidate_gains(
         raise ValueError(f"There is no tree {tree}: the model has {model.forest.tree_count}.")
     if not 0 <= node < (node_count := model.forest.trees[tree]["node_count"]):
         raise ValueError(f"There is no node {node}: tree {tree} has {node_count}.")
-    round_index, output = divmod(tree, model.output_count)
+    round_index, output = model.round_of(tree), int(model.forest.trees["output"][tree])
     params = _params_of(model, tree)
     targets = matrix.targets(backend)
     bins = matrix.training_bins(backend, params, targets, schema=model.schema)
@@ -137,7 +137,7 @@ def _rows_in(
     row_count: int,
 ) -> NDArray[np.uint8]:
     """Shape [1, rows]."""
-    round_index, output = divmod(tree, model.output_count)
+    round_index = model.round_of(tree)
     rounds = range(round_index, round_index + 1)
     leaves = backend.download(predict_leaves(backend, model, chunks, row_count, rounds))
     left = model.forest.tree_nodes(tree)["left"]
@@ -147,7 +147,7 @@ def _rows_in(
         below[layer] = 1
         children = left[layer][left[layer] > 0]
         layer = np.concatenate([children, children + 1])
-    return below[leaves[:, output].astype(np.intp)][None]
+    return below[leaves[:, tree - model.round_starts[round_index]].astype(np.intp)][None]
 
 
 def _bounds(model: Model, tree: int, node: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

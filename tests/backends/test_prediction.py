@@ -9,7 +9,7 @@ import pytest
 from gpuboost.backends import select
 from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.backends.cpu import prediction as cpu_prediction
-from gpuboost.model.forest import LEAF, Forest
+from gpuboost.model.forest import LEAF
 from gpuboost.model.schema import CATEGORY, Schema
 from gpuboost.predict.inference import predict_leaves, predict_margins
 from tests.explain.forests import goes_left, leaf, model_of, random_model, random_rows, split
@@ -169,7 +169,7 @@ def test_forests_with_no_split_or_no_tree(backend, row_count):
     model = model_of([leaf(0.25), leaf(1.0)], Schema.of_numbers(2))
     rows = np.zeros((row_count, 2), np.float32)
     assert_walks_alike(backend, model, rows)
-    assert_walks_alike(backend, replace(model, forest=Forest.empty()), rows)
+    assert_walks_alike(backend, model.select_rounds([]), rows)
 
 
 def test_a_forest_is_uploaded_once_and_freed_with_its_model(emulator):

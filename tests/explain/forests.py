@@ -37,7 +37,8 @@ def model_of(roots, schema, tables=(), intercepts=(0.5,)):
         trees[index] = (len(queue), index % len(intercepts), 1.0, 0.0, 1.0, 0.0)
     tables = tuple(np.array(table, np.uint8) for table in tables)
     forest = Forest(trees, np.array(nodes, NODE), tables)
-    return Model(forest, np.array(intercepts, float), Params.parse({}), schema)
+    starts = np.arange(0, len(roots) + 1, len(intercepts))
+    return Model(forest, starts, np.array(intercepts, float), Params.parse({}), schema)
 
 
 def random_model(

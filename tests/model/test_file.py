@@ -120,7 +120,7 @@ def edited(model, path, value):
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        (("version",), 2, "newer.*upgrade"),
+        (("version",), 3, "newer.*upgrade"),
         (("version",), "1", "version"),
         (("format",), "other", "not a model file"),
         (("nodes", "value", 5), 0.125, "altered"),
@@ -145,7 +145,7 @@ def edited(model, path, value):
         (("nodes", "value", 0), "inf", "not finite"),
         (("nodes", "hessian", 0), -1.0, "hessians"),
         (("trees", "node_count", 0), 1, "do not add up"),
-        (("trees", "output", 0), 1, "one tree per output"),
+        (("trees", "output", 0), 9, "names an output"),
         (("intercepts",), [], "intercept"),
         (("level_tables", 0, 0), 256, "out of range"),
         (("params", "objective"), "rank:ndcg", "outputs"),

@@ -41,6 +41,16 @@ def test_every_objective_predicts_as_in_xgboost(name, raw_format):
         assert ours.params.to_dict()[setting] == value
 
 
+def test_parallel_trees_keep_their_rounds():
+    rows, labels = table()
+    theirs = trained(3, rows, np.stack([labels, -labels], 1), num_parallel_tree=2, subsample=0.7)
+    ours = imported(theirs)
+    assert ours.num_boosted_rounds() == 3
+    for options in [{}, {"iteration_range": (1, 2)}, {"pred_leaf": True, "strict_shape": True}]:
+        expected = theirs.predict(xgboost.DMatrix(rows), **options)
+        np.testing.assert_allclose(ours.predict(rows, **options), expected, **CLOSE)
+
+
 def test_float64_values_at_the_edge_of_rounding_go_xgboosts_way(to_device, to_host):
     theirs = trained(rounds=2)
     ours = imported(theirs)
@@ -202,7 +212,6 @@ def test_a_model_survives_import_and_export(tmp_path):
     [
         ({"booster": "gblinear"}, "gblinear"),
         ({"booster": "dart", "rate_drop": 0.9}, "dart"),
-        ({"num_parallel_tree": 2}, "num_parallel_tree"),
         ({"objective": "survival:cox"}, "survival:cox"),
         ({"multi_strategy": "multi_output_tree"}, "multi_output_tree"),
     ],
