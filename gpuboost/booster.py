@@ -66,7 +66,7 @@ class Booster(ExplainsModel):
         if self._pending is not None:
             if self._first_matrix is None:
                 raise ValueError("this Booster holds no model yet: use train, or load_model")
-            with Trainer(self._pending, self._first_matrix) as trainer:
+            with Trainer([self._pending], self._first_matrix) as trainer:
                 self.model = trainer.model()
         return self._model
 
@@ -149,9 +149,9 @@ class Booster(ExplainsModel):
                 'another with set_param("objective", ...)'
             )
         warn_of_unused(self.params, fobj is not None)
-        with Trainer(self.params, dtrain, start=start, objective=fobj) as trainer:
+        with Trainer([self.params], dtrain, start=start, objective=fobj) as trainer:
             trainer.advance(1)
-            self.model = replace(trainer.model(), best_iteration=None, best_score=None)
+            self.model = trainer.model()
 
     def boost(
         self,
@@ -238,7 +238,7 @@ class Booster(ExplainsModel):
         self.set_param(Params.parse(json.loads(config)))
 
     def attributes(self) -> dict[str, str]:
-        best = {name: getattr(self.model, name) for name in _BEST}
+        best = {name: self._get_best(name) for name in _BEST}
         found = {name: str(value) for name, value in best.items() if value is not None}
         return {**self.model.attributes, **found}
 
@@ -247,18 +247,14 @@ class Booster(ExplainsModel):
 
     def set_attr(self, **kwargs: Any) -> None:
         """Store values as text, to be saved with the model. None deletes one."""
-        model = self.model
-        best: dict[str, Any] = {
-            name: None if kwargs[name] is None else read(kwargs[name])
-            for name, read in _BEST.items()
-            if name in kwargs
-        }
-        iteration = best.get("best_iteration")
-        if iteration is not None and not 0 <= iteration < model.round_count:
-            raise ValueError(f"best_iteration must be one of the {model.round_count} rounds")
-        merged = {**model.attributes, **kwargs}
-        kept = [key for key in merged if merged[key] is not None and key not in _BEST]
-        self.model = replace(model, attributes={key: str(merged[key]) for key in kept}, **best)
+        for name, read in _BEST.items():
+            if name in kwargs:
+                value = kwargs.pop(name)
+                self._set_best(name, None if value is None else read(value))
+        if kwargs:
+            merged = {**self.model.attributes, **kwargs}.items()
+            kept = {key: str(value) for key, value in merged if value is not None}
+            self.model = replace(self.model, attributes=kept)
 
     @property
     def best_iteration(self) -> int:
@@ -277,10 +273,18 @@ class Booster(ExplainsModel):
         self.set_attr(best_score=score)
 
     def _best(self, name: str) -> float:
-        value: float | None = None if self._pending else getattr(self.model, name)
-        if value is None:
+        if (value := self._get_best(name)) is None:
             raise AttributeError(f"{name} is only defined when early stopping is used")
-        return value
+        return float(value)
+
+    def _get_best(self, name: str) -> Any:
+        return None if self._pending else getattr(self.model, name)
+
+    def _set_best(self, name: str, value: Any) -> None:
+        model = self.model
+        if name == "best_iteration" and value is not None and not 0 <= value < model.round_count:
+            raise ValueError(f"best_iteration must be one of the {model.round_count} rounds")
+        self.model = replace(model, **{name: value})
 
     @property
     def feature_names(self) -> list[str] | None:

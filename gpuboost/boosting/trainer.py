@@ -15,22 +15,23 @@ from gpuboost.backends.contracts.workers import ALONE, Workers
 from gpuboost.backends.select import select_backend
 from gpuboost.boosting.memory_estimate import FitShape
 from gpuboost.boosting.memory_plan import MemoryPlan
-from gpuboost.boosting.rounds import RoundRunner, ScoredSet
+from gpuboost.boosting.round import Round, ScoredSet
 from gpuboost.data.categorical.assembly import as_learnt
 from gpuboost.data.matrix import DMatrix
 from gpuboost.metrics import make_metric
-from gpuboost.model.forest import Forest
+from gpuboost.model.forest import Forest, starts_of
 from gpuboost.model.model import Model
 from gpuboost.objectives import custom_objective, make_objective
 from gpuboost.params import Params
 from gpuboost.params.effects import warn_of_no_positives
 from gpuboost.predict.inference import predict_margins
 from gpuboost.runtime.user_warnings import warn
+from gpuboost.tree.batch import Batch, Member
 from gpuboost.tree.collect import GrownRounds, joined, to_forest
 from gpuboost.tree.grower import TrainingRows
 from gpuboost.tree.settings import SCHEDULABLE
 
-# By set and metric: a score for each fold.
+# By set and metric: a score for each member of the batch.
 Scores: TypeAlias = dict[str, dict[str, NDArray[np.float64]]]
 
 # Work is enqueued this far ahead, so that Ctrl-C and the progress bar stay prompt.
@@ -45,6 +46,8 @@ REGROWABLE = (
     *("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode"),
     *("monotone_constraints", "interaction_constraints"),
 )
+# The seed and max_delta_step also reach the bins or the loss, of which a batch has one copy.
+PER_CANDIDATE = {*SCHEDULABLE, *REGROWABLE} - {"seed", "max_delta_step"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,60 +59,73 @@ class Folds:
 
 
 class Trainer:
-    """A context manager: leaving it frees the device, and `model` still works afterwards."""
+    """Grows a model for each candidate on each fold: these are the members of its batch.
 
-    _runner: RoundRunner
+    It holds device memory until it is closed, and `model` still works afterwards.
+    """
+
+    _round: Round
 
     def __init__(
         self,
-        params: Params,
+        candidates: Sequence[Params],
         dtrain: DMatrix,
         evals: Sequence[tuple[DMatrix, str]] = (),
         start: Model | None = None,
         objective: Callable[..., Any] | None = None,
-        folds: Folds | None = None,
         workers: Workers = ALONE,
+        folds: Folds | None = None,
     ) -> None:
-        self.params, self.workers, self._start = params, workers, start
-        self._has_folds = folds is not None
-        self._is_custom = objective is not None
+        params, *others = candidates
+        if others and (folds is None or evals or start):
+            raise ValueError("Several candidates train together only from scratch, on folds.")
+        if fixed := {name for each in others for name in _changed(params, each)} - PER_CANDIDATE:
+            raise ValueError(f"Candidates that train together must have the same {min(fixed)}.")
+        self.workers, self.folds, self._start = workers, folds, start
+        self.first_round = 0 if start is None else start.round_count
+        self._fold_count = 1 if folds is None else len(folds.train)
         training = dtrain.with_missing(None if start is None else start.missing)
-        self._missing = missing = training.missing
+        missing = training.missing
         evals = [(training if m is dtrain else m.with_missing(missing), name) for m, name in evals]
         device = dtrain.device if params.device in ("auto", "cuda") else None
         self.backend = select_backend(device or params.device, params.nthread)
-        self._forests: list[Forest] = []  # round by round, then fold by fold
+        self._forests: list[Forest] = []  # round by round, then member by member
         self._uncollected: list[GrownRounds] = []
         self._rounds = 0
         self._rounds_ahead = FIRST_ROUNDS_AHEAD if self.backend.on_gpu else 1
         self._failure: ValueError | None = None
         self._warned = False
         try:
-            self._set_up(training, evals, objective, folds)
+            self._set_up(candidates, training, evals, objective)
         except BaseException:
-            self.__exit__()
+            self.close()
             raise
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        for holder_of_arrays in ("_runner", "_rows", "_margins", "_scored"):
+    def close(self, *_: object) -> None:
+        for holder_of_arrays in ("_round", "_rows", "_margins", "scored"):
             vars(self).pop(holder_of_arrays, None)
         self.backend.release()
+
+    __exit__ = close
+
+    def members_of(self, candidate: int) -> range:
+        return range(candidate * self._fold_count, (candidate + 1) * self._fold_count)
 
     def advance(self, limit: int) -> list[Scores]:
         """Grow from 1 to `limit` rounds, waiting for the device once."""
         if self._failure is not None:
             raise self._failure
         # Workers differ in pace and in free memory, but must stop for the host at the same round.
-        count = min(self.workers.gather(min(limit, self._rounds_ahead, self._runner.capacity)))
+        count = min(self.workers.gather(min(limit, self._rounds_ahead, self._round.capacity)))
         began = time.perf_counter()
         for _ in range(count):
-            self._runner.enqueue()
+            self._round.enqueue()
         if sum(grown.nodes.nbytes for grown in self._uncollected) >= COLLECT_BYTES:
             self._collect_trees()  # earlier rounds, while the device is busy with these
-        grown, sums = self._runner.fetch()
+        grown, sums = self._round.fetch()
         self.workers.gather(None)  # raises if a worker was lost, which leaves sums unfinished
         self._rounds_ahead = max(int(AHEAD_SECONDS * count / (time.perf_counter() - began)), 1)
 
@@ -126,79 +142,69 @@ class Trainer:
         self._rounds += count
         return [self._scores(sums, index) for index in range(count)]
 
-    def update(self, params: Params) -> None:
-        """Use other parameters from the next round on."""
-        changed = {name for name, old in vars(self.params).items() if getattr(params, name) != old}
-        if fixed := sorted(changed - {*SCHEDULABLE, *REGROWABLE}):
-            raise ValueError(f"{fixed[0]} cannot change during a fit. Start a new one.")
-        self.params = params
+    def update(self, params: Params, members: range) -> None:
+        """Give these members other parameters from the next round on."""
+        listed = list(self.batch.members)
+        changed = _changed(listed[members[0]].params, params)
+        if fixed := changed - {*SCHEDULABLE, *REGROWABLE}:
+            raise ValueError(f"{min(fixed)} cannot change during a fit. Start a new one.")
+        for index in members:
+            listed[index] = Member(params, listed[index].fold)
+        self.batch = replace(self.batch, members=tuple(listed))
         if changed.issubset(SCHEDULABLE):
-            self._runner.reschedule(params)
+            self._round.reschedule(self.batch)
         else:
-            del self._runner
-            self._runner = self._new_runner()
+            del self._round
+            self._round = self._new_round()
 
     def margins(self, name: str | None = None) -> Array:
-        """float64 [models, rows] of the training rows or of a named set, after the last round."""
-        return self._margins if name is None else self._scored[name].margins
+        """float64 [members * outputs, rows] of the training rows or of a named set, as of now."""
+        return self._margins if name is None else self.scored[name].margins
 
-    def model(self, rounds: int | None = None, fold: int = 0) -> Model:
-        """The starting model and the first `rounds` new rounds of one fold."""
+    def model(self, rounds: int | None = None, member: int = 0) -> Model:
+        """The starting model and the first `rounds` new rounds of one member."""
         self._collect_trees()
         if len(self._forests) != 1:
             self._forests = [Forest.concatenate(self._forests)]
-        folds, outputs = self._intercepts.shape
-        trees = np.arange(self._rounds * folds * outputs).reshape(self._rounds, folds, outputs)
-        forest = self._forests[0]
-        if (wanted := trees[:rounds, fold]).size != trees.size:
-            forest = forest.select(wanted.reshape(-1))
-        forest, schema = as_learnt(
-            forest, self._schema, self._layout, fold if self._has_folds else None
-        )
-        starts = np.arange(0, forest.tree_count + 1, outputs)
-        if self._start is None:
-            self._warn_if_no_split(forest)
-            return Model(
-                forest.with_tables_in_order(),
-                starts,
-                self._intercepts[fold],
-                self.params,
-                schema,
-                needs_base_margin=self._needs_base_margin,
-                missing=self._missing,
-                has_custom_objective=self._is_custom,
-                provenance=self._provenance,
-            )
-        return replace(
-            self._start,
-            forest=Forest.concatenate([self._start.forest, forest]).with_tables_in_order(),
-            round_starts=np.append(
-                self._start.round_starts, self._start.forest.tree_count + starts[1:]
-            ),
-            params=self.params,
-            schema=schema,
-            best_iteration=None,
-            best_score=None,
-            missing=self._missing,
-            has_custom_objective=self._is_custom,
-            provenance=self._start.provenance.joined(self._provenance),
-        )
+        own, base, forest = self.batch.members[member], self._base, self._forests[0]
+        places = [place for place, tree in enumerate(self.batch.trees) if tree.member == member]
+        firsts = np.arange(self._rounds)[:rounds] * len(self.batch.trees)
+        if len(wanted := np.add.outer(firsts, places).ravel()) != forest.tree_count:
+            forest = forest.select(wanted)
+        fold = None if self.folds is None else own.fold
+        forest, schema = as_learnt(forest, self._schema, self._layout, fold)
+        if not (self._start or self._warned) and 0 < forest.tree_count == len(forest.nodes):
+            self._warned = True
+            warn(f"No tree could split, so the model is a constant: {_why(forest, own.params)}.")
+        ends = base.forest.tree_count + len(places) * np.arange(1, len(firsts) + 1)
+        forest = Forest.concatenate([base.forest, forest]).with_tables_in_order()
+        model = base.with_trees(forest, np.append(base.round_starts, ends))
+        return replace(model, intercepts=self._intercepts[member], params=own.params, schema=schema)
 
     def _set_up(
         self,
+        candidates: Sequence[Params],
         dtrain: DMatrix,
         evals: Sequence[tuple[DMatrix, str]],
         custom: Callable[..., Any] | None,
-        folds: Folds | None,
     ) -> None:
-        backend, params, workers, start = self.backend, self.params, self.workers, self._start
-        targets = dtrain.targets(backend, workers)
+        backend, workers, start, folds = self.backend, self.workers, self._start, self.folds
+        params, targets = candidates[0], dtrain.targets(backend, workers)
+
+        def within(masks: NDArray[np.bool_]) -> Targets:
+            membership = np.tile(masks, (len(candidates), 1)).view(np.uint8)
+            return replace(targets, membership=backend.upload(membership))
+
+        by_fold = targets
         if folds is not None:
-            targets = replace(targets, membership=backend.upload(folds.train.view(np.uint8)))
+            targets = within(folds.train)
+            by_fold = replace(targets, membership=targets.membership[: len(folds.train)])
         self.objective = make_objective(params, targets.labels.shape[0])
         if custom is not None:
             self.objective = custom_objective(custom, dtrain, self.objective)
         _check_round_trees(self.objective.output_count, targets.fold_count)
+        members = (Member(each, fold) for each in candidates for fold in range(self._fold_count))
+        self.batch = Batch(tuple(members), self.objective.output_count)
         default = () if params.disable_default_eval_metric else (self.objective.default_metric,)
         names = params.eval_metric or default
         self.metrics = [make_metric(name, params, self.objective) for name in names]
@@ -209,52 +215,56 @@ class Trainer:
         if params.scale_pos_weight != 1 and not any(workers.gather(1 in dtrain.get_label())):
             warn_of_no_positives(params)
 
+        has_margin = targets.base_margin is not None  # from now on, the model needs one
         if start is None:
             self._intercepts = loss.intercepts()
-            self._needs_base_margin = targets.base_margin is not None
         elif start.output_count != self.objective.output_count:
             raise ValueError(
                 f"xgb_model has {start.output_count} outputs, but this fit has "
                 f"{self.objective.output_count}. Continue with the same objective and classes."
             )
         else:
-            has_margin = targets.base_margin is not None  # from now on, the model needs one
-            intercepts = start.intercepts_for(has_margin)
-            self._start = replace(start, intercepts=intercepts, needs_base_margin=has_margin)
-            self._intercepts = intercepts[None]
+            self._intercepts = start.intercepts_for(has_margin)[None]
         known = None if start is None else start.schema
         self._schema = dtrain.training_schema(workers, known)
-        bins = dtrain.training_bins(backend, params, targets, workers, known)
+        bins = dtrain.training_bins(backend, params, by_fold, workers, known)
         self._layout = bins.layout
-        self._provenance = dtrain.provenance(backend, self._schema, params.max_bin, workers)
+        provenance = dtrain.provenance(backend, self._schema, params.max_bin, workers)
+        self._base = replace(  # the model that the new rounds are added to
+            start or Model(Forest.empty(), starts_of([]), np.empty(0), params, self._schema),
+            intercepts=self._intercepts[0],
+            needs_base_margin=has_margin,
+            missing=dtrain.missing,
+            has_custom_objective=custom is not None,
+            provenance=provenance if start is None else start.provenance.joined(provenance),
+        )
         others = [m.evaluation_bins(backend, self._schema, bins.layout) for m in held_out.values()]
         (bins, *others), budget = plan.settle([bins, *others])
         self._rows = TrainingRows(bins, self._schema, loss, budget)
         self._margins = self._starting_margins(dtrain, targets, training=True)
 
-        self._scored: dict[str, ScoredSet] = {}
+        self.scored: dict[str, ScoredSet] = {}
         if folds is not None:
-            tested = replace(targets, membership=backend.upload(folds.test.view(np.uint8)))
             self._score("train", targets)
-            self._score("test", tested)
+            self._score("test", within(folds.test))
         for matrix, name in evals:
             if matrix is dtrain:
                 self._score(name, targets)
             else:
                 margins = self._starting_margins(matrix, scored[name], training=False)
                 self._score(name, scored[name], others.pop(0), margins)
-        self._runner = self._new_runner()
+        self._round = self._new_round()
 
     def _plan_memory(
         self, dtrain: DMatrix, targets: Targets, held_out: list[Targets], eval_count: int
     ) -> MemoryPlan:
         sides_of_folds = 0 if targets.membership is None else 2
         shape = FitShape(
-            self.params,
+            self.batch.params,
             row_count=targets.row_count,
             all_rows=sum(self.workers.gather(targets.row_count)),
             feature_count=dtrain.num_col(),
-            model_count=targets.fold_count * self.objective.output_count,
+            model_count=len(self.batch.trees),
             eval_rows=tuple(each.row_count for each in held_out),
             training_scores=eval_count - len(held_out) + sides_of_folds,
             metrics=tuple(metric.name for metric in self.metrics),
@@ -266,13 +276,14 @@ class Trainer:
     ) -> None:
         """Measure the metrics on these rows each round; no `bins` means the training rows."""
         accumulators = {m.name: m.bind(self.backend, targets, self.workers) for m in self.metrics}
-        self._scored[name] = ScoredSet(
-            name, bins, self._margins if bins is None else margins, accumulators
+        self.scored[name] = ScoredSet(
+            bins, self._margins if bins is None else margins, accumulators
         )
 
     def _starting_margins(self, matrix: DMatrix, targets: Targets, training: bool) -> Array:
         backend, base_margin = self.backend, targets.base_margin
-        if (start := self._start) is not None:
+        if self._start is not None:
+            start = self._base
             if training:  # categories then take the out-of-fold statistics that their bins have
                 forest, chunks = matrix.as_trained(
                     backend, self._schema, self._layout, start.forest
@@ -283,15 +294,14 @@ class Trainer:
             return predict_margins(backend, start, chunks, targets.row_count, base_margin)
         intercepts = self._intercepts.reshape(-1)
         if not training:
-            intercepts = self.model().intercepts_for(base_margin is not None)
+            intercepts = self._base.intercepts_for(base_margin is not None)
         margins = backend.empty((len(intercepts), targets.row_count), np.float64)
         backend.growth.start_margins(backend.upload(intercepts), base_margin, margins)
         return margins
 
-    def _new_runner(self) -> RoundRunner:
-        first_round = self._rounds + (0 if self._start is None else self._start.round_count)
-        scored = list(self._scored.values())
-        return RoundRunner(self._rows, self._margins, scored, self.params, first_round)
+    def _new_round(self) -> Round:
+        scored, index = list(self.scored.values()), self.first_round + self._rounds
+        return Round(self._rows, self._margins, scored, self.batch, index)
 
     def _scores(self, sums: list[NDArray[np.int64]], index: int) -> Scores:
         by_accumulator = iter(sums)
@@ -300,7 +310,7 @@ class Trainer:
                 key: accumulator.finish(next(by_accumulator)[index])
                 for key, accumulator in each.accumulators.items()
             }
-            for name, each in self._scored.items()
+            for name, each in self.scored.items()
         }
 
     def _collect_trees(self) -> None:
@@ -310,12 +320,9 @@ class Trainer:
         ]
         self._uncollected.clear()
 
-    def _warn_if_no_split(self, forest: Forest) -> None:
-        if self._warned or not 0 < forest.tree_count == len(forest.nodes):
-            return
-        self._warned = True
-        message = f"No tree could split, so the model is a constant: {_why(forest, self.params)}."
-        warn(message)
+
+def _changed(old: Params, new: Params) -> set[str]:
+    return {name for name, value in vars(old).items() if getattr(new, name) != value}
 
 
 def _check_round_trees(outputs: int, folds: int) -> None:

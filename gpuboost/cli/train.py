@@ -29,7 +29,6 @@ from gpuboost.training import classes as class_labels
 from gpuboost.training.continuation import fit_params
 from gpuboost.training.fit import Fit
 from gpuboost.training.folds import held_out_rows
-from gpuboost.training.loop import Rounds
 
 # Slower than XGBoost's 0.3, and better: early stopping finds the number of rounds.
 LEARNING_RATE = 0.1
@@ -55,7 +54,6 @@ def train_file(
     early = Params.parse({name: settings[name] for name in settings.keys() - _NEED_LABELS})
     fraction = read_proper_fraction("--validation-fraction", recipe.validation_fraction)
     stopping = EarlyStopping(rounds=recipe.patience, save_best=True)
-    rounds = Rounds.plan(recipe.rounds, [stopping], None, None, False)
     backend = select_backend(early.device, early.nthread)
     with new_file(output, [data]) as scratch, Dataset(data, roles, options) as dataset:
         labelled = _labelled_rows(dataset, recipe.skip_unlabelled)
@@ -72,9 +70,9 @@ def train_file(
         say(f"Device:   {describe_device(backend)}")
         started = time.perf_counter()
         training, validation = _matrices(dataset, labels, labelled, held, params)
-        notes = {"classes": classes, "attributes": dataset.attributes()}
+        fields = {"classes": classes, "attributes": dataset.attributes()}
         history: EvalsLog = {}
-        booster = Fit(params, rounds, notes=notes).run(
+        booster = Fit(params, recipe.rounds, [stopping], fields=fields).run(
             training, [(validation, "validation")], history
         )
         scratch.write_bytes(booster.save_raw())

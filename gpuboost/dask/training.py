@@ -20,8 +20,7 @@ from gpuboost.params import Settings
 from gpuboost.runtime.interrupts import interruptible
 from gpuboost.training.continuation import fit_params, starting_model
 from gpuboost.training.custom_metric import MetricFunction
-from gpuboost.training.fit import Fit, ModelSource, ObjectiveFunction
-from gpuboost.training.loop import Rounds
+from gpuboost.training.fit import Fit, ModelSource, ObjectiveFunction, all_callbacks
 
 WATCH_SECONDS = 0.25
 
@@ -53,9 +52,10 @@ def train(
     ConnectionError.
     """
     start = starting_model(xgb_model)
-    rounds = Rounds.plan(num_boost_round, callbacks, early_stopping_rounds, maximize, verbose_eval)
+    listed = all_callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize)
     settings = fit_params(params, start, obj is not None)
-    return run_fit(client, Fit(settings, rounds, start, obj, custom_metric), dtrain, evals or ())
+    fit = Fit(settings, num_boost_round, listed, start, obj, custom_metric)
+    return run_fit(client, fit, dtrain, evals or ())
 
 
 @interruptible

@@ -60,8 +60,8 @@ def run_pickled_job(
         if (direct := backend.direct_workers(hosts, stack)) is not None:
             groups.append(workers := direct)
             direct.connect()
-        callbacks = [_agreeing(callback, hosts) for callback in job.fit.rounds.callbacks]
-        fit = replace(job.fit, params=params, rounds=replace(job.fit.rounds, callbacks=callbacks))
+        callbacks = [_agreeing(callback, hosts) for callback in job.fit.callbacks]
+        fit = replace(job.fit, params=params, callbacks=callbacks)
         matrices: list[DMatrix] = []
         for reading, parts in zip(job.readings, shares, strict=True):
             matrices.append(_matrix(fit, reading, parts, matrices[:1], backend, workers))

@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 
 from gpuboost.backends import select
 from gpuboost.booster import Booster, ModelSource
-from gpuboost.callback import EarlyStopping, EvalsLog
+from gpuboost.callback import EarlyStopping, EvalsLog, TrainingCallback
 from gpuboost.data.input.fields import host_vector
 from gpuboost.data.matrix import DMatrix, borrowed_matrix, missing_marker
 from gpuboost.explain.importance import importance_values
@@ -28,9 +28,8 @@ from gpuboost.sklearn.parameters import BoosterParameters
 from gpuboost.sklearn.rows import Rows, evaluation_rows
 from gpuboost.sklearn.stored import split_settings, with_settings
 from gpuboost.training.continuation import check_objective_is_known, fit_params, starting_model
-from gpuboost.training.fit import Fit
+from gpuboost.training.fit import Fit, all_callbacks
 from gpuboost.training.folds import held_out_rows
-from gpuboost.training.loop import Rounds
 
 DEFAULT_VALIDATION_FRACTION = 0.1
 
@@ -230,13 +229,14 @@ class GPUBoostModel(BoosterParameters):
         encoded, completed, classes = self._encode(sets, settings, start)
         params = fit_params(completed, start, is_custom)
         self._check_objective(params.objective)
-        rounds = self._rounds(params, verbose)
+        callbacks = self._callbacks(params, verbose)
+        stops_early = any(isinstance(each, EarlyStopping) for each in callbacks)
         training = self._matrix(encoded[0])
         scored = [
             training if _same(given, sets[0]) else self._matrix(rows)
             for given, rows in zip(sets[1:], encoded[1:], strict=True)
         ]
-        if not scored and (self.validation_fraction is not None or rounds.has(EarlyStopping)):
+        if not scored and (self.validation_fraction is not None or stops_early):
             if start is not None:
                 raise ValueError(
                     "xgb_model may have learnt the rows that would be held out, so their scores "
@@ -245,24 +245,24 @@ class GPUBoostModel(BoosterParameters):
             training, *scored = self._hold_out(training, params.seed, classes is not None)
         fit = Fit(
             params,
-            rounds,
+            self.get_num_boosting_rounds(),
+            callbacks,
             start,
             as_objective(self.objective) if callable(self.objective) else None,
             self._metric_function(),
-            notes={"classes": classes},
+            fields={"classes": classes},
         )
         evals = [(matrix, f"validation_{index}") for index, matrix in enumerate(scored)]
         return self._run(fit, training, evals)
 
-    def _rounds(self, params: Params, verbose: bool | int) -> Rounds:
-        rounds = Rounds.plan(self.get_num_boosting_rounds(), self.callbacks, None, None, verbose)
+    def _callbacks(self, params: Params, verbose: bool | int) -> list[TrainingCallback]:
+        callbacks = all_callbacks(self.callbacks, verbose)
         if not self.early_stopping_rounds:
-            return rounds
+            return callbacks
         # The log lists functions after built-in metrics, whatever their order in eval_metric.
         ends_with_name = params.eval_metric and not any(map(callable, self._metrics()[-1:]))
         watched = params.eval_metric[-1] if ends_with_name else None
-        stopping = EarlyStopping(rounds=self.early_stopping_rounds, metric_name=watched)
-        return replace(rounds, callbacks=[*rounds.callbacks, stopping])
+        return [*callbacks, EarlyStopping(rounds=self.early_stopping_rounds, metric_name=watched)]
 
     def _metric_function(self) -> Callable[..., Any] | None:
         return as_metric([metric for metric in self._metrics() if callable(metric)])

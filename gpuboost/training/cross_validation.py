@@ -1,4 +1,4 @@
-"""`cv`: the folds share one binned table and grow together, as models of one trainer."""
+"""`cv`: the folds share one binned table and grow together, as members of one batch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,10 +17,9 @@ from gpuboost.params.effects import warn_of_unused
 from gpuboost.runtime.interrupts import interruptible
 from gpuboost.runtime.user_warnings import warn
 from gpuboost.training.custom_metric import CustomMetrics, MetricFunction, ScoredSet
-from gpuboost.training.fit import ObjectiveFunction, check_matrix
+from gpuboost.training.fit import ObjectiveFunction, all_callbacks, check_matrix, read_rounds
 from gpuboost.training.folds import given_folds, make_folds
-from gpuboost.training.live import LiveBooster, Run
-from gpuboost.training.loop import Rounds
+from gpuboost.training.loop import Candidate, LiveBooster, boost
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +55,7 @@ class Fold:
     dtest: DMatrix
 
 
-class _FoldsRun(Run):
+class _FoldedCandidate(Candidate):
     """The `model` of the callbacks in `cv`."""
 
     boosters: list[Booster]
@@ -70,7 +69,7 @@ class _FoldsRun(Run):
         for fold in range(len(self.folds.test)):
             for name, masks in (("train", self.folds.train), ("test", self.folds.test)):
                 rows = np.flatnonzero(masks[fold])
-                sides.append(ScoredSet(name, self.matrix.slice(rows), fold, rows))
+                sides.append(ScoredSet(name, self.matrix.slice(rows), self.members[fold], rows))
         return sides
 
     @property
@@ -124,9 +123,8 @@ def cv(
     check_matrix("dtrain", dtrain)
     settings = Params.parse(params).updated({"eval_metric": metrics or None})
     warn_of_unused(settings, obj is not None)
-    rounds = Rounds.plan(
-        num_boost_round, callbacks, early_stopping_rounds, maximize, verbose_eval, show_stdv
-    )
+    rounds = read_rounds(num_boost_round)
+    listed = all_callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize, show_stdv)
     if folds is None:
         masks = make_folds(dtrain, nfold, groups, stratified, shuffle, seed)
     else:
@@ -135,24 +133,21 @@ def cv(
             warn("stratified has no effect on the folds given in folds.")
         if groups is not None and not hasattr(folds, "split"):
             warn("groups has no effect on the folds listed in folds.")
-    count = len(masks.test)
-    with Trainer(settings, dtrain, objective=obj, folds=masks) as trainer:
-        run = _FoldsRun(
-            trainer, settings, fold_count=count, is_evaluated=True, history={}, notes={}
-        )
-        run.matrix, run.folds = dtrain, masks
-        run.boosters = [LiveBooster(run, fold) for fold in range(count)]
-        custom = None
+    with Trainer([settings], dtrain, objective=obj, folds=masks) as trainer:
+        model = _FoldedCandidate(trainer, 0, listed, history={}, fields={})
+        model.matrix, model.folds = dtrain, masks
+        model.boosters = [LiveBooster(model, fold) for fold in range(len(masks.test))]
         if custom_metric is not None:
-            custom = CustomMetrics(custom_metric, trainer, run.sides, raw=obj is not None)
-        rounds.grow(run, run, custom)
-        run.boosters = run.finish()
-    rounds.finish(run)
-    history = _table(run.history, run.best_iteration, as_pandas)
+            raw = obj is not None
+            model.custom_metrics = CustomMetrics(custom_metric, trainer, model.sides, raw)
+        boost(trainer, {model: model}, rounds)
+        model.boosters = model.finish()
+    model.after_training(model)
+    history = _table(model.history, model.best_iteration, as_pandas)
     if not return_details:
         return history
     test_rows = [np.flatnonzero(mask) for mask in masks.test]
-    return CrossValidation(history, run.boosters, test_rows, dtrain)
+    return CrossValidation(history, model.boosters, test_rows, dtrain)
 
 
 def _table(history: EvalsLog, best_iteration: int | None, as_pandas: bool) -> Any:

@@ -8,18 +8,20 @@ from typing import Any, TypeAlias
 from gpuboost.backends.contracts.workers import ALONE, Workers
 from gpuboost.booster import Booster
 from gpuboost.boosting.trainer import Trainer
-from gpuboost.callback import EarlyStopping, EvalsLog, TrainingCallback
+from gpuboost.callback import EarlyStopping, EvalsLog, EvaluationMonitor, TrainingCallback
 from gpuboost.data.matrix import DMatrix
 from gpuboost.model.model import Model
 from gpuboost.params import Params, Settings
+from gpuboost.params.values import whole_between
 from gpuboost.runtime.interrupts import interruptible
 from gpuboost.training.continuation import fit_params, starting_model
 from gpuboost.training.custom_metric import CustomMetrics, MetricFunction, ScoredSet
-from gpuboost.training.live import LiveBooster, Run
-from gpuboost.training.loop import Rounds
+from gpuboost.training.loop import Candidate, LiveBooster, boost
 
 ObjectiveFunction: TypeAlias = Callable[[Any, DMatrix], tuple[Any, Any]]
 ModelSource: TypeAlias = Booster | str | os.PathLike[str] | bytes | bytearray
+
+_HOOKS = ("before_training", "before_iteration", "after_iteration", "after_training")
 
 
 @interruptible
@@ -54,10 +56,35 @@ def train(
         custom_metric: `custom_metric(predictions, matrix)` returns (name, value) or a list of them.
     """
     start = starting_model(xgb_model)
-    rounds = Rounds.plan(num_boost_round, callbacks, early_stopping_rounds, maximize, verbose_eval)
+    listed = all_callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize)
     settings = fit_params(params, start, obj is not None)
-    fit = Fit(settings, rounds, start, obj, custom_metric)
+    fit = Fit(settings, num_boost_round, listed, start, obj, custom_metric)
     return fit.run(dtrain, evals or (), evals_result)
+
+
+def all_callbacks(
+    callbacks: Sequence[TrainingCallback] | None,
+    verbose_eval: bool | int | None,
+    early_stopping_rounds: int | None = None,
+    maximize: bool | None = None,
+    show_stdv: bool = False,
+) -> list[TrainingCallback]:
+    """The user's callbacks, and those that the other arguments of `train` and `cv` stand for."""
+    if callbacks is not None and not isinstance(callbacks, Sequence):
+        raise TypeError("callbacks must be a list of TrainingCallback objects.")
+    listed = list(callbacks or ())
+    for callback in listed:
+        if isinstance(callback, type) or not all(hasattr(callback, hook) for hook in _HOOKS):
+            raise TypeError(f"callbacks holds {callback!r}, which is not a TrainingCallback.")
+    if verbose_eval:
+        listed.append(EvaluationMonitor(period=int(verbose_eval), show_stdv=show_stdv))
+    if early_stopping_rounds:
+        listed.append(EarlyStopping(rounds=early_stopping_rounds, maximize=maximize))
+    return listed
+
+
+def read_rounds(num_boost_round: int) -> int:
+    return whole_between(0)("num_boost_round", num_boost_round)
 
 
 def check_matrix(name: str, matrix: object) -> None:
@@ -73,11 +100,15 @@ class Fit:
     """All of a fit but its data: what `train`, the estimators and each Dask worker run."""
 
     params: Params
-    rounds: Rounds
+    rounds: int
+    callbacks: Sequence[TrainingCallback] = ()
     start: Model | None = None
     objective: ObjectiveFunction | None = None
     metric: MetricFunction | None = None
-    notes: Mapping[str, Any] = field(default_factory=dict)  # the Model's classes or attributes
+    fields: Mapping[str, Any] = field(default_factory=dict)  # the Model's classes or attributes
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rounds", read_rounds(self.rounds))
 
     def run(
         self,
@@ -90,28 +121,15 @@ class Fit:
         self._check(dtrain, evals)
         history = {} if evals_result is None else evals_result
         history.clear()
-        start = self.start
-        kept = {"classes": start.classes, "attributes": start.attributes} if start else {}
-        with Trainer(
-            self.params, dtrain, evals=evals, start=start, objective=self.objective, workers=workers
-        ) as trainer:
-            run = Run(
-                trainer,
-                self.params,
-                first_round=start.round_count if start else 0,
-                rank=workers.rank,
-                is_evaluated=bool(evals),
-                history=history,
-                notes={**kept, **self.notes},
-            )
-            custom = None
+        with Trainer([self.params], dtrain, evals, self.start, self.objective, workers) as trainer:
+            candidate = Candidate(trainer, 0, self.callbacks, history, self.fields)
             if self.metric is not None and evals:
                 sets = [ScoredSet(name, matrix) for matrix, name in evals]
                 raw = self.objective is not None
-                custom = CustomMetrics(self.metric, trainer, sets, raw, workers)
-            self.rounds.grow(run, LiveBooster(run), custom)
-            (booster,) = run.finish()
-        finished: Booster = self.rounds.finish(booster)
+                candidate.custom_metrics = CustomMetrics(self.metric, trainer, sets, raw, workers)
+            boost(trainer, {candidate: LiveBooster(candidate)}, self.rounds)
+            (booster,) = candidate.finish()
+        finished: Booster = candidate.after_training(booster)
         return finished
 
     def _check(self, dtrain: DMatrix, evals: Sequence[tuple[DMatrix, str]]) -> None:
@@ -123,5 +141,5 @@ class Fit:
         names = [name for _, name in evals]
         if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
             raise ValueError(f"The sets in evals need different names, as text; got {names}.")
-        if not evals and self.rounds.has(EarlyStopping):
+        if not evals and any(isinstance(each, EarlyStopping) for each in self.callbacks):
             raise ValueError("Early stopping needs a set to score: pass evals.")

@@ -12,10 +12,10 @@ DEPTH = 4
 
 def test_a_round_is_one_replay_with_no_wait_and_few_launches(emulator):
     matrix = gpuboost.DMatrix(*table(0, 1200, 3))
-    with Trainer(Params.parse({"device": "cuda", "max_depth": DEPTH}), matrix) as trainer:
+    with Trainer([Params.parse({"device": "cuda", "max_depth": DEPTH})], matrix) as trainer:
         trainer.advance(2)
         emulator.counters.reset()
-        trainer._runner.enqueue()
+        trainer._round.enqueue()
         assert emulator.counters.replays == 1
         assert emulator.counters.synchronisations == 0
         assert emulator.counters.allocations == 0

@@ -10,7 +10,7 @@ from tests.boosting.fits import assert_same_model, fit, table
 from tests.boosting.labelled import ThreadWorkers
 
 
-def test_workers_with_journals_of_unequal_room_grow_the_same_rounds(cpu_backend, monkeypatch):
+def test_workers_with_unequal_result_buffers_grow_the_same_rounds(cpu_backend, monkeypatch):
     monkeypatch.setattr(trainer, "AHEAD_SECONDS", 1e6)
     x, y = table(0, 200, 3)
     params = {"device": "cpu", "max_depth": 2, "nthread": 1}
@@ -20,8 +20,8 @@ def test_workers_with_journals_of_unequal_room_grow_the_same_rounds(cpu_backend,
         rows = slice(100 * rank, 100 * rank + 100)
         matrix = gpuboost.DMatrix(x[rows], y[rows])
         workers = ThreadWorkers(cpu_backend, rank, 2, *meeting)
-        with workers.turn, trainer.Trainer(Params.parse(params), matrix, workers=workers) as run:
-            run._runner._buffer.capacity = (2, 50)[rank]  # as when one has less free memory
+        with workers.turn, trainer.Trainer([Params.parse(params)], matrix, workers=workers) as run:
+            run._round._buffer.capacity = (2, 50)[rank]  # as when one has less free memory
             counts = []
             while sum(counts) < 5:
                 counts.append(len(run.advance(5 - sum(counts))))

@@ -13,7 +13,6 @@ from gpuboost.backends.cuda.nccl import NcclWorkers
 from gpuboost.callback import TrainingCallback
 from gpuboost.params import Params
 from gpuboost.training.fit import Fit
-from gpuboost.training.loop import Rounds
 from tests.boosting.fits import assert_same_model, fit, table
 from tests.emulator import EmulatedBackend
 
@@ -38,7 +37,7 @@ def test_one_rank_sums_all_64_bits_and_grows_the_same_model(one_rank):
 
     x, y = table(0, 2000, 5)
     params = {"max_depth": 3, "verbosity": 0}
-    job = Fit(Params.parse({"device": "cuda", **params}), Rounds(1, []))
+    job = Fit(Params.parse({"device": "cuda", **params}), 1)
     booster = job.run(gpuboost.DMatrix(x, y), [], workers=workers)
     assert_same_model(booster, fit(x, y, 1, device="cpu", **params))
 
@@ -147,7 +146,7 @@ def test_trees_grown_from_abandoned_sums_reach_no_callback(emulator, monkeypatch
             heard.append(epoch)
 
     monkeypatch.setattr(workers, "all_reduce", abandon_the_last_sum)
-    job = Fit(Params.parse({"device": "cuda", "max_depth": 1}), Rounds(1, [Listener()]))
+    job = Fit(Params.parse({"device": "cuda", "max_depth": 1}), 1, [Listener()])
     with pytest.raises(ConnectionError, match="Worker 1 is lost"):
         job.run(gpuboost.DMatrix(*table(0, 2000, 5)), [], workers=workers)
     assert heard == []

@@ -135,7 +135,7 @@ def test_a_kept_traceback_of_ctrl_c_holds_no_device_memory(table, emulator, monk
     def interrupted(runner):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("gpuboost.boosting.rounds.RoundRunner.fetch", interrupted)
+    monkeypatch.setattr("gpuboost.boosting.round.Round.fetch", interrupted)
     with pytest.raises(KeyboardInterrupt) as kept:
         xgb.XGBRegressor(**SHALLOW, device="cuda").fit(*table, X_val=table[0] + 1, y_val=table[1])
     assert kept.tb is not None

@@ -1,4 +1,4 @@
-"""One boosting round from gradients to metrics, and many of them with no wait in between."""
+"""One boosting round: gradients, trees, margins and metrics. `Round._steps` lists them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,6 @@ from gpuboost.backends.contracts.bins import Bins
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.boosting.result_buffer import ResultBuffer
 from gpuboost.metrics import Accumulator
-from gpuboost.params import Params
 from gpuboost.tree.batch import Batch
 from gpuboost.tree.collect import GrownRounds
 from gpuboost.tree.grower import Grower, TrainingRows
@@ -24,50 +23,45 @@ from gpuboost.tree.replay import Replayed, Work
 class ScoredSet:
     """Rows whose metrics are measured after every round."""
 
-    name: str
     bins: Bins | None  # None for the training rows
-    margins: Array  # float64 [models, rows]
+    margins: Array  # float64 [members * outputs, rows]
     accumulators: dict[str, Accumulator]
 
 
-def _run_all(parts: Sequence[Work]) -> None:
-    for part in parts:
-        part()
+def _run_all(steps: Sequence[Work]) -> None:
+    for step in steps:
+        step()
 
 
-class RoundRunner:
-    """Runs its first round eagerly, which loads the kernels, and then joined it as a graph."""
+class Round:
+    """Run eagerly the first time, which loads the kernels, and then replayed as a graph."""
 
     def __init__(
         self,
         rows: TrainingRows,
         margins: Array,
         scored: Sequence[ScoredSet],
-        params: Params,
+        batch: Batch,
         first_round: int,
     ) -> None:
-        self.loss, self.backend = rows.loss, rows.loss.backend
-        outputs = self.loss.objective.output_count
-        self.batch = Batch.of_folds(params, self.loss.targets.fold_count, outputs)
+        self.loss, self.backend, self.batch = rows.loss, rows.loss.backend, batch
         self.margins, self.scored = margins, scored
         self.grower = Grower(rows, self.batch, first_round)
-        self._accumulators = [
-            accumulator for each in scored for accumulator in each.accumulators.values()
-        ]
+        self._sums = [a.sums for each in scored for a in each.accumulators.values()]
         # A host-driven tree's arrays change their length, and it makes the host wait anyway.
         self._buffer: ResultBuffer | None = None
         if not self.grower.host_driven:
             self._buffer = ResultBuffer(self.backend, self._results(), rows.budget.result_bytes)
-        self._work = self._joined_parts()
+        self._work = self._graphs()
 
     @property
     def capacity(self) -> int:
         """The most rounds between two fetches."""
         return 1 if self._buffer is None else self._buffer.capacity
 
-    def reschedule(self, params: Params) -> None:
-        self.batch = self.batch.with_params(params)
-        self.grower.reschedule(self.batch)
+    def reschedule(self, batch: Batch) -> None:
+        self.batch = batch
+        self.grower.reschedule(batch)
 
     def enqueue(self) -> None:
         _run_all(self._work)
@@ -87,36 +81,32 @@ class RoundRunner:
     def _results(self) -> list[Array]:
         state = self.grower.state
         refitted = [state.routes] if self.loss.refits_leaves else []
-        return [
-            state.trees,
-            state.nodes,
-            *(accumulator.sums for accumulator in self._accumulators),
-            *refitted,
-        ]
+        return [state.trees, state.nodes, *self._sums, *refitted]
 
-    def _parts(self) -> list[tuple[Work, bool]]:
-        """The round's work in order, and whether each part can be captured."""
+    def _steps(self) -> list[tuple[Work, bool]]:
+        """The round's work in order, and whether each step can be captured."""
         grower, loss, state = self.grower, self.loss, self.grower.state
         gradients = partial(
             loss.write_gradients, self.margins, state.round_counter, state.gradients
         )
-        parts: list[tuple[Work, bool]] = [(gradients, loss.capturable), (grower.grow, True)]
+        steps: list[tuple[Work, bool]] = [(gradients, loss.capturable), (grower.grow, True)]
         if loss.refits_leaves:
-            parts.append((grower.assign_leaves, True))
-            parts.append((partial(loss.refit_leaves, state, self.margins), loss.capturable))
-        parts.append((partial(grower.add_leaves, grower.bins, self.margins), True))
+            steps.append((grower.assign_leaves, True))
+            steps.append((partial(loss.refit_leaves, state, self.margins), loss.capturable))
+        steps.append((partial(grower.add_leaves, grower.bins, self.margins), True))
         for each in self.scored:
             if each.bins is not None:
-                parts.append(
+                steps.append(
                     (partial(grower.add_leaves, each.bins, each.margins), each.bins.resident)
                 )
             for accumulator in each.accumulators.values():
-                parts.append((partial(accumulator.measure, each.margins), accumulator.capturable))
-        return [(work, capturable and grower.capturable) for work, capturable in parts]
+                steps.append((partial(accumulator.measure, each.margins), accumulator.capturable))
+        return [(work, capturable and grower.capturable) for work, capturable in steps]
 
-    def _joined_parts(self) -> list[Work]:
+    def _graphs(self) -> list[Work]:
+        """Consecutive steps that can be captured are joined into one graph."""
         joined: list[Work] = []
-        for capturable, group in groupby(self._parts(), key=lambda part: part[1]):
-            work = partial(_run_all, [part[0] for part in group])
+        for capturable, group in groupby(self._steps(), key=lambda step: step[1]):
+            work = partial(_run_all, [step for step, _ in group])
             joined.append(Replayed(self.backend, work) if capturable else work)
         return joined
