@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from gpuboost.backends.contracts.binning import Binning
+from gpuboost.backends.contracts.bins import Binning
 from gpuboost.backends.contracts.growth import Growth
 from gpuboost.backends.contracts.memory import Array, Memory
 from gpuboost.backends.contracts.metrics import Metrics

@@ -4,13 +4,11 @@ import threading
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.binning import Binner
-from gpuboost.backends.contracts.bins import TILE_COLUMNS, BinLayout, BinPage, Bins
+from gpuboost.backends.contracts.bins import TILE_COLUMNS, BinLayout, Binner, BinPage, Bins
 from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cuda.backend import CudaBackend
@@ -153,18 +151,21 @@ class BinStore:
         if rows.stop == self.row_count and self.backend.on_gpu:
             self._buffer = None
             with _moving:
-                _written.add(self)
+                _gpu(self.backend).stores.add(self)
 
     def _new_tiles(self) -> Array:
         return self.backend.empty((self.layout.tile_count, self.row_count, TILE_COLUMNS), np.uint8)
 
     def _new_pages(self) -> HostPages:
-        assert isinstance(self.backend, CudaBackend)
-        return HostPages(self.backend.device, self.layout, self.row_count)
+        return HostPages(_gpu(self.backend).device, self.layout, self.row_count)
 
 
-_written: WeakSet[BinStore] = WeakSet()  # the stores of GPUs
 _moving = threading.RLock()
+
+
+def _gpu(backend: Backend) -> CudaBackend:
+    assert isinstance(backend, CudaBackend)
+    return backend
 
 
 def store_columns(backend: Backend, layout: BinLayout, columns: NDArray[np.uint8]) -> BinStore:
@@ -176,13 +177,13 @@ def store_columns(backend: Backend, layout: BinLayout, columns: NDArray[np.uint8
 def movable_bytes(backend: Backend) -> int:
     """The device memory that `make_room` could free."""
     with _moving:
-        return sum(store.device_bytes for store in _written if store.backend is backend)
+        return sum(int(store.device_bytes) for store in _gpu(backend).stores)
 
 
 def make_room(backend: Backend, nbytes: int, spared: Collection[Bins] = ()) -> None:
     """Until this much is free, drop matrices' column copies and then move bins to the host."""
     with _moving:
-        stores = [each for each in _written if each.backend is backend and each not in spared]
+        stores = [each for each in _gpu(backend).stores if each not in spared]
         stores.sort(key=lambda store: -store.device_bytes)
         for placement in (Placement.TIGHT, Placement.PAGED):
             for store in stores:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.binning import Found
+from gpuboost.backends.contracts.bins import Found
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.protocol import Backend

@@ -1,18 +1,26 @@
-"""Binned training data: a byte per row and column."""
+"""Binned training data, a byte per row and column, and how raw values become it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import IntFlag
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.contracts.features import DeviceCells, FeatureChunk, HostRows
 from gpuboost.backends.contracts.memory import Array
 
 MISSING_BIN = 0
 ANY_FOLD = -1
 COLUMN_BINS = 256
 TILE_COLUMNS = 32  # one memory sector per row, and one shared-memory bank per column
+
+# One sort key holds a feature, a 32-bit value and a fixed-point weight.
+MAX_SAMPLE_FEATURES = 1 << 12
+MAX_WEIGHT = (1 << 20) - 1
+UNIT_WEIGHT = 1 << 10
+CAP_REFINEMENTS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,3 +84,71 @@ class Bins(Protocol):
 
     def pages(self) -> Iterator[BinPage]:
         """The rows in order. A page is valid for work enqueued before the next is taken."""
+
+
+class Found(IntFlag):
+    """The kinds of value seen in an array."""
+
+    NON_FINITE = 1
+    NEGATIVE = 2
+    ZERO = 4
+    POSITIVE = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Watch:
+    """Where to look for *missed values*: values of few-valued features that the sample missed.
+
+    A value is missed in a column if start <= value, not value >= stop, and it is not the lower
+    edge of its bin. So a `start` of NaN watches nothing, and a `stop` of NaN has no end.
+    """
+
+    start: NDArray[np.float64]  # [columns]
+    stop: NDArray[np.float64]  # [columns]
+    lowest: NDArray[np.float64]  # [columns] the lower edge of bin 1; NaN if no value is known
+    weights: Array | None  # float64 [rows]: a row of weight zero has no missed values
+    capacity: int  # how many missed values there is room for
+
+
+@dataclass(frozen=True, eq=False)
+class MissedValues:
+    count: int  # more than the arrays hold, if the watch had no room for them all
+    columns: NDArray[np.int32]  # in any order, with repeats
+    values: NDArray[np.float64]
+
+
+class Binner(Protocol):
+    """Bins chunks by the thresholds of one layout."""
+
+    def write(self, chunk: FeatureChunk, page: BinPage, first_row: int) -> None:
+        """Fill the rows of `page` from this worker's row `first_row` on, in each of its layouts."""
+
+    def missed_values(self) -> MissedValues:
+        """Those of all chunks so far. Only for a binner with a watch."""
+
+
+class Binning(Protocol):
+    def stream(self, table: HostRows, whole: bool = False) -> Iterator[FeatureChunk]:
+        """A host table on the backend: in bounded chunks, or if `whole` in one, which lasts."""
+
+    def gather(self, cells: DeviceCells, whole: bool = False) -> Iterator[FeatureChunk]:
+        """As `stream`, with no copy of floats that can be read where they lie. GPU only."""
+
+    def widen(self, chunk: FeatureChunk, out: Array, found: Array) -> None:
+        """Copy into float64 `out` [features, all rows], and add to the `Found` in int32 [1]."""
+
+    def select_edges(
+        self, sample: FeatureChunk, fixed_weights: NDArray[np.int32] | None, bin_count: int
+    ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+        """The lowest sampled value of each bin, and each feature's number of distinct values.
+
+        Edges are [features, bin_count], ascending, with NaN for bins left unused. With enough
+        bins each distinct value has one. Otherwise bins hold equal weights, after the weight of a
+        frequent value is capped at about one bin's worth. A row's weight is UNIT_WEIGHT by default.
+        """
+
+    def binner(self, layout: BinLayout, row_count: int, watch: Watch | None = None) -> Binner:
+        """A binner that will see `row_count` rows in all. Every column must be one of numbers."""
+
+    def place(self, columns: NDArray[np.uint8], page: BinPage) -> None:
+        """Fill each layout of `page` from host bins [columns, rows]."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.binning import CAP_REFINEMENTS, UNIT_WEIGHT
+from gpuboost.backends.contracts.bins import CAP_REFINEMENTS, UNIT_WEIGHT
 from gpuboost.numerics.threads import Threads
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.binning import Found
+from gpuboost.backends.contracts.bins import Found
 from gpuboost.backends.contracts.features import FeatureChunk, HostRows
 from gpuboost.numerics.threads import Threads, pieces
 

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from typing import Any
+from weakref import WeakSet
 
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.workers import Workers
@@ -23,6 +24,7 @@ class CudaBackend:
     def __init__(self, device: Device) -> None:
         self.device = device
         self.name = device.name
+        self.stores: WeakSet[Any] = WeakSet()  # the written `BinStore`s, which can make room
 
         self.binning = CudaBinning(device)
         self.growth = CudaGrowth(device)

@@ -6,8 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.binning import Binner, MissedValues, Watch
-from gpuboost.backends.contracts.bins import COLUMN_BINS, TILE_COLUMNS, BinLayout, BinPage
+from gpuboost.backends.contracts.bins import (
+    COLUMN_BINS,
+    TILE_COLUMNS,
+    BinLayout,
+    Binner,
+    BinPage,
+    MissedValues,
+    Watch,
+)
 from gpuboost.backends.contracts.features import DeviceCells, FeatureChunk, HostRows
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cpu.features import order_keys, rounded_up

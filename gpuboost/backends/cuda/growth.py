@@ -9,9 +9,9 @@ from gpuboost.backends.contracts.bins import COLUMN_BINS, TILE_COLUMNS, BinLayou
 from gpuboost.backends.contracts.growth import MAGNITUDE_KINDS, SPLIT, GrowthState, Level
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cuda.device import Device, Kernel
+from gpuboost.backends.cuda.rows import WARP_LANES
 
 # These mirror constants and structs of the kernels.
-WARP_LANES = 32
 BIN_CELLS = 2 * TILE_COLUMNS
 ROW_THREADS = 256
 SCATTER_ROWS_PER_THREAD = 16

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cuda.device import Device, Kernel
+from gpuboost.backends.cuda.rows import WARP_LANES
 from gpuboost.model.forest import NO_TABLE, Forest
 from gpuboost.model.thresholds import float32_ceiling
 
-WARP_LANES = 32
 TREES_AT_ONCE = 4
 BLOCK_THREADS = 1024  # the more rows walk a tree together, the fewer times it is fetched
 STAGED_BYTES = 128 << 10  # shared memory past this is worth more as a cache for nodes

@@ -7,8 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.binning import Binner
-from gpuboost.backends.contracts.bins import COLUMN_BINS, BinLayout
+from gpuboost.backends.contracts.bins import COLUMN_BINS, BinLayout, Binner
 from gpuboost.backends.contracts.features import DeviceCells, FeatureChunk
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.protocol import Backend

@@ -6,8 +6,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.binning import MAX_SAMPLE_FEATURES, MissedValues, Watch
-from gpuboost.backends.contracts.bins import ANY_FOLD, COLUMN_BINS, BinLayout
+from gpuboost.backends.contracts.bins import (
+    ANY_FOLD,
+    COLUMN_BINS,
+    MAX_SAMPLE_FEATURES,
+    BinLayout,
+    MissedValues,
+    Watch,
+)
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.workspace import sorting_bytes

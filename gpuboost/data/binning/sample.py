@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.binning import MAX_WEIGHT, UNIT_WEIGHT, Found
+from gpuboost.backends.contracts.bins import MAX_WEIGHT, UNIT_WEIGHT, Found
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.data.input.fields import RowField
 from gpuboost.data.input.tables import Indices

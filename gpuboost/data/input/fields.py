@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.binning import Found
+from gpuboost.backends.contracts.bins import Found
 from gpuboost.backends.contracts.features import DeviceCells
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.protocol import Backend

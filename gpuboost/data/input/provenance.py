@@ -33,11 +33,8 @@ class Given:
     @classmethod
     def of(cls, source: Source) -> "Given":
         declared: list[tuple[str | None, Sequence[Any]]] = [(None, ())] * len(source.types)
-        for column, column_codes in source.coded.items():
-            declared[column] = (
-                column_codes.category_type,
-                column_codes.categories if column_codes.is_declared else (),
-            )
+        for column, coded in source.coded.items():
+            declared[column] = coded.category_type, coded.categories if coded.is_declared else ()
         for column, category_type in source.converted.items():
             declared[column] = category_type, ()
         if not isinstance(source.numbers, SparseTable):
@@ -66,8 +63,8 @@ def provenance_of(
     return replace(reduce(Provenance.joined, workers.gather(own)), blurred=blurred)
 
 
-def _has_missing(column_codes: CodedColumn) -> bool:
-    return not np.isin(column_codes.codes, list(column_codes.used_categories())).all()
+def _has_missing(coded: CodedColumn) -> bool:
+    return not np.isin(coded.codes, list(coded.used_categories())).all()
 
 
 def _of_table(given: Given, schema: Schema) -> Provenance:

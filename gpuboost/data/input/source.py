@@ -56,8 +56,8 @@ class Source:
     def schema(self) -> Schema:
         """Categories are those in use or in an order, sorted so that no container changes them."""
         categories: list[Categories | None] = [None] * len(self.types)
-        for feature, column_codes in self.coded.items():
-            used = set(column_codes.order or column_codes.used_categories().values())
+        for feature, column in self.coded.items():
+            used = set(column.order or column.used_categories().values())
             categories[feature] = sorted_categories(self._name(feature), used)
         orders = tuple((f, each.order) for f, each in self.coded.items() if each.order)
         return Schema(self.names, self.types, tuple(categories), orders=orders)
@@ -65,7 +65,7 @@ class Source:
     @property
     def marked(self) -> set[int]:
         """The features that must stay categories, whatever their text."""
-        return {feature for feature, column_codes in self.coded.items() if column_codes.is_marked}
+        return {feature for feature, column in self.coded.items() if column.is_marked}
 
     def column_codes(self, feature: int) -> CodedColumn:
         """A feature as a category, which for numbers has their distinct values as categories."""
@@ -117,8 +117,8 @@ class Source:
         if not source.coded:
             return source
         coded = {
-            feature: _recode(column_codes, schema, feature, self.names is None)
-            for feature, column_codes in source.coded.items()
+            feature: _recode(column, schema, feature, self.names is None)
+            for feature, column in source.coded.items()
         }
         return replace(source, coded=coded)
 
@@ -131,8 +131,8 @@ class Source:
 
     def take(self, rows: Indices) -> "Source":
         coded = {
-            feature: replace(column_codes, codes=column_codes.codes[as_index(rows)])
-            for feature, column_codes in self.coded.items()
+            feature: replace(column, codes=column.codes[as_index(rows)])
+            for feature, column in self.coded.items()
         }
         return replace(self, numbers=self.numbers.take(rows), coded=coded)
 
@@ -181,10 +181,10 @@ class Source:
 
     def _check_codes_are_values(self, feature: int) -> None:
         """Where it expects numbers, XGBoost reads a category column's codes."""
-        column_codes = self.coded.get(feature)
-        if column_codes is None or not column_codes.is_declared:
+        column = self.coded.get(feature)
+        if column is None or not column.is_declared:
             return
-        if any(code != category for code, category in column_codes.used_categories().items()):
+        if any(code != category for code, category in column.used_categories().items()):
             raise ValueError(
                 f"Column {self._name(feature)!r} is a category column, where this XGBoost model "
                 "expects numbers. XGBoost would read its codes, not its values. Pass whichever "
@@ -200,9 +200,9 @@ class Source:
             raise self._wrong_type(feature, _WORDS[own], kind)
 
     def _category_values(self, feature: int, kind: str) -> NDArray[np.float64]:
-        column_codes = self.coded[feature]
-        used = column_codes.used_categories()
-        lookup = np.full(len(column_codes.categories) + 1, np.nan)
+        column = self.coded[feature]
+        used = column.used_categories()
+        lookup = np.full(len(column.categories) + 1, np.nan)
         if kind == DATE:
             if (stray := first_non_date(used.values())) is not None:
                 raise self._wrong_type(feature, f"values such as {stray!r}", kind)
@@ -214,7 +214,7 @@ class Source:
             raise self._wrong_type(feature, f"categories such as {used.popitem()[1]!r}", kind)
         else:
             lookup[list(used)] = list(used.values())
-        values: NDArray[np.float64] = lookup[column_codes.codes]
+        values: NDArray[np.float64] = lookup[column.codes]
         return values
 
     def _wrong_type(self, feature: int, found: str, kind: str) -> ValueError:
@@ -224,22 +224,22 @@ class Source:
         )
 
 
-def _recode(column_codes: CodedColumn, schema: Schema, feature: int, is_bare: bool) -> CodedColumn:
+def _recode(column: CodedColumn, schema: Schema, feature: int, is_bare: bool) -> CodedColumn:
     categories, code_of = schema.categories[feature], schema.category_codes[feature]
     assert categories is not None
-    if column_codes.categories is categories:
-        return column_codes
-    used = column_codes.used_categories(schema.matches_exactly)
+    if column.categories is categories:
+        return column
+    used = column.used_categories(schema.matches_exactly)
     unknown = len(categories) if schema.xgboost_rules else NO_CATEGORY
-    from_numbers = column_codes.category_type == PLAIN_NUMBERS
-    if schema.categories_are_codes and used and column_codes.category_type is None:
+    from_numbers = column.category_type == PLAIN_NUMBERS
+    if schema.categories_are_codes and used and column.category_type is None:
         raise ValueError(
             f"Column {schema.display_names[feature]!r} holds values such as "
             f"{used.popitem()[1]!r}, but this XGBoost model knows only codes. Pass the codes as "
             "numbers, or a pandas category column with the categories of training in their order."
         )
     if schema.categories_are_codes or (schema.xgboost_rules and from_numbers and is_bare):
-        given = {code: column_codes.categories[code] if from_numbers else code for code in used}
+        given = {code: column.categories[code] if from_numbers else code for code in used}
         codes = {old: int(new) if 0 <= new < unknown else unknown for old, new in given.items()}
     elif categories_are_comparable(used.values(), categories):
         codes = {code: code_of.get(category, unknown) for code, category in used.items()}
@@ -249,4 +249,4 @@ def _recode(column_codes: CodedColumn, schema: Schema, feature: int, is_bare: bo
             f"{used.popitem()[1]!r}, where categories such as {categories[0]!r} are expected. "
             "Pass the categories themselves, not their codes, as in training."
         )
-    return column_codes.recoded(codes, categories, dict(schema.orders).get(feature))
+    return column.recoded(codes, categories, dict(schema.orders).get(feature))
