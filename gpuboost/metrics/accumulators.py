@@ -90,16 +90,13 @@ class QueryAccumulator(Accumulator):
             ranker.sum_scores(margins[fold], weights, self._blank, self.sums[fold])
 
 
-def area_accumulator(
-    rows: LabelledRows, output_count: int, as_classes: bool, of_precision: bool
-) -> Accumulator:
+def of_areas(outputs: int, as_classes: bool, of_precision: bool, rows: LabelledRows) -> Accumulator:
     """As in XGBoost, rows with query ids get the mean of their queries' areas."""
-    if output_count == 1 and any(rows.workers.gather(rows.targets.query_of_row is not None)):
+    if outputs == 1 and any(rows.workers.gather(rows.targets.query_of_row is not None)):
         rows.check(ZERO_OR_ONE, "An area per query")
-        return QueryAccumulator(
-            rows, QueryScore.PRECISION_AREA if of_precision else QueryScore.ROC_AREA
-        )
-    return CurveAccumulator(rows, output_count, as_classes, of_precision)
+        score = QueryScore.PRECISION_AREA if of_precision else QueryScore.ROC_AREA
+        return QueryAccumulator(rows, score)
+    return CurveAccumulator(rows, outputs, as_classes, of_precision)
 
 
 class CurveAccumulator(Accumulator):

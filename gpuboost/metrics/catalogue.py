@@ -1,6 +1,5 @@
 """Every built-in metric, under XGBoost's name."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,16 +12,12 @@ from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import ALONE, Workers
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.workspace import curves_bytes, ranker_bytes
-from gpuboost.metrics.accumulators import (
-    Accumulator,
-    MeanAccumulator,
-    QueryAccumulator,
-    area_accumulator,
-)
+from gpuboost.metrics.accumulators import Accumulator, MeanAccumulator, QueryAccumulator, of_areas
 from gpuboost.objectives import Objective
 from gpuboost.objectives.labels import LabelledRows
 from gpuboost.objectives.ranking import NO_CUTOFF
 from gpuboost.params import Link, Params, Task, domains, suggestion
+from gpuboost.params.values import read_number
 
 MEANS = {
     "rmse": (ErrorKind.SQUARED_ERROR, domains.ANY_NUMBER),
@@ -78,11 +73,11 @@ def make_metric(name: str, params: Params, objective: Objective) -> Metric:
         )
     if marked and stem not in TAKE_ARGUMENT:
         raise ValueError(f"eval_metric {stem} takes nothing after an @: got {name!r}.")
-    number = _read_number(name, argument) if marked else None
+    number = read_number(f"What follows the @ in {name!r}", argument) if marked else None
     if stem in MEANS:
         return _mean_metric(name, stem, number, params, objective)
     if stem in ("auc", "aucpr"):
-        return _area_metric(name, objective)
+        return _area_metric(name, params, objective)
     if objective.output_count > 1:
         raise ValueError(f"eval_metric {name} needs a model with one output to rank rows by.")
     if number is not None and not (number.is_integer() and number >= 1):
@@ -99,26 +94,11 @@ def make_metric(name: str, params: Params, objective: Objective) -> Metric:
     return Metric(name, accumulator, domain, 1, maximize=True, workspace_bytes=ranker_bytes)
 
 
-def _read_number(name: str, text: str) -> float:
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
-        raise ValueError(f"eval_metric {name!r} needs a number after the @.")
-    return number
-
-
-def _area_metric(name: str, objective: Objective) -> Metric:
-    as_classes = objective.params.traits.task == Task.MULTICLASS
-    accumulator = partial(
-        area_accumulator,
-        output_count=objective.output_count,
-        as_classes=as_classes,
-        of_precision=name == "aucpr",
-    )
-    domain = objective.params.traits.labels(objective.params) if as_classes else domains.ZERO_TO_ONE
-    memory = partial(curves_bytes, tree_count=objective.output_count), 3 * objective.output_count
+def _area_metric(name: str, params: Params, objective: Objective) -> Metric:
+    outputs, as_classes = objective.output_count, params.traits.task == Task.MULTICLASS
+    accumulator = partial(of_areas, outputs, as_classes, name == "aucpr")
+    domain = params.traits.labels(params) if as_classes else domains.ZERO_TO_ONE
+    memory = partial(curves_bytes, tree_count=outputs), 3 * outputs
     return Metric(name, accumulator, domain, objective.target_count, True, *memory)
 
 
@@ -136,14 +116,13 @@ def _mean_metric(
         domain = params.traits.labels(params)
     elif kind == ErrorKind.LOG_LOSS and params.traits.scale == Link.SIGMOID:
         link = Link.SIGMOID
-    parameters = np.full(objective.output_count, _parameter(stem, number, params, objective))
+    parameters = np.full(objective.output_count, _parameter(stem, number, objective))
     accumulator = partial(MeanAccumulator, kind=kind, link=link, parameters=parameters)
     return Metric(name, accumulator, domain, objective.target_count)
 
 
-def _parameter(
-    stem: str, number: float | None, params: Params, objective: Objective
-) -> float | Sequence[float]:
+def _parameter(stem: str, number: float | None, objective: Objective) -> float | Sequence[float]:
+    params = objective.params
     match stem:
         case "mphe":
             return params.huber_slope

@@ -56,20 +56,6 @@ class Objective:
             )
         return self.make_loss(self, LabelledRows(backend, targets, workers))
 
-    def margins_of_scores(self, base_score: tuple[float, ...]) -> Floats:
-        """Intercepts [outputs] from XGBoost's base_score, a prediction (for softmax, a margin)."""
-        if len(base_score) not in (1, self.output_count):
-            raise ValueError(
-                f"base_score has {len(base_score)} values, but {self.name} has "
-                f"{self.output_count} outputs here. Give one, or one for each."
-            )
-        scores = np.full(self.output_count, base_score, np.float64)
-        if self.link == Link.SIGMOID and not ((scores > 0) & (scores < 1)).all():
-            raise ValueError(f"base_score of {self.name} must be above 0 and below 1.")
-        if self.link == Link.EXP and not (scores > 0).all():
-            raise ValueError(f"base_score of {self.name} must be above 0.")
-        return margins_of(self.link, scores)
-
 
 def apply_link(backend: Backend, link: Link, margins: Array) -> Array:
     """Predictions by row, which may be a view of the margins."""
@@ -124,7 +110,18 @@ class Loss:
         raise NotImplementedError
 
     def _given_intercepts(self, base_score: tuple[float, ...]) -> Floats:
-        intercepts = self.objective.margins_of_scores(base_score)
-        if self.targets.base_margin is not None:  # as in XGBoost, it replaces base_score
-            intercepts = np.zeros_like(intercepts)
+        """XGBoost's base_score is a prediction, or for softmax a margin."""
+        name, outputs, link = self.objective.name, self.objective.output_count, self.traits.link
+        if len(base_score) not in (1, outputs):
+            raise ValueError(
+                f"base_score has {len(base_score)} values, but {name} has {outputs} outputs here. "
+                "Give one, or one for each."
+            )
+        scores = np.full(outputs, base_score, np.float64)
+        if link == Link.SIGMOID and not ((scores > 0) & (scores < 1)).all():
+            raise ValueError(f"base_score of {name} must be above 0 and below 1.")
+        if link == Link.EXP and not (scores > 0).all():
+            raise ValueError(f"base_score of {name} must be above 0.")
+        is_used = self.targets.base_margin is None  # which replaces it, as in XGBoost
+        intercepts = margins_of(link, scores) if is_used else np.zeros(outputs)
         return np.tile(intercepts, (self.targets.fold_count, 1))

@@ -71,7 +71,7 @@ def estimate_memory(
         model_count=objective.output_count * max(folds, 1),
         eval_rows=evaluated,
         training_scores=2 if folds else int(scores_training),
-        metrics=settings.eval_metric or (objective.default_metric,),
+        metrics=settings.metric_names,
     )
     labels = (rows + sum(evaluated)) * 8 * (targets + weighted) + rows * 2 * folds
     value_bytes = float_type(np.dtype(dtype)).itemsize

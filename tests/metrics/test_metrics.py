@@ -205,7 +205,7 @@ def test_query_metrics_are_the_same_on_backends_and_workers(cpu_backend, backend
     [
         ("rsme", "reg:squarederror", "Did you mean 'rmse'"),
         ("rmse@2", "reg:squarederror", "nothing after"),
-        ("error@high", "binary:logistic", "a number after"),
+        ("error@high", "binary:logistic", "follows the @ .* must be a number"),
         ("ndcg@0", "rank:ndcg", "whole number"),
         ("ndcg", "multi:softprob", "one output"),
         ("tweedie-nloglik@2", "reg:tweedie", "below 2"),
