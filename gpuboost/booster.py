@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.backends.interrupts import interruptible
 from gpuboost.boosting.trainer import Trainer
 from gpuboost.data.matrix import DMatrix
 from gpuboost.explain.booster_methods import ExplainsModel
@@ -23,7 +24,6 @@ from gpuboost.params import Params
 from gpuboost.params.effects import names_objective, warn_of_unused
 from gpuboost.predict import evaluation
 from gpuboost.predict.predictor import Predictor
-from gpuboost.runtime.interrupts import interruptible
 
 ModelSource = FilePath | bytes | bytearray | memoryview
 

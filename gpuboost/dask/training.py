@@ -10,6 +10,7 @@ from typing import Any, TypedDict
 import cloudpickle
 from distributed import Client, wait
 
+from gpuboost.backends.interrupts import interruptible
 from gpuboost.booster import Booster
 from gpuboost.callback import EvalsLog, TrainingCallback
 from gpuboost.dask.exchange import add_handler, lost_worker
@@ -17,7 +18,6 @@ from gpuboost.dask.matrix import DaskDMatrix
 from gpuboost.dask.partitions import usable_client
 from gpuboost.dask.worker import Job, run_pickled_job
 from gpuboost.params import Settings
-from gpuboost.runtime.interrupts import interruptible
 from gpuboost.training.continuation import fit_params, starting_model
 from gpuboost.training.custom_metric import MetricFunction
 from gpuboost.training.fit import Fit, ModelSource, ObjectiveFunction, all_callbacks

@@ -14,6 +14,7 @@ from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import ALONE, Workers
+from gpuboost.backends.interrupts import interruptible
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.select import select_backend
 from gpuboost.data.binning.binned import BinnedTable, Numbers, bin_numbers, quantize
@@ -38,7 +39,6 @@ from gpuboost.model.forest import Forest
 from gpuboost.model.provenance import Provenance
 from gpuboost.model.schema import Schema
 from gpuboost.params import Params
-from gpuboost.runtime.interrupts import interruptible
 
 __all__ = ["DMatrix", "DataIter", "QuantileDMatrix", "borrowed_matrix"]
 

@@ -10,18 +10,17 @@ from numpy.typing import NDArray
 from gpuboost.backends import select
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.objectives import Link
-from gpuboost.backends.cuda.foreign import device_of
+from gpuboost.backends.interrupts import interruptible
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.features import open_table
 from gpuboost.data.input.fields import row_values
 from gpuboost.data.matrix import DMatrix, missing_marker
-from gpuboost.explain import shap
 from gpuboost.model.model import Model
 from gpuboost.objectives import make_objective
 from gpuboost.objectives.base import apply_link
 from gpuboost.params import Params
+from gpuboost.predict import shap
 from gpuboost.predict.inference import check_base_margin, predict_leaves, predict_margins
-from gpuboost.runtime.interrupts import interruptible
 
 # Work is counted in walks of one row down one tree, some 5 ns each on a CPU core. Both backends
 # give the same bits, so host rows go to a GPU only when that repays the trip, or its start-up.
@@ -75,7 +74,7 @@ class Predictor:
         self._stays_on_device = select.is_device_array(data)
         self._device = self._table.device
         if self._stays_on_device and self._device is None:  # its categories were coded on the host
-            self._device = device_of(data)
+            self._device = select.device_of(data)
 
     def features(self) -> NDArray[np.float64]:
         """The table as the trees read it: columns in the model's order, and categories as codes."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from sklearn.exceptions import NotFittedError
 
 from gpuboost.backends import select
+from gpuboost.backends.interrupts import interruptible
 from gpuboost.booster import Booster, ModelSource
 from gpuboost.callback import EarlyStopping, EvalsLog, TrainingCallback
 from gpuboost.data.input.fields import host_vector
@@ -21,7 +22,6 @@ from gpuboost.model.model import Model
 from gpuboost.params import Params
 from gpuboost.params.values import read_proper_fraction
 from gpuboost.predict.predictor import Predictor
-from gpuboost.runtime.interrupts import interruptible
 from gpuboost.runtime.user_warnings import warn
 from gpuboost.sklearn.functions import as_metric, as_objective
 from gpuboost.sklearn.parameters import BoosterParameters

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.interrupts import interruptible
 from gpuboost.booster import Booster
 from gpuboost.boosting.trainer import Folds, Trainer
 from gpuboost.callback import EvalsLog, TrainingCallback
 from gpuboost.data.matrix import DMatrix
 from gpuboost.params import Params, Settings
 from gpuboost.params.effects import warn_of_unused
-from gpuboost.runtime.interrupts import interruptible
 from gpuboost.runtime.user_warnings import warn
 from gpuboost.training.custom_metric import CustomMetrics, MetricFunction, ScoredSet
 from gpuboost.training.fit import ObjectiveFunction, all_callbacks, check_matrix, read_rounds

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from gpuboost.backends.contracts.workers import ALONE, Workers
+from gpuboost.backends.interrupts import interruptible
 from gpuboost.booster import Booster
 from gpuboost.boosting.trainer import Trainer
 from gpuboost.callback import EarlyStopping, EvalsLog, EvaluationMonitor, TrainingCallback
@@ -13,7 +14,6 @@ from gpuboost.data.matrix import DMatrix
 from gpuboost.model.model import Model
 from gpuboost.params import Params, Settings
 from gpuboost.params.values import whole_between
-from gpuboost.runtime.interrupts import interruptible
 from gpuboost.training.continuation import fit_params, starting_model
 from gpuboost.training.custom_metric import CustomMetrics, MetricFunction, ScoredSet
 from gpuboost.training.loop import Candidate, LiveBooster, boost

@@ -6,9 +6,9 @@ import pytest
 
 from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.backends.select import select_backend
-from gpuboost.explain import shap
-from gpuboost.explain.quadrature import gauss_legendre
 from gpuboost.model.schema import Schema
+from gpuboost.predict import shap
+from gpuboost.predict.quadrature import gauss_legendre
 from tests.explain.forests import (
     expected_margin,
     leaf,

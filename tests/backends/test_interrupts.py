@@ -12,9 +12,9 @@ import pytest
 
 import gpuboost
 from gpuboost.backends.cuda import upload
+from gpuboost.backends.interrupts import interruptible
 from gpuboost.numerics.threads import Threads
 from gpuboost.predict import predictor
-from gpuboost.runtime.interrupts import interruptible
 
 FEATURES = np.random.default_rng(0).normal(size=(64, 2)).astype(np.float32)
 LABELS = FEATURES[:, 0] * FEATURES[:, 1]

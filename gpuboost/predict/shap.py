@@ -11,9 +11,9 @@ from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.shap import PreparedPaths
 from gpuboost.backends.protocol import Backend
-from gpuboost.explain.paths import build_paths
 from gpuboost.model.forest import Forest
 from gpuboost.model.model import Model
+from gpuboost.predict.paths import build_paths
 
 # Of values. Enough rows to fill a GPU; a batch takes about three times this in all.
 BATCH_BYTES = 64 << 20

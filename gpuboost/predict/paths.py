@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.shap import NO_SPLIT, PASS, POINTS, SPLIT, Paths
-from gpuboost.explain.quadrature import gauss_legendre
 from gpuboost.model.forest import Forest
+from gpuboost.predict.quadrature import gauss_legendre
 
 # The trees' largest leaves add up to less than 2^56 units. That is finer than float64, and leaves
 # room in int64 for a value that is many times their sum.
