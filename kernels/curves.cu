@@ -1,6 +1,6 @@
 // Areas under ROC and precision curves. Twin: backends/cpu/curves.py.
 // Rows are sorted here because a library's sort cannot be captured in a graph.
-// Unless a kernel says otherwise, its grid is (blocks, models).
+// Unless a kernel says otherwise, its grid is (blocks, trees).
 #include "links.cuh"
 #include "prefix.cuh"
 #include "rank_keys.cuh"
@@ -11,7 +11,7 @@ constexpr int SORT_WARPS = SORT_BLOCK / WARP_LANES;
 constexpr int DIGITS = SORT_BLOCK;  // a thread for each
 constexpr int KEYS_PER_THREAD = 8;
 
-// Grid: (row blocks, folds). Margins order rows as probabilities do, but not among several classes.
+// Grid: (row blocks, members). Margins order rows as probabilities do, but not among classes.
 extern "C" __global__ void write_curve_keys(const double* __restrict__ margins, int output_count,
                                             int64 row_count, int as_classes, uint64* keys) {
   const int64 row = first_index();
@@ -47,7 +47,7 @@ extern "C" __global__ void __launch_bounds__(SORT_BLOCK) scan_lists(int64* lists
   if (threadIdx.x == 0) list[length] = total;
 }
 
-// The list of this thread's digit in counts [models, DIGITS, blocks + 1].
+// The list of this thread's digit in counts [trees, DIGITS, blocks + 1].
 __device__ __forceinline__ int64 digit_list() {
   return ((int64)blockIdx.y * DIGITS + threadIdx.x) * (gridDim.x + 1);
 }
@@ -127,25 +127,25 @@ extern "C" __global__ void __launch_bounds__(SORT_BLOCK)
   }
 }
 
-// A warp writes the running positive and negative weight [models, 2, rows] within one span of
-// sorted rows, and their totals to span_weights [models, 2, spans + 1].
+// A warp writes the running positive and negative weight [trees, 2, rows] within one span of
+// sorted rows, and their totals to span_weights [trees, 2, spans + 1].
 extern "C" __global__ void accumulate_weights(
     const double* __restrict__ labels, int target_count, const double* __restrict__ weights,
     const uint8* __restrict__ membership, int64 row_count, int output_count, int as_classes,
     const double* scales, const uint64* __restrict__ keys, int span, int span_count,
     int64* __restrict__ fixed_weights, int64* __restrict__ span_weights) {
-  const int64 own_span = first_index() / WARP_LANES, model = blockIdx.y;
+  const int64 own_span = first_index() / WARP_LANES, tree = blockIdx.y;
   if (own_span >= span_count) return;
-  const int output = model % output_count, lane = threadIdx.x % WARP_LANES;
-  const FoldRows rows = {weights, membership, row_count, (int)model / output_count};
-  const double scale = scales[rows.fold];
+  const int output = tree % output_count, lane = threadIdx.x % WARP_LANES;
+  const MemberRows rows = {weights, membership, row_count, (int)tree / output_count};
+  const double scale = scales[rows.member];
   const int64 last = min((own_span + 1) * span, row_count);
   int64 positive = 0, negative = 0;
   for (int64 first = own_span * span; first < last; first += WARP_LANES) {
     const int64 index = first + lane;
     double fixed_weight = 0.0, label = 0.0;
     if (index < last) {
-      const int row = position_of(keys[model * row_count + index]);
+      const int row = position_of(keys[tree * row_count + index]);
       fixed_weight = rows.weight(row) * scale;
       label = labels[output % target_count * row_count + row];
     }
@@ -154,14 +154,14 @@ extern "C" __global__ void accumulate_weights(
     positive += warp_inclusive_sum(own_positive);
     negative += warp_inclusive_sum((int64)fixed_weight - own_positive);
     if (index < last) {
-      fixed_weights[2 * model * row_count + index] = positive;
-      fixed_weights[(2 * model + 1) * row_count + index] = negative;
+      fixed_weights[2 * tree * row_count + index] = positive;
+      fixed_weights[(2 * tree + 1) * row_count + index] = negative;
     }
     positive = __shfl_sync(ALL_LANES, positive, WARP_LANES - 1);
     negative = __shfl_sync(ALL_LANES, negative, WARP_LANES - 1);
   }
-  if (lane == 0) span_weights[2 * model * (span_count + 1) + own_span] = positive;
-  if (lane == 0) span_weights[(2 * model + 1) * (span_count + 1) + own_span] = negative;
+  if (lane == 0) span_weights[2 * tree * (span_count + 1) + own_span] = positive;
+  if (lane == 0) span_weights[(2 * tree + 1) * (span_count + 1) + own_span] = negative;
 }
 
 // Where the run of equal scores that ends at `index` starts. Runs are mostly short: gallop back.

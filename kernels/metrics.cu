@@ -51,7 +51,7 @@ __device__ __forceinline__ double cell_error(int kind, double prediction, double
   }
 }
 
-// Grid: (row blocks, outputs, folds).
+// Grid: (row blocks, outputs, members).
 extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
     sum_cell_errors(const double* __restrict__ labels, int target_count,
                     const double* __restrict__ weights, const uint8* __restrict__ membership,
@@ -60,7 +60,7 @@ extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
   const int output = blockIdx.y, output_count = gridDim.y;
   labels += output % target_count * row_count;
   margins += (int64)blockIdx.z * output_count * row_count;
-  const FoldRows rows = {weights, membership, row_count, (int)blockIdx.z};
+  const MemberRows rows = {weights, membership, row_count, (int)blockIdx.z};
   weighted_sums<1>(rows, sums + blockIdx.z * 2 * SUM_WORDS, [&](int64 row, double* values) {
     const RowMargins own = {margins + row, row_count, output_count};
     const double label = labels[row];
@@ -69,13 +69,13 @@ extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
   });
 }
 
-// Grid: (row blocks, 1, folds).
+// Grid: (row blocks, 1, members).
 extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
     sum_class_errors(const double* __restrict__ labels, const double* __restrict__ weights,
                      const uint8* __restrict__ membership, int64 row_count, int kind,
                      int class_count, const double* __restrict__ margins, int64* sums) {
   margins += (int64)blockIdx.z * class_count * row_count;
-  const FoldRows rows = {weights, membership, row_count, (int)blockIdx.z};
+  const MemberRows rows = {weights, membership, row_count, (int)blockIdx.z};
   weighted_sums<1>(rows, sums + blockIdx.z * 2 * SUM_WORDS, [&](int64 row, double* values) {
     const RowMargins own = {margins + row, row_count, class_count};
     const int label = (int)labels[row];

@@ -13,7 +13,7 @@ extern "C" __global__ void count_outside(const double* __restrict__ labels, int6
   if (found) atomic_add(count, found);
 }
 
-// From here on, a grid is (row blocks, outputs, folds) unless it says otherwise.
+// From here on, a grid is (row blocks, outputs, members) unless it says otherwise.
 __device__ __forceinline__ int64 block_model() {
   return (int64)blockIdx.z * gridDim.y + blockIdx.y;
 }
@@ -23,7 +23,7 @@ extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
                const double* __restrict__ weights, const uint8* __restrict__ membership,
                int64 row_count, int as_classes, int64* sums) {
   labels += blockIdx.y % target_count * row_count;
-  const FoldRows rows = {weights, membership, row_count, (int)blockIdx.z};
+  const MemberRows rows = {weights, membership, row_count, (int)blockIdx.z};
   weighted_sums<1>(rows, sums + block_model() * 2 * SUM_WORDS, [&](int64 row, double* values) {
     values[0] = as_classes ? (double)(labels[row] == (double)blockIdx.y) : labels[row];
   });
@@ -37,7 +37,7 @@ extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
   labels += blockIdx.y % target_count * row_count;
   const Formula formula = {kind, parameters[blockIdx.y], positive_weight};
   const double shift = shifts[block_model()];
-  const FoldRows rows = {weights, membership, row_count, (int)blockIdx.z};
+  const MemberRows rows = {weights, membership, row_count, (int)blockIdx.z};
   weighted_sums<3>(rows, sums + block_model() * 4 * SUM_WORDS, [&](int64 row, double* values) {
     const double margin = (base_margin ? base_margin[blockIdx.y * row_count + row] : 0.0) + shift;
     const Evaluation found = formula.evaluate(margin, labels[row]);
@@ -61,7 +61,7 @@ extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
                       int64* sums) {
   const int class_count = gridDim.y;
   shifts += (int64)blockIdx.z * class_count;
-  const FoldRows rows = {weights, membership, row_count, (int)blockIdx.z};
+  const MemberRows rows = {weights, membership, row_count, (int)blockIdx.z};
   weighted_sums<1>(rows, sums + block_model() * 2 * SUM_WORDS, [&](int64 row, double* values) {
     const RowMargins base = {base_margin + row, row_count, class_count};
     values[0] = softmax_probability(ShiftedMargins{base, shifts, class_count}, blockIdx.y);
@@ -101,7 +101,7 @@ extern "C" __global__ void write_gradients(int kind, const double* parameters,
     gradients[next] = faded_pair(formula, band, scale, cautious, next_margin, next_label);
 }
 
-// Grid: (row blocks, folds). Each exponential waits in its gradient's eight bytes for the total.
+// Grid: (row blocks, members). Each exponential waits in its gradient's eight bytes for the total.
 extern "C" __global__ void write_softmax_gradients(int class_count,
                                                    const double* __restrict__ labels,
                                                    const double* __restrict__ margins,

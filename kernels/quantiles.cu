@@ -70,7 +70,7 @@ extern "C" __global__ void count_residual_digits(
   __shared__ CellCache cache;
   cache.clear();
   const int64 tree = (int64)blockIdx.z * gridDim.y + blockIdx.y;
-  const FoldRows rows = {weights, membership, row_count, (int)blockIdx.z};
+  const MemberRows rows = {weights, membership, row_count, (int)blockIdx.z};
   const double scale = scales[blockIdx.z];
   searches += tree * group_count * 2;
   histograms += tree * group_count * 2 << bits;

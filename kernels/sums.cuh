@@ -87,22 +87,22 @@ __device__ __forceinline__ void sum_exactly(int64* sums, Work work) {
   }
 }
 
-// The rows that one fold counts, and their weights. Both pointers may be null.
-struct FoldRows {
+// The rows that one member counts, and their weights. Both pointers may be null.
+struct MemberRows {
   const double* weights;
   const uint8* membership;
   int64 count;
-  int fold;
+  int member;
 
   __device__ __forceinline__ double weight(int64 row) const {
-    if (membership && !membership[fold * count + row]) return 0.0;
+    if (membership && !membership[member * count + row]) return 0.0;
     return weights ? weights[row] : 1.0;
   }
 };
 
 // Adds up the weighted results of `evaluate(row, double values[VALUES])`, and then the weights.
 template <int VALUES, class Evaluate>
-__device__ __forceinline__ void weighted_sums(FoldRows rows, int64* sums, Evaluate evaluate) {
+__device__ __forceinline__ void weighted_sums(MemberRows rows, int64* sums, Evaluate evaluate) {
   sum_exactly<VALUES + 1>(sums, [&](ExactSum* totals) {
     for (int64 row = first_index(); row < rows.count; row += grid_stride()) {
       const double weight = rows.weight(row);

@@ -71,21 +71,21 @@ class CustomLoss(Loss):
         self._function = function
         self._matrix = matrix
         membership = () if targets.membership is None else backend.download(targets.membership)
-        self._folds = [(own, matrix.slice(own)) for own in map(np.flatnonzero, membership)]
+        self._members = [(own, matrix.slice(own)) for own in map(np.flatnonzero, membership)]
 
     def write_gradients(self, margins: Array, round_counter: Array, gradients: Array) -> None:
         backend, outputs = self.backend, self.objective.output_count
         round_index = int(backend.download(round_counter)[0])
-        if not self._folds:
+        if not self._members:
             self._call(margins, self._matrix, round_index, gradients)
             return
         all_margins = backend.download(margins)
         all_gradients = np.zeros(gradients.shape, np.float32)
-        for fold, (rows, matrix) in enumerate(self._folds):
-            models = slice(fold * outputs, (fold + 1) * outputs)
+        for member, (rows, matrix) in enumerate(self._members):
+            trees = slice(member * outputs, (member + 1) * outputs)
             own = backend.empty((outputs, len(rows), 2), np.float32)
-            self._call(backend.upload(all_margins[models].take(rows, 1)), matrix, round_index, own)
-            all_gradients[models, rows] = backend.download(own)
+            self._call(backend.upload(all_margins[trees].take(rows, 1)), matrix, round_index, own)
+            all_gradients[trees, rows] = backend.download(own)
         backend.upload(all_gradients, gradients)
 
     def _check_labels(self) -> None:

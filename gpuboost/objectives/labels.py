@@ -48,7 +48,7 @@ class LabelledRows:
         )
 
     def means(self, output_count: int, as_classes: bool = False) -> Floats:
-        """Weighted mean labels, or shares of classes: [folds, outputs]."""
+        """Weighted mean labels, or shares of classes: [members, outputs]."""
         totals = self._sum_labels(output_count, as_classes)
         if not np.isfinite(totals).all():
             raise ValueError("A label times its weight is beyond 1e288. Scale them down.")
@@ -57,11 +57,11 @@ class LabelledRows:
         return totals[..., 0] / totals[..., 1]
 
     def weight_totals(self) -> Floats:
-        """Each fold's total weight."""
+        """Each member's total weight."""
         return self._sum_labels(1, False)[:, 0, 1]
 
     def weight_scales(self) -> Floats:
-        """For each fold, the power of two that puts its total weight just below 2^61."""
+        """For each member, the power of two that puts its total weight just below 2^61."""
         exponents = np.frexp(self.weight_totals())[1]
         scales: Floats = np.ldexp(1.0, np.minimum(61 - exponents, 1023))
         return scales

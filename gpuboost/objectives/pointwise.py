@@ -57,7 +57,7 @@ class PointwiseLoss(Loss):
             )
 
     def _margins_of_means(self) -> Floats:
-        """Intercepts [folds, outputs] at which the mean margin predicts the mean label."""
+        """Intercepts [members, outputs] at which the mean margin predicts the mean label."""
         start = margins_of(self.traits.scale, self._finite_means())
         if (base_margin := self.targets.base_margin) is None:
             return start
@@ -85,7 +85,7 @@ class PointwiseLoss(Loss):
         return np.where(self._finite_means() == self._means, best, start)
 
     def _sum_losses(self, intercepts: Floats) -> Floats:
-        """Loss, gradient, hessian and weight: [4, folds, outputs]."""
+        """Loss, gradient, hessian and weight: [4, members, outputs]."""
         shifts = self.backend.upload(intercepts.ravel())
         stage, formula = self.backend.objectives, self._true_formula
         totals = self.rows.total(
@@ -98,7 +98,7 @@ def minimise(evaluate: Callable[[Floats], Floats], start: Floats) -> Floats:
     """Newton's method within a trust radius, on a function of each entry.
 
     `evaluate` stacks their values, slopes and curvatures. No entry's path depends on another's,
-    so a fold gets the intercept that it would get alone.
+    so a member gets the intercept that it would get alone.
     """
     point = start
     state = evaluate(point)

@@ -73,7 +73,7 @@ class QuantileLoss(PointwiseLoss):
         return self._constants.reshape(self.targets.fold_count, -1)
 
     def _anchor_weights(self, alphas: Floats, tied: NDArray[np.bool_], guards: Floats) -> Floats:
-        """[folds, outputs]. An anchor's row weighs 1, or the mean weight if that is less."""
+        """[members, outputs]. An anchor's row weighs 1, or the mean weight if that is less."""
         counted = self.targets
         if counted.weights is not None:
             present = self.backend.download(counted.weights) > 0

@@ -17,13 +17,13 @@ NO_CUTOFF = 2**31 - 1
 class RankingLoss(Loss):
     def __init__(self, objective: Objective, rows: LabelledRows) -> None:
         super().__init__(objective, rows)
-        self._folds = [self._make_pairs(queries) for queries in queries_of_folds(rows)]
+        self._members = [self._make_pairs(queries) for queries in queries_of_folds(rows)]
 
     def write_gradients(self, margins: Array, round_counter: Array, gradients: Array) -> None:
         if self.targets.membership is not None:
             self.backend.zero(gradients)
-        for fold, pairs in enumerate(self._folds):
-            pairs.write_gradients(margins[fold], round_counter, gradients[fold])
+        for member, pairs in enumerate(self._members):
+            pairs.write_gradients(margins[member], round_counter, gradients[member])
 
     def _fit_intercepts(self) -> Floats:
         """A constant changes no order."""

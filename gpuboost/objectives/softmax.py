@@ -35,7 +35,7 @@ class SoftmaxLoss(Loss):
     def _fit_intercepts(self) -> Floats:
         wanted = portable_log(self._shares + SHARE_FLOOR)
         intercepts = wanted if self.targets.base_margin is None else self._scale_towards(wanted)
-        means = np.array([[math.fsum(fold) / len(fold)] for fold in intercepts.tolist()])
+        means = np.array([[math.fsum(member) / len(member)] for member in intercepts.tolist()])
         centred: Floats = intercepts - means
         return centred
 

@@ -48,14 +48,14 @@ class CurveSettings:
     output_count: int
     as_classes: bool  # each class against the rest, ordered by its softmax probability
     of_precision: bool  # the area under the steps of precision by recall, not the ROC curve
-    scales: NDArray[np.float64]  # host [folds]: weights are multiplied by this and truncated
+    scales: NDArray[np.float64]  # host [members]: weights are multiplied by this and truncated
 
 
 class Curves(Protocol):
     """Scores are narrowed to float32, and equal ones make one point of a curve."""
 
     def sum_areas(self, margins: Array, sums: Array) -> None:
-        """Add to the exact `sums` [folds, outputs, 3] the area, positive and negative weight.
+        """Add to the exact `sums` [members, outputs, 3] the area, positive and negative weight.
 
         All are in scaled weights. It only enqueues work.
         """
@@ -65,9 +65,9 @@ class Metrics(Protocol):
     def sum_errors(
         self, formula: ErrorFormula, targets: Targets, margins: Array, sums: Array
     ) -> None:
-        """Add to the exact `sums` [folds, 2] the weighted errors and weights of all outputs.
+        """Add to the exact `sums` [members, 2] the weighted errors and weights of all outputs.
 
-        Margins are float64 [models, rows]. It only enqueues work.
+        Margins are float64 [trees, rows]. It only enqueues work.
         """
 
     def curves(self, targets: Targets, settings: CurveSettings) -> Curves:

@@ -1,8 +1,8 @@
 """Gradients, the sums that intercepts are fitted from, and predictions from margins.
 
-Margins are float64 [models, rows] and gradients float32 [models, rows, 2], unweighted, with no
+Margins are float64 [trees, rows] and gradients float32 [trees, rows, 2], unweighted, with no
 subnormals. Output `o` reads row `o % targets` of the labels. A method that takes `sums` adds exact
-weighted sums (contracts/sums.py) of each fold's rows to them. Every method only enqueues work.
+weighted sums (contracts/sums.py) of each member's rows to them. Every method only enqueues work.
 """
 
 from dataclasses import dataclass
@@ -25,10 +25,10 @@ class Formula:
     kind: LossKind
     parameters: Array  # float64 [outputs]: the one number that the loss may depend on
     positive_weight: float = 1.0  # multiplies the loss where the label is 1
-    # float64 [models]: `write_gradients` fades a gradient linearly to 0 this close to the label
+    # float64 [trees]: `write_gradients` fades a gradient linearly to 0 this close to the label
     bands: Array | None = None
-    scales: Array | None = None  # float64 [models]: `write_gradients` multiplies the loss by this
-    cautious: Array | None = None  # uint8 [models]: whether it raises hessians to shorten all steps
+    scales: Array | None = None  # float64 [trees]: `write_gradients` multiplies the loss by this
+    cautious: Array | None = None  # uint8 [trees]: whether it raises hessians to shorten all steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,18 +46,18 @@ class Objectives(Protocol):
         """Add the number of labels outside the domain to `count`, int64 [1]."""
 
     def sum_labels(self, targets: Targets, as_classes: bool, sums: Array) -> None:
-        """`sums` [folds, outputs, 2]: label and weight. As classes, a label is 1 for its output."""
+        """`sums` [members, outputs, 2]: label and weight. A class counts as 1 in its output."""
 
     def sum_losses(self, formula: Formula, targets: Targets, shifts: Array, sums: Array) -> None:
-        """`sums` [models, 4]: loss, gradient, hessian and weight at base margin + shifts[model]."""
+        """`sums` [trees, 4]: loss, gradient, hessian and weight at base margin + shifts[tree]."""
 
     def sum_probabilities(self, targets: Targets, shifts: Array, sums: Array) -> None:
-        """`sums` [folds, classes, 2]: softmax of base margin + shifts[fold], and weight."""
+        """`sums` [members, classes, 2]: softmax of base margin + shifts[member], and weight."""
 
     def write_gradients(
         self, formula: Formula, labels: Array, margins: Array, gradients: Array
     ) -> None:
-        """The derivatives of `formula` for every model and row, with a secant where it is flat."""
+        """The derivatives of `formula` for every margin, with a secant where it is flat."""
 
     def write_softmax_gradients(
         self, class_count: int, labels: Array, margins: Array, gradients: Array

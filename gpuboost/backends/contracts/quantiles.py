@@ -23,8 +23,8 @@ MOST_HISTOGRAM_CELLS = 1 << 22
 @dataclass(frozen=True, eq=False)
 class QuantileSettings:
     alphas: NDArray[np.float64]  # host [outputs]
-    scales: NDArray[np.float64]  # host [folds]: weights are multiplied by this and truncated
-    anchors: NDArray[np.float64]  # host [models]: an anchor's weight at reg_lambda=1, scaled alike
+    scales: NDArray[np.float64]  # host [members]: weights are multiplied by this and truncated
+    anchors: NDArray[np.float64]  # host [trees]: an anchor's weight at reg_lambda=1, scaled alike
     all_reduce: Callable[[Array], None]
 
 
@@ -35,7 +35,7 @@ def digit_bits(group_count: int) -> int:
 
 class Quantiles(Protocol):
     def of_all_rows(self, shifts: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Each model's quantile at the margins base margin + shifts; both are host [models]."""
+        """The quantiles at the margins base margin + shifts; both are host [trees]."""
 
     def refit(self, state: GrowthState, margins: Array) -> None:
         """Give each leaf's route the quantile of its rows that are not unsampled, times the rate.

@@ -27,7 +27,7 @@ class QueryScore(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Queries:
-    """Host arrays that put the rows of one fold at consecutive positions, query by query."""
+    """Host arrays that put the rows of one member at consecutive positions, query by query."""
 
     starts: NDArray[np.int32]  # [queries + 1] positions; no query is empty
     rows: NDArray[np.int32] | None  # [positions] rising within a query; None if position is row

@@ -19,20 +19,21 @@ class CpuCurves:
 
     def sum_areas(self, margins: Array, sums: Array) -> None:
         outputs = self._settings.output_count
-        for fold in range(self._targets.fold_count):
-            sums[fold] += self._fold_areas(fold, margins[fold * outputs : (fold + 1) * outputs])
+        for member in range(self._targets.fold_count):
+            own = margins[member * outputs : (member + 1) * outputs]
+            sums[member] += self._member_areas(member, own)
 
-    def _fold_areas(self, fold: int, margins: Floats) -> list[Words]:
+    def _member_areas(self, member: int, margins: Floats) -> list[Words]:
         targets, settings = self._targets, self._settings
-        members = slice(None) if targets.membership is None else targets.membership[fold] != 0
-        margins, labels = margins[:, members], targets.labels[:, members]
+        counted = slice(None) if targets.membership is None else targets.membership[member] != 0
+        margins, labels = margins[:, counted], targets.labels[:, counted]
         scores = softmax(margins) if settings.as_classes else margins
-        weights = None if targets.weights is None else targets.weights[members]
+        weights = None if targets.weights is None else targets.weights[counted]
 
         def areas(output: int) -> Words:
             label = labels[output % len(labels)]
             label = (label == output).astype(np.float64) if settings.as_classes else label
-            return self._areas(scores[output], label, weights, settings.scales[fold])
+            return self._areas(scores[output], label, weights, settings.scales[member])
 
         return self._threads.map(areas, range(len(scores)))
 

@@ -13,7 +13,7 @@ from gpuboost.backends.cpu.curves import CpuCurves
 from gpuboost.backends.cpu.links import predict, softmax
 from gpuboost.backends.cpu.losses import Absolute, Pinball, PseudoHuber, SquaredLog, Tweedie
 from gpuboost.backends.cpu.ranking import CpuRanker
-from gpuboost.backends.cpu.sums import Words, fold_sums, map_chunks
+from gpuboost.backends.cpu.sums import Words, map_chunks, member_sums
 from gpuboost.numerics.elementary import Floats, log_gamma, portable_log
 from gpuboost.numerics.threads import Threads
 
@@ -32,10 +32,10 @@ class CpuMetrics:
 
         def sum_chunk(rows: slice) -> Words:
             chunk_sums = np.zeros(sums.shape, np.int64)
-            for fold in range(targets.fold_count):
-                own = margins[fold * outputs : (fold + 1) * outputs, rows]
+            for member in range(targets.fold_count):
+                own = margins[member * outputs : (member + 1) * outputs, rows]
                 for errors in output_errors(formula, own, targets.labels[:, rows]):
-                    chunk_sums[fold] += fold_sums([errors], targets, fold, rows)
+                    chunk_sums[member] += member_sums([errors], targets, member, rows)
             return chunk_sums
 
         sums += sum(map_chunks(self._threads, sum_chunk, targets.row_count, min(outputs, 4)))

@@ -15,7 +15,7 @@ from gpuboost.backends.cpu.links import predict, softmax
 from gpuboost.backends.cpu.losses import LOSSES, PROBABILITY_HESSIAN_FLOOR
 from gpuboost.backends.cpu.pairs import CpuPairs
 from gpuboost.backends.cpu.quantiles import CpuQuantiles
-from gpuboost.backends.cpu.sums import Words, fold_sums, map_chunks
+from gpuboost.backends.cpu.sums import Words, map_chunks, member_sums
 from gpuboost.numerics.elementary import Floats, flushed
 from gpuboost.numerics.threads import Threads
 
@@ -30,10 +30,10 @@ class CpuObjectives:
     def sum_labels(self, targets: Targets, as_classes: bool, sums: Array) -> None:
         def sum_chunk(rows: slice) -> Words:
             chunk_sums = np.empty(sums.shape, np.int64)
-            for fold, output in np.ndindex(sums.shape[:2]):
+            for member, output in np.ndindex(sums.shape[:2]):
                 labels = targets.labels[output % len(targets.labels), rows]
                 values = (labels == output).astype(np.float64) if as_classes else labels
-                chunk_sums[fold, output] = fold_sums([values], targets, fold, rows)
+                chunk_sums[member, output] = member_sums([values], targets, member, rows)
             return chunk_sums
 
         sums += sum(map_chunks(self._threads, sum_chunk, targets.row_count))
@@ -41,15 +41,15 @@ class CpuObjectives:
     def sum_losses(self, formula: Formula, targets: Targets, shifts: Array, sums: Array) -> None:
         def sum_chunk(rows: slice) -> Words:
             chunk_sums = np.empty(sums.shape, np.int64)
-            for model, shift in enumerate(shifts):
-                fold, output = divmod(model, len(formula.parameters))
+            for tree, shift in enumerate(shifts):
+                member, output = divmod(tree, len(formula.parameters))
                 labels = targets.labels[output % len(targets.labels), rows]
                 base = targets.base_margin
                 margins = (np.zeros_like(labels) if base is None else base[output, rows]) + shift
                 loss = LOSSES[formula.kind](formula.parameters[output])
                 values = loss.loss(margins, labels), *loss.derivatives(margins, labels)
                 weighed = weigh_positives(values, labels, formula.positive_weight)
-                chunk_sums[model] = fold_sums(np.broadcast_arrays(*weighed), targets, fold, rows)
+                chunk_sums[tree] = member_sums(np.broadcast_arrays(*weighed), targets, member, rows)
             return chunk_sums
 
         sums += sum(map_chunks(self._threads, sum_chunk, targets.row_count))
@@ -58,10 +58,10 @@ class CpuObjectives:
         def sum_chunk(rows: slice) -> Words:
             assert targets.base_margin is not None
             chunk_sums = np.empty(sums.shape, np.int64)
-            for fold, fold_shifts in enumerate(shifts):
-                probabilities = softmax(targets.base_margin[:, rows] + fold_shifts[:, None])
-                words = fold_sums(probabilities, targets, fold, rows)
-                chunk_sums[fold, :, 0], chunk_sums[fold, :, 1] = words[:-1], words[-1]
+            for member, own_shifts in enumerate(shifts):
+                probabilities = softmax(targets.base_margin[:, rows] + own_shifts[:, None])
+                words = member_sums(probabilities, targets, member, rows)
+                chunk_sums[member, :, 0], chunk_sums[member, :, 1] = words[:-1], words[-1]
             return chunk_sums
 
         sums += sum(map_chunks(self._threads, sum_chunk, targets.row_count))
@@ -72,23 +72,21 @@ class CpuObjectives:
         losses = [LOSSES[formula.kind](parameter) for parameter in formula.parameters.tolist()]
 
         def write_chunk(rows: slice) -> None:
-            for model in range(len(margins)):
-                output = model % len(losses)
+            for tree in range(len(margins)):
+                output = tree % len(losses)
                 own_labels = labels[output % len(labels), rows]
-                scale = 1.0 if formula.scales is None else float(formula.scales[model])
-                cautious = formula.cautious is not None and bool(formula.cautious[model])
-                derivatives = losses[output].for_training(
-                    margins[model, rows], own_labels, cautious
-                )
+                scale = 1.0 if formula.scales is None else float(formula.scales[tree])
+                cautious = formula.cautious is not None and bool(formula.cautious[tree])
+                derivatives = losses[output].for_training(margins[tree, rows], own_labels, cautious)
                 gradient, hessian = weigh_positives(
                     derivatives, own_labels, formula.positive_weight
                 )
-                if formula.bands is not None and (band := formula.bands[model]) > 0:
-                    distance = np.abs(margins[model, rows] - own_labels)
+                if formula.bands is not None and (band := formula.bands[tree]) > 0:
+                    distance = np.abs(margins[tree, rows] - own_labels)
                     gradient = gradient * (np.fmin(distance, band) / band)
                 if scale != 1.0:
                     gradient, hessian = gradient * scale, hessian * scale
-                write_pairs((gradient, hessian), gradients[model, rows])
+                write_pairs((gradient, hessian), gradients[tree, rows])
 
         map_chunks(self._threads, write_chunk, margins.shape[1])
 
@@ -100,14 +98,14 @@ class CpuObjectives:
         def write_chunk(rows: slice) -> None:
             is_label = labels[:, rows] == classes
             for first in range(0, len(margins), class_count):
-                models = slice(first, first + class_count)
-                probabilities = softmax(margins[models, rows])
+                trees = slice(first, first + class_count)
+                probabilities = softmax(margins[trees, rows])
                 hessians = 1.0 - probabilities
                 hessians *= probabilities
                 hessians *= 2.0
-                gradients[models, rows, 1] = np.maximum(hessians, PROBABILITY_HESSIAN_FLOOR)
+                gradients[trees, rows, 1] = np.maximum(hessians, PROBABILITY_HESSIAN_FLOOR)
                 probabilities -= is_label
-                gradients[models, rows, 0] = flushed(probabilities)
+                gradients[trees, rows, 0] = flushed(probabilities)
 
         map_chunks(self._threads, write_chunk, margins.shape[1], class_count)
 

@@ -83,10 +83,10 @@ def weighted_sums(
     return np.array([*(exact_sum(term * weights) for term in terms), exact_sum(weights)])
 
 
-def fold_sums(values: Iterable[Floats], targets: Targets, fold: int, rows: slice) -> Words:
-    """`weighted_sums` of the values of a chunk of rows, as one fold counts them."""
+def member_sums(values: Iterable[Floats], targets: Targets, member: int, rows: slice) -> Words:
+    """`weighted_sums` of the values of a chunk of rows, as one member counts them."""
     weights = None if targets.weights is None else targets.weights[rows]
-    members = None if targets.membership is None else targets.membership[fold, rows]
+    members = None if targets.membership is None else targets.membership[member, rows]
     return weighted_sums(values, weights, members)
 
 

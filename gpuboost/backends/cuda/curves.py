@@ -25,21 +25,21 @@ class CudaCurves:
         self._targets = targets
         self._settings = settings
         rows = targets.row_count
-        self._models = models = targets.fold_count * settings.output_count
+        self._trees = trees = targets.fold_count * settings.output_count
         # Half of the resident blocks, as the scatter needs twice the average thread's registers.
-        blocks = max(1, row_blocks(device, rows, 2 * models, TILE_KEYS // BLOCK))
+        blocks = max(1, row_blocks(device, rows, 2 * trees, TILE_KEYS // BLOCK))
         self._block_span = max(1, -(-rows // (blocks * TILE_KEYS))) * TILE_KEYS
         self._blocks = -(-rows // self._block_span)
         self._span = max(SHORTEST_SPAN, -(-rows // (MOST_SPANS * WARP_LANES)) * WARP_LANES)
         self._span_count = -(-rows // self._span)
         self._scales = device.upload(settings.scales)
-        self._keys = device.empty((2, models, rows), np.uint64)
-        self._counts = device.empty((models, DIGITS, self._blocks + 1), np.int64)
-        self._fixed_weights = device.empty((models, 2, rows), np.int64)
-        self._span_weights = device.empty((models, 2, self._span_count + 1), np.int64)
+        self._keys = device.empty((2, trees, rows), np.uint64)
+        self._counts = device.empty((trees, DIGITS, self._blocks + 1), np.int64)
+        self._fixed_weights = device.empty((trees, 2, rows), np.int64)
+        self._span_weights = device.empty((trees, 2, self._span_count + 1), np.int64)
 
     def sum_areas(self, margins: Array, sums: Array) -> None:
-        targets, settings, models = self._targets, self._settings, self._models
+        targets, settings, trees = self._targets, self._settings, self._trees
         rows, outputs, as_classes = targets.row_count, settings.output_count, settings.as_classes
         keys = self._keys[0:1]
         grid = -(-rows // BLOCK), targets.fold_count
@@ -47,19 +47,19 @@ class CudaCurves:
         self._sort(keys, self._keys[1:2])
         spans = self._span, self._span_count, self._fixed_weights, self._span_weights
         self._launch(
-            *("accumulate_weights", (-(-self._span_count * WARP_LANES // BLOCK), models)),
+            *("accumulate_weights", (-(-self._span_count * WARP_LANES // BLOCK), trees)),
             *(*labelled_rows(targets), outputs, int(as_classes), self._scales, keys, *spans),
         )
-        self._launch("scan_lists", 2 * models, self._span_weights, self._span_count)
-        grid = row_blocks(self._device, rows, models, 2), models
+        self._launch("scan_lists", 2 * trees, self._span_weights, self._span_count)
+        grid = row_blocks(self._device, rows, trees, 2), trees
         self._launch("sum_areas", grid, keys, rows, *spans, int(settings.of_precision), sums)
 
     def _sort(self, keys: Array, spare: Array) -> None:
-        grid = self._blocks, self._models
+        grid = self._blocks, self._trees
         for shift in KEY_SHIFTS:
             digits = keys, self._targets.row_count, self._block_span, shift, self._counts
             self._launch("count_digits", grid, *digits)
-            self._launch("scan_lists", self._models * DIGITS, self._counts, self._blocks)
+            self._launch("scan_lists", self._trees * DIGITS, self._counts, self._blocks)
             self._launch("scatter_digits", grid, *digits, spare)
             keys, spare = spare, keys
 

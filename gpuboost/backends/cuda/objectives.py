@@ -43,9 +43,9 @@ class CudaObjectives:
     def write_gradients(
         self, formula: Formula, labels: Array, margins: Array, gradients: Array
     ) -> None:
-        models, row_count = margins.shape
+        trees, row_count = margins.shape
         outputs = formula.parameters.shape[0]
-        grid = -(-row_count // (2 * BLOCK)), outputs, models // outputs
+        grid = -(-row_count // (2 * BLOCK)), outputs, trees // outputs
         loss = int(formula.kind), formula.parameters, formula.positive_weight
         rows = labels, labels.shape[0], margins, row_count
         by_model = formula.bands, formula.scales, formula.cautious
@@ -54,8 +54,8 @@ class CudaObjectives:
     def write_softmax_gradients(
         self, class_count: int, labels: Array, margins: Array, gradients: Array
     ) -> None:
-        models, row_count = margins.shape
-        grid = -(-row_count // BLOCK), models // class_count
+        trees, row_count = margins.shape
+        grid = -(-row_count // BLOCK), trees // class_count
         rows = labels, margins, row_count
         self._launch("write_softmax_gradients", grid, class_count, *rows, gradients.view(np.uint64))
 

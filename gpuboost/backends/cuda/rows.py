@@ -16,8 +16,9 @@ def row_blocks(device: Device, row_count: int, copies: int = 1, rows_per_thread:
     return min(-(-row_count // (BLOCK * rows_per_thread)), max(1, resident // copies))
 
 
-def sum_grid(device: Device, row_count: int, outputs: int, folds: int) -> tuple[int, int, int]:
-    return row_blocks(device, row_count, outputs * folds, SUMMED_ROWS_PER_THREAD), outputs, folds
+def sum_grid(device: Device, row_count: int, outputs: int, members: int) -> tuple[int, int, int]:
+    blocks = row_blocks(device, row_count, outputs * members, SUMMED_ROWS_PER_THREAD)
+    return blocks, outputs, members
 
 
 def labelled_rows(targets: Targets) -> tuple[Array, int, Array | None, Array | None, int]:
