@@ -10,8 +10,8 @@ from gpuboost.backends.contracts.quantiles import QuantileSettings
 from gpuboost.backends.contracts.ranking import Pairing, Queries, Relevance
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.cuda.device import Device, Kernel
-from gpuboost.backends.cuda.pairs import CudaPairs
 from gpuboost.backends.cuda.quantiles import CudaQuantiles
+from gpuboost.backends.cuda.ranking import CudaPairs
 from gpuboost.backends.cuda.rows import BLOCK, labelled_rows, row_blocks, sum_grid
 
 
