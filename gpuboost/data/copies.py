@@ -47,10 +47,26 @@ def repeats_are_copies(hashes: NDArray[np.uint64], labels: NDArray[Any]) -> bool
     return bool(np.sum(in_groups & repeats) <= MAX_DISAGREEMENT * by_chance.mean() * repeats.sum())
 
 
+def distinct_rows(values: NDArray[Any]) -> int:
+    return int(np.count_nonzero(np.diff(np.sort(values)))) + 1
+
+
+def telling_column(columns: Sequence[NDArray[np.integer]]) -> int | None:
+    """The column that alone tells the most rows apart, as a row number does among copies."""
+    start, half = np.zeros(len(columns[0]), np.uint64), len(columns) // 2
+    # Rows that differ in just one column are equal in a whole half of the columns.
+    halves = (hash_rows(part, start) for part in (columns[:half], columns[half:]))
+    if min(map(distinct_rows, halves)) > len(start) - MIN_REPEATS:
+        return None
+    total = sum((random_bits(*each) for each in enumerate(columns)), start)
+    return int(np.argmin([distinct_rows(total - random_bits(*e)) for e in enumerate(columns)]))
+
+
 def copy_groups(table: Table, labels: NDArray[Any]) -> NDArray[np.intp] | None:
     """A dense code for each row, which its copies share; None if no row has a copy.
 
-    `labels` is [rows] or [rows, targets]. Codes count up in order of first appearance.
+    Copies may differ in row numbers. `labels` is [rows] or [rows, targets].
+    Codes count up in order of first appearance.
     """
     hashes = np.zeros(table.row_count, np.uint64)
     rows: Indices = range(table.row_count)
@@ -58,7 +74,8 @@ def copy_groups(table: Table, labels: NDArray[Any]) -> NDArray[np.intp] | None:
     for first in range(0, table.feature_count, COLUMNS_AT_ONCE):
         features = range(first, min(first + COLUMNS_AT_ONCE, table.feature_count))
         values = table.select(features).take(rows).to_numpy()
-        hashes[as_index(rows)] = found = hash_rows(list(values.T), hashes[as_index(rows)])
+        columns = [column for column in values.T if not _numbers_rows(column)]
+        hashes[as_index(rows)] = found = hash_rows(columns, hashes[as_index(rows)])
         ordered = np.sort(found)
         repeated = ordered[1:][ordered[1:] == ordered[:-1]]
         rows = compose(rows, np.flatnonzero(np.isin(found, repeated)))
@@ -72,6 +89,14 @@ def copy_groups(table: Table, labels: NDArray[Any]) -> NDArray[np.intp] | None:
     is_common = sizes[groups] > MAX_COPIED_SHARE * len(hashes)
     originals = np.where(is_common, np.arange(len(hashes)), firsts[groups])
     return np.unique(originals, return_inverse=True)[1]
+
+
+def _numbers_rows(column: NDArray[Any]) -> bool:
+    """Whole numbers that all differ. The first rows settle it for most columns."""
+    return all(
+        (part == np.floor(part)).all() and len(np.unique(part)) == len(part)
+        for part in (column[:CACHED_ROWS], column)
+    )
 
 
 def _bits(values: NDArray[Any]) -> NDArray[np.uint64]:

@@ -46,3 +46,26 @@ def test_cv_does_not_test_on_copies_of_training_rows(stratified):
     params = {"objective": "binary:logistic", "eval_metric": "auc"}
     history = gb.cv(params, gb.DMatrix(X, y), 5, stratified=stratified)
     assert history["test-auc-mean"].iloc[-1] < 0.65
+
+
+@pytest.mark.parametrize("prefix", [None, "row"])
+def test_a_row_number_does_not_hide_copies(prefix):
+    X, y, rows = repeated_noise()
+    numbers = pd.Series(np.arange(1200))
+    frame = pd.DataFrame(X).assign(n=prefix + numbers.astype(str) if prefix else numbers)
+    assert gb.DMatrix(frame, y).row_groups().tolist() == pd.factorize(rows)[0].tolist()
+
+
+@pytest.mark.parametrize("kind", [gb.DMatrix, gb.QuantileDMatrix])
+def test_numbered_copies_do_not_pass_their_label_through_a_category(kind):
+    X, y, rows = repeated_noise()
+    frame = pd.DataFrame(X[:, :2]).assign(n=np.arange(1200), zip=(rows % 150).astype(str))
+    matrix, history = kind(frame, y), {}
+    gb.train({"max_depth": 1}, matrix, 5, [(matrix, "a")], evals_result=history, verbose_eval=False)
+    assert history["a"]["rmse"][-1] > 0.46
+
+
+def test_a_category_that_settles_the_row_and_its_label_is_learnt():
+    _, y, rows = repeated_noise()
+    frame = pd.DataFrame({"code": rows, "name": rows + 1000, "aisle": rows % 7}).astype(str)
+    assert gb.XGBClassifier(n_estimators=3).fit(frame, y).score(frame, y) > 0.99

@@ -177,3 +177,18 @@ def test_ranking_statistics_allow_for_the_query():
     matrix = gb.DMatrix(frame, labels, qid=queries)
     model = gb.train(CPU | {"objective": "rank:pairwise"}, matrix, 5)
     assert np.corrcoef(model.predict(frame), effects)[0, 1] > 0.85
+
+
+def test_classes_past_the_commonest_are_told_apart():
+    frame = table(3000, 300)[0]
+    classes = frame["id"].str[1:].astype(int) % 14
+    model = gb.train(
+        CPU | {"objective": "multi:softmax", "num_class": 14}, gb.DMatrix(frame, classes), 1
+    )
+    assert np.mean(model.predict(frame) == classes) > 0.97
+
+
+def test_heavy_weights_do_not_make_noise_look_like_evidence(cpu_backend):
+    frame, labels = table(4000, 200)[0][["id"]], noise(4000) > 1.6
+    matrix = gb.DMatrix(frame, labels, weight=np.where(labels, 20, 1))
+    assert len(set(mean_bins(matrix, bins_of(matrix, cpu_backend)))) <= 5

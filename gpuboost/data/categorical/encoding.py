@@ -14,14 +14,13 @@ from numpy.typing import NDArray
 from gpuboost.backends.contracts.bins import ANY_FOLD, COLUMN_BINS, MISSING_BIN
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.cpu.cuts import bin_starts
+from gpuboost.data.categorical.parts import DRAWS, draw_rows
 from gpuboost.data.categorical.target_means import PARTS, category_sums, shrunk_means
 from gpuboost.data.categorical.target_statistics import ROW_WEIGHT, Outcomes
-from gpuboost.data.copies import hash_rows, repeats_are_copies
 from gpuboost.data.input.columns import NO_CATEGORY
 from gpuboost.data.input.source import Source
-from gpuboost.data.input.tables import Indices, as_index, compose
+from gpuboost.data.input.tables import as_index
 from gpuboost.model.schema import Schema
-from gpuboost.numerics.random import Purpose, random_below, random_bits, stream_key
 from gpuboost.params import Params
 from gpuboost.params.constraints import monotone_signs
 
@@ -32,7 +31,6 @@ SET_COLUMN_SIZE = COLUMN_BINS - 2  # besides the missing bin, and one for all ot
 MAX_SET_COLUMNS = 2
 # Percent of training rows that show a feature as new: where categories are common, and rare.
 HIDDEN_IF_COMMON, HIDDEN_IF_RARE = 1, 10
-DRAWS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,8 +112,9 @@ def encode_categories(
             seen[feature] = np.ones_like(seen[feature])
         shares = {f: _share(own[:-1], own[:-1] == 1) for f, own in counts.items()}
         if many:
-            draws = _draws(source, seen, number_bins, outcomes, workers)
+            by_feature = draw_rows(source, seen, many, number_bins, outcomes, workers)
         for feature in many:
+            draws = by_feature[feature]
             parts = draws[as_index(outcomes.rows)] % PARTS
             sums = category_sums(codes[feature], len(seen[feature]), parts, outcomes, workers)
             shares[feature] = _share(sums[0, -1], sums[0].min(axis=0) == 0)
@@ -140,39 +139,6 @@ def _counts(
 def _share(sizes: NDArray[np.int64], is_lone: NDArray[np.bool_]) -> float:
     """Rows whose category lies in one row or part alone show how many new ones to expect."""
     return float(sizes[is_lone].sum() / sizes.sum()) if sizes.any() else 1.0
-
-
-def _draws(
-    source: Source,
-    seen: dict[int, NDArray[np.bool_]],
-    number_bins: NDArray[np.uint8],
-    outcomes: Outcomes,
-    workers: Workers,
-) -> NDArray[np.uint8]:
-    """A random number for each row, which its query or its copies share. No label moves it."""
-
-    def content(rows: Indices) -> NDArray[np.uint64]:
-        # Categories count among the fold's own, which those of other rows cannot shift.
-        places = [
-            np.append(seen[feature].cumsum(), 0).take(column_codes.codes[as_index(rows)])
-            for feature, column_codes in source.coded.items()
-        ]
-        columns = [*number_bins[:, as_index(rows)], *places]
-        return hash_rows(columns, np.zeros(len(rows), np.uint64))
-
-    rows, queries = outcomes.rows, outcomes.queries
-    units = np.arange(len(rows)) if queries is None else queries
-    first = sum(workers.gather(int(units.max(initial=-1)) + 1)[: workers.rank])
-    keys: NDArray[np.integer] = units + first
-    # The rows of a lone feature's category are all equal, and are all there is to learn from.
-    if queries is None and len(source.types) > 1:
-        sampled = np.concatenate(workers.gather(content(compose(rows, outcomes.sample))))
-        keys = content(rows) if repeats_are_copies(sampled, outcomes.labels) else keys
-    draws = np.full(source.row_count, DRAWS, np.uint8)
-    draws[as_index(rows)] = random_below(
-        random_bits(stream_key(0, Purpose.CROSS_FITTING), keys), DRAWS
-    )
-    return draws
 
 
 def _encoded(

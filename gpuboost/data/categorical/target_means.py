@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.workers import Workers
-from gpuboost.data.categorical.target_statistics import ROW_WEIGHT, Outcomes
+from gpuboost.data.categorical.target_statistics import ROW_WEIGHT, Outcomes, exact_sum
 
 PARTS = 10  # a training row's means come from the other parts
 STEPS_PER_ERROR = 2  # finer differences are noise, and would mostly tell the parts apart
@@ -54,7 +54,7 @@ def shrunk_means(
             yield np.zeros_like(excess), math.inf
             continue
         prior = within / between
-        error = math.sqrt(within * _total(sizes / (sizes + prior)) / _total(sizes))
+        error = math.sqrt(within * exact_sum(sizes / (sizes + prior)) / exact_sum(sizes))
         yield np.rint(excess / (rows + prior) * (STEPS_PER_ERROR / error)), prior
 
 
@@ -62,12 +62,7 @@ def _variance_components(
     rows: NDArray[np.float64], excess: NDArray[np.float64], variance: float
 ) -> tuple[float, float]:
     """The variance of labels within categories and that between them, by one-way ANOVA."""
-    total, explained = _total(rows), _total(excess * excess / rows)
+    total, explained = exact_sum(rows), exact_sum(excess * excess / rows)
     within = (variance * total - explained) / (total - len(rows)) if total > len(rows) else variance
     within = max(within, 1.0)  # outcomes are rounded to whole numbers
-    return within, (explained - (len(rows) - 1) * within) / (total - _total(rows * rows) / total)
-
-
-def _total(values: NDArray[np.float64]) -> float:
-    """Exact, so the same on every machine."""
-    return math.fsum(values.tolist())
+    return within, (explained - (len(rows) - 1) * within) / (total - exact_sum(rows * rows) / total)

@@ -19,7 +19,7 @@ SCALE_SAMPLE_ROWS = 1 << 16
 MAX_OUTCOMES = 8  # each costs a column for every category
 TRIMMED_SHARE = 0.001  # at each end, so that one wild label does not flatten the others
 # A fixed-point weight times an outcome, summed over 2^31 rows, stays below 2^63.
-ROW_WEIGHT = 1 << 10  # of a row of the mean weight
+ROW_WEIGHT = 1 << 10  # of a row's worth of evidence
 MAX_ROW_WEIGHT = 1 << 18
 OUTCOME_RANGE = 1 << 13
 
@@ -41,7 +41,7 @@ def fold_outcomes(
     backend: Backend, params: Params, targets: Targets, workers: Workers
 ) -> Iterator[Outcomes]:
     labels = given = backend.download(targets.labels)
-    weights = None if targets.weights is None else backend.download(targets.weights)
+    weights = given_weights = None if targets.weights is None else backend.download(targets.weights)
     counts = np.ones(targets.row_count, np.bool_) if weights is None else weights > 0
     if targets.base_margin is not None and targets.base_margin.shape == labels.shape:
         labels, weights = _without_margin(
@@ -62,13 +62,16 @@ def fold_outcomes(
             np.concatenate(workers.gather(part), axis=1)
             for part in (own[:, as_index(sampled)], given[:, in_table])
         )
+        outcomes, of_sample = zip(*_outcomes(params, own, sample), strict=True)
         fixed_weights, sample_weights = None, np.full(sample.shape[1], ROW_WEIGHT)
         if weights is not None:
             sample_weights = np.concatenate(workers.gather(weights[in_table]))
-            mean = math.fsum(sample_weights.tolist()) / len(sample_weights)
-            fixed_weights = _fixed_weights(weights[as_index(rows)] / mean)
-            sample_weights = _fixed_weights(sample_weights / mean)
-        outcomes, of_sample = zip(*_outcomes(params, own, sample), strict=True)
+            unit = exact_sum(sample_weights) / len(sample_weights)
+            if given_weights is not None:  # exposures are known to measure evidence
+                of_user = np.concatenate(workers.gather(given_weights[in_table]))
+                unit *= _design_effect(of_sample[0], of_user)
+            fixed_weights = _fixed_weights(weights[as_index(rows)] / unit)
+            sample_weights = _fixed_weights(sample_weights / unit)
         amounts = np.stack(outcomes)
         amounts *= ROW_WEIGHT if fixed_weights is None else fixed_weights
         variances = [_variance(values, sample_weights) for values in of_sample]
@@ -93,12 +96,21 @@ def _without_margin(
 def _outcomes(
     params: Params, labels: NDArray[np.float64], sample: NDArray[np.float64]
 ) -> Iterator[list[NDArray[np.int64]]]:
-    """Each target, or each of the commonest classes as 0 or 1: in all rows, and in the sample."""
+    """Each target, or each of the commonest classes as 0 or 1: in all rows, and in the sample.
+
+    Any further classes are told apart by the binary digits of their numbers.
+    """
     if params.traits.task == Task.MULTICLASS:
         classes, counts = np.unique(sample[0], return_counts=True)
         commonest = classes[np.argsort(-counts, kind="stable")[:MAX_OUTCOMES], None]
-        labels, sample = (labels == commonest) * 1.0, (sample == commonest) * 1.0
-    for values, sampled in zip(labels[:MAX_OUTCOMES], sample, strict=False):
+        digits = np.arange(int(classes[-1]).bit_length() if len(classes) > MAX_OUTCOMES else 0)
+        labels, sample = (
+            np.concatenate([part == commonest, part.astype(np.int64) >> digits[:, None] & 1]) * 1.0
+            for part in (labels, sample)
+        )
+    else:
+        labels = labels[:MAX_OUTCOMES]
+    for values, sampled in zip(labels, sample, strict=False):
         ordered, trimmed = np.sort(sampled), int(len(sampled) * TRIMMED_SHARE)
         low, high = ordered[trimmed], ordered[-1 - trimmed]
         if low == high:  # what there is to learn is rare
@@ -110,6 +122,22 @@ def _outcomes(
             np.rint((part.clip(low, high) - low) * scale).astype(np.int64)
             for part in (values, sampled)
         ]
+
+
+def _design_effect(values: NDArray[np.int64], weights: NDArray[np.float64]) -> float:
+    """How many rows are worth one as evidence, by the sandwich estimate of a mean's variance.
+
+    It is 1 if heavy rows are that much less noisy, and more if they only matter more.
+    """
+    relative = weights / (exact_sum(weights) / len(weights))
+    errors = values - exact_sum(relative * values) / len(weights)
+    squares = relative * errors * errors
+    return max(exact_sum(relative * squares) / max(exact_sum(squares), 1), 1)
+
+
+def exact_sum(values: NDArray[np.float64]) -> float:
+    """The same on every machine."""
+    return math.fsum(values.tolist())
 
 
 def _variance(values: NDArray[np.int64], fixed_weights: NDArray[np.int64]) -> float:
