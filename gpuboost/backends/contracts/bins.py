@@ -152,3 +152,19 @@ class Binning(Protocol):
 
     def place(self, columns: NDArray[np.uint8], page: BinPage) -> None:
         """Fill each layout of `page` from host bins [columns, rows]."""
+
+
+def bin_starts(fixed_weights: NDArray[np.int64], bin_count: int) -> NDArray[np.intp]:
+    """Which of these runs of equal values begin a bin."""
+    total = int(fixed_weights.sum())
+    cap = -(-total // bin_count)
+    for _ in range(CAP_REFINEMENTS):
+        heavy = fixed_weights[fixed_weights >= cap]
+        if not len(heavy):
+            break
+        cap = -(-(total - int(heavy.sum())) // (bin_count - len(heavy)))
+    through = np.cumsum(np.minimum(fixed_weights, cap))
+    # A run is in bin `weight before it * bin_count // all weight`.
+    weight_before_bin = -(-np.arange(1, bin_count) * through[-1] // bin_count)
+    starts = np.searchsorted(through, weight_before_bin) + 1
+    return np.unique(np.append(starts[starts < len(fixed_weights)], 0))

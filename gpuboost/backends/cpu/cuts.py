@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.bins import CAP_REFINEMENTS, UNIT_WEIGHT
+from gpuboost.backends.contracts.bins import UNIT_WEIGHT, bin_starts
 from gpuboost.numerics.threads import Threads
 
 
@@ -42,19 +42,3 @@ def _runs(
     if fixed_weights is None:
         return ordered[starts], (boundaries[1:] - starts) * UNIT_WEIGHT
     return ordered[starts], np.add.reduceat(fixed_weights[:present], starts, dtype=np.int64)
-
-
-def bin_starts(fixed_weights: NDArray[np.int64], bin_count: int) -> NDArray[np.intp]:
-    """The runs that begin a bin."""
-    total = int(fixed_weights.sum())
-    cap = -(-total // bin_count)
-    for _ in range(CAP_REFINEMENTS):
-        heavy = fixed_weights[fixed_weights >= cap]
-        if not len(heavy):
-            break
-        cap = -(-(total - int(heavy.sum())) // (bin_count - len(heavy)))
-    through = np.cumsum(np.minimum(fixed_weights, cap))
-    # A run is in bin `fixed_weight before it * bin_count // all fixed_weight`.
-    weight_before_bin = -(-np.arange(1, bin_count) * through[-1] // bin_count)
-    starts = np.searchsorted(through, weight_before_bin) + 1
-    return np.unique(np.append(starts[starts < len(fixed_weights)], 0))

@@ -11,9 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.bins import ANY_FOLD, COLUMN_BINS, MISSING_BIN
+from gpuboost.backends.contracts.bins import ANY_FOLD, COLUMN_BINS, MISSING_BIN, bin_starts
 from gpuboost.backends.contracts.workers import Workers
-from gpuboost.backends.cpu.cuts import bin_starts
 from gpuboost.data.categorical.parts import DRAWS, draw_rows
 from gpuboost.data.categorical.target_means import PARTS, category_sums, shrunk_means
 from gpuboost.data.categorical.target_statistics import ROW_WEIGHT, Outcomes
