@@ -38,10 +38,6 @@ class Objective:
     def name(self) -> str:
         return self.params.objective
 
-    def transform(self, backend: Backend, margins: Array) -> Array:
-        """From margins [outputs, rows] to predictions [rows, outputs], or [rows, 1] of classes."""
-        return apply_link(backend, self.link, margins)
-
     def bind(self, backend: Backend, targets: Targets, workers: Workers = ALONE) -> "Loss":
         """Check the labels and allocate what every round needs."""
         if targets.labels.shape[0] != self.target_count:
@@ -58,7 +54,7 @@ class Objective:
 
 
 def apply_link(backend: Backend, link: Link, margins: Array) -> Array:
-    """Predictions by row, which may be a view of the margins."""
+    """From margins [outputs, rows] to predictions [rows, outputs], which may be a view of them."""
     outputs, row_count = margins.shape
     if outputs == 1 and link in (Link.IDENTITY, Link.SORTED):
         return margins.reshape((row_count, 1))

@@ -9,8 +9,9 @@ from gpuboost.metrics import make_metric
 from gpuboost.metrics.custom import CustomMetric, MetricFunction
 from gpuboost.model import structure
 from gpuboost.model.model import Model
+from gpuboost.objectives import make_objective
 from gpuboost.predict.inference import predict_margins
-from gpuboost.predict.predictor import backend_for, objective_of
+from gpuboost.predict.predictor import backend_for
 
 PATH_LENGTH = 20
 
@@ -22,7 +23,7 @@ def scores(
     if not isinstance(matrix, DMatrix):
         raise TypeError(f"evaluation needs a DMatrix with labels, not {type(matrix).__name__}")
     params, row_count, matrix = model.params, matrix.num_row(), matrix.with_missing(model.missing)
-    objective = objective_of(params, model.output_count)
+    objective = make_objective(params, model.output_count)
     backend = backend_for(params, matrix.device, row_count * len(rounds) * model.output_count)
     targets = matrix.targets(backend)
     chunks = matrix.feature_chunks(backend, model.schema)
@@ -47,7 +48,7 @@ def score_line(
 ) -> str:
     """XGBoost's line of scores: `[iteration]`, then a tab and `set-metric:value` for each."""
     line = f"[{iteration}]"
-    objective = objective_of(model.params, model.output_count)
+    objective = make_objective(model.params, model.output_count)
     custom = None if function is None else CustomMetric(function, objective, output_margin)
     for matrix, set_name in evals:
         found = scores(model, matrix, model.rounds_in(), custom).items()

@@ -1,7 +1,6 @@
 """From a user's table to predictions: where they are computed, and the shapes they come back in."""
 
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from gpuboost.data.features import open_table
 from gpuboost.data.input.fields import row_values
 from gpuboost.data.matrix import DMatrix, missing_marker
 from gpuboost.model.model import Model
-from gpuboost.objectives import make_objective
 from gpuboost.objectives.base import apply_link
 from gpuboost.params import Params
 from gpuboost.predict import shap
@@ -27,8 +25,6 @@ from gpuboost.predict.inference import check_base_margin, predict_leaves, predic
 WALKS_WORTH_A_TRANSFER = 20_000
 WALKS_WORTH_STARTING_CUDA = 100_000_000
 WALKS_PER_SHAP_LEAF = 4
-
-objective_of = lru_cache(maxsize=32)(make_objective)
 
 
 def backend_for(params: Params, data_device: str | None, walks: int) -> Backend:
@@ -89,10 +85,8 @@ class Predictor:
         model = self._model
         backend = self._backend(self._tree_count)
         margins = self._margins(backend)
-        if not output_margin:
-            values = objective_of(model.params, model.output_count).transform(backend, margins)
-        else:
-            values = apply_link(backend, Link.IDENTITY, margins)
+        link = Link.IDENTITY if output_margin else model.params.traits.link
+        values = apply_link(backend, link, margins)
         return self._deliver(backend, values, self._shape(values.shape))
 
     @interruptible
@@ -124,7 +118,7 @@ class Predictor:
             backend, model, chunks, self._row_count, base_margin, self._stays_on_device
         )
         shape = self._shape(values.shape)
-        if model.output_count > 1 and objective_of(model.params).link == Link.SORTED:
+        if model.output_count > 1 and model.params.traits.link == Link.SORTED:
             values = self._in_order_of_predictions(backend, values)
         if self._stays_on_device:
             return self._deliver(backend, values, shape)

@@ -11,10 +11,10 @@ from gpuboost.backends.select import select_backend
 from gpuboost.metrics import make_metric
 from gpuboost.metrics.custom import CustomMetric
 from gpuboost.model.model import Model
+from gpuboost.objectives import make_objective
 from gpuboost.params import Task
 from gpuboost.params.objectives import objectives_where
 from gpuboost.predict import evaluation
-from gpuboost.predict.predictor import objective_of
 from gpuboost.sklearn.base import GPUBoostModel
 from gpuboost.sklearn.functions import as_metric, by_query
 from gpuboost.sklearn.rows import Rows, evaluation_rows
@@ -96,7 +96,7 @@ class GPUBoostRanker(GPUBoostModel):
         A loss is negated, since scikit-learn's searches take the highest score.
         """
         model = self.get_booster().model
-        objective = objective_of(model.params, model.output_count)
+        objective = make_objective(model.params, model.output_count)
         matrix = self._matrix(_with_queries(Rows(X, y, sample_weight, group=group, qid=qid)))
         last = self._metrics()[-1] if self._metrics() else None
         function = as_metric([last] if callable(last) else [], by_query)

@@ -11,6 +11,7 @@ from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import ALONE
 from gpuboost.metrics import make_metric
 from gpuboost.objectives import make_objective
+from gpuboost.objectives.base import apply_link
 from gpuboost.params import Params
 
 ROW_FIELDS = ("labels", "margins", "weights", "base_margin", "queries", "membership")
@@ -67,7 +68,8 @@ class Case:
         return backend.download(gradients)
 
     def predictions(self, backend):
-        return backend.download(self.objective().transform(backend, self.margins_on(backend)))
+        link = self.objective().link
+        return backend.download(apply_link(backend, link, self.margins_on(backend)))
 
     def score(self, name, backend, workers=ALONE):
         """[folds], measured twice over so that stale sums would show."""
