@@ -88,14 +88,6 @@ def _params_of(model: Model, tree: int) -> Params:
     return model.params.updated({**known, **stump})
 
 
-def _ancestors(model: Model, tree: int, node: int) -> list[int]:
-    """The way from the root to `node`, which it includes, as indices within the tree."""
-    start, way = model.forest.tree_starts[tree], [node]
-    while way[-1]:
-        way.append(int(model.forest.parents[start + way[-1]] - start))
-    return way[::-1]
-
-
 def _rows_in(
     backend: Backend,
     model: Model,
@@ -110,11 +102,10 @@ def _rows_in(
     leaves = backend.download(predict_leaves(backend, model, chunks, row_count, rounds))
     left = model.forest.tree_nodes(tree)["left"]
     below = np.zeros(len(left), np.uint8)
-    layer = np.array([node])
-    while len(layer):
-        below[layer] = 1
-        children = left[layer][left[layer] > 0]
-        layer = np.concatenate([children, children + 1])
+    waiting = [node]
+    for each in waiting:
+        below[each] = 1
+        waiting += [left[each], left[each] + 1] if left[each] > 0 else []
     return below[leaves[:, tree - model.round_starts[round_index]].astype(np.intp)][None]
 
 
@@ -124,7 +115,9 @@ def _bounds(model: Model, tree: int, node: int) -> tuple[float, float]:
     signs = model.params.monotone_signs(schema.feature_names, schema.feature_count)
     upper = weight_limit(_params_of(model, tree)) or np.inf
     lower = -upper
-    way = _ancestors(model, tree, node)
+    start, way = model.forest.tree_starts[tree], [node]  # from the root down
+    while way[0]:
+        way.insert(0, int(model.forest.parents[start + way[0]] - start))
     for parent, child in zip(nodes[way[:-1]], way[1:], strict=True):
         if signs is not None and parent["threshold"] > -np.inf:
             direction = signs[parent["feature"]] * (-1 if child == parent["left"] else 1)

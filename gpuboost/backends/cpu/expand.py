@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuboost.backends.contracts.bins import MISSING_BIN
 from gpuboost.backends.contracts.growth import BIN_MASK, COLUMN_SHIFT, UNORDERED_BIT, GrowthState
-from gpuboost.backends.cpu.frontier import Frontier
+from gpuboost.backends.cpu.partition import Frontier
 from gpuboost.backends.cpu.split import (
     SIDES,
     Fixed,

@@ -12,8 +12,8 @@ from gpuboost.backends.contracts.bins import ANY_FOLD, COLUMN_BINS, BinLayout, B
 from gpuboost.backends.contracts.growth import GrowthState, Level
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cpu import expand, packing, partition, roots, scan, split
-from gpuboost.backends.cpu.frontier import Families, Frontier, choose_families
 from gpuboost.backends.cpu.histogram import HistogramLayout, Summation
+from gpuboost.backends.cpu.partition import Families, Frontier, choose_families
 from gpuboost.numerics.threads import Threads
 
 Item = TypeVar("Item")

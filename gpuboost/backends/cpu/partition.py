@@ -1,6 +1,5 @@
 """Moves rows down the trees, and lists the rows to sum. Twin: kernels/partition.cu."""
 
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from gpuboost.backends.contracts.growth import (
     MISSING_LEFT_BIT,
     UNORDERED_BIT,
     GrowthState,
+    Level,
     unsampled_bit,
 )
 from gpuboost.backends.cpu.split import Floats, Indices
@@ -22,6 +22,35 @@ THREADED_CHUNK_ROWS = 1 << 17  # longer calls, between which threads wait for th
 EVERY_BIN_LEFT = MISSING_LEFT_BIT | BIN_MASK
 # Which child is smaller only affects speed, so it is judged from about this many rows of each.
 SAMPLED_ROWS = 256
+
+
+class Frontier(NamedTuple):
+    """The nodes that the latest step made: tree by tree, siblings side by side; each [nodes]."""
+
+    trees: Indices
+    nodes: Indices  # within its tree
+    children: Indices  # among the frontier nodes of its tree
+
+
+class Families(NamedTuple):
+    """What a level sums from rows: each frontier node, or with subtraction one of each pair."""
+
+    built: Indices  # into `Frontier`; a sibling's index differs in its lowest bit
+    slots: Indices  # of the level's histograms
+    tree_starts: list[int]  # [trees + 1]
+
+
+def choose_families(
+    frontier: Frontier, level: Level, tree_count: int, sizes: NDArray[np.int64] | None
+) -> Families:
+    """`sizes` [frontier nodes] is needed if the level subtracts: the smaller child is built."""
+    if sizes is None:
+        built, trees, within = np.arange(len(frontier.nodes)), frontier.trees, frontier.children
+    else:
+        built = np.arange(0, len(sizes), 2) + (sizes[1::2] < sizes[::2])
+        trees, within = frontier.trees[::2], frontier.children[::2] >> 1
+    tree_starts = trees.searchsorted(np.arange(tree_count + 1)).tolist()
+    return Families(built, trees * level.built + within, tree_starts)
 
 
 class ListedRows(NamedTuple):
@@ -40,11 +69,6 @@ def chunks(page: BinPage, threaded: bool) -> list[slice]:
     size = THREADED_CHUNK_ROWS if threaded else CHUNK_ROWS
     starts = range(0, page.row_count, size)
     return [slice(first, min(first + size, page.row_count)) for first in starts]
-
-
-@lru_cache(maxsize=4)
-def _row_steps(count: int) -> Indices:
-    return np.arange(count)
 
 
 def page_node_ids(state: GrowthState, tree: int, page: BinPage) -> NDArray[Any]:
@@ -80,7 +104,7 @@ class Router:
     def step(self, tree: int, nodes: NDArray[Any], rows: slice) -> NDArray[np.int32]:
         nodes = nodes.astype(np.intp)
         cells = self.column_start[tree].take(nodes, mode="wrap")
-        cells += _row_steps(len(nodes))
+        cells += np.arange(len(nodes))
         bins = self.bins[rows.start :].take(cells, mode="wrap")
         test = self.test[tree].take(nodes, mode="wrap")
         # Subtracting one in uint8 moves the missing bin from below all others to above them.

@@ -15,8 +15,8 @@ from gpuboost.backends.contracts.growth import (
     Level,
 )
 from gpuboost.backends.cpu.category_scan import offer_category_splits
-from gpuboost.backends.cpu.frontier import Families, Frontier
 from gpuboost.backends.cpu.histogram import HistogramLayout
+from gpuboost.backends.cpu.partition import Families, Frontier
 from gpuboost.backends.cpu.split import (
     Fixed,
     Floats,
