@@ -12,9 +12,15 @@ from gpuboost.backends.interrupts import interruptible
 from gpuboost.boosting.trainer import Trainer
 from gpuboost.data.matrix import DMatrix
 from gpuboost.explain.booster_methods import ExplainsModel
+from gpuboost.metrics.custom import MetricFunction
 from gpuboost.model.atomic import FilePath, write_atomically
-from gpuboost.model.document import MACHINE_SETTINGS, from_document, to_document
-from gpuboost.model.file import model_bytes, read_model
+from gpuboost.model.file import (
+    MACHINE_SETTINGS,
+    from_document,
+    model_bytes,
+    read_model,
+    to_document,
+)
 from gpuboost.model.model import Model
 from gpuboost.model.schema import Categories, Schema
 from gpuboost.model.structure import prune
@@ -132,7 +138,7 @@ class Booster(ExplainsModel):
         self,
         evals: Sequence[tuple[DMatrix, str]],
         iteration: int = 0,
-        feval: evaluation.CustomMetric | None = None,
+        feval: MetricFunction | None = None,
         output_margin: bool = True,
     ) -> str:
         return evaluation.score_line(self.model, evals, iteration, feval, output_margin)

@@ -64,6 +64,7 @@ class Trainer:
     It holds device memory until it is closed, and `model` still works afterwards.
     """
 
+    batch: Batch
     _round: Round
 
     def __init__(
@@ -82,6 +83,7 @@ class Trainer:
         if fixed := {name for each in others for name in _changed(params, each)} - PER_CANDIDATE:
             raise ValueError(f"Candidates that train together must have the same {min(fixed)}.")
         self.workers, self.folds, self._start = workers, folds, start
+        self.has_custom_objective = objective is not None
         self.first_round = 0 if start is None else start.round_count
         self._fold_count = 1 if folds is None else len(folds.train)
         training = dtrain.with_missing(None if start is None else start.missing)
@@ -157,10 +159,6 @@ class Trainer:
             del self._round
             self._round = self._new_round()
 
-    def margins(self, name: str | None = None) -> Array:
-        """float64 [members * outputs, rows] of the training rows or of a named set, as of now."""
-        return self._margins if name is None else self.scored[name].margins
-
     def model(self, rounds: int | None = None, member: int = 0) -> Model:
         """The starting model and the first `rounds` new rounds of one member."""
         self._collect_trees()
@@ -191,23 +189,24 @@ class Trainer:
         backend, workers, start, folds = self.backend, self.workers, self._start, self.folds
         params, targets = candidates[0], dtrain.targets(backend, workers)
 
-        def within(masks: NDArray[np.bool_]) -> Targets:
-            membership = np.tile(masks, (len(candidates), 1)).view(np.uint8)
+        def within(masks: NDArray[np.bool_], copies: int = len(candidates)) -> Targets:
+            membership = np.tile(masks, (copies, 1)).view(np.uint8)
             return replace(targets, membership=backend.upload(membership))
 
-        by_fold = targets
-        if folds is not None:
-            targets = within(folds.train)
-            by_fold = replace(targets, membership=targets.membership[: len(folds.train)])
+        by_fold = targets = targets if folds is None else within(folds.train)
+        if folds is not None and len(candidates) > 1:  # the candidates share their bins
+            by_fold = within(folds.train, 1)
         self.objective = make_objective(params, targets.labels.shape[0])
         if custom is not None:
             self.objective = custom_objective(custom, dtrain, self.objective)
-        _check_round_trees(self.objective.output_count, targets.fold_count)
+        if (trees := self.objective.output_count * targets.fold_count) > MAX_ROUND_TREES:
+            raise ValueError(
+                f"Each round would grow {trees:,} trees, one for each class, target or "
+                f"quantile in each fold, and the limit is {MAX_ROUND_TREES:,}. Use fewer of them."
+            )
         members = (Member(each, fold) for each in candidates for fold in range(self._fold_count))
         self.batch = Batch(tuple(members), self.objective.output_count)
-        default = () if params.disable_default_eval_metric else (self.objective.default_metric,)
-        names = params.eval_metric or default
-        self.metrics = [make_metric(name, params, self.objective) for name in names]
+        self.metrics = [make_metric(name, params, self.objective) for name in params.metric_names]
         held_out = {name: matrix for matrix, name in evals if matrix is not dtrain}
         scored = {name: matrix.targets(backend, workers) for name, matrix in held_out.items()}
         plan = self._plan_memory(dtrain, targets, list(scored.values()), len(evals))
@@ -235,7 +234,7 @@ class Trainer:
             intercepts=self._intercepts[0],
             needs_base_margin=has_margin,
             missing=dtrain.missing,
-            has_custom_objective=custom is not None,
+            has_custom_objective=self.has_custom_objective,
             provenance=provenance if start is None else start.provenance.joined(provenance),
         )
         others = [m.evaluation_bins(backend, self._schema, bins.layout) for m in held_out.values()]
@@ -314,23 +313,12 @@ class Trainer:
         }
 
     def _collect_trees(self) -> None:
-        outputs = self.objective.output_count
-        self._forests += [
-            to_forest(grown, self._layout, outputs) for grown in joined(self._uncollected)
-        ]
+        self._forests += [to_forest(grown, self._layout) for grown in joined(self._uncollected)]
         self._uncollected.clear()
 
 
 def _changed(old: Params, new: Params) -> set[str]:
     return {name for name, value in vars(old).items() if getattr(new, name) != value}
-
-
-def _check_round_trees(outputs: int, folds: int) -> None:
-    if outputs * folds > MAX_ROUND_TREES:
-        raise ValueError(
-            f"Each round would grow {outputs * folds:,} trees, one for each class, target or "
-            f"quantile in each fold, and the limit is {MAX_ROUND_TREES:,}. Use fewer of them."
-        )
 
 
 def _why(stumps: Forest, params: Params) -> str:

@@ -26,8 +26,7 @@ from gpuboost.params import OBJECTIVES, Params
 from gpuboost.params.names import ALIASES
 from gpuboost.params.values import read_objective, read_proper_fraction, read_whole
 from gpuboost.training import classes as class_labels
-from gpuboost.training.continuation import fit_params
-from gpuboost.training.fit import Fit
+from gpuboost.training.fit import Fit, fit_params
 from gpuboost.training.folds import held_out_rows
 
 # Slower than XGBoost's 0.3, and better: early stopping finds the number of rounds.

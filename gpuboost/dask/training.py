@@ -17,10 +17,16 @@ from gpuboost.dask.exchange import add_handler, lost_worker
 from gpuboost.dask.matrix import DaskDMatrix
 from gpuboost.dask.partitions import usable_client
 from gpuboost.dask.worker import Job, run_pickled_job
+from gpuboost.metrics.custom import MetricFunction
 from gpuboost.params import Settings
-from gpuboost.training.continuation import fit_params, starting_model
-from gpuboost.training.custom_metric import MetricFunction
-from gpuboost.training.fit import Fit, ModelSource, ObjectiveFunction, all_callbacks
+from gpuboost.training.fit import (
+    Fit,
+    ModelSource,
+    ObjectiveFunction,
+    all_callbacks,
+    fit_params,
+    starting_model,
+)
 
 WATCH_SECONDS = 0.25
 

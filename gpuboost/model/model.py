@@ -112,9 +112,9 @@ class Model:
             self, forest=forest, round_starts=round_starts, best_iteration=None, best_score=None
         )
 
-    def within(self, iteration_range: tuple[int, int] | None = None) -> "Model":
-        """The model cut to `rounds_in(iteration_range)`; itself if that is every round."""
-        return self.of_rounds(self.rounds_in(iteration_range))
+    def within(self) -> "Model":
+        """The model cut to the rounds that predict by default."""
+        return self.of_rounds(self.rounds_in())
 
     def of_rounds(self, rounds: range) -> "Model":
         """The model cut to consecutive rounds, sharing its trees and what is cached on them."""

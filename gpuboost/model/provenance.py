@@ -19,9 +19,7 @@ class Provenance:
     sparse_with_missing: frozenset[int] = frozenset()  # features with missing values, stored
     # Of each category, unless text or int64; and of a category column read as numbers or dates.
     category_types: Mapping[int, str] = field(default_factory=dict)
-    unused_categories: Mapping[int, Categories] = field(
-        default_factory=dict
-    )  # declared, but in no row
+    unused_categories: Mapping[int, Categories] = field(default_factory=dict)  # in no row
 
     def joined(self, later: "Provenance") -> "Provenance":
         """That of both tables' rows together."""
@@ -56,8 +54,5 @@ class Provenance:
             bool(fields["sparse"]),
             frozenset(map(int, fields["sparse_with_missing"])),
             {int(feature): str(name) for feature, name in fields["category_types"]},
-            {
-                int(feature): tuple(categories)
-                for feature, categories in fields["unused_categories"]
-            },
+            {int(feature): tuple(unused) for feature, unused in fields["unused_categories"]},
         )

@@ -30,13 +30,9 @@ class Schema:
     feature_types: tuple[str, ...]
     categories: tuple[Categories | None, ...]
     xgboost_rules: bool = False
-    categories_are_codes: bool = (
-        False  # the file named no categories, so a frame's own codes are used
-    )
+    categories_are_codes: bool = False  # the file named none, so a frame's own codes are used
     matches_exactly: bool = True
-    orders: tuple[
-        tuple[int, Categories], ...
-    ] = ()  # ordered features, each with its categories ascending
+    orders: tuple[tuple[int, Categories], ...] = ()  # each ordered feature's, ascending
     # Features, each with the share of rows that training expects to have a new category.
     new_shares: tuple[tuple[int, float], ...] = ()
 
@@ -56,16 +52,12 @@ class Schema:
     @cached_property
     def category_features(self) -> tuple[int, ...]:
         """The features that have categories."""
-        return tuple(
-            index for index, categories in enumerate(self.categories) if categories is not None
-        )
+        return tuple(index for index, own in enumerate(self.categories) if own is not None)
 
     @cached_property
     def number_features(self) -> tuple[int, ...]:
         """All other features: dates and durations are numbers too."""
-        return tuple(
-            index for index, categories in enumerate(self.categories) if categories is None
-        )
+        return tuple(index for index, own in enumerate(self.categories) if own is None)
 
     @cached_property
     def category_codes(self) -> dict[int, dict[Category, int]]:
@@ -79,20 +71,14 @@ class Schema:
     @cached_property
     def ranks(self) -> dict[int, list[int]]:
         """Each category's place in its order, by ordered feature and code."""
-        places = {
-            f: {category: rank for rank, category in enumerate(order)} for f, order in self.orders
-        }
-        return {
-            f: [own[category] for category in self.category_codes[f]] for f, own in places.items()
-        }
+        places = {f: {name: rank for rank, name in enumerate(order)} for f, order in self.orders}
+        return {f: [own[name] for name in self.category_codes[f]] for f, own in places.items()}
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "feature_names": None if self.feature_names is None else list(self.feature_names),
             "feature_types": list(self.feature_types),
-            "levels": [
-                None if categories is None else list(categories) for categories in self.categories
-            ],
+            "levels": [None if own is None else list(own) for own in self.categories],
             "xgboost_rules": self.xgboost_rules,
             "levels_are_codes": self.categories_are_codes,
             "matches_exactly": self.matches_exactly,
@@ -103,18 +89,16 @@ class Schema:
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Schema":
         """The inverse of `to_dict`. Raises ValueError for anything that it could not have made."""
-        names, types, categories = (
-            fields.get(key) for key in ("feature_names", "feature_types", "levels")
-        )
+        names, types, categories = map(fields.get, ("feature_names", "feature_types", "levels"))
         if not isinstance(types, list) or any(kind not in FEATURE_TYPES for kind in types):
             raise ValueError(f"feature_types must be a list drawn from {FEATURE_TYPES}")
         if names is not None and not (_are_distinct(names, (str,)) and len(names) == len(types)):
             raise ValueError("feature_names must hold one distinct text for each feature")
         if not isinstance(categories, list) or len(categories) != len(types):
-            raise ValueError("categories must hold one entry for each feature")
+            raise ValueError("levels must hold one entry for each feature")
         for kind, values in zip(types, categories, strict=True):
             if not (_are_distinct(values, (str, int, float)) if kind == CATEGORY else not values):
-                raise ValueError("categories must be distinct texts or numbers, on categories only")
+                raise ValueError("a feature's categories must be distinct texts or numbers")
         keys = "xgboost_rules", "levels_are_codes", "matches_exactly"
         flags = {key: fields.get(key, False) for key in keys}
         if not all(isinstance(flag, bool) for flag in flags.values()):

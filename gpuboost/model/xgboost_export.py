@@ -23,6 +23,7 @@ from gpuboost.model.xgboost_fidelity import (
 )
 from gpuboost.model.xgboost_format import (
     MAX_CODE,
+    is_whole,
     margins_of_scores,
     score_of_margin,
     write_categories,
@@ -204,10 +205,7 @@ def _category_codes(schema: Schema, feature: int) -> NDArray[np.int64]:
 
 
 def _can_be_codes(categories: Categories) -> bool:
-    return all(
-        not isinstance(category, str) and 0 <= category < MAX_CODE and category == int(category)
-        for category in categories
-    )
+    return all(is_whole(category, 0, MAX_CODE) for category in categories)
 
 
 def _came_as_numbers(model: Model, feature: int) -> bool:
@@ -247,9 +245,7 @@ def _recoder(model: Model, codes: Mapping[int, NDArray[np.int64]]) -> dict[str, 
                 "XGBoost the numbers, or seconds since 1970."
             )
         categories = _stored_categories(model, feature, codes[feature]) if feature in codes else ()
-        written = write_categories(
-            categories, model.provenance.category_types.get(feature, "int64")
-        )
+        written = write_categories(categories, model.provenance.category_types.get(feature))
         if written is None:
             raise ValueError(
                 f"cannot export the categories of {name!r}: XGBoost stores only texts or whole "

@@ -112,9 +112,8 @@ def codes_going_left(
     forest: Forest, node: np.void, codes: NDArray[np.integer]
 ) -> NDArray[np.bool_]:
     """Where a split on a category sends each of these codes."""
-    entries = np.append(forest.category_tables[node["category_table"]], np.uint8(0)).take(
-        codes, mode="clip"
-    )
+    table = np.append(forest.category_tables[node["category_table"]], np.uint8(0))
+    entries = table.take(codes, mode="clip")
     return np.asarray(np.where(entries == 0, node["missing_left"], entries < node["threshold"]))
 
 

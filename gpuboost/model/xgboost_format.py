@@ -71,7 +71,7 @@ def read_category_type(encoding: Mapping[str, Any]) -> str:
 
 
 def write_categories(
-    categories: Categories, category_type: str
+    categories: Categories, category_type: str | None
 ) -> tuple[dict[str, Any], list[int]] | None:
     """The re-coder's entry and sort order for one feature; None if it cannot hold such values."""
     texts = [category.encode() for category in categories if isinstance(category, str)]
@@ -80,16 +80,12 @@ def write_categories(
         offsets = [0, *itertools.accumulate(map(len, texts))] if texts else []
         encoding = {"offsets": offsets, "values": list(itertools.chain(*signed))}
         return encoding, sorted(range(len(categories)), key=signed.__getitem__)
-    whole = [int(category) for category in categories if _is_int64(category)]
+    whole = [int(category) for category in categories if is_whole(category, -(2**63), 2**63)]
     if len(whole) < len(categories):
         return None
-    return {
-        "type": CATEGORY_TYPES.get(category_type, CATEGORY_TYPES["int64"]),
-        "values": whole,
-    }, np.argsort(whole).tolist()
+    number = CATEGORY_TYPES.get(category_type or "int64", CATEGORY_TYPES["int64"])
+    return {"type": number, "values": whole}, np.argsort(whole).tolist()
 
 
-def _is_int64(category: str | float) -> bool:
-    return (
-        not isinstance(category, str) and -(2**63) <= category < 2**63 and category == int(category)
-    )
+def is_whole(category: str | float, least: int, end: int) -> bool:
+    return not isinstance(category, str) and least <= category < end and category == int(category)

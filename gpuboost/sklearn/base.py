@@ -17,7 +17,7 @@ from gpuboost.data.input.fields import host_vector
 from gpuboost.data.matrix import DMatrix, borrowed_matrix, missing_marker
 from gpuboost.explain.importance import importance_values
 from gpuboost.model.atomic import FilePath
-from gpuboost.model.document import MACHINE_SETTINGS
+from gpuboost.model.file import MACHINE_SETTINGS
 from gpuboost.model.model import Model
 from gpuboost.params import Params
 from gpuboost.params.values import read_proper_fraction
@@ -27,8 +27,13 @@ from gpuboost.sklearn.functions import as_metric, as_objective
 from gpuboost.sklearn.parameters import BoosterParameters
 from gpuboost.sklearn.rows import Rows, evaluation_rows
 from gpuboost.sklearn.stored import split_settings, with_settings
-from gpuboost.training.continuation import check_objective_is_known, fit_params, starting_model
-from gpuboost.training.fit import Fit, all_callbacks
+from gpuboost.training.fit import (
+    Fit,
+    all_callbacks,
+    check_objective_is_known,
+    fit_params,
+    starting_model,
+)
 from gpuboost.training.folds import held_out_rows
 
 DEFAULT_VALIDATION_FRACTION = 0.1

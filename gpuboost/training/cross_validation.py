@@ -13,10 +13,11 @@ from gpuboost.booster import Booster
 from gpuboost.boosting.trainer import Folds, Trainer
 from gpuboost.callback import EvalsLog, TrainingCallback
 from gpuboost.data.matrix import DMatrix
+from gpuboost.metrics.custom import MetricFunction
 from gpuboost.params import Params, Settings
 from gpuboost.params.effects import warn_of_unused
 from gpuboost.runtime.user_warnings import warn
-from gpuboost.training.custom_metric import CustomMetrics, MetricFunction, ScoredSet
+from gpuboost.training.custom_metric import CustomMetrics, MetricRows
 from gpuboost.training.fit import ObjectiveFunction, all_callbacks, check_matrix, read_rounds
 from gpuboost.training.folds import given_folds, make_folds
 from gpuboost.training.loop import Candidate, LiveBooster, boost
@@ -63,13 +64,13 @@ class _FoldedCandidate(Candidate):
     folds: Folds
 
     @cached_property
-    def sides(self) -> list[ScoredSet]:
+    def sides(self) -> list[MetricRows]:
         """Each fold's training rows, then its test rows. Only users' functions need the copies."""
         sides = []
         for fold in range(len(self.folds.test)):
             for name, masks in (("train", self.folds.train), ("test", self.folds.test)):
                 rows = np.flatnonzero(masks[fold])
-                sides.append(ScoredSet(name, self.matrix.slice(rows), self.members[fold], rows))
+                sides.append(MetricRows(name, self.matrix.slice(rows), self.members[fold], rows))
         return sides
 
     @property
@@ -138,8 +139,7 @@ def cv(
         model.matrix, model.folds = dtrain, masks
         model.boosters = [LiveBooster(model, fold) for fold in range(len(masks.test))]
         if custom_metric is not None:
-            raw = obj is not None
-            model.custom_metrics = CustomMetrics(custom_metric, trainer, model.sides, raw)
+            model.custom_metrics = CustomMetrics(custom_metric, trainer, model.sides)
         boost(trainer, {model: model}, rounds)
         model.boosters = model.finish()
     model.after_training(model)

@@ -7,22 +7,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.backends.contracts.workers import ALONE, Workers
+from gpuboost.backends.contracts.workers import Workers
 from gpuboost.boosting.trainer import Scores, Trainer
 from gpuboost.data.matrix import DMatrix, borrowed_matrix
 from gpuboost.data.row_info import FIELDS
 from gpuboost.metrics.custom import CustomMetric, MetricFunction
 
-__all__ = ["CustomMetrics", "MetricFunction", "ScoredSet", "unknown_direction"]
-
 
 @dataclass(frozen=True, eq=False)
-class ScoredSet:
+class MetricRows:
     """An evaluation set, or one side of one fold."""
 
     name: str
     matrix: DMatrix
-    fold: int = 0
+    member: int = 0  # of the batch
     rows: NDArray[np.intp] | None = None  # of the training matrix, for a fold
 
 
@@ -30,28 +28,20 @@ class CustomMetrics:
     """The function gets predictions or, as in XGBoost, margins when the objective is custom."""
 
     def __init__(
-        self,
-        function: MetricFunction,
-        trainer: Trainer,
-        sets: Sequence[ScoredSet],
-        raw: bool,
-        workers: Workers = ALONE,
+        self, function: MetricFunction, trainer: Trainer, sets: Sequence[MetricRows]
     ) -> None:
-        self._metric = CustomMetric(function, trainer.objective, raw)
-        self._trainer = trainer
-        self._workers = workers
+        self._metric = CustomMetric(function, trainer.objective, trainer.has_custom_objective)
+        self._trainer, self._workers = trainer, trainer.workers
         # A metric need not be a mean over rows, so each worker scores the rows of all.
-        self._sets = [replace(each, matrix=_all_labels(each.matrix, workers)) for each in sets]
+        self._sets = [replace(s, matrix=_all_labels(s.matrix, self._workers)) for s in sets]
         self.names: set[str] = set()  # of the scores that the function has given
 
     def added_to(self, scores: Scores, round_index: int) -> Scores:
         """`scores` of the last grown round, with the function's after the built-in ones."""
         by_fold: dict[tuple[str, str], list[float]] = {}
         for scored in self._sets:
-            backend, margins = self._trainer.backend, self._margins(scored)
-            for name, value in self._metric.scores(
-                backend, margins, scored.matrix, round_index
-            ).items():
+            arguments = (self._trainer.backend, self._margins(scored), scored.matrix, round_index)
+            for name, value in self._metric.scores(*arguments).items():
                 agreed = self._workers.gather(value)[0]  # all must stop at the same round
                 by_fold.setdefault((scored.name, name), []).append(agreed)
                 self.names.add(name)
@@ -69,12 +59,12 @@ class CustomMetrics:
                 return bool(agreed)
         raise unknown_direction(name)
 
-    def _margins(self, scored: ScoredSet) -> Array:
+    def _margins(self, scored: MetricRows) -> Array:
         backend, outputs = self._trainer.backend, self._trainer.objective.output_count
+        own = self._trainer.scored[scored.name].margins
         if scored.rows is not None:
-            of_fold = self._trainer.margins()[scored.fold * outputs : (scored.fold + 1) * outputs]
+            of_fold = own[scored.member * outputs : (scored.member + 1) * outputs]
             return backend.upload(backend.download(of_fold).take(scored.rows, axis=1))
-        own = self._trainer.margins(scored.name)
         if self._workers.count == 1:
             return own
         return backend.upload(np.concatenate(self._workers.gather(backend.download(own)), axis=1))

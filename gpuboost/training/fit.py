@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 from gpuboost.backends.contracts.workers import ALONE, Workers
@@ -10,18 +11,26 @@ from gpuboost.backends.interrupts import interruptible
 from gpuboost.booster import Booster
 from gpuboost.boosting.trainer import Trainer
 from gpuboost.callback import EarlyStopping, EvalsLog, EvaluationMonitor, TrainingCallback
-from gpuboost.data.matrix import DMatrix
+from gpuboost.data.matrix import DMatrix, missing_marker
+from gpuboost.metrics.custom import MetricFunction
 from gpuboost.model.model import Model
-from gpuboost.params import Params, Settings
+from gpuboost.params import Link, Params, Settings, Task
+from gpuboost.params.effects import names_objective, warn_of_unused
 from gpuboost.params.values import whole_between
-from gpuboost.training.continuation import fit_params, starting_model
-from gpuboost.training.custom_metric import CustomMetrics, MetricFunction, ScoredSet
+from gpuboost.training.custom_metric import CustomMetrics, MetricRows
 from gpuboost.training.loop import Candidate, LiveBooster, boost
 
 ObjectiveFunction: TypeAlias = Callable[[Any, DMatrix], tuple[Any, Any]]
 ModelSource: TypeAlias = Booster | str | os.PathLike[str] | bytes | bytearray
 
+read_rounds = partial(whole_between(0), "num_boost_round")
 _HOOKS = ("before_training", "before_iteration", "after_iteration", "after_training")
+_SCALE_OF_LINK = {
+    Link.IDENTITY: "the labels' own units",
+    Link.EXP: "logarithms",
+    Link.SIGMOID: "log-odds",
+    Link.SOFTMAX: "class scores",
+}
 
 
 @interruptible
@@ -83,10 +92,6 @@ def all_callbacks(
     return listed
 
 
-def read_rounds(num_boost_round: int) -> int:
-    return whole_between(0)("num_boost_round", num_boost_round)
-
-
 def check_matrix(name: str, matrix: object) -> None:
     if not isinstance(matrix, DMatrix):
         raise TypeError(
@@ -117,16 +122,14 @@ class Fit:
         evals_result: EvalsLog | None = None,
         workers: Workers = ALONE,
     ) -> Booster:
-        evals = list(evals)
-        self._check(dtrain, evals)
+        self._check(dtrain, evals := list(evals))
         history = {} if evals_result is None else evals_result
         history.clear()
         with Trainer([self.params], dtrain, evals, self.start, self.objective, workers) as trainer:
             candidate = Candidate(trainer, 0, self.callbacks, history, self.fields)
             if self.metric is not None and evals:
-                sets = [ScoredSet(name, matrix) for matrix, name in evals]
-                raw = self.objective is not None
-                candidate.custom_metrics = CustomMetrics(self.metric, trainer, sets, raw, workers)
+                sets = [MetricRows(name, matrix) for matrix, name in evals]
+                candidate.custom_metrics = CustomMetrics(self.metric, trainer, sets)
             boost(trainer, {candidate: LiveBooster(candidate)}, self.rounds)
             (booster,) = candidate.finish()
         finished: Booster = candidate.after_training(booster)
@@ -143,3 +146,62 @@ class Fit:
             raise ValueError(f"The sets in evals need different names, as text; got {names}.")
         if not evals and any(isinstance(each, EarlyStopping) for each in self.callbacks):
             raise ValueError("Early stopping needs a set to score: pass evals.")
+
+
+def starting_model(source: Any) -> Model | None:
+    """The model to continue: all its rounds, with no best one."""
+    if source is None:
+        return None
+    missing = getattr(source, "missing", None)  # XGBoost's estimators keep it outside the model
+    if hasattr(source, "get_booster"):
+        source = source.get_booster()
+    if not isinstance(source, Booster):
+        if hasattr(source, "save_raw"):  # XGBoost's own
+            source = source.save_raw()
+        if not isinstance(source, str | os.PathLike | bytes | bytearray):
+            raise TypeError(f"xgb_model must be a Booster or a path, not {type(source).__name__}.")
+        source = Booster(model_file=source)
+    model: Model = source.model
+    missing = missing_marker(missing, model.missing)
+    return replace(model, best_iteration=None, best_score=None, missing=missing)
+
+
+def fit_params(settings: Settings | Params | None, start: Model | None, is_custom: bool) -> Params:
+    """The parameters of a fit: those of `start`, or else the defaults, changed by `settings`.
+
+    `is_custom` says that the fit's objective is a function.
+    """
+    if start is None:
+        params = Params.parse(settings)
+    else:
+        params = start.params.updated(settings)
+        check_objective_is_known(start, is_custom or names_objective(settings))
+        if not is_custom and not start.has_custom_objective:
+            _check_same_scale(start, params)
+    warn_of_unused(params, is_custom, None if start is None else start.params)
+    return params
+
+
+def check_objective_is_known(start: Model, is_given: bool) -> None:
+    """Raise if the fit was given no objective, and cannot take over that of `start`."""
+    if start.has_custom_objective and not is_given:
+        raise ValueError(
+            "xgb_model was trained with a custom objective, which a model does not store. "
+            "Pass that function again, or name the objective to continue with."
+        )
+
+
+def _check_same_scale(start: Model, params: Params) -> None:
+    """Any margins order rows, so ranking may continue from any objective."""
+    old, new = (_scale(each) for each in (start.params, params))
+    if old != new and params.traits.task != Task.RANKING:
+        raise ValueError(
+            f"xgb_model's trees add up {old} ({start.params.objective}), but the objective "
+            f"{params.objective} needs {new}. Leave objective out to keep the model's, or train "
+            "a new model."
+        )
+
+
+def _scale(params: Params) -> str:
+    traits = params.traits
+    return "ranking scores" if traits.task == Task.RANKING else _SCALE_OF_LINK[traits.scale]

@@ -1,6 +1,7 @@
 """The loop over rounds, and a fit in progress as its callbacks see it."""
 
 import math
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -15,7 +16,8 @@ from gpuboost.config import get_config
 from gpuboost.model.model import Model
 from gpuboost.params import Settings
 from gpuboost.training.custom_metric import CustomMetrics, unknown_direction
-from gpuboost.training.progress import ProgressBar
+
+PATIENCE_SECONDS = 2.0  # a shorter fit shows no bar and does not import tqdm
 
 
 def boost(trainer: Trainer, models: Mapping["Candidate", Any], rounds: int) -> None:
@@ -170,6 +172,34 @@ class LiveBooster(Booster):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return object.__new__, (Booster,), self.__getstate__()
+
+
+class ProgressBar:
+    """Drawn on a terminal or in a notebook, never into a log file."""
+
+    def __init__(self, total: int, enabled: bool) -> None:
+        self._total = total
+        self._due = time.monotonic() + PATIENCE_SECONDS if enabled else float("inf")
+        self._bar: Any = None
+
+    def show(self, rounds: int, history: EvalsLog) -> None:
+        if time.monotonic() < self._due:
+            return
+        if self._bar is None:
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm(
+                total=self._total, initial=rounds, unit="round", leave=False, disable=None
+            )
+        for data_name, metrics in list(history.items())[-1:]:
+            for metric_name, scores in list(metrics.items())[-1:]:
+                score = scores[-1][0] if isinstance(scores[-1], tuple) else scores[-1]
+                self._bar.set_postfix_str(f"{data_name}-{metric_name} {score:.5g}", refresh=False)
+        self._bar.update(rounds - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
 
 
 def _overriding(callbacks: Sequence[TrainingCallback], hook: str) -> list[TrainingCallback]:

@@ -143,7 +143,7 @@ def test_a_kept_traceback_of_ctrl_c_holds_no_device_memory(table, emulator, monk
 
 
 def test_a_long_fit_shows_a_bar_on_a_terminal_only(dtrain, monkeypatch, capsys):
-    monkeypatch.setattr("gpuboost.training.progress.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("gpuboost.training.loop.PATIENCE_SECONDS", 0)
     xgb.train(SHALLOW, dtrain, 3)
     assert capsys.readouterr().err == ""
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
