@@ -11,8 +11,7 @@ from gpuboost.backends.select import memory_limit as memory_limit
 from gpuboost.backends.storage import Placement, placed_bytes
 from gpuboost.backends.workspace import binner_bytes, upload_bytes
 from gpuboost.boosting.memory_estimate import FitMemory, FitShape, Width
-from gpuboost.data.binning.cuts import select_cuts_bytes
-from gpuboost.data.binning.sample import sample_size
+from gpuboost.data.binning.cuts import sample_size, select_cuts_bytes
 from gpuboost.objectives import make_objective
 from gpuboost.params import Params, Settings
 from gpuboost.params.values import whole_between

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import gpuboost as gb
-from gpuboost.data.binning import sample
+from gpuboost.data.binning import cuts
 from gpuboost.data.categorical import target_statistics
 from tests.boosting.labelled import ThreadWorkers
 from tests.data.helpers import assert_same_layout, awkward_table, bins_of, read_bins
@@ -39,7 +39,7 @@ class Batches(gb.DataIter):
 
 @pytest.fixture(autouse=True)
 def small_samples(monkeypatch):
-    monkeypatch.setattr(sample, "sample_size", lambda feature_count: 512)
+    monkeypatch.setattr(cuts, "sample_size", lambda feature_count: 512)
     monkeypatch.setattr(target_statistics, "SCALE_SAMPLE_ROWS", 256)
 
 

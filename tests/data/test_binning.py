@@ -4,7 +4,7 @@ import pytest
 from gpuboost.backends import storage
 from gpuboost.backends.cpu import features as cpu_features
 from gpuboost.backends.cuda import upload
-from gpuboost.data.binning import binned, cuts, sample
+from gpuboost.data.binning import binned, cuts
 from gpuboost.data.matrix import DMatrix, QuantileDMatrix
 from gpuboost.model.thresholds import absorb_float32_cast
 from gpuboost.numerics import threads
@@ -28,7 +28,7 @@ def column(values):
 
 @pytest.fixture
 def small_sample(monkeypatch):
-    monkeypatch.setattr(sample, "sample_size", lambda feature_count: 512)
+    monkeypatch.setattr(cuts, "sample_size", lambda feature_count: 512)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -13,8 +13,7 @@ from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.select import select_backend
 from gpuboost.backends.storage import BinStore, store_columns
-from gpuboost.data.binning.cuts import Cuts, select_cuts, sorted_cells, value_bins
-from gpuboost.data.binning.sample import draw_sample
+from gpuboost.data.binning.cuts import Cuts, draw_sample, select_cuts, sorted_cells, value_bins
 from gpuboost.data.input.fields import RowField
 from gpuboost.data.input.limits import check_byte_columns
 from gpuboost.data.input.tables import DeviceTable, HostTable, Indices, Table, as_index, stacked

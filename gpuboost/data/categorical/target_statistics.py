@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.binning.sample import spread_rows
+from gpuboost.data.binning.cuts import spread_rows
 from gpuboost.data.input.tables import Indices, as_index, compose
 from gpuboost.numerics.elementary import portable_exp
 from gpuboost.params import Link, Params, Task
