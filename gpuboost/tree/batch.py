@@ -1,6 +1,6 @@
 """Which trees grow together in one round."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from gpuboost.params import Params
@@ -39,9 +39,6 @@ class Batch:
     @classmethod
     def of_folds(cls, params: Params, fold_count: int, output_count: int) -> Self:
         return cls(tuple(Member(params, fold) for fold in range(fold_count)), output_count)
-
-    def with_params(self, params: Params) -> Self:
-        return replace(self, members=tuple(Member(params, m.fold) for m in self.members))
 
     @property
     def params(self) -> Params:

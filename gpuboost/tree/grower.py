@@ -70,7 +70,7 @@ class Grower:
             first_row=targets.first_row,
             pair_capacity=capacity.pair_capacity,
             builds_by_rows=rows.bins.resident and self.workers.count == 1,
-            bounds_weights=any(map(settings.limits_weights, members)) or columns["monotone"].any(),
+            bounds_weights=any([*map(settings.limits_weights, members), columns["monotone"].any()]),
             settings=backend.upload(self._settings(batch)),
             round_counter=backend.upload(np.array([first_round], np.int32)),
             columns=backend.upload(columns),

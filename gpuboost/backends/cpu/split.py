@@ -40,7 +40,7 @@ class SplitParams(NamedTuple):
                 return tuple(map(each, values))
             return function(values) if isinstance(values, np.ndarray) else values
 
-        return self._make(each(self))
+        return SplitParams(*each(self))
 
 
 def _per_node(of_trees: Floats, trees: int | Indices) -> PerNode:
