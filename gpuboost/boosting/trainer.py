@@ -199,7 +199,7 @@ class Trainer:
         self.objective = make_objective(params, targets.labels.shape[0])
         if custom is not None:
             self.objective = custom_objective(custom, dtrain, self.objective)
-        if (trees := self.objective.output_count * targets.fold_count) > MAX_ROUND_TREES:
+        if (trees := self.objective.output_count * targets.member_count) > MAX_ROUND_TREES:
             raise ValueError(
                 f"Each round would grow {trees:,} trees, one for each class, target or "
                 f"quantile in each fold, and the limit is {MAX_ROUND_TREES:,}. Use fewer of them."

@@ -14,31 +14,31 @@ from gpuboost.backends.contracts.sums import SUM_WORDS, sum_values
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.numerics.elementary import Floats
 from gpuboost.objectives.labels import LabelledRows
-from gpuboost.objectives.ranking import NO_CUTOFF, queries_of_folds, relevance_of
+from gpuboost.objectives.ranking import NO_CUTOFF, queries_of_members, relevance_of
 from gpuboost.params.domains import ZERO_OR_ONE
 
 ROOTED = (ErrorKind.SQUARED_ERROR, ErrorKind.SQUARED_LOG_ERROR)
 
 
 class Accumulator:
-    """By default a weighted mean for each fold: exact sums of terms and of weights."""
+    """By default a weighted mean for each member: exact sums of terms and of weights."""
 
     capturable = True
 
     def __init__(self, rows: LabelledRows, shape: tuple[int, ...] = (2,)) -> None:
         self.rows = rows
         self.sums: Array = rows.backend.empty(
-            (rows.targets.fold_count, *shape, SUM_WORDS), np.int64
+            (rows.targets.member_count, *shape, SUM_WORDS), np.int64
         )
 
     def measure(self, margins: Array) -> None:
-        """Enqueue the work that turns margins [models, rows] into `sums`, on every worker."""
+        """Enqueue the work that turns margins [trees, rows] into `sums`, on every worker."""
         self.rows.backend.zero(self.sums)
         self._add_up(margins)
         self.rows.workers.all_reduce(self.sums)
 
     def finish(self, host_sums: NDArray[np.int64]) -> Floats:
-        """Each fold's score from a host copy of `sums`; NaN where it is not defined."""
+        """Each member's score from a host copy of `sums`; NaN where it is not defined."""
         with np.errstate(all="ignore"):
             return self._score(sum_values(host_sums.reshape(self.sums.shape)))
 
@@ -81,13 +81,13 @@ class QueryAccumulator(Accumulator):
             rows.backend.metrics.ranker(
                 queries, rows.targets.labels[0], relevance_of(queries, score, cutoff, exponential)
             )
-            for queries in queries_of_folds(rows)
+            for queries in queries_of_members(rows)
         ]
 
     def _add_up(self, margins: Array) -> None:
         weights = self.rows.targets.weights
-        for fold, ranker in enumerate(self._rankers):
-            ranker.sum_scores(margins[fold], weights, self._blank, self.sums[fold])
+        for member, ranker in enumerate(self._rankers):
+            ranker.sum_scores(margins[member], weights, self._blank, self.sums[member])
 
 
 def of_areas(outputs: int, as_classes: bool, of_precision: bool, rows: LabelledRows) -> Accumulator:
@@ -115,7 +115,7 @@ class CurveAccumulator(Accumulator):
             shared = targets.labels, targets.weights, targets.membership
             labels, weights, membership = map(self._of_all_workers, shared)
             targets = Targets(sum(counts), labels, weights, membership=membership)
-            shape = targets.fold_count * output_count, targets.row_count
+            shape = targets.member_count * output_count, targets.row_count
             self._all_margins = rows.backend.empty(shape, np.float64)
         self._curves = rows.backend.metrics.curves(targets, self._settings)
 
@@ -124,8 +124,8 @@ class CurveAccumulator(Accumulator):
         if self._all_margins is not None:
             own = slice(self._first_row, self._first_row + margins.shape[1])
             backend.zero(self._all_margins)
-            for model in range(margins.shape[0]):
-                backend.copy(margins[model], self._all_margins[model][own])
+            for tree in range(margins.shape[0]):
+                backend.copy(margins[tree], self._all_margins[tree][own])
             margins = self._all_margins
             self.rows.workers.all_reduce(margins.view(np.int64))  # adding zeros keeps the bits
         backend.zero(self.sums)

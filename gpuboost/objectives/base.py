@@ -70,7 +70,7 @@ def margins_of(link: Link, predictions: Floats) -> Floats:
 
 
 class Loss:
-    """An objective on one worker's rows. Margins and gradients have a leading model axis."""
+    """An objective on one worker's rows. Each member has margins for each output."""
 
     capturable = True
     refits_leaves = False
@@ -82,7 +82,7 @@ class Loss:
         self._check_labels()
 
     def intercepts(self) -> Floats:
-        """Host margins [folds, outputs] to start from, on top of any base margin."""
+        """Host margins [members, outputs] to start from, on top of any base margin."""
         base_score = self.objective.params.base_score
         self._check_learnable()
         if base_score is None:
@@ -90,7 +90,7 @@ class Loss:
         return self._given_intercepts(base_score)
 
     def write_gradients(self, margins: Array, round_counter: Array, gradients: Array) -> None:
-        """Write unweighted float32 (gradient, hessian) pairs [models, rows, 2]."""
+        """Write unweighted float32 (gradient, hessian) pairs [trees, rows, 2]."""
         raise NotImplementedError
 
     def refit_leaves(self, state: GrowthState, margins: Array) -> None:
@@ -120,4 +120,4 @@ class Loss:
             raise ValueError(f"base_score of {name} must be above 0.")
         is_used = self.targets.base_margin is None  # which replaces it, as in XGBoost
         intercepts = margins_of(link, scores) if is_used else np.zeros(outputs)
-        return np.tile(intercepts, (self.targets.fold_count, 1))
+        return np.tile(intercepts, (self.targets.member_count, 1))

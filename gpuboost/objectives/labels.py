@@ -68,7 +68,7 @@ class LabelledRows:
 
     def _sum_labels(self, output_count: int, as_classes: bool) -> Floats:
         return self.total(
-            (self.targets.fold_count, output_count, 2),
+            (self.targets.member_count, output_count, 2),
             lambda sums: self.backend.objectives.sum_labels(self.targets, as_classes, sums),
         )
 

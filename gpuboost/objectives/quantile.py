@@ -37,8 +37,8 @@ class QuantileLoss(PointwiseLoss):
         backend, targets, workers = rows.backend, rows.targets, rows.workers
         alphas = np.full(objective.output_count, self.traits.parameter(objective.params))
         weighted = any(workers.gather(targets.weights is not None))
-        scales = self.rows.weight_scales() if weighted else np.ones(targets.fold_count)
-        no_anchors = np.zeros(targets.fold_count * len(alphas))
+        scales = self.rows.weight_scales() if weighted else np.ones(targets.member_count)
+        no_anchors = np.zeros(targets.member_count * len(alphas))
 
         def search(shares: float | Floats, anchors: Floats = no_anchors) -> Quantiles:
             all_shares = np.full(len(alphas), shares)
@@ -70,7 +70,7 @@ class QuantileLoss(PointwiseLoss):
         self._quantiles.refit(state, margins)
 
     def _fit_intercepts(self) -> Floats:
-        return self._constants.reshape(self.targets.fold_count, -1)
+        return self._constants.reshape(self.targets.member_count, -1)
 
     def _anchor_weights(self, alphas: Floats, tied: NDArray[np.bool_], guards: Floats) -> Floats:
         """[members, outputs]. An anchor's row weighs 1, or the mean weight if that is less."""
@@ -85,7 +85,7 @@ class QuantileLoss(PointwiseLoss):
         return np.asarray(rows * np.minimum(self.rows.weight_totals()[:, None] / counts, 1.0))
 
     def _best_constants(self, quantiles: Quantiles) -> Floats:
-        constants = np.zeros(self.targets.fold_count * self.objective.output_count)
+        constants = np.zeros(self.targets.member_count * self.objective.output_count)
         for _ in range(REFINEMENTS):
             corrections = quantiles.of_all_rows(constants)
             if not np.isfinite(corrections).all():

@@ -17,7 +17,7 @@ NO_CUTOFF = 2**31 - 1
 class RankingLoss(Loss):
     def __init__(self, objective: Objective, rows: LabelledRows) -> None:
         super().__init__(objective, rows)
-        self._members = [self._make_pairs(queries) for queries in queries_of_folds(rows)]
+        self._members = [self._make_pairs(queries) for queries in queries_of_members(rows)]
 
     def write_gradients(self, margins: Array, round_counter: Array, gradients: Array) -> None:
         if self.targets.membership is not None:
@@ -27,7 +27,7 @@ class RankingLoss(Loss):
 
     def _fit_intercepts(self) -> Floats:
         """A constant changes no order."""
-        return np.zeros((self.targets.fold_count, 1))
+        return np.zeros((self.targets.member_count, 1))
 
     def _make_pairs(self, queries: Queries) -> Pairs:
         params = self.objective.params
@@ -60,7 +60,7 @@ def relevance_of(queries: Queries, score: QueryScore, cutoff: int, exponential: 
     return Relevance(score, cutoff, exponential, discounts)
 
 
-def queries_of_folds(rows: LabelledRows) -> list[Queries]:
+def queries_of_members(rows: LabelledRows) -> list[Queries]:
     """As in XGBoost, rows with no query ids are one query."""
     targets = rows.targets
     codes = targets.query_of_row

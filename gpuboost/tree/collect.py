@@ -54,7 +54,7 @@ def _concatenate(parts: list[NDArray[np.void]]) -> NDArray[np.void]:
     return np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)
 
 
-def to_forest(grown: GrownRounds, layout: BinLayout, _outputs: int = 0) -> Forest:
+def to_forest(grown: GrownRounds, layout: BinLayout) -> Forest:
     """The trees round by round, each round in the order of the batch."""
     states, batch = grown.trees.reshape(-1), grown.batch.trees
     table, capacity = grown.nodes.reshape(-1), grown.nodes.shape[-1]

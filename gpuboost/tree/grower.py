@@ -18,7 +18,6 @@ from gpuboost.backends.contracts.memory import Array
 from gpuboost.boosting.memory_plan import Budget
 from gpuboost.model.schema import Schema
 from gpuboost.objectives import Loss
-from gpuboost.params import Params
 from gpuboost.tree import settings
 from gpuboost.tree.batch import Batch
 from gpuboost.tree.capacity import plan_capacity
@@ -39,9 +38,7 @@ class TrainingRows:
 class Grower:
     """Write `state.gradients` and call `grow`: the trees are then in `state.nodes`."""
 
-    def __init__(self, rows: TrainingRows, batch: Batch | Params, first_round: int) -> None:
-        if isinstance(batch, Params):
-            batch = Batch.of_folds(batch, 1, rows.loss.objective.output_count)
+    def __init__(self, rows: TrainingRows, batch: Batch, first_round: int) -> None:
         loss, layout, schema = rows.loss, rows.bins.layout, rows.schema
         self.backend = backend = loss.backend
         self.bins, self.workers, targets = rows.bins, loss.workers, loss.targets

@@ -25,5 +25,5 @@ class Targets:
     first_row: int = 0  # this worker's first row among all workers' rows
 
     @property
-    def fold_count(self) -> int:
+    def member_count(self) -> int:
         return 1 if self.membership is None else int(self.membership.shape[0])

@@ -19,7 +19,7 @@ class CpuCurves:
 
     def sum_areas(self, margins: Array, sums: Array) -> None:
         outputs = self._settings.output_count
-        for member in range(self._targets.fold_count):
+        for member in range(self._targets.member_count):
             own = margins[member * outputs : (member + 1) * outputs]
             sums[member] += self._member_areas(member, own)
 

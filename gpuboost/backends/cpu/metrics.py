@@ -32,7 +32,7 @@ class CpuMetrics:
 
         def sum_chunk(rows: slice) -> Words:
             chunk_sums = np.zeros(sums.shape, np.int64)
-            for member in range(targets.fold_count):
+            for member in range(targets.member_count):
                 own = margins[member * outputs : (member + 1) * outputs, rows]
                 for errors in output_errors(formula, own, targets.labels[:, rows]):
                     chunk_sums[member] += member_sums([errors], targets, member, rows)

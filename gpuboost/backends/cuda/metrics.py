@@ -27,7 +27,7 @@ class CudaCurves:
         self._targets = targets
         self._settings = settings
         rows = targets.row_count
-        self._trees = trees = targets.fold_count * settings.output_count
+        self._trees = trees = targets.member_count * settings.output_count
         # Half of the resident blocks, as the scatter needs twice the average thread's registers.
         blocks = max(1, row_blocks(device, rows, 2 * trees, TILE_KEYS // BLOCK))
         self._block_span = max(1, -(-rows // (blocks * TILE_KEYS))) * TILE_KEYS
@@ -44,7 +44,7 @@ class CudaCurves:
         targets, settings, trees = self._targets, self._settings, self._trees
         rows, outputs, as_classes = targets.row_count, settings.output_count, settings.as_classes
         keys = self._keys[0:1]
-        grid = -(-rows // BLOCK), targets.fold_count
+        grid = -(-rows // BLOCK), targets.member_count
         self._launch("write_curve_keys", grid, margins, outputs, rows, int(as_classes), keys)
         self._sort(keys, self._keys[1:2])
         spans = self._span, self._span_count, self._fixed_weights, self._span_weights
@@ -80,7 +80,7 @@ class CudaMetrics:
         if formula.kind in CLASS_ERRORS:
             self._device.launch(
                 Kernel("metrics", "sum_class_errors"),
-                sum_grid(self._device, targets.row_count, 1, targets.fold_count),
+                sum_grid(self._device, targets.row_count, 1, targets.member_count),
                 BLOCK,
                 *(targets.labels, targets.weights, targets.membership, targets.row_count),
                 *(int(formula.kind), outputs, margins, sums),
@@ -88,7 +88,7 @@ class CudaMetrics:
         else:
             self._device.launch(
                 Kernel("metrics", "sum_cell_errors"),
-                sum_grid(self._device, targets.row_count, outputs, targets.fold_count),
+                sum_grid(self._device, targets.row_count, outputs, targets.member_count),
                 BLOCK,
                 *labelled_rows(targets),
                 *(int(formula.kind), int(formula.link), formula.parameters, margins, sums),

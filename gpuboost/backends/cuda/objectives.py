@@ -25,18 +25,18 @@ class CudaObjectives:
         self._launch("count_outside", row_blocks(self._device, size), labels, size, *bounds, count)
 
     def sum_labels(self, targets: Targets, as_classes: bool, sums: Array) -> None:
-        grid = sum_grid(self._device, targets.row_count, sums.shape[1], targets.fold_count)
+        grid = sum_grid(self._device, targets.row_count, sums.shape[1], targets.member_count)
         self._launch("sum_labels", grid, *labelled_rows(targets), int(as_classes), sums)
 
     def sum_losses(self, formula: Formula, targets: Targets, shifts: Array, sums: Array) -> None:
         outputs = formula.parameters.shape[0]
-        grid = sum_grid(self._device, targets.row_count, outputs, targets.fold_count)
+        grid = sum_grid(self._device, targets.row_count, outputs, targets.member_count)
         loss = int(formula.kind), formula.parameters, formula.positive_weight
         margins = targets.base_margin, shifts
         self._launch("sum_losses", grid, *labelled_rows(targets), *loss, *margins, sums)
 
     def sum_probabilities(self, targets: Targets, shifts: Array, sums: Array) -> None:
-        grid = sum_grid(self._device, targets.row_count, sums.shape[1], targets.fold_count)
+        grid = sum_grid(self._device, targets.row_count, sums.shape[1], targets.member_count)
         rows = targets.weights, targets.membership, targets.row_count
         self._launch("sum_probabilities", grid, *rows, targets.base_margin, shifts, sums)
 

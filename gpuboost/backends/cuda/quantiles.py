@@ -20,7 +20,7 @@ class CudaQuantiles:
         self._targets = targets
         self._all_reduce = settings.all_reduce
         self._outputs = len(settings.alphas)
-        self._trees = self._outputs * targets.fold_count
+        self._trees = self._outputs * targets.member_count
         self._alphas = device.upload(settings.alphas)
         self._scales = device.upload(settings.scales)
         self._anchors = device.upload(settings.anchors)
@@ -55,7 +55,7 @@ class CudaQuantiles:
 
     def _write_keys(self, margins: Array | None, shifts: Array | None) -> None:
         labels, rows = self._targets.labels, self._targets.row_count
-        grid = -(-rows // BLOCK), self._outputs, self._targets.fold_count
+        grid = -(-rows // BLOCK), self._outputs, self._targets.member_count
         self._launch(
             *("write_residual_keys", grid, labels, labels.shape[0], rows),
             *(margins, 1 if margins is None else margins.shape[0], shifts, self._keys),
@@ -65,7 +65,7 @@ class CudaQuantiles:
         self, node_of_row: Array | None, membership: Array | None, settings: Array | None
     ) -> None:
         targets, bits, groups = self._targets, self._bits, self._searches.shape[0]
-        grid = sum_grid(self._device, targets.row_count, self._outputs, targets.fold_count)
+        grid = sum_grid(self._device, targets.row_count, self._outputs, targets.member_count)
         for shift in range(KEY_BITS - bits, -1, -bits):
             self._launch(
                 *("count_residual_digits", grid, self._keys, node_of_row, targets.weights),
