@@ -1,25 +1,130 @@
-"""Chooses a fit's layout from its shape and the GPU's free memory, before its arrays exist."""
+"""A fit's GPU memory in each layout, summed from its stages' reports, and the choice of layout."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuboost.backends import storage
-from gpuboost.backends.contracts.bins import Bins
+from gpuboost.backends.contracts.bins import COLUMN_BINS, TILE_COLUMNS, Bins
+from gpuboost.backends.contracts.growth import (
+    GROWING_NODE,
+    ROUTE,
+    TREE_STATE,
+)
+from gpuboost.backends.contracts.sums import SUM_WORDS
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.protocol import Backend
-from gpuboost.backends.storage import BinStore, Placement
-from gpuboost.boosting.memory_estimate import FitMemory, FitShape, Width, result_bytes
-from gpuboost.boosting.result_buffer import RESULT_BYTES
+from gpuboost.backends.storage import BinStore, Placement, placed_bytes
+from gpuboost.backends.workspace import Budget, pairs_bytes, quantiles_bytes
+from gpuboost.boosting.result_buffer import round_capacity
+from gpuboost.data.binning.cuts import COLUMN_CUTS, value_bins
+from gpuboost.metrics import Metric
+from gpuboost.params import Params, Task
+from gpuboost.tree.capacity import TreeCapacity, plan_capacity
+from gpuboost.tree.grower import grower_bytes
+
+MOST_HISTOGRAM_BYTES = 8 << 30  # past this, nodes go in batches however much is free
+TIGHT_HISTOGRAM_SHARE = 4  # with less than a quarter of the bins' size, paging those is better
+TIGHT_RESULT_BYTES = 256 << 10
+SMALL_ARRAYS_BYTES = 16 << 10  # settings and tables, of the loss and again of the grower
 
 FEWEST_BINS = 2
 
 
 @dataclass(frozen=True)
-class Budget:
-    """What the arrays that can do with less may take. The defaults are the CPU's."""
+class FitShape:
+    """One worker's share of a fit."""
 
-    histogram_bytes: int = 256 << 20  # past this, nodes go in batches and lose the subtraction
-    result_bytes: int = RESULT_BYTES
+    params: Params
+    row_count: int
+    all_rows: int  # of all workers
+    feature_count: int
+    tree_count: int  # of a round
+    member_count: int
+    eval_rows: tuple[int, ...]  # of each evaluation set that has bins of its own
+    training_scores: int  # how many of the scored sets are made of the training rows
+    metrics: Sequence[Metric]
+
+
+@dataclass(frozen=True)
+class Width:
+    column_count: int
+    cells: int  # of one histogram
+    unordered_count: int = 0
+
+    @classmethod
+    def of_numbers(cls, feature_count: int, max_bin: int) -> "Width":
+        """That of features that fill all their bins."""
+        full, other_cuts = divmod(value_bins(max_bin) - 1, COLUMN_CUTS)
+        columns = feature_count * (full + (other_cuts > 0))
+        tiles, full_tiles = -(-columns // TILE_COLUMNS), -(-feature_count * full // TILE_COLUMNS)
+        bins = full_tiles * COLUMN_BINS + (tiles - full_tiles) * (other_cuts + 2)
+        return cls(columns, 2 * TILE_COLUMNS * bins)
+
+
+class FitMemory:
+    """What a fit needs besides its labels and weights, with the least room that a layout allows."""
+
+    def __init__(self, shape: FitShape, width: Width, placement: Placement) -> None:
+        self.shape, self.width, self.placement = shape, width, placement
+        sets = (shape.row_count, *shape.eval_rows)
+        self.bins = sum(placed_bytes(placement, rows, width.column_count) for rows in sets)
+        budget = {
+            Placement.FAST: MOST_HISTOGRAM_BYTES,
+            Placement.TIGHT: min(self.bins // TIGHT_HISTOGRAM_SHARE, MOST_HISTOGRAM_BYTES),
+            Placement.PAGED: 0,
+        }[placement]
+        # A batch is at least one pair, whose room is enough for all of a shallow tree.
+        self.capacity = self._capacity(max(budget, self._capacity(0).histogram_bytes))
+        self.result_bytes = (
+            Budget.result_bytes if placement == Placement.FAST else TIGHT_RESULT_BYTES
+        )
+        self.loss = self._loss_bytes()
+        self._scored = (*shape.eval_rows, *[shape.row_count] * shape.training_scores)
+        metrics = sum(each.workspace_bytes(rows) for each in shape.metrics for rows in self._scored)
+        margins = sum(sets) * shape.tree_count * 8
+        self.total = self.bins + self.loss + margins + metrics * shape.member_count
+        self.total += self._tree_bytes(self.capacity) + SMALL_ARRAYS_BYTES
+
+    def histogram_budget(self, available: int) -> int:
+        """The most for histograms that keeps the whole fit within `available`."""
+        for_trees = available - self.total + self._tree_bytes(self.capacity)
+        budget = min(for_trees, MOST_HISTOGRAM_BYTES)
+        while budget > self.capacity.histogram_bytes:
+            capacity = self._capacity(budget)
+            excess = self._tree_bytes(capacity) - for_trees
+            if excess <= 0:
+                return budget
+            budget = capacity.histogram_bytes - excess
+        return self.capacity.histogram_bytes
+
+    def _capacity(self, histogram_bytes: int) -> TreeCapacity:
+        shape = self.shape
+        return plan_capacity(
+            [shape.params], shape.all_rows, shape.tree_count, self.width.cells, histogram_bytes
+        )
+
+    def _loss_bytes(self) -> int:
+        params, rows = self.shape.params, self.shape.row_count * self.shape.tree_count
+        total = SMALL_ARRAYS_BYTES + params.traits.refits_leaves * quantiles_bytes(rows, 0)
+        if params.traits.task == Task.RANKING:
+            total += pairs_bytes(rows, sampled=params.lambdarank_pair_method == "mean")
+        return total
+
+    def _tree_bytes(self, capacity: TreeCapacity) -> int:
+        """What grows with the trees: the grower, the refit of leaves and the result buffer."""
+        shape, width, refits = self.shape, self.width, self.shape.params.traits.refits_leaves
+        nodes = capacity.likely_nodes(shape.params.max_leaves)
+        columns = width.column_count, width.unordered_count
+        total = grower_bytes(capacity, nodes, shape.row_count, *columns)
+        sums = (
+            sum(each.sum_count for each in shape.metrics) * len(self._scored) * shape.member_count
+        )
+        total += refits * quantiles_bytes(0, nodes) + sums * SUM_WORDS * 8
+        if capacity.static_children:
+            result = nodes * (GROWING_NODE.itemsize + refits * ROUTE.itemsize)
+            result += shape.tree_count * TREE_STATE.itemsize + sums * SUM_WORDS * 8
+            total += result * round_capacity(result, self.result_bytes)
+        return total
 
 
 class MemoryPlan:
@@ -60,7 +165,7 @@ class MemoryPlan:
         if chosen.placement != Placement.PAGED:
             for store in stores:
                 store.bring_back()
-        budget = Budget(chosen.histogram_budget(available), result_bytes(chosen.placement))
+        budget = Budget(chosen.histogram_budget(available), chosen.result_bytes)
         return [store.held() for store in stores], budget
 
     def _fastest_with_room(self, width: Width) -> FitMemory:

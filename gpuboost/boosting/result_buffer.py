@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.protocol import Backend
 
-RESULT_BYTES = 16 << 20
 MOST_ROUNDS = 256
 
 

@@ -13,8 +13,7 @@ from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import ALONE, Workers
 from gpuboost.backends.select import select_backend
-from gpuboost.boosting.memory_estimate import FitShape
-from gpuboost.boosting.memory_plan import MemoryPlan
+from gpuboost.boosting.memory_plan import FitShape, MemoryPlan
 from gpuboost.boosting.round import Round, ScoredSet
 from gpuboost.data.categorical.assembly import as_learnt
 from gpuboost.data.matrix import DMatrix
@@ -263,10 +262,11 @@ class Trainer:
             row_count=targets.row_count,
             all_rows=sum(self.workers.gather(targets.row_count)),
             feature_count=dtrain.num_col(),
-            model_count=len(self.batch.trees),
+            tree_count=len(self.batch.trees),
+            member_count=targets.member_count,
             eval_rows=tuple(each.row_count for each in held_out),
             training_scores=eval_count - len(held_out) + sides_of_folds,
-            metrics=tuple(metric.name for metric in self.metrics),
+            metrics=self.metrics,
         )
         return MemoryPlan(self.backend, shape, [targets, *held_out])
 

@@ -46,7 +46,7 @@ class Metric:
     domain: domains.Domain
     target_count: int  # label columns
     maximize: bool = False
-    # What a GPU holds for each fold: bytes for so many rows, and a number of exact sums.
+    # What a GPU holds for each member: bytes for so many rows, and a number of exact sums.
     workspace_bytes: Callable[[int], int] = lambda row_count: 0
     sum_count: int = 2
 

@@ -10,8 +10,9 @@ from gpuboost.backends.contracts.features import float_type
 from gpuboost.backends.select import memory_limit as memory_limit
 from gpuboost.backends.storage import Placement, placed_bytes
 from gpuboost.backends.workspace import binner_bytes, upload_bytes
-from gpuboost.boosting.memory_estimate import FitMemory, FitShape, Width
+from gpuboost.boosting.memory_plan import FitMemory, FitShape, Width
 from gpuboost.data.binning.cuts import sample_size, select_cuts_bytes
+from gpuboost.metrics import make_metric
 from gpuboost.objectives import make_objective
 from gpuboost.params import Params, Settings
 from gpuboost.params.values import whole_between
@@ -67,10 +68,11 @@ def estimate_memory(
         row_count=rows,
         all_rows=rows,
         feature_count=features,
-        model_count=objective.output_count * max(folds, 1),
+        tree_count=objective.output_count * max(folds, 1),
+        member_count=max(folds, 1),
         eval_rows=evaluated,
         training_scores=2 if folds else int(scores_training),
-        metrics=settings.metric_names,
+        metrics=[make_metric(name, settings, objective) for name in settings.metric_names],
     )
     labels = (rows + sum(evaluated)) * 8 * (targets + weighted) + rows * 2 * folds
     value_bytes = float_type(np.dtype(dtype)).itemsize

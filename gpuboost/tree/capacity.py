@@ -11,6 +11,9 @@ from gpuboost.params import Params
 # Deeper trees are mostly empty levels, which the host can skip.
 MAX_STATIC_DEPTH = 14
 FIRST_HOST_DRIVEN_NODES = 255
+# The tables of a host-driven tree grow with it, and hold splits that are later undone.
+LIKELY_HOST_DRIVEN_NODES = 1 << 16
+LIKELY_NODES_PER_LEAF = 16
 HOST_DRIVEN_SLOTS = 4  # per pair of children, as two levels are in memory together
 
 
@@ -29,6 +32,11 @@ class TreeCapacity:
         if self.static_children:
             return self.most_nodes
         return min(self.most_nodes, FIRST_HOST_DRIVEN_NODES)
+
+    def likely_nodes(self, max_leaves: int) -> int:
+        """Of all trees, once their tables have grown."""
+        likely = max_leaves * LIKELY_NODES_PER_LEAF or LIKELY_HOST_DRIVEN_NODES
+        return self.tree_count * min(self.most_nodes, max(likely, self.first_node_capacity))
 
     @property
     def histogram_bytes(self) -> int:

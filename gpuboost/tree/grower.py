@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuboost.backends.contracts.bins import Bins
 from gpuboost.backends.contracts.growth import (
+    COLUMN,
     EXPONENT_COUNT,
     GROWING_NODE,
     MAGNITUDE_KINDS,
@@ -15,12 +16,12 @@ from gpuboost.backends.contracts.growth import (
     GrowthState,
 )
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.boosting.memory_plan import Budget
+from gpuboost.backends.workspace import Budget, steps_bytes
 from gpuboost.model.schema import Schema
 from gpuboost.objectives import Loss
 from gpuboost.tree import settings
 from gpuboost.tree.batch import Batch
-from gpuboost.tree.capacity import plan_capacity
+from gpuboost.tree.capacity import TreeCapacity, plan_capacity
 from gpuboost.tree.host_driven import HostDrivenLevels
 from gpuboost.tree.levels import Levels, LevelWork, StaticLevels
 
@@ -33,6 +34,19 @@ class TrainingRows:
     schema: Schema
     loss: Loss
     budget: Budget = field(default_factory=Budget)
+
+
+def grower_bytes(
+    capacity: TreeCapacity, nodes: int, rows: int, columns: int, unordered: int
+) -> int:
+    """What a `Grower` holds on a GPU, with this many nodes in all trees together."""
+    count, children = capacity.tree_count, capacity.tree_count * 2 * capacity.pair_capacity
+    per_tree = rows * (2 * 4 + capacity.node_ids.itemsize) + 8 * MAGNITUDE_KINDS * EXPONENT_COUNT
+    state = count * (per_tree + TREE_STATE.itemsize) + children * 8 + columns * COLUMN.itemsize
+    state += nodes * (GROWING_NODE.itemsize + ROUTE.itemsize)
+    return (
+        state + capacity.histogram_bytes + steps_bytes(count * rows, children, columns, unordered)
+    )
 
 
 class Grower:

@@ -88,6 +88,12 @@ class CudaGrowth:
         return CudaGrowthSteps(self.device, state, self.tuning)
 
 
+def steps_bytes(listed_rows: int, children: int, column_count: int, unordered_count: int) -> int:
+    """The rows and children are those of all trees."""
+    candidates = -(-column_count // STRIP_COLUMNS) + unordered_count
+    return 4 * listed_rows + children * (4 + 8 + TASK.itemsize + candidates * SPLIT.itemsize)
+
+
 class CudaGrowthSteps:
     def __init__(self, device: Device, state: GrowthState, tuning: Tuning) -> None:
         self.device, self.state, self.tuning = device, state, tuning

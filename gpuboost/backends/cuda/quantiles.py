@@ -5,13 +5,24 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.growth import GrowthState
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.backends.contracts.quantiles import KEY_BITS, QuantileSettings, digit_bits
+from gpuboost.backends.contracts.quantiles import (
+    KEY_BITS,
+    MOST_HISTOGRAM_CELLS,
+    QuantileSettings,
+    digit_bits,
+)
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.cuda.device import Device, Kernel
 from gpuboost.backends.cuda.growth import tree_tables
 from gpuboost.backends.cuda.rows import BLOCK, WARP_LANES, sum_grid
 
 SEARCH = np.dtype([("remaining", np.int64), ("prefix", np.uint64)])
+
+
+def quantiles_bytes(row_count: int, group_count: int) -> int:
+    """The rows and groups are those of all trees."""
+    histograms = min(group_count * 2 << digit_bits(1), MOST_HISTOGRAM_CELLS)
+    return 4 * row_count + group_count * (2 * SEARCH.itemsize + 8) + 8 * histograms
 
 
 class CudaQuantiles:
