@@ -78,9 +78,8 @@ class HostDrivenLevels:
         self._graphs[key]()
 
     def _histograms(self, children: int) -> Array:
-        return self.backend.empty(
-            (self.capacity.tree_count * children, self.capacity.cells), np.int64
-        )
+        slots = self.capacity.tree_count * children
+        return self.backend.empty((slots, self.capacity.cells), np.int64)
 
     def _scan(self, chosen: Array, turn: int, subtracts: bool) -> None:
         children = 2 * chosen.shape[1]

@@ -155,11 +155,8 @@ def _offer(
     goes_left[none_missing, MISSING_BIN] = (2 * left[1] > total[1, won])[none_missing]
     splits["gain"][won], splits["tie_order"][won] = gain[won], tie_order[won]
     splits["left_gradient"][won], splits["left_hessian"][won] = left
-    splits["test"][won] = (
-        columns[place] << COLUMN_SHIFT
-        | UNORDERED_BIT
-        | goes_left[:, MISSING_BIN] * MISSING_LEFT_BIT
-    )
+    missing_left = goes_left[:, MISSING_BIN] * MISSING_LEFT_BIT
+    splits["test"][won] = columns[place] << COLUMN_SHIFT | UNORDERED_BIT | missing_left
     splits["left_bins"][won] = np.packbits(goes_left, axis=1, bitorder="little").view("<u4")
 
 

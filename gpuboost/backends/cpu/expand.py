@@ -5,22 +5,11 @@ import numpy as np
 from gpuboost.backends.contracts.bins import MISSING_BIN
 from gpuboost.backends.contracts.growth import BIN_MASK, COLUMN_SHIFT, UNORDERED_BIT, GrowthState
 from gpuboost.backends.cpu.partition import Frontier
-from gpuboost.backends.cpu.split import (
-    SIDES,
-    Fixed,
-    Indices,
-    child_bounds,
-    leaf_weight,
-    node_split_params,
-)
+from gpuboost.backends.cpu.split import SIDES, Indices, child_bounds, leaf_weight, node_split_params
 from gpuboost.numerics.random import random_bits
 
 # Past the indices that `shuffles` draws from the same key.
 CHILD_KEY_INDICES = 64 + SIDES
-
-
-def _sides(total: Fixed, left: Fixed) -> Fixed:
-    return np.array((left, total - left))
 
 
 def make_children(state: GrowthState, trees: Indices, nodes: Indices, left: Indices) -> None:
@@ -28,8 +17,9 @@ def make_children(state: GrowthState, trees: Indices, nodes: Indices, left: Indi
     table, routes, settings = state.nodes.reshape(-1), state.routes.reshape(-1), state.settings
     split, tree_starts = table["split"], trees * state.node_capacity
     parents, children = tree_starts + nodes, tree_starts + left + SIDES
-    gradient = _sides(table["gradient"][parents], split["left_gradient"][parents])
-    hessian = _sides(table["hessian"][parents], split["left_hessian"][parents])
+    left_g, left_h = split["left_gradient"][parents], split["left_hessian"][parents]
+    gradient = np.array((left_g, table["gradient"][parents] - left_g))
+    hessian = np.array((left_h, table["hessian"][parents] - left_h))
     weights = leaf_weight(gradient, hessian, node_split_params(state, trees, nodes))
     table["gradient"][children], table["hessian"][children] = gradient, hessian
     table["weight"][children] = weights

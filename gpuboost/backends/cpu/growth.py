@@ -146,10 +146,8 @@ class CpuGrowthSteps:
 
     def _frontier_ranges(self) -> list[tuple[int, int]]:
         """Each tree's first frontier node, and how many it has."""
-        firsts, ends = (
-            self.state.trees[name].tolist() for name in ("first_frontier", "node_count")
-        )
-        return [(first, end - first) for first, end in zip(firsts, ends, strict=True)]
+        spans = self.state.trees[["first_frontier", "node_count"]].tolist()
+        return [(first, end - first) for first, end in spans]
 
     def _sum(self, summation: Summation) -> None:
         if packing.pays(summation) and self.sums_fit_float64[summation.tree]:
