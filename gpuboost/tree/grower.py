@@ -23,7 +23,7 @@ from gpuboost.tree import settings
 from gpuboost.tree.batch import Batch
 from gpuboost.tree.capacity import TreeCapacity, plan_capacity
 from gpuboost.tree.host_driven import HostDrivenLevels
-from gpuboost.tree.levels import Levels, LevelWork, StaticLevels
+from gpuboost.tree.levels import LevelWork, StaticLevels
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +102,7 @@ class Grower:
         all_rows = targets.membership is None and all(params.subsample == 1 for params in members)
         self._work = LevelWork(backend, self.steps, rows.bins, self.workers, count)
         self.host_driven = not capacity.static_children
-        self._levels: Levels = (
+        self._levels: HostDrivenLevels | StaticLevels = (
             HostDrivenLevels(self._work, capacity, all_rows, state, batch)
             if self.host_driven
             else StaticLevels(self._work, capacity, all_rows)

@@ -1,7 +1,6 @@
 """The work on one level of a tree, and levels that are fixed in advance."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -41,14 +40,6 @@ class LevelWork:
     def expand_and_find_splits(self, chosen: Array, level: Level) -> None:
         self.steps.expand_nodes(chosen)
         self.find_splits(level)
-
-
-class Levels(Protocol):
-    @property
-    def roots(self) -> Level: ...
-
-    def grow(self) -> None:
-        """Grow the roots into trees."""
 
 
 class StaticLevels:
