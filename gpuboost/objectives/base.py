@@ -31,10 +31,6 @@ class Objective:
         return self.params.traits.link
 
     @property
-    def default_metric(self) -> str:
-        return self.params.traits.metric + self.params.traits.metric_argument(self.params)
-
-    @property
     def name(self) -> str:
         return self.params.objective
 
