@@ -15,6 +15,12 @@ from gpuboost.predict.inference import predict_leaves, predict_margins
 from tests.explain.forests import goes_left, leaf, model_of, random_model, random_rows, split
 
 
+@pytest.fixture(autouse=True)
+def few_rows_walk_in_bits(monkeypatch):
+    monkeypatch.setattr(cpu_prediction, "ROWS_PER_TREE", 400)
+    monkeypatch.setattr(cpu_prediction, "ROWS_PER_SLOT", 0)
+
+
 def chunks_of(backend, rows, size=10**9, order="C"):
     for start in range(0, len(rows), size):
         part = np.array(rows[start : start + size], order=order)
@@ -83,9 +89,8 @@ def test_chunks_and_layout_change_nothing(backend, order):
     assert_walks_alike(backend, model, random_rows(2, model, 500), size=401, order=order)
 
 
-def test_blocks_of_rows_and_trees_change_nothing(monkeypatch):
+def test_blocks_and_threads_change_nothing(monkeypatch):
     monkeypatch.setattr(cpu_prediction, "BLOCK_ROWS", 400)
-    monkeypatch.setattr(cpu_prediction, "BLOCK_PAIRS", 1600)
     model = random_model(4, rounds=3, outputs=2)
     assert_walks_alike(select.select_backend("cpu", 2), model, random_rows(2, model, 2500))
 

@@ -40,7 +40,7 @@ class CpuBackend:
         self.growth = CpuGrowth(self.threads)
         self.objectives = CpuObjectives(self.threads)
         self.metrics = CpuMetrics(self.threads)
-        self.prediction = CpuPrediction()
+        self.prediction = CpuPrediction(self.threads)
         self.shap = CpuShap(self.threads)
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:

@@ -1,152 +1,90 @@
-"""Walks rows down finished trees. Twin: kernels/prediction.cu.
+"""Walking rows down finished trees. Twin: kernels/prediction.cu.
 
-Some trees take a block of rows at once: each step moves every (tree, row) pair one level down.
+A few rows are walked by gathering, all trees at once. Many rows first cross the top levels in bits.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.features import FeatureChunk
-from gpuboost.model.forest import NO_TABLE, Forest
-from gpuboost.model.thresholds import float32_ceiling
+from gpuboost.backends.cpu.prediction_bits import WORD_ROWS, TopLevels
+from gpuboost.backends.cpu.prediction_steps import Floats, Indices, Steps
+from gpuboost.model.forest import Forest
+from gpuboost.numerics.threads import Threads
 
-Indices = NDArray[np.intp]
-Floats = NDArray[np.floating[Any]]
-
-BLOCK_PAIRS = 1 << 15  # (tree, row) pairs in one step, whose arrays stay in the cache
-BLOCK_ROWS = 4096
-BLOCK_CELLS = 1 << 19  # rows times inputs, which a block copies
-TOP_LEVELS = 3  # so narrow that testing all their nodes beats looking up each row's own
-TOP_ROWS = 128  # from so many rows on
-STEPS_BETWEEN_SWEEPS = 6  # then pairs that have reached a leaf are set aside
+# Walking in bits takes calls for each tree and each slot, which this many rows repay (measured).
+ROWS_PER_TREE = 600
+ROWS_PER_SLOT = 150
+# One thread is fastest on blocks that suit its cache. Several take turns at the interpreter between
+# calls, so their blocks grow with their number; past four, measured times rise again.
+BLOCK_ROWS = 16_384
+BLOCK_BYTES = 24 << 20  # for a block's columns and answers
+MAX_THREADS = 4
+GATHERED_PAIRS = 1 << 14  # (tree, row) pairs in one step, whose arrays stay in the cache
+REACHED_NODES = 512  # in the padded top levels of the trees that are crossed together
 
 
 class CpuForest:
-    """A forest laid out so that one comparison, `value >= threshold`, means "go right".
-
-    An *input* is a feature together with the side its missing values take. NaN fails the comparison
-    and goes left; in the inputs from `first_right_input` on it is replaced by inf, which passes.
-    A leaf has a NaN threshold and is its own left child, so a row that arrives stays.
-    """
-
     def __init__(self, forest: Forest) -> None:
-        nodes = forest.nodes
-        self.outputs = forest.trees["output"].astype(np.intp)[:, None]
-        self.roots = forest.tree_starts[:-1, None]
-        self.left = forest.left_children
-        self.is_split = ~forest.is_leaf
-        self.depth = int(forest.tree_depths.max(initial=0))
-        self.values = np.ascontiguousarray(nodes["value"])
-        thresholds = np.where(self.is_split, nodes["threshold"], np.nan)
-        self.thresholds = {4: float32_ceiling(thresholds), 8: thresholds}  # by item size
-
-        span = int(nodes["feature"].max(initial=0)) + 1
-        sided = (nodes["feature"] + span * ~nodes["missing_left"])[self.is_split]
-        is_used = np.bincount(sided, minlength=2 * span) > 0
-        self.input_features = np.flatnonzero(is_used) % span
-        self.first_right_input = int(is_used[:span].sum())
-        self.input_of_node = np.zeros(len(nodes), np.intp)
-        self.input_of_node[self.is_split] = (np.cumsum(is_used) - 1)[sided]
-
-        self.uses_table = self.is_split & (nodes["category_table"] != NO_TABLE)
-        self.has_tables = bool(self.uses_table.any())
-        if self.has_tables:
-            self._join_tables(forest)
-
-    def leaves(self, chunk: FeatureChunk) -> Iterator[tuple[slice, slice, Indices]]:
-        """Block by block: some trees, a place among all rows, and the leaves [trees, rows]."""
-        size = max(min(BLOCK_ROWS, BLOCK_CELLS // max(len(self.input_features), 1)), 1)
-        for start in range(0, chunk.row_count, size):
-            inputs = chunk.values[start : start + size].T[self.input_features]
-            missing_right, count = inputs[self.first_right_input :], inputs.shape[1]
-            np.putmask(missing_right, np.isnan(missing_right), np.inf)
-            place = slice(chunk.first_row + start, chunk.first_row + start + count)
-            rows = None if count == 1 else np.arange(count)
-            for first in range(0, len(self.roots), BLOCK_PAIRS // count):
-                trees = slice(first, first + BLOCK_PAIRS // count)
-                if count < TOP_ROWS or self.has_tables:
-                    nodes, depth = self.roots[trees].repeat(count, axis=1), self.depth
-                else:
-                    nodes, depth = self._cross_top(trees, inputs), self.depth - TOP_LEVELS
-                yield trees, place, self._walk(nodes, rows, inputs, depth)
-
-    def _walk(self, nodes: Indices, rows: Indices | None, inputs: Floats, depth: int) -> Indices:
-        """The leaves below `nodes`, at most `depth` levels down. `inputs` is [inputs, rows].
-
-        `rows` is broadcast against `nodes`; it is None if there is only one.
-        """
-        thresholds = self.thresholds[inputs.itemsize]
-        for _ in range(min(depth, STEPS_BETWEEN_SWEEPS)):
-            # Every index is in range; "wrap" is merely NumPy's fastest mode.
-            cells = self.input_of_node.take(nodes, mode="wrap")
-            if rows is not None:
-                cells *= inputs.shape[1]
-                cells += rows
-            values = inputs.take(cells, mode="wrap")
-            if self.has_tables:
-                self._look_up_categories(nodes.ravel(), values.ravel())
-            goes_right = values >= thresholds.take(nodes, mode="wrap")
-            nodes = self.left.take(nodes, mode="wrap")
-            nodes += goes_right
-        if depth > STEPS_BETWEEN_SWEEPS:
-            unfinished = self.is_split.take(nodes, mode="wrap").nonzero()
-            if len(unfinished[0]):
-                if rows is not None:
-                    rows = np.broadcast_to(rows, nodes.shape)[unfinished]
-                depth -= STEPS_BETWEEN_SWEEPS
-                nodes[unfinished] = self._walk(nodes[unfinished], rows, inputs, depth)
-        return nodes
-
-    def _cross_top(self, trees: slice, inputs: Floats) -> Indices:
-        """[trees, rows]: a shortcut to the nodes that `TOP_LEVELS` steps lead to."""
-        *levels, exits = (level[:, trees] for level in self._top_levels)
-        thresholds = self.thresholds[inputs.itemsize]
-        positions = np.zeros((exits.shape[1], inputs.shape[1]), np.uint8)
-        reached = np.ones((1, *positions.shape), np.bool_)
-        for nodes in levels:
-            right = inputs[self.input_of_node[nodes]] >= thresholds[nodes][..., None]
-            right &= reached
-            positions += right.any(axis=0).view(np.uint8) * len(nodes)
-            reached = np.concatenate([reached ^ right, right])
-        return exits.T.take(positions + np.arange(0, exits.size, len(exits))[:, None], mode="wrap")
+        self.steps = Steps(forest)
+        self.tree_count = forest.tree_count
+        self.outputs = forest.trees["output"].astype(np.intp)
+        slots_per_tree = len(self.steps.slot_features) / max(self.tree_count, 1)
+        self._many_rows = ROWS_PER_TREE + int(ROWS_PER_SLOT * slots_per_tree)
 
     @cached_property
-    def _top_levels(self) -> list[Indices]:
-        """Each [positions, trees]. Of n positions, p has the children p and p + n."""
-        levels = [self.roots.T]
-        for _ in range(min(self.depth, TOP_LEVELS)):
-            left = self.left[levels[-1]]
-            levels.append(np.concatenate([left, left + self.is_split[levels[-1]]]))
-        return levels
+    def top(self) -> TopLevels:
+        return TopLevels(self.steps)
 
-    def _join_tables(self, forest: Forest) -> None:
-        """Join the category tables, each closed by a missing entry, once for either side."""
-        sizes = np.array([len(table) for table in forest.category_tables])
-        closing = np.zeros(1, np.uint8)
-        joined = np.concatenate([part for one in forest.category_tables for part in (one, closing)])
-        self.entries = np.concatenate(
-            [np.where(joined == 0, np.float32(missing), joined) for missing in (np.nan, np.inf)]
-        )
-        tables, missing_right = forest.nodes["category_table"], ~forest.nodes["missing_left"]
-        self.table_sizes = sizes[tables]
-        self.table_starts = (np.cumsum(sizes + 1) - sizes - 1)[tables] + missing_right * len(joined)
+    def walks_in_bits(self, row_count: int) -> bool:
+        return row_count >= self._many_rows and self.steps.depth > 0
 
-    def _look_up_categories(self, nodes: Indices, values: Floats) -> None:
-        """Replace each code by its table's entry, which is the closing one if it is not listed."""
-        places = self.uses_table.take(nodes, mode="wrap").nonzero()[0]
-        nodes, codes = nodes.take(places, mode="wrap"), values.take(places)
-        sizes = self.table_sizes.take(nodes, mode="wrap")
-        entries = np.where((codes >= 0) & (codes < sizes), codes, sizes).astype(np.intp)
-        entries += self.table_starts.take(nodes, mode="wrap")
-        values[places] = self.entries.take(entries, mode="wrap")
+    def block_rows(self, rows: Floats, thread_count: int) -> int:
+        if not self.walks_in_bits(len(rows)):
+            return min(max(GATHERED_PAIRS // self.tree_count, 1), self._many_rows - 1)
+        row_bytes = len(self.steps.slot_features) * rows.itemsize + self.top.question_count // 8
+        alone = max(min(BLOCK_BYTES // row_bytes, BLOCK_ROWS), self._many_rows)
+        share = -(-len(rows) // thread_count)
+        return min(max(share, alone), alone * thread_count)
+
+    def leaves_of_few(self, rows: Floats) -> Indices:
+        """[trees, rows]: indices into all nodes."""
+        steps, count = self.steps, len(rows)
+        columns, roots = steps.columns(rows, count), steps.roots[:, None]
+        if count == 1:
+            return steps.walk(roots, None, columns, steps.depth)
+        return steps.walk(roots.repeat(count, axis=1), np.arange(count), columns, steps.depth)
+
+    def at_leaves_of_many(
+        self, rows: Floats, of_node: NDArray[np.generic], of_exit: NDArray[np.generic]
+    ) -> Iterator[NDArray[np.generic]]:
+        """Tree by tree, the entry [rows] of `of_node` at each row's leaf.
+
+        `of_exit` is `of_node[top.exits]`, which serves the trees that end within the top levels.
+        """
+        steps, top, count = self.steps, self.top, len(rows)
+        columns = steps.columns(rows, -(-count // WORD_ROWS) * WORD_ROWS)
+        answers = top.answer(columns)
+        row_indices = np.arange(count)
+        levels_left = (steps.depths - top.depth).tolist()
+        together = REACHED_NODES >> max(top.depth, 4)
+        for first in range(0, self.tree_count, together):
+            positions = top.positions(answers, slice(first, first + together))
+            for tree, position in enumerate(positions[:, :count], first):
+                if levels_left[tree] <= 0:
+                    yield of_exit[tree].take(position, mode="wrap")
+                else:
+                    nodes = top.exits[tree].take(position, mode="wrap")
+                    leaves = steps.walk(nodes, row_indices, columns, levels_left[tree])
+                    yield of_node.take(leaves, mode="wrap")
 
 
 class CpuPrediction:
-    """On one thread: the calls are so short that more would only queue for the GIL."""
+    def __init__(self, threads: Threads) -> None:
+        self._threads = threads
 
     def prepare(self, forest: Forest, output_count: int) -> CpuForest:
         return CpuForest(forest)
@@ -162,17 +100,55 @@ class CpuPrediction:
         own = slice(chunk.first_row, chunk.first_row + chunk.row_count)
         start = intercepts[:, None]
         margins[:, own] = start if base_margin is None else base_margin[:, own] + start
-        for trees, rows, leaves in forest.leaves(chunk):
-            # `add.at` adds tree after tree, as the kernel does. It is fast only in one dimension.
-            sums, count = margins[:, rows].flatten(), leaves.shape[1]
-            cells = forest.outputs[trees]
-            if count > 1:
-                cells = cells * count + np.arange(count)
-            np.add.at(sums, cells.ravel(), forest.values.take(leaves.ravel(), mode="wrap"))
-            margins[:, rows] = sums.reshape(-1, count)
+
+        def add_leaves(rows: Floats, place: slice) -> None:
+            sums = margins[:, place]
+            if forest.walks_in_bits(len(rows)):
+                by_output = list(sums)
+                leaves = forest.at_leaves_of_many(rows, forest.steps.values, forest.top.exit_values)
+                for output, leaf_values in zip(forest.outputs.tolist(), leaves, strict=True):
+                    by_output[output] += leaf_values
+            else:
+                values = forest.steps.values.take(forest.leaves_of_few(rows))
+                _add_in_order(sums, forest.outputs, values)
+
+        self._each_block(forest, chunk, add_leaves)
 
     def write_leaves(
         self, forest: CpuForest, chunk: FeatureChunk, leaves: NDArray[np.float32]
     ) -> None:
-        for trees, rows, found in forest.leaves(chunk):
-            leaves[rows, trees] = (found - forest.roots[trees]).T
+        def write(rows: Floats, place: slice) -> None:
+            if forest.walks_in_bits(len(rows)):
+                every_node = np.arange(len(forest.steps.left))
+                found = np.stack(list(forest.at_leaves_of_many(rows, every_node, forest.top.exits)))
+            else:
+                found = forest.leaves_of_few(rows)
+            leaves[place] = (found - forest.steps.roots[:, None]).T
+
+        self._each_block(forest, chunk, write)
+
+    def _each_block(
+        self, forest: CpuForest, chunk: FeatureChunk, work: Callable[[Floats, slice], None]
+    ) -> None:
+        """Call `work` with each block of the chunk's rows, and its place among all rows."""
+        if forest.tree_count == 0 or chunk.row_count == 0:
+            return
+        threads = min(self._threads.count, MAX_THREADS)
+        size = forest.block_rows(chunk.values, threads)
+        starts = range(0, chunk.row_count, size)
+        # Gathering's calls are so short that threads would only contend for the interpreter.
+        threads = min(threads, len(starts)) if forest.walks_in_bits(size) else 1
+
+        def run(thread: int) -> None:
+            for start in starts[thread::threads]:
+                rows = chunk.values[start : start + size]
+                work(rows, slice(chunk.first_row + start, chunk.first_row + start + len(rows)))
+
+        self._threads.map(run, range(threads))
+
+
+def _add_in_order(sums: NDArray[np.float64], outputs: Indices, values: Floats) -> None:
+    """Add `values` [trees, rows] to their outputs' `sums` [outputs, rows], tree after tree."""
+    flat, rows = sums.flatten(), sums.shape[1]  # `add.at` is fast only in one dimension
+    np.add.at(flat, (outputs[:, None] * rows + np.arange(rows)).ravel(), values.ravel())
+    sums[:] = flat.reshape(sums.shape)
