@@ -38,3 +38,13 @@ def test_a_pickle_predicts_the_same_bits_also_once_pickled_again(case):
     assert_same_bits(case, estimator, booster)
     assert_same_bits(case, *pickle.loads(pickle.dumps((estimator, booster))))
     assert estimator.get_params()["device"] == "cpu"  # and no newer parameter is absent
+
+
+def test_a_pickle_keeps_its_callbacks_and_marked_functions():
+    estimator = pickle.loads(path_of("functions", "pickle").read_bytes())
+    assert estimator.predict([[0, 1], [38, 39]]).tolist() == [
+        14.624242422797463,
+        22.868531469531824,
+    ]
+    assert isinstance(estimator.eval_metric, gpuboost.on_device)
+    assert estimator.callbacks[0].rounds == 2
