@@ -17,6 +17,17 @@ __device__ __forceinline__ double sort_key_of(FixedSums sums, FixedSums total, d
   return ((double)sums.gradient - expected) / (hessian + SMOOTHING_ROWS * row_hessian);
 }
 
+// Whether `bin` is the one that extra_trees draws among those that hold rows.
+__device__ inline bool is_drawn(int bin, const FixedSums* in_bin, const GrowingNode& node,
+                                const Column& column) {
+  int filled = 0, before = 0;
+  for (int other = 0; other < column.bin_count; other++) {
+    if (other == bin) before = filled;
+    filled += in_bin[other].hessian > 0;
+  }
+  return before == drawn_split(node, column.feature, filled);
+}
+
 // A thread takes a bin, and prices it alone and with all that sort no later than it does. There are
 // so few that comparing each with each is quicker than sorting them. The columns `unordered` get
 // the last places of candidates[tree][child].
@@ -61,7 +72,7 @@ extern "C" __global__ void __launch_bounds__(COLUMN_BINS)
 
   Rank best = {0, 0};
   FixedSums left = own;
-  if (own.hessian > 0) {
+  if (own.hessian > 0 && (!settings->extra_trees || is_drawn(bin, in_bin, nodes[node], column))) {
     const SplitParams split_params =
         node_split_params(*settings, state, nodes[node].lower, nodes[node].upper);
     const double parent_score = node_score(total, split_params);

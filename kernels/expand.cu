@@ -2,9 +2,6 @@
 #include "prefix.cuh"
 #include "split.cuh"
 
-// Past the indices that shuffled_position draws from the same key.
-constexpr int CHILD_KEY_INDEX = 64;
-
 __device__ inline void make_children(const TreeSettings& settings, const TreeState& state,
                                      const Column* columns, int node, int left, GrowingNode* nodes,
                                      Route* routes) {

@@ -90,7 +90,9 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 3)
 
   Rank best = {0, 0};
   FixedSums best_left = {0, 0};
-  if (allowed[lane] && in_run.hessian > 0) {
+  const bool draws = settings->extra_trees;
+  const int drawn = draws ? drawn_bin(nodes[node], column) : NO_BIN;
+  if (allowed[lane] && (draws ? drawn != NO_BIN && drawn / RUN_BINS == run : in_run.hessian > 0)) {
     const double parent_score = node_score(total, split_params);
     FixedSums through = FixedSums{run_gradients[run][lane], run_hessians[run][lane]} - in_run;
 #pragma unroll
@@ -98,7 +100,8 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 3)
       const int bin = run * RUN_BINS + step;
       through = through + in_bin[step];
       // An empty bin repeats the split before it, and the last full one that of MISSING_BIN.
-      if (in_bin[step].hessian == 0 || through.hessian == total.hessian) continue;
+      const bool repeats = in_bin[step].hessian == 0 || through.hessian == total.hessian;
+      if (draws ? bin != drawn : repeats) continue;
 #pragma unroll 1
       for (int missing_left = 0; missing_left <= (missing.hessian > 0); missing_left++) {
         const FixedSums left = missing_left ? through : through - missing;

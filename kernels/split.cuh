@@ -7,6 +7,11 @@
 // A gain this small beside the children's score is rounding noise, at any scale of the targets.
 constexpr double GAIN_NOISE = 1.0 / (1ll << 48);
 
+// Draws from a node's path key, past the indices that shuffled_position takes from it.
+constexpr int CHILD_KEY_INDEX = 64;  // and the next, for the right child
+constexpr int SPLIT_KEY_INDEX = 66;
+constexpr int NO_BIN = -1;
+
 // All that prices the splits of one node.
 struct SplitParams {
   double gradient_unit, hessian_unit;
@@ -141,6 +146,19 @@ __device__ inline bool column_is_allowed(const Column& column, const TreeSetting
           feature_is_sampled(column.feature, settings, round, nodes[node])) &&
          feature_may_interact(column.feature, nodes, node, columns, feature_groups,
                               settings.group_words);
+}
+
+// Which of a feature's `count` splits a node tries under extra_trees.
+__device__ __forceinline__ int drawn_split(const GrowingNode& node, int feature, int count) {
+  return random_below(random_bits(random_bits(node.path_key, SPLIT_KEY_INDEX), feature), count);
+}
+
+// The last bin left of the drawn threshold, or NO_BIN if that lies in another column.
+// A feature with no cut can still part its missing values from the rest.
+__device__ __forceinline__ int drawn_bin(const GrowingNode& node, const Column& column) {
+  if (column.feature_cuts == 0) return MISSING_BIN;
+  const int bin = 1 + drawn_split(node, column.feature, column.feature_cuts) - column.first_cut;
+  return bin >= 1 && bin < column.bin_count - 1 ? bin : NO_BIN;
 }
 
 struct Bounds {

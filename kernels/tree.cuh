@@ -13,13 +13,14 @@ struct TreeSettings {
   uint64 seed, sample_below;
   int32 member, fold, output, margin, stream, max_depth;
   int32 feature_count, tree_features, level_features, node_features;
-  int32 bounded_gradients, group_words, max_cat_to_onehot, max_cat_threshold;
+  int32 bounded_gradients, group_words, max_cat_to_onehot, max_cat_threshold, extra_trees;
 };
 
 constexpr int ANY_FOLD = -1;
 
 struct Column {
   int32 feature, bin_count, tie_rank, monotone, unordered, free_categories, fold;
+  int32 first_cut, feature_cuts;
 };
 
 struct TreeState {

@@ -73,6 +73,7 @@ CASES = {
     "pairwise": ({"objective": "rank:pairwise"}, X, GRADE, QUERIES),
     "categories": ({}, FRAME, REAL, {}),
     "categories-of-classes": (CLASSES, FRAME, GRADE, {}),
+    "extra-trees": ({"extra_trees": True}, FRAME, REAL, {}),
 }
 CROSS_VALIDATED = ("logistic", "absolute", "categories-of-classes")
 

@@ -38,8 +38,8 @@ def stream_key(
     return random_bits(random_bits(random_bits(seed, int(purpose)), round_index), output)
 
 
-def random_below(bits: NDArray[np.uint64], size: int) -> NDArray[np.uint64]:
-    return ((bits >> 32) * np.uint64(size)) >> np.uint64(32)
+def random_below(bits: NDArray[np.uint64], size: ArrayLike) -> NDArray[np.uint64]:
+    return ((bits >> 32) * np.asarray(size, np.uint64)) >> np.uint64(32)
 
 
 def shuffles(keys: NDArray[np.uint64], size: int) -> NDArray[np.intp]:

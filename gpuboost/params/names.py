@@ -10,6 +10,8 @@ ALIASES = {
     "alpha": "reg_alpha",
     "random_state": "seed",
     "n_jobs": "nthread",
+    # LightGBM's, for the parameters that are named after its own.
+    "extra_tree": "extra_trees",
 }
 
 # These steer XGBoost's internals or repeat what the data says; no value changes the model here.

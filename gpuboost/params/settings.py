@@ -59,6 +59,7 @@ class Params:
     colsample_bytree: float = _setting(1.0, read_fraction)
     colsample_bylevel: float = _setting(1.0, read_fraction)
     colsample_bynode: float = _setting(1.0, read_fraction)
+    extra_trees: bool = _setting(False, read_flag)
     seed: int = _setting(0, values.read_seed)
 
     scale_pos_weight: float = _setting(1.0, read_positive)

@@ -33,6 +33,8 @@ class BoosterParameters(BaseEstimator):  # type: ignore[misc]
     """None means the default. Parameters that are not listed, and aliases, go in `kwargs`."""
 
     _default_objective: ClassVar[str] = Task.REGRESSION.value
+    # Estimators pickled by 0.1.0 have none of their own.
+    extra_trees: bool | None = None
 
     def __init__(
         self,
@@ -51,6 +53,7 @@ class BoosterParameters(BaseEstimator):  # type: ignore[misc]
         colsample_bytree: float | None = None,
         colsample_bylevel: float | None = None,
         colsample_bynode: float | None = None,
+        extra_trees: bool | None = None,
         reg_alpha: float | None = None,
         reg_lambda: float | None = None,
         scale_pos_weight: float | None = None,
@@ -89,6 +92,7 @@ class BoosterParameters(BaseEstimator):  # type: ignore[misc]
         self.colsample_bytree = colsample_bytree
         self.colsample_bylevel = colsample_bylevel
         self.colsample_bynode = colsample_bynode
+        self.extra_trees = extra_trees
         self.reg_alpha = reg_alpha
         self.reg_lambda = reg_lambda
         self.scale_pos_weight = scale_pos_weight

@@ -53,6 +53,7 @@ def column_records(layout: BinLayout, signs: NDArray[np.int8] | None) -> NDArray
     columns["tie_rank"][np.argsort(layout.feature, kind="stable")] = np.arange(len(columns))
     columns["unordered"], columns["fold"] = layout.unordered, layout.fold
     columns["free_categories"] = layout.free_categories
+    columns["first_cut"], columns["feature_cuts"] = _cut_ranges(layout)
     if signs is not None:
         columns["monotone"] = signs[layout.feature]
         if nominal := [feature for feature in nominal_features(layout) if signs[feature]]:
@@ -61,6 +62,20 @@ def column_records(layout: BinLayout, signs: NDArray[np.int8] | None) -> NDArray
                 "no order. Give it 0, or make it an ordered categorical before the fit."
             )
     return columns
+
+
+def _cut_ranges(layout: BinLayout) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """For each column, how many of its feature's cuts lie in earlier columns, and in all.
+
+    A column of categories stands alone: it is not a part of another, but a different view.
+    """
+    kinds = layout.feature, layout.fold, layout.category_table
+    order = np.lexsort(kinds)
+    cuts, ordered = layout.bin_count[order] - 2, np.stack(kinds)[:, order]
+    is_first = np.append(True, (ordered[:, 1:] != ordered[:, :-1]).any(axis=0))
+    before, run, place = cuts.cumsum() - cuts, is_first.cumsum() - 1, order.argsort()
+    totals = np.add.reduceat(cuts, np.flatnonzero(is_first))
+    return (before - before[is_first][run])[place], totals[run][place]
 
 
 def group_bits(groups: list[list[int]] | None, feature_count: int) -> NDArray[np.uint32] | None:

@@ -34,6 +34,7 @@ TREE_SETTINGS = np.dtype(
         ("group_words", np.int32),  # 0: no interaction constraints
         ("max_cat_to_onehot", np.int32),
         ("max_cat_threshold", np.int32),
+        ("extra_trees", np.int32),
     ],
     align=True,
 )
@@ -47,6 +48,9 @@ COLUMN = np.dtype(
         ("unordered", np.int32),
         ("free_categories", np.int32),
         ("fold", np.int32),  # the only one that may use the column, or ANY_FOLD
+        # The columns that share one feature's cuts share one draw under extra_trees.
+        ("first_cut", np.int32),  # how many of those cuts are in earlier columns
+        ("feature_cuts", np.int32),
     ],
     align=True,
 )

@@ -4,6 +4,7 @@ Each bin is tried against the rest. In a column of `max_cat_to_onehot` categorie
 each prefix of the bins sorted by their smoothed mean gradients, which is where the best set lies.
 Choosing among many bins finds a gain in pure noise too, so a split must pay a price for each bin
 past the column's `free_categories`. A bin on its own is a smaller choice, and pays for fewer.
+Under `extra_trees` one bin with rows is drawn, and tried alone and as the end of a prefix.
 """
 
 from typing import NamedTuple
@@ -26,6 +27,7 @@ from gpuboost.backends.cpu.split import (
     Indices,
     SplitParams,
     allowed_features,
+    drawn_splits,
     node_score,
     node_split_params,
     split_gain,
@@ -137,6 +139,10 @@ def _offer(
     noise = tree_noise(state.trees[tree], int(table["hessian"][0]))
     sets = list_sets(sums, total, state.layout, columns, noise, settings)
     gains = set_gains(sets, total, node_split_params(state, tree, nodes))
+    if settings["extra_trees"]:
+        filled, features = (sums[1] > 0).cumsum(axis=2), state.layout.feature[columns]
+        drawn = drawn_splits(table["path_key"][nodes], features, filled[:, :, -1])
+        gains *= (filled == drawn[:, :, None] + 1).reshape(len(nodes), -1).repeat(2, axis=1)
     best, gain = gains.argmax(axis=1), gains.max(axis=1)
     place, choice = np.divmod(best, 2 * sums.shape[3])
     tie_order = state.columns["tie_rank"][columns[place]] << TIE_RANK_SHIFT | choice

@@ -5,11 +5,16 @@ import numpy as np
 from gpuboost.backends.contracts.bins import MISSING_BIN
 from gpuboost.backends.contracts.growth import BIN_MASK, COLUMN_SHIFT, UNORDERED_BIT, GrowthState
 from gpuboost.backends.cpu.partition import Frontier
-from gpuboost.backends.cpu.split import SIDES, Indices, child_bounds, leaf_weight, node_split_params
+from gpuboost.backends.cpu.split import (
+    CHILD_KEY_INDICES,
+    SIDES,
+    Indices,
+    child_bounds,
+    leaf_weight,
+    node_split_params,
+    uses_path_keys,
+)
 from gpuboost.numerics.random import random_bits
-
-# Past the indices that `shuffles` draws from the same key.
-CHILD_KEY_INDICES = 64 + SIDES
 
 
 def make_children(state: GrowthState, trees: Indices, nodes: Indices, left: Indices) -> None:
@@ -28,7 +33,7 @@ def make_children(state: GrowthState, trees: Indices, nodes: Indices, left: Indi
     table["left"][children] = routes["left"][children] = 0
     table["left"][parents] = routes["left"][parents] = left
     routes["test"][parents] = test = split["test"][parents]
-    if (settings["node_features"] < settings["level_features"]).any():
+    if uses_path_keys(settings):
         table["path_key"][children] = random_bits(table["path_key"][parents], CHILD_KEY_INDICES)
     if state.bounds_weights:
         parts_numbers = (test & UNORDERED_BIT == 0) & (test & BIN_MASK != MISSING_BIN)

@@ -13,7 +13,7 @@ from gpuboost.backends.contracts.growth import (
     GrowthState,
     unsampled_bit,
 )
-from gpuboost.backends.cpu.split import Floats
+from gpuboost.backends.cpu.split import Floats, uses_path_keys
 from gpuboost.numerics.random import Purpose, random_bits, stream_key
 
 GRADIENT, HESSIAN, WEIGHT = range(3)
@@ -163,7 +163,7 @@ def init_roots(state: GrowthState) -> list[int]:
     roots, limit = state.nodes[:, 0], settings["weight_limit"]
     roots["lower"], roots["upper"], roots["parent"] = -limit, limit, -1
     roots["left"] = roots["depth"] = state.routes["left"][:, 0] = 0
-    if (settings["node_features"] < settings["level_features"]).any():
+    if uses_path_keys(settings):
         seeds, streams = settings["seed"], settings["stream"]
         roots["path_key"] = stream_key(seeds, Purpose.NODE_COLUMNS, round_index, streams)
     return total_bits

@@ -18,10 +18,12 @@ from gpuboost.backends.cpu.category_scan import offer_category_splits
 from gpuboost.backends.cpu.histogram import HistogramLayout
 from gpuboost.backends.cpu.partition import Families, Frontier
 from gpuboost.backends.cpu.split import (
+    NO_BIN,
     Fixed,
     Floats,
     Indices,
     SplitParams,
+    drawn_bins,
     leaf_weight,
     node_score,
     node_split_params,
@@ -41,6 +43,10 @@ class Scanned(NamedTuple):
     nodes: Indices
     histograms: Fixed  # [nodes, gradient | hessian, cells]
     usable: NDArray[np.bool_] | None  # [nodes, columns of `cells`]; None if all are
+
+    def some(self, kept: NDArray[np.bool_]) -> "Scanned":
+        usable = None if self.usable is None else self.usable[kept]
+        return Scanned(self.trees[kept], self.nodes[kept], self.histograms[kept], usable)
 
 
 class EveryCell:
@@ -155,20 +161,62 @@ def threshold_gains(
     return Thresholds(through, missing, left_gains, right_gains)
 
 
+def drawn_gains(
+    scanned: Scanned,
+    bins: Indices,
+    cells: HistogramLayout,
+    total: Fixed,
+    params: SplitParams,
+    signs: Indices,
+) -> Thresholds:
+    """As `threshold_gains`, with one cell for each column: `bins` [nodes, columns]."""
+    histograms = scanned.histograms
+    starts = np.arange(0, histograms.size, cells.bin_total).reshape(len(bins), -1, 1) + cells.starts
+    edges = np.stack([starts, starts + np.maximum(bins, 0)[:, None] + 1], axis=-1)
+    runs = np.add.reduceat(histograms.reshape(-1), edges.reshape(-1))
+    through = runs[::2].reshape(starts.shape).swapaxes(0, 1)
+    missing = histograms.take(cells.starts + MISSING_BIN, axis=2).swapaxes(0, 1)
+    usable = bins != NO_BIN if scanned.usable is None else scanned.usable & (bins != NO_BIN)
+    monotone: Indices | int = 0
+    if params.bounds is not None and signs[cells.columns].any():
+        monotone = signs[cells.columns] * (bins != MISSING_BIN)
+    whole, params = total[:, :, None], params.mapped(lambda values: values[:, None])
+    parent_score = node_score(whole[0], whole[1], params)
+
+    def gains_of(left: Fixed) -> Floats:
+        sums = ((left[0], left[1]), (whole[0], whole[1]))
+        return split_gain(*sums, parent_score, monotone, params) * usable
+
+    left_gains = right_gains = gains_of(through)
+    if np.count_nonzero(missing[1]):
+        right_gains = gains_of(through - missing)
+    return Thresholds(through, missing, left_gains, right_gains)
+
+
 def best_thresholds(
     state: GrowthState, scanned: Scanned, total: Fixed, cells: HistogramLayout
 ) -> NDArray[np.void]:
     """SPLIT [nodes], given their `total` [gradient | hessian, nodes]."""
+    splits, draws = np.zeros(len(scanned.nodes), SPLIT), state.settings["extra_trees"] != 0
+    draws = draws[scanned.trees]
+    if draws.any() and not draws.all():
+        for kept in (draws, ~draws):
+            splits[kept] = best_thresholds(state, scanned.some(kept), total[:, kept], cells)
+        return splits
     params = node_split_params(state, scanned.trees, scanned.nodes)
-    through, missing, gains, right_gains = threshold_gains(
-        scanned.histograms, scanned.usable, cells, total, params, state.columns["monotone"]
-    )
+    pricing = cells, total, params, state.columns["monotone"]
+    if draws[0]:
+        path_keys = state.nodes["path_key"][scanned.trees, scanned.nodes]
+        drawn = drawn_bins(path_keys, state.columns.take(cells.columns))
+        found = drawn_gains(scanned, drawn, *pricing)
+    else:
+        found = threshold_gains(scanned.histograms, scanned.usable, *pricing)
+    through, missing, gains, right_gains = found
     if any_missing := right_gains is not gains:
         gains = np.maximum(gains, right_gains)
     nodes, best = np.arange(len(gains)), gains.argmax(axis=1)
-    place, left = cells.place_of_cell[best], through[:, nodes, best]
-    bins = best - cells.starts[place]
-    splits = np.zeros(len(nodes), SPLIT)
+    place, left = best if draws[0] else cells.place_of_cell[best], through[:, nodes, best]
+    bins = drawn[nodes, best].clip(0) if draws[0] else best - cells.starts[place]
     splits["gain"] = gain = gains[nodes, best]
     tie_order = cells.tie_ranks[place] << TIE_RANK_SHIFT | bins << 1
     # Where no row was missing, a later one that is joins the heavier child.

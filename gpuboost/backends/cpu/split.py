@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.contracts.bins import MISSING_BIN
 from gpuboost.backends.contracts.growth import COLUMN_SHIFT, GrowthState
-from gpuboost.numerics.random import Purpose, random_bits, shuffles, stream_key
+from gpuboost.numerics.random import Purpose, random_below, random_bits, shuffles, stream_key
 
 Floats: TypeAlias = NDArray[np.float64]
 Fixed: TypeAlias = NDArray[np.int64]
@@ -19,6 +20,11 @@ SIDES = np.array([[0], [1]])
 
 # A gain this small beside the children's score is rounding noise, at any scale of the targets.
 GAIN_NOISE = 2.0**-48
+
+# Draws from a node's path key, past the indices that `shuffles` takes from it.
+CHILD_KEY_INDICES = 64 + SIDES
+SPLIT_KEY_INDEX = 66
+NO_BIN = -1
 
 
 class SplitParams(NamedTuple):
@@ -190,6 +196,30 @@ def split_gain(
     if _in_use(params.gamma):
         allowed &= gain >= params.gamma
     return np.where(allowed, gain, 0.0)
+
+
+def uses_path_keys(settings: NDArray[np.void]) -> bool:
+    """Whether any tree draws by node. If none does, the twins save making the keys."""
+    by_node = settings["node_features"] < settings["level_features"]
+    return bool(by_node.any() or settings["extra_trees"].any())
+
+
+def drawn_splits(path_keys: NDArray[np.uint64], features: Indices, counts: Indices) -> Indices:
+    """Which of each feature's `counts` splits a node tries under extra_trees; [nodes, features]."""
+    bits = random_bits(random_bits(path_keys, SPLIT_KEY_INDEX)[:, None], features)
+    return random_below(bits, counts).view(np.int64)
+
+
+def drawn_bins(path_keys: NDArray[np.uint64], columns: NDArray[np.void]) -> Indices:
+    """The last bin left of the drawn threshold, or NO_BIN if that lies in another column.
+
+    The shape is [nodes, columns]. A feature with no cut can still part off its missing values.
+    """
+    cuts = columns["feature_cuts"]
+    bins = drawn_splits(path_keys, columns["feature"], cuts) + (1 - columns["first_cut"])
+    bins[(bins < 1) | (bins >= columns["bin_count"] - 1)] = NO_BIN
+    bins[:, cuts == 0] = MISSING_BIN
+    return bins
 
 
 def sampled_features(state: GrowthState, tree: int, nodes: Indices | None) -> NDArray[np.bool_]:
