@@ -28,7 +28,7 @@ if TYPE_CHECKING:
         XGBRanker,
         XGBRegressor,
     )
-    from gpuboost.training import cv, train
+    from gpuboost.training import cv, cv_many, train
     from gpuboost.training.memory import MemoryEstimate, estimate_memory, memory_limit
 
 __version__ = "0.2.0"
@@ -50,6 +50,7 @@ __all__ = [
     "callback",
     "config_context",
     "cv",
+    "cv_many",
     "estimate_memory",
     "get_config",
     "memory_limit",
@@ -75,7 +76,7 @@ _MODULE_OF = {
     **dict.fromkeys(("DMatrix", "DataIter", "QuantileDMatrix"), "data.matrix"),
     **dict.fromkeys(("MemoryEstimate", "estimate_memory", "memory_limit"), "training.memory"),
     **dict.fromkeys(("config_context", "get_config", "set_config"), "config"),
-    **dict.fromkeys(("cv", "train"), "training"),
+    **dict.fromkeys(("cv", "cv_many", "train"), "training"),
     **dict.fromkeys(("plot_importance", "plot_learning_curve", "plot_tree"), "explain.plots"),
     **dict.fromkeys(("to_graphviz", "to_mermaid"), "explain.plots"),
     **dict.fromkeys(("plot_split_candidates", "split_candidates"), "explain.candidates"),

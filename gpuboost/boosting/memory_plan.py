@@ -1,7 +1,8 @@
 """A fit's GPU memory in each layout, summed from its stages' reports, and the choice of layout."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuboost.backends import storage
 from gpuboost.backends.contracts.bins import COLUMN_BINS, TILE_COLUMNS, Bins
@@ -147,10 +148,11 @@ class MemoryPlan:
         backend, layout = self._backend, bins[0].layout
         stores = [each for each in bins if isinstance(each, BinStore)]
         assert len(stores) == len(bins)
+        cells = backend.growth.histogram_cells(layout)
+        self._width = width = Width(layout.column_count, cells, int(layout.unordered.sum()))
+        self._placement = Placement.FAST
         if not backend.on_gpu:
             return [store.held() for store in stores], Budget()
-        cells = backend.growth.histogram_cells(layout)
-        width = Width(layout.column_count, cells, int(layout.unordered.sum()))
         chosen = fast = FitMemory(self._shape, width, Placement.FAST)
         held = _held_bytes(fast, stores)
         available = backend.free_bytes(fast.total - held) + held
@@ -165,8 +167,40 @@ class MemoryPlan:
         if chosen.placement != Placement.PAGED:
             for store in stores:
                 store.bring_back()
+        self._placement = chosen.placement
         budget = Budget(chosen.histogram_budget(available), chosen.result_bytes)
         return [store.held() for store in stores], budget
+
+    def wave(self, deepest: Params, most: int) -> tuple[int, Budget]:
+        """How many candidates, from 1 to `most`, have room to grow together, and their budget.
+
+        It is asked after `settle`, while no wave holds memory.
+        """
+        backend, shape = self._backend, self._shape
+
+        def estimate(count: int) -> FitMemory:
+            trees, members = count * shape.tree_count, count * shape.member_count
+            of_wave = replace(shape, params=deepest, tree_count=trees, member_count=members)
+            return FitMemory(of_wave, self._width, self._placement)
+
+        def need(fit: FitMemory) -> int:
+            masks = fit.shape.member_count * (2 * shape.row_count + sum(shape.eval_rows))
+            return fit.total - fit.bins + masks
+
+        def is_too_many(count: int) -> bool:
+            fit = estimate(count)
+            loses_graph = fit.capacity.static_children != alone.capacity.static_children
+            return need(fit) > room or loses_graph
+
+        alone = estimate(1)
+        wanted = need(estimate(most)) if backend.on_gpu else Budget.histogram_bytes
+        room = backend.affordable_bytes(wanted)
+        count = 1 + bisect_left(range(2, most + 1), True, key=is_too_many)
+        if not backend.on_gpu:
+            return count, Budget()
+        chosen = estimate(count)
+        available = backend.free_bytes() + chosen.total - need(chosen)
+        return count, Budget(chosen.histogram_budget(available), chosen.result_bytes)
 
     def _fastest_with_room(self, width: Width) -> FitMemory:
         available = self._backend.free_bytes() + storage.movable_bytes(self._backend)

@@ -43,9 +43,10 @@ class Round:
         scored: Sequence[ScoredSet],
         batch: Batch,
         first_round: int,
+        keeps_trees: bool = True,
     ) -> None:
         self.loss, self.backend, self.batch = rows.loss, rows.loss.backend, batch
-        self.margins, self.scored = margins, scored
+        self.margins, self.scored, self.keeps_trees = margins, scored, keeps_trees
         self.grower = Grower(rows, self.batch, first_round)
         self._sums = [a.sums for each in scored for a in each.accumulators.values()]
         # A host-driven tree's arrays change their length, and it makes the host wait anyway.
@@ -68,20 +69,28 @@ class Round:
         if self._buffer is not None:
             self._buffer.keep(self._results())
 
-    def fetch(self) -> tuple[GrownRounds, list[NDArray[np.int64]]]:
-        """The rounds since the last fetch, and each accumulator's sums in them."""
+    def fetch(self) -> tuple[NDArray[np.void], GrownRounds | None, list[NDArray[np.int64]]]:
+        """The rounds since the last fetch: the trees' states, the trees if kept, and the sums."""
         if self._buffer is None:
             results: list[Any] = [self.backend.download(array)[None] for array in self._results()]
         else:
             results = self._buffer.fetch()
-        trees, nodes, *sums = results
-        routes = sums.pop() if self.loss.refits_leaves else None
-        return GrownRounds(trees, nodes, routes, self.batch), sums
+        sums, tables = results[: len(self._sums)], results[len(self._sums) :]
+        return tables[0], self._grown(*tables) if self.keeps_trees else None, sums
+
+    def latest(self) -> GrownRounds:
+        """The last round's trees, kept or not."""
+        return self._grown(*(self.backend.download(array)[None] for array in self._tables()))
+
+    def _grown(self, trees: Any, nodes: Any, routes: Any = None) -> GrownRounds:
+        return GrownRounds(trees, nodes, routes, self.batch)
+
+    def _tables(self) -> list[Array]:
+        state = self.grower.state
+        return [state.trees, state.nodes, *([state.routes] if self.loss.refits_leaves else [])]
 
     def _results(self) -> list[Array]:
-        state = self.grower.state
-        refitted = [state.routes] if self.loss.refits_leaves else []
-        return [state.trees, state.nodes, *self._sums, *refitted]
+        return [*self._sums, *self._tables()[: None if self.keeps_trees else 1]]
 
     def _steps(self) -> list[tuple[Work, bool]]:
         """The round's work in order, and whether each step can be captured."""

@@ -13,8 +13,11 @@ from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import ALONE, Workers
 from gpuboost.backends.select import select_backend
+from gpuboost.backends.workspace import Budget
+from gpuboost.boosting.grown import GrownTrees, warn_of_constant
 from gpuboost.boosting.memory_plan import FitShape, MemoryPlan
 from gpuboost.boosting.round import Round, ScoredSet
+from gpuboost.boosting.waves import MAX_ROUND_TREES, deepest_first, shared_settings, wave_length
 from gpuboost.data.categorical.assembly import as_learnt
 from gpuboost.data.matrix import DMatrix
 from gpuboost.metrics import make_metric
@@ -24,9 +27,8 @@ from gpuboost.objectives import custom_objective, make_objective
 from gpuboost.params import Params
 from gpuboost.params.effects import warn_of_no_positives
 from gpuboost.predict.inference import predict_margins
-from gpuboost.runtime.user_warnings import warn
 from gpuboost.tree.batch import Batch, Member
-from gpuboost.tree.collect import GrownRounds, joined, to_forest
+from gpuboost.tree.collect import to_forest
 from gpuboost.tree.grower import TrainingRows
 from gpuboost.tree.settings import SCHEDULABLE
 
@@ -36,8 +38,6 @@ Scores: TypeAlias = dict[str, dict[str, NDArray[np.float64]]]
 # Work is enqueued this far ahead, so that Ctrl-C and the progress bar stay prompt.
 AHEAD_SECONDS = 0.2
 FIRST_ROUNDS_AHEAD = 4  # before a round has been timed
-COLLECT_BYTES = 1 << 20
-MAX_ROUND_TREES = 65_535  # they lie along the second axis of a CUDA grid
 
 # These shape the trees alone, so they may change between rounds, at the price of a new grower.
 REGROWABLE = (
@@ -45,8 +45,6 @@ REGROWABLE = (
     *("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode"),
     *("monotone_constraints", "interaction_constraints"),
 )
-# The seed and max_delta_step also reach the bins or the loss, of which a batch has one copy.
-PER_CANDIDATE = {*SCHEDULABLE, *REGROWABLE} - {"seed", "max_delta_step"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,13 +55,26 @@ class Folds:
     test: NDArray[np.bool_]
 
 
-class Trainer:
-    """Grows a model for each candidate on each fold: these are the members of its batch.
+@dataclass(frozen=True, eq=False)
+class _RowSet:
+    """A matrix on whose rows each member has margins."""
 
-    It holds device memory until it is closed, and `model` still works afterwards.
+    matrix: DMatrix
+    targets: Targets  # as one candidate sees them
+    bins: Bins | None  # None for the training rows
+    scored: dict[str, Targets]  # by name: the parts whose metrics are measured
+
+
+class Trainer:
+    """Grows a model for each candidate on each fold: these are the members of its batches.
+
+    The candidates share one copy of the bins, and take their turns in waves. `wave` lists those
+    that are growing. It holds device memory until it is closed, and `model` still works afterwards,
+    unless `keeps_trees` is off: then no tree leaves the device.
     """
 
     batch: Batch
+    wave: list[int]
     _round: Round
 
     def __init__(
@@ -75,29 +86,32 @@ class Trainer:
         objective: Callable[..., Any] | None = None,
         workers: Workers = ALONE,
         folds: Folds | None = None,
+        *,
+        keeps_trees: bool = True,
+        scored_sides: Sequence[str] = ("train", "test"),
     ) -> None:
-        params, *others = candidates
-        if others and (folds is None or evals or start):
-            raise ValueError("Several candidates train together only from scratch, on folds.")
-        if fixed := {name for each in others for name in _changed(params, each)} - PER_CANDIDATE:
-            raise ValueError(f"Candidates that train together must have the same {min(fixed)}.")
+        self.candidates, self._waiting = list(candidates), deepest_first(candidates)
+        params = candidates[self._waiting[0]]
+        if len(candidates) > 1 and (start or workers.count > 1):
+            raise ValueError("Several candidates train together only from scratch, on one worker.")
+        shared = shared_settings(params).items()
+        for each in candidates:
+            for name, _ in shared - shared_settings(each).items():
+                raise ValueError(f"Candidates that train together must have the same {name}.")
+        self.keeps_trees, self._scored_sides = keeps_trees, scored_sides if folds else ()
         self.workers, self.folds, self._start = workers, folds, start
         self.has_custom_objective = objective is not None
         self.first_round = 0 if start is None else start.round_count
-        self._fold_count = 1 if folds is None else len(folds.train)
+        self.fold_count = 1 if folds is None else len(folds.train)
         training = dtrain.with_missing(None if start is None else start.missing)
         missing = training.missing
         evals = [(training if m is dtrain else m.with_missing(missing), name) for m, name in evals]
         device = dtrain.device if params.device in ("auto", "cuda") else None
         self.backend = select_backend(device or params.device, params.nthread)
-        self._forests: list[Forest] = []  # round by round, then member by member
-        self._uncollected: list[GrownRounds] = []
-        self._rounds = 0
-        self._rounds_ahead = FIRST_ROUNDS_AHEAD if self.backend.on_gpu else 1
-        self._failure: ValueError | None = None
-        self._warned = False
+        self._broken: dict[int, int] = {}  # by candidate: its rounds before one that failed
+        self._has_split = self._warned = False
         try:
-            self._set_up(candidates, training, evals, objective)
+            self._set_up(params, training, evals, objective)
         except BaseException:
             self.close()
             raise
@@ -106,95 +120,151 @@ class Trainer:
         return self
 
     def close(self, *_: object) -> None:
-        for holder_of_arrays in ("_round", "_rows", "_margins", "scored"):
+        for holder_of_arrays in (
+            "_round",
+            "_rows",
+            "_alone",
+            "_sets",
+            "_plan",
+            "_margins",
+            "scored",
+        ):
             vars(self).pop(holder_of_arrays, None)
         self.backend.release()
 
     __exit__ = close
 
-    def members_of(self, candidate: int) -> range:
-        return range(candidate * self._fold_count, (candidate + 1) * self._fold_count)
+    def members_of(self, candidate: int) -> slice:
+        """Where a candidate of this wave is in the batch."""
+        first = self.wave.index(candidate) * self.fold_count
+        return slice(first, first + self.fold_count)
 
-    def advance(self, limit: int) -> list[Scores]:
-        """Grow from 1 to `limit` rounds, waiting for the device once."""
-        if self._failure is not None:
-            raise self._failure
+    def advance(self, limit: int) -> tuple[int, Scores]:
+        """Grow from 1 to `limit` rounds, waiting for the device once; scores are [rounds, members].
+
+        Rounds may be broken, which `check` tells, since an early stop may come before them.
+        """
+        self._apply_updates()
         # Workers differ in pace and in free memory, but must stop for the host at the same round.
         count = min(self.workers.gather(min(limit, self._rounds_ahead, self._round.capacity)))
         began = time.perf_counter()
         for _ in range(count):
             self._round.enqueue()
-        if sum(grown.nodes.nbytes for grown in self._uncollected) >= COLLECT_BYTES:
-            self._collect_trees()  # earlier rounds, while the device is busy with these
-        grown, sums = self._round.fetch()
+        self._trees.collect()  # earlier rounds, while the device is busy with these
+        states, grown, sums = self._round.fetch()
         self.workers.gather(None)  # raises if a worker was lost, which leaves sums unfinished
         self._rounds_ahead = max(int(AHEAD_SECONDS * count / (time.perf_counter() - began)), 1)
 
-        if len(broken := np.flatnonzero(grown.trees["non_finite"].any(axis=1))):
-            count = int(broken[0])  # an early stop may come before it
-            self._failure = ValueError(
-                f"Round {grown.trees['round'][count, 0]}: a gradient or hessian is NaN or too "
+        broken = states["non_finite"].reshape(count, len(self.wave), -1).any(axis=2)
+        for index, place in np.argwhere(broken).tolist():
+            self._broken.setdefault(self.wave[place], self._rounds + index)
+        self._has_split = self._has_split or bool((states["node_count"] > 1).any())
+        if grown is not None:
+            folds = self.fold_count
+            self._trees.add(grown, [c * folds + fold for c in self.wave for fold in range(folds)])
+        self._rounds += count
+        if len(self.candidates) == 1:
+            self.check(0, self._rounds - count + 1)
+        by_accumulator = iter(sums)
+        return count, {
+            name: {
+                key: accumulator.finish(next(by_accumulator)).reshape(count, -1)
+                for key, accumulator in each.accumulators.items()
+            }
+            for name, each in self.scored.items()
+        }
+
+    @property
+    def has_broken(self) -> bool:
+        return bool(self._broken)
+
+    def check(self, candidate: int, rounds: int) -> None:
+        """Raise if one of the candidate's first `rounds` rounds is broken."""
+        if (sound := self._broken.get(candidate, rounds)) < rounds:
+            raise ValueError(
+                f"Round {self.first_round + sound}: a gradient or hessian is NaN or too "
                 f"large for float32. Check the objective, and that labels, weights and "
                 "base_margin are below 1e30."
             )
-            if count == 0:
-                raise self._failure
-        self._uncollected.append(grown.first(count))
-        self._rounds += count
-        return [self._scores(sums, index) for index in range(count)]
 
-    def update(self, params: Params, members: range) -> None:
-        """Give these members other parameters from the next round on."""
-        listed = list(self.batch.members)
-        changed = _changed(listed[members[0]].params, params)
+    def update(self, params: Params, candidate: int) -> None:
+        """Give a candidate other parameters from the next round on."""
+        changed = _changed(self.candidates[candidate], params)
         if fixed := changed - {*SCHEDULABLE, *REGROWABLE}:
             raise ValueError(f"{min(fixed)} cannot change during a fit. Start a new one.")
-        for index in members:
-            listed[index] = Member(params, listed[index].fold)
-        self.batch = replace(self.batch, members=tuple(listed))
-        if changed.issubset(SCHEDULABLE):
-            self._round.reschedule(self.batch)
-        else:
-            del self._round
-            self._round = self._new_round()
+        self.candidates[candidate] = params
+        self._updated |= changed
 
-    def model(self, rounds: int | None = None, member: int = 0) -> Model:
+    def drop_others(self, candidates: list[int], rounds: int) -> None:
+        """Only these of the wave need the next `rounds` rounds.
+
+        A new batch costs about a round, so the others leave once they would waste as much.
+        """
+        idle = len(self.wave) - len(candidates)
+        if self._wasted + idle * rounds < len(self.wave) or not idle:
+            self._wasted += idle * rounds
+            return
+        places, size = [self.wave.index(each) for each in candidates], len(self.wave)
+        margins, budget = self._margins, self._rows.budget
+        del self._round, self._rows, self._margins, self.scored
+        margins = [self._blocks(each, places, size) for each in margins]
+        self._seat(candidates, margins, budget)
+
+    def next_wave(self) -> bool:
+        """Start on the next of the waiting candidates, if there are any."""
+        if not self._waiting:
+            return False
+        for of_last_wave in ("_round", "_rows", "_margins", "scored"):
+            vars(self).pop(of_last_wave, None)
+        waiting = [self.candidates[each] for each in self._waiting]
+        count, budget = 1, self._alone.budget
+        if len(self.candidates) > 1:
+            trees = self.fold_count * self.objective.output_count
+            most = wave_length(waiting, trees, self._sets[0].targets.row_count)
+            count, budget = self._plan.wave(waiting[0], most)
+        wave, self._waiting = self._waiting[:count], self._waiting[count:]
+        self._rounds = 0
+        self._rounds_ahead = FIRST_ROUNDS_AHEAD if self.backend.on_gpu else 1
+        self._seat(wave, [self._starting_margins(each, count) for each in self._sets], budget)
+        return True
+
+    def warn_if_constant(self) -> None:
+        """For a trainer that keeps no trees: `model` warns otherwise."""
+        if self._rounds and not self._has_split:
+            warn_of_constant(to_forest(self._round.latest(), self._layout), self.batch.params)
+
+    def model(self, rounds: int | None = None, candidate: int = 0, fold: int = 0) -> Model:
         """The starting model and the first `rounds` new rounds of one member."""
-        self._collect_trees()
-        if len(self._forests) != 1:
-            self._forests = [Forest.concatenate(self._forests)]
-        own, base, forest = self.batch.members[member], self._base, self._forests[0]
-        places = [place for place, tree in enumerate(self.batch.trees) if tree.member == member]
-        firsts = np.arange(self._rounds)[:rounds] * len(self.batch.trees)
-        if len(wanted := np.add.outer(firsts, places).ravel()) != forest.tree_count:
-            forest = forest.select(wanted)
-        fold = None if self.folds is None else own.fold
-        forest, schema = as_learnt(forest, self._schema, self._layout, fold)
+        params, base, per_round = (
+            self.candidates[candidate],
+            self._base,
+            self.objective.output_count,
+        )
+        member = candidate * self.fold_count + fold
+        forest = self._trees.of_member(member, None if rounds is None else rounds * per_round)
+        forest, schema = as_learnt(forest, self._schema, self._layout, self.folds and fold)
         if not (self._start or self._warned) and 0 < forest.tree_count == len(forest.nodes):
             self._warned = True
-            warn(f"No tree could split, so the model is a constant: {_why(forest, own.params)}.")
-        ends = base.forest.tree_count + len(places) * np.arange(1, len(firsts) + 1)
+            warn_of_constant(forest, params)
+        ends = base.forest.tree_count + np.arange(per_round, forest.tree_count + 1, per_round)
         forest = Forest.concatenate([base.forest, forest]).with_tables_in_order()
         model = base.with_trees(forest, np.append(base.round_starts, ends))
-        return replace(model, intercepts=self._intercepts[member], params=own.params, schema=schema)
+        return replace(model, intercepts=self._intercepts[fold], params=params, schema=schema)
 
     def _set_up(
         self,
-        candidates: Sequence[Params],
+        params: Params,
         dtrain: DMatrix,
         evals: Sequence[tuple[DMatrix, str]],
         custom: Callable[..., Any] | None,
     ) -> None:
         backend, workers, start, folds = self.backend, self.workers, self._start, self.folds
-        params, targets = candidates[0], dtrain.targets(backend, workers)
+        targets = dtrain.targets(backend, workers)
 
-        def within(masks: NDArray[np.bool_], copies: int = len(candidates)) -> Targets:
-            membership = np.tile(masks, (copies, 1)).view(np.uint8)
-            return replace(targets, membership=backend.upload(membership))
+        def within(masks: NDArray[np.bool_]) -> Targets:
+            return replace(targets, membership=backend.upload(masks.view(np.uint8)))
 
-        by_fold = targets = targets if folds is None else within(folds.train)
-        if folds is not None and len(candidates) > 1:  # the candidates share their bins
-            by_fold = within(folds.train, 1)
+        targets = targets if folds is None else within(folds.train)
         self.objective = make_objective(params, targets.labels.shape[0])
         if custom is not None:
             self.objective = custom_objective(custom, dtrain, self.objective)
@@ -203,12 +273,10 @@ class Trainer:
                 f"Each round would grow {trees:,} trees, one for each class, target or "
                 f"quantile in each fold, and the limit is {MAX_ROUND_TREES:,}. Use fewer of them."
             )
-        members = (Member(each, fold) for each in candidates for fold in range(self._fold_count))
-        self.batch = Batch(tuple(members), self.objective.output_count)
         self.metrics = [make_metric(name, params, self.objective) for name in params.metric_names]
         held_out = {name: matrix for matrix, name in evals if matrix is not dtrain}
         scored = {name: matrix.targets(backend, workers) for name, matrix in held_out.items()}
-        plan = self._plan_memory(dtrain, targets, list(scored.values()), len(evals))
+        self._plan = self._plan_memory(params, dtrain, targets, list(scored.values()), len(evals))
         loss = self.objective.bind(backend, targets, workers)
         if params.scale_pos_weight != 1 and not any(workers.gather(1 in dtrain.get_label())):
             warn_of_no_positives(params)
@@ -225,7 +293,7 @@ class Trainer:
             self._intercepts = start.intercepts_for(has_margin)[None]
         known = None if start is None else start.schema
         self._schema = dtrain.training_schema(workers, known)
-        bins = dtrain.training_bins(backend, params, by_fold, workers, known)
+        bins = dtrain.training_bins(backend, params, targets, workers, known)
         self._layout = bins.layout
         provenance = dtrain.provenance(backend, self._schema, params.max_bin, workers)
         self._base = replace(  # the model that the new rounds are added to
@@ -237,49 +305,80 @@ class Trainer:
             provenance=provenance if start is None else start.provenance.joined(provenance),
         )
         others = [m.evaluation_bins(backend, self._schema, bins.layout) for m in held_out.values()]
-        (bins, *others), budget = plan.settle([bins, *others])
-        self._rows = TrainingRows(bins, self._schema, loss, budget)
-        self._margins = self._starting_margins(dtrain, targets, training=True)
+        (bins, *others), budget = self._plan.settle([bins, *others])
+        self._alone = TrainingRows(bins, self._schema, loss, budget)
+        self._trees = GrownTrees(self._layout)
 
-        self.scored: dict[str, ScoredSet] = {}
-        if folds is not None:
-            self._score("train", targets)
-            self._score("test", within(folds.test))
-        for matrix, name in evals:
-            if matrix is dtrain:
-                self._score(name, targets)
-            else:
-                margins = self._starting_margins(matrix, scored[name], training=False)
-                self._score(name, scored[name], others.pop(0), margins)
-        self._round = self._new_round()
+        sides = {"train": targets}
+        if folds is not None and "test" in self._scored_sides:
+            sides["test"] = within(folds.test)
+        own = {name: sides[name] for name in self._scored_sides}
+        own |= {name: targets for matrix, name in evals if matrix is dtrain}
+        self._sets = [_RowSet(dtrain, targets, None, own)]
+        for (name, matrix), each in zip(held_out.items(), others, strict=True):
+            self._sets.append(_RowSet(matrix, scored[name], each, {name: scored[name]}))
+        self._score_order = [*self._scored_sides, *(name for _, name in evals)]
+        self.next_wave()
+
+    def _seat(self, wave: list[int], margins: list[Array], budget: Budget) -> None:
+        """Make a batch of these candidates, who have these margins on each of the sets."""
+        self.wave, self._margins, self._wasted = wave, margins, 0
+        loss = self._alone.loss
+        if len(wave) > 1:
+            loss = self.objective.bind(self.backend, self._for_wave(loss.targets), self.workers)
+        self._rows = replace(self._alone, loss=loss, budget=budget)
+        scored = {}
+        for rows, own in zip(self._sets, margins, strict=True):
+            for name, targets in rows.scored.items():
+                targets = (
+                    loss.targets if targets is self._sets[0].targets else self._for_wave(targets)
+                )
+                bound = {m.name: m.bind(self.backend, targets, self.workers) for m in self.metrics}
+                scored[name] = ScoredSet(rows.bins, own, bound)
+        self.scored: dict[str, ScoredSet] = {name: scored[name] for name in self._score_order}
+        self._new_round()
+
+    def _for_wave(self, targets: Targets) -> Targets:
+        """With each fold's rows once for every candidate."""
+        if len(self.wave) == 1:
+            return targets
+        masks = targets.membership
+        if masks is None:
+            masks = self.backend.upload(np.ones((1, targets.row_count), np.uint8))
+        return replace(targets, membership=self._blocks(masks, [0] * len(self.wave), 1))
+
+    def _blocks(self, array: Array, places: list[int], block_count: int) -> Array:
+        """A copy of these of the equal blocks that the leading axis is made of."""
+        size = array.shape[0] // block_count
+        chosen = self.backend.empty((len(places) * size, *array.shape[1:]), array.dtype)
+        for new, old in enumerate(places):
+            self.backend.copy(array[old * size :][:size], chosen[new * size :][:size])
+        return chosen
 
     def _plan_memory(
-        self, dtrain: DMatrix, targets: Targets, held_out: list[Targets], eval_count: int
+        self,
+        params: Params,
+        dtrain: DMatrix,
+        targets: Targets,
+        held_out: list[Targets],
+        eval_count: int,
     ) -> MemoryPlan:
-        sides_of_folds = 0 if targets.membership is None else 2
+        """For one candidate: the deepest."""
         shape = FitShape(
-            self.batch.params,
+            params,
             row_count=targets.row_count,
             all_rows=sum(self.workers.gather(targets.row_count)),
             feature_count=dtrain.num_col(),
-            tree_count=len(self.batch.trees),
+            tree_count=self.fold_count * self.objective.output_count,
             member_count=targets.member_count,
             eval_rows=tuple(each.row_count for each in held_out),
-            training_scores=eval_count - len(held_out) + sides_of_folds,
+            training_scores=eval_count - len(held_out) + len(self._scored_sides),
             metrics=self.metrics,
         )
         return MemoryPlan(self.backend, shape, [targets, *held_out])
 
-    def _score(
-        self, name: str, targets: Targets, bins: Bins | None = None, margins: Array = None
-    ) -> None:
-        """Measure the metrics on these rows each round; no `bins` means the training rows."""
-        accumulators = {m.name: m.bind(self.backend, targets, self.workers) for m in self.metrics}
-        self.scored[name] = ScoredSet(
-            bins, self._margins if bins is None else margins, accumulators
-        )
-
-    def _starting_margins(self, matrix: DMatrix, targets: Targets, training: bool) -> Array:
+    def _starting_margins(self, rows: _RowSet, candidate_count: int) -> Array:
+        matrix, targets, training = rows.matrix, rows.targets, rows.bins is None
         backend, base_margin = self.backend, targets.base_margin
         if self._start is not None:
             start = self._base
@@ -294,47 +393,32 @@ class Trainer:
         intercepts = self._intercepts.reshape(-1)
         if not training:
             intercepts = self._base.intercepts_for(base_margin is not None)
+        intercepts = np.tile(intercepts, candidate_count)
         margins = backend.empty((len(intercepts), targets.row_count), np.float64)
         backend.growth.start_margins(backend.upload(intercepts), base_margin, margins)
         return margins
 
-    def _new_round(self) -> Round:
+    def _new_batch(self) -> None:
+        folds = range(self.fold_count)
+        members = (Member(self.candidates[each], fold) for each in self.wave for fold in folds)
+        self.batch = Batch(tuple(members), self.objective.output_count)
+        self._updated: set[str] = set()  # the parameters that have changed since
+
+    def _new_round(self) -> None:
+        self._new_batch()
         scored, index = list(self.scored.values()), self.first_round + self._rounds
-        return Round(self._rows, self._margins, scored, self.batch, index)
+        self._round = Round(
+            self._rows, self._margins[0], scored, self.batch, index, self.keeps_trees
+        )
 
-    def _scores(self, sums: list[NDArray[np.int64]], index: int) -> Scores:
-        by_accumulator = iter(sums)
-        return {
-            name: {
-                key: accumulator.finish(next(by_accumulator)[index])
-                for key, accumulator in each.accumulators.items()
-            }
-            for name, each in self.scored.items()
-        }
-
-    def _collect_trees(self) -> None:
-        self._forests += [to_forest(grown, self._layout) for grown in joined(self._uncollected)]
-        self._uncollected.clear()
+    def _apply_updates(self) -> None:
+        if not self._updated.issubset(SCHEDULABLE):
+            del self._round
+            self._new_round()
+        elif self._updated:
+            self._new_batch()
+            self._round.reschedule(self.batch)
 
 
 def _changed(old: Params, new: Params) -> set[str]:
     return {name for name, value in vars(old).items() if getattr(new, name) != value}
-
-
-def _why(stumps: Forest, params: Params) -> str:
-    """The likeliest reason that no root had a split."""
-    hessian = stumps.nodes["hessian"].max()
-    if hessian < 2 * params.min_child_weight:
-        return (
-            f"the hessians of all rows sum to {hessian:.3g}, and two children need "
-            f"min_child_weight={params.min_child_weight:g} each. Lower it, or scale the weights up"
-        )
-    if params.max_leaves == 1:
-        return "max_leaves is 1"
-    limits = [
-        f"{name}={getattr(params, name):g}"
-        for name in ("gamma", "reg_alpha", "min_child_weight")
-        if getattr(params, name) > 0
-    ]
-    excluded = f", or {' or '.join(limits)} rules out every split" if limits else ""
-    return f"the labels or the features are constant{excluded}"

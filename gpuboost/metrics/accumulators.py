@@ -38,9 +38,9 @@ class Accumulator:
         self.rows.workers.all_reduce(self.sums)
 
     def finish(self, host_sums: NDArray[np.int64]) -> Floats:
-        """Each member's score from a host copy of `sums`; NaN where it is not defined."""
+        """Each member's score from host copies of `sums`, copy by copy; NaN if not defined."""
         with np.errstate(all="ignore"):
-            return self._score(sum_values(host_sums.reshape(self.sums.shape)))
+            return self._score(sum_values(host_sums.reshape(-1, *self.sums.shape[1:])))
 
     def _add_up(self, margins: Array) -> None:
         raise NotImplementedError

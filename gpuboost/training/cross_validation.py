@@ -1,6 +1,9 @@
-"""`cv`: the folds share one binned table and grow together, as members of one batch."""
+"""`cv` and `cv_many`: folds and candidates share their bins and grow together, in batches."""
 
-from collections.abc import Sequence
+import copy
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +14,8 @@ from numpy.typing import NDArray
 from gpuboost.backends.interrupts import interruptible
 from gpuboost.booster import Booster
 from gpuboost.boosting.trainer import Folds, Trainer
-from gpuboost.callback import EvalsLog, TrainingCallback
+from gpuboost.boosting.waves import compatible_groups
+from gpuboost.callback import EarlyStopping, EvalsLog, EvaluationMonitor, TrainingCallback
 from gpuboost.data.matrix import DMatrix
 from gpuboost.metrics.custom import MetricFunction
 from gpuboost.params import Params, Settings
@@ -20,7 +24,11 @@ from gpuboost.runtime.user_warnings import warn
 from gpuboost.training.custom_metric import CustomMetrics, MetricRows
 from gpuboost.training.fit import ObjectiveFunction, all_callbacks, check_matrix, read_rounds
 from gpuboost.training.folds import given_folds, make_folds
-from gpuboost.training.loop import Candidate, LiveBooster, boost
+from gpuboost.training.loop import Candidate, LiveBooster, blaming, boost
+from gpuboost.training.progress import ProgressBar
+
+# These read the scores alone, so no tree need leave the device for them.
+_SCORE_READERS = (EarlyStopping, EvaluationMonitor)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,29 +64,47 @@ class Fold:
     dtest: DMatrix
 
 
-class _FoldedCandidate(Candidate):
-    """The `model` of the callbacks in `cv`."""
+@dataclass(frozen=True, eq=False)
+class _FoldRows:
+    """Copies of each fold's rows, made only for users' functions."""
 
-    boosters: list[Booster]
     matrix: DMatrix
     folds: Folds
 
     @cached_property
     def sides(self) -> list[MetricRows]:
-        """Each fold's training rows, then its test rows. Only users' functions need the copies."""
+        """Each fold's training rows, then its test rows."""
         sides = []
         for fold in range(len(self.folds.test)):
             for name, masks in (("train", self.folds.train), ("test", self.folds.test)):
                 rows = np.flatnonzero(masks[fold])
-                sides.append(MetricRows(name, self.matrix.slice(rows), self.members[fold], rows))
+                sides.append(MetricRows(name, self.matrix.slice(rows), fold, rows))
         return sides
+
+
+class _FoldedCandidate(Candidate):
+    """The `model` of the callbacks in `cv`."""
+
+    boosters: list[Booster]
+    rows: _FoldRows
 
     @property
     def cvfolds(self) -> list[Fold]:
+        sides = self.rows.sides
         return [
-            Fold(booster, self.sides[2 * fold].matrix, self.sides[2 * fold + 1].matrix)
+            Fold(booster, sides[2 * fold].matrix, sides[2 * fold + 1].matrix)
             for fold, booster in enumerate(self.boosters)
         ]
+
+
+@dataclass(frozen=True, eq=False)
+class _Entry:
+    """What is particular to one candidate."""
+
+    params: Params
+    rounds: int
+    callbacks: list[TrainingCallback]
+    name: str = ""
 
 
 @interruptible
@@ -119,35 +145,182 @@ def cv(
         seed: for the folds. The trees' seed is in `params`.
         return_details: return a `CrossValidation`, with fold models and out-of-fold predictions.
     """
+    check_matrix("dtrain", dtrain)
+    entry = _Entry(
+        _read_params(params, metrics, obj),
+        read_rounds(num_boost_round),
+        all_callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize, show_stdv),
+    )
+    masks = _folds(dtrain, nfold, stratified, folds, groups, seed, shuffle, fpreproc)
+    job = _Job(_FoldRows(dtrain, masks), obj, custom_metric, as_pandas, return_details)
+    return job.run([entry])[0]
+
+
+@interruptible
+def cv_many(
+    candidates: Iterable[Settings | None],
+    dtrain: DMatrix,
+    num_boost_round: int | Sequence[int] = 10,
+    nfold: int = 3,
+    *,
+    stratified: bool = False,
+    folds: Any = None,
+    groups: Any = None,
+    metrics: str | Sequence[str] = (),
+    obj: ObjectiveFunction | None = None,
+    maximize: bool | None = None,
+    early_stopping_rounds: int | Sequence[int | None] | None = None,
+    fpreproc: None = None,
+    as_pandas: bool = True,
+    verbose_eval: bool | int | None = None,
+    show_stdv: bool = True,
+    seed: int = 0,
+    callbacks: Sequence[TrainingCallback]
+    | Callable[[int], Sequence[TrainingCallback]]
+    | None = None,
+    shuffle: bool = True,
+    custom_metric: MetricFunction | None = None,
+    return_details: bool = False,
+    eval_train_metric: bool = True,
+) -> list[Any]:
+    """What `cv` returns for each of a list of parameter dicts, bit for bit, on the same folds.
+
+    The candidates train together, and each stops early on its own. Other arguments are `cv`'s.
+
+    Args:
+        num_boost_round: a number, or one for each candidate. So is `early_stopping_rounds`.
+        callbacks: a list, of which each candidate gets a deep copy, or a function that takes a
+            candidate's position and returns its own list.
+        eval_train_metric: False leaves out the scores of the training rows, which saves time.
+    """
+    check_matrix("dtrain", dtrain)
+    if isinstance(candidates, Mapping | str) or not isinstance(candidates, Iterable):
+        raise TypeError("candidates must be a list of parameter dicts. For one dict, call cv.")
+    listed, entries = list(candidates), []
+    all_rounds = _for_each("num_boost_round", num_boost_round, len(listed))
+    patiences = _for_each("early_stopping_rounds", early_stopping_rounds, len(listed))
+    for index, params in enumerate(listed):
+        own = callbacks(index) if callable(callbacks) else copy.deepcopy(callbacks)
+        with blaming(name := f"Candidate {index}, {params!r}"):
+            own = all_callbacks(own, None, patiences[index], maximize)
+            if verbose_eval:
+                own.append(_monitor(index, int(verbose_eval), show_stdv))
+            settings = _read_params(params, metrics, obj)
+            entries.append(_Entry(settings, read_rounds(all_rounds[index]), own, name))
+    masks = _folds(dtrain, nfold, stratified, folds, groups, seed, shuffle, fpreproc)
+    sides = ("train", "test") if eval_train_metric else ("test",)
+    job = _Job(_FoldRows(dtrain, masks), obj, custom_metric, as_pandas, return_details, sides)
+    return job.run(entries)
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    """What all candidates share."""
+
+    rows: _FoldRows
+    objective: ObjectiveFunction | None
+    metric: MetricFunction | None
+    as_pandas: bool
+    return_details: bool
+    sides: tuple[str, ...] = ("train", "test")
+
+    def run(self, entries: list[_Entry]) -> list[Any]:
+        groups = compatible_groups([entry.params for entry in entries])
+        for first, *_ in groups[:0:-1]:  # setting up shows what the data rules out
+            self._trainer([entries[first]]).close()
+        results = {}
+        with closing(ProgressBar(sum(entry.rounds for entry in entries))) as bar:
+            for group in groups:
+                finished = self._boost([entries[index] for index in group], bar)
+                results.update(zip(group, map(self._result, finished), strict=True))
+        return [results[index] for index in range(len(entries))]
+
+    def _trainer(self, entries: list[_Entry]) -> Trainer:
+        callbacks = (callback for entry in entries for callback in entry.callbacks)
+        keeps_trees = self.return_details or any(type(c) not in _SCORE_READERS for c in callbacks)
+        with blaming(entries[0].name):
+            return Trainer(
+                [entry.params for entry in entries],
+                self.rows.matrix,
+                objective=self.objective,
+                folds=self.rows.folds,
+                keeps_trees=keeps_trees,
+                scored_sides=self.sides,
+            )
+
+    def _boost(self, entries: list[_Entry], bar: ProgressBar) -> list[_FoldedCandidate]:
+        with self._trainer(entries) as trainer:
+            models = [self._candidate(trainer, index, entry) for index, entry in enumerate(entries)]
+            boost(trainer, {each: each for each in models}, [each.rounds for each in entries], bar)
+            if not trainer.keeps_trees:
+                trainer.warn_if_constant()
+        for model in models:
+            model.boosters = model.finish() if trainer.keeps_trees else []
+            model.after_training(model)
+        return models
+
+    def _candidate(self, trainer: Trainer, index: int, entry: _Entry) -> _FoldedCandidate:
+        model = _FoldedCandidate(trainer, index, entry.callbacks, history={}, fields={})
+        model.name, model.rows = entry.name, self.rows
+        model.boosters = [LiveBooster(model, fold) for fold in range(trainer.fold_count)]
+        if self.metric is not None:
+            sides = [side for side in self.rows.sides if side.name in self.sides]
+            model.custom_metrics = CustomMetrics(self.metric, trainer, sides, index)
+        return model
+
+    def _result(self, model: _FoldedCandidate) -> Any:
+        history = _table(model.history, model.best_iteration, self.as_pandas)
+        if not self.return_details:
+            return history
+        return CrossValidation(history, model.boosters, self._test_rows, self.rows.matrix)
+
+    @cached_property
+    def _test_rows(self) -> list[NDArray[np.intp]]:
+        return [np.flatnonzero(mask) for mask in self.rows.folds.test]
+
+
+def _read_params(params: Settings | None, metrics: str | Sequence[str], objective: Any) -> Params:
+    settings = Params.parse(params)
+    settings = settings.updated({"eval_metric": metrics}) if metrics else settings
+    warn_of_unused(settings, objective is not None)
+    return settings
+
+
+def _for_each(name: str, given: Any, count: int) -> list[Any]:
+    if np.ndim(given) == 0:
+        return [given] * count
+    if len(given) != count:
+        raise ValueError(f"{name} has {len(given)} values for {count} candidates.")
+    return list(given)
+
+
+def _monitor(index: int, period: int, show_stdv: bool) -> EvaluationMonitor:
+    def log(line: str) -> None:
+        sys.stdout.write(f"candidate {index}\t{line}")
+
+    return EvaluationMonitor(period=period, show_stdv=show_stdv, logger=log)
+
+
+def _folds(
+    dtrain: DMatrix,
+    count: int,
+    stratified: bool,
+    folds: Any,
+    groups: Any,
+    seed: int,
+    shuffle: bool,
+    fpreproc: None,
+) -> Folds:
     if fpreproc is not None:
         raise ValueError("gpuboost does not implement fpreproc: the folds share one binned table.")
-    check_matrix("dtrain", dtrain)
-    settings = Params.parse(params).updated({"eval_metric": metrics or None})
-    warn_of_unused(settings, obj is not None)
-    rounds = read_rounds(num_boost_round)
-    listed = all_callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize, show_stdv)
     if folds is None:
-        masks = make_folds(dtrain, nfold, groups, stratified, shuffle, seed)
-    else:
-        masks = given_folds(dtrain, folds, groups)
-        if stratified:
-            warn("stratified has no effect on the folds given in folds.")
-        if groups is not None and not hasattr(folds, "split"):
-            warn("groups has no effect on the folds listed in folds.")
-    with Trainer([settings], dtrain, objective=obj, folds=masks) as trainer:
-        model = _FoldedCandidate(trainer, 0, listed, history={}, fields={})
-        model.matrix, model.folds = dtrain, masks
-        model.boosters = [LiveBooster(model, fold) for fold in range(len(masks.test))]
-        if custom_metric is not None:
-            model.custom_metrics = CustomMetrics(custom_metric, trainer, model.sides)
-        boost(trainer, {model: model}, rounds)
-        model.boosters = model.finish()
-    model.after_training(model)
-    history = _table(model.history, model.best_iteration, as_pandas)
-    if not return_details:
-        return history
-    test_rows = [np.flatnonzero(mask) for mask in masks.test]
-    return CrossValidation(history, model.boosters, test_rows, dtrain)
+        return make_folds(dtrain, count, groups, stratified, shuffle, seed)
+    masks = given_folds(dtrain, folds, groups)
+    if stratified:
+        warn("stratified has no effect on the folds given in folds.")
+    if groups is not None and not hasattr(folds, "split"):
+        warn("groups has no effect on the folds listed in folds.")
+    return masks
 
 
 def _table(history: EvalsLog, best_iteration: int | None, as_pandas: bool) -> Any:

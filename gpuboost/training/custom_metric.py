@@ -20,7 +20,7 @@ class MetricRows:
 
     name: str
     matrix: DMatrix
-    member: int = 0  # of the batch
+    fold: int = 0
     rows: NDArray[np.intp] | None = None  # of the training matrix, for a fold
 
 
@@ -28,10 +28,14 @@ class CustomMetrics:
     """The function gets predictions or, as in XGBoost, margins when the objective is custom."""
 
     def __init__(
-        self, function: MetricFunction, trainer: Trainer, sets: Sequence[MetricRows]
+        self,
+        function: MetricFunction,
+        trainer: Trainer,
+        sets: Sequence[MetricRows],
+        candidate: int = 0,
     ) -> None:
         self._metric = CustomMetric(function, trainer.objective, trainer.has_custom_objective)
-        self._trainer, self._workers = trainer, trainer.workers
+        self._trainer, self._workers, self._candidate = trainer, trainer.workers, candidate
         # A metric need not be a mean over rows, so each worker scores the rows of all.
         self._sets = [replace(s, matrix=_all_labels(s.matrix, self._workers)) for s in sets]
         self.names: set[str] = set()  # of the scores that the function has given
@@ -61,10 +65,10 @@ class CustomMetrics:
 
     def _margins(self, scored: MetricRows) -> Array:
         backend, outputs = self._trainer.backend, self._trainer.objective.output_count
-        own = self._trainer.scored[scored.name].margins
+        member = self._trainer.members_of(self._candidate).start + scored.fold
+        own = self._trainer.scored[scored.name].margins[member * outputs : (member + 1) * outputs]
         if scored.rows is not None:
-            of_fold = own[scored.member * outputs : (scored.member + 1) * outputs]
-            return backend.upload(backend.download(of_fold).take(scored.rows, axis=1))
+            return backend.upload(backend.download(own).take(scored.rows, axis=1))
         if self._workers.count == 1:
             return own
         return backend.upload(np.concatenate(self._workers.gather(backend.download(own)), axis=1))

@@ -1,12 +1,11 @@
 """The loop over rounds, and a fit in progress as its callbacks see it."""
 
-import math
-import time
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.booster import Booster
@@ -16,27 +15,61 @@ from gpuboost.config import get_config
 from gpuboost.model.model import Model
 from gpuboost.params import Settings
 from gpuboost.training.custom_metric import CustomMetrics, unknown_direction
+from gpuboost.training.progress import ProgressBar
 
-PATIENCE_SECONDS = 2.0  # a shorter fit shows no bar and does not import tqdm
+# A set, a metric, and its entries in the log for some rounds.
+Column: TypeAlias = tuple[str, str, list[Any]]
 
 
-def boost(trainer: Trainer, models: Mapping["Candidate", Any], rounds: int) -> None:
-    """Grow `rounds` rounds, or until every candidate has stopped.
+def boost(
+    trainer: Trainer,
+    models: Mapping["Candidate", Any],
+    rounds: int | Sequence[int],
+    bar: ProgressBar | None = None,
+) -> None:
+    """Grow each of the trainer's candidates for its `rounds`, or until its callbacks stop it.
 
-    `models` holds what each candidate's callbacks are given as `model`. The trainer runs as many
-    rounds ahead as they allow, and they then hear of those rounds one by one.
+    `models` holds, in the trainer's order, what each candidate's callbacks are given as `model`.
     """
-    for candidate, model in models.items():
-        candidate.before_training(model)
-    live, done = list(models), 0
-    with closing(ProgressBar(rounds, all(each.wants_bar() for each in live))) as bar:
-        while done < rounds and (live := [c for c in live if not c.stops_before(models[c])]):
-            for scores in trainer.advance(min(rounds - done, *(c.rounds_ahead() for c in live))):
-                live = [c for c in live if not c.stops_after(models[c], scores)]
-                if not live:
-                    return
-                done += 1
-            bar.show(done, live[0].history)
+    candidates = list(models)
+    limits = [rounds] * len(models) if isinstance(rounds, int) else rounds
+    if bar is None:
+        with closing(ProgressBar(sum(limits))) as own:
+            return boost(trainer, models, limits, own)
+    bar.watch(candidates)
+    while True:
+        wave = [candidates[index] for index in trainer.wave]
+        for candidate in wave:
+            candidate.before_training(models[candidate], limits[candidate.index])
+        _boost_wave(trainer, wave, bar)
+        if not trainer.next_wave():
+            return None
+
+
+def _boost_wave(trainer: Trainer, live: list["Candidate"], bar: ProgressBar) -> None:
+    """The trainer runs as many rounds ahead as the callbacks allow, which then hear of each."""
+    while live := [each for each in live if not each.stops_before()]:
+        count = min(each.rounds_ahead() for each in live)
+        trainer.drop_others([each.index for each in live], count)
+        count, scores = trainer.advance(count)
+        columns = _columns(scores, trainer.fold_count if trainer.folds else None)
+        places = {index: place for place, index in enumerate(trainer.wave)}
+        for each in live:
+            own = [(name, key, rows[places[each.index]]) for name, key, rows in columns]
+            each.hear(count, scores, own)
+        bar.show()
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Say which of several candidates an error is about."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        if not name:
+            raise
+        kind = ValueError if isinstance(error, ValueError) else TypeError
+        raise kind(f"{name}: {error}") from error
 
 
 class Candidate:
@@ -53,43 +86,87 @@ class Candidate:
         history: EvalsLog,
         fields: Mapping[str, Any],
     ) -> None:
-        self.trainer, self.members = trainer, trainer.members_of(index)
+        self.trainer, self.index = trainer, index
+        self.name = ""  # for errors, if there are other candidates
         self.callbacks, self.history, self.fields = callbacks, history, dict(fields)
-        self.params = trainer.batch.members[self.members[0]].params
+        self.params = trainer.candidates[index]
         self.rank, self.has_folds = trainer.workers.rank, trainer.folds is not None
         self.custom_metrics: CustomMetrics | None = None
         self.best_iteration: int | None = None
         self.best_score: float | None = None
         self._first_round = trainer.first_round
         self._rounds = 0  # that the callbacks have heard of; the trainer may be ahead
+        self.asked_rounds, self._limit = 0, UNLIMITED  # an early stop lowers the limit
         self._before = _overriding(callbacks, "before_iteration")
         self._after = _overriding(callbacks, "after_iteration")
-        self._rising = {metric.name: metric.maximize for metric in trainer.metrics}
+        self.rising = {metric.name: metric.maximize for metric in trainer.metrics}
         self._grown: dict[int, tuple[int, Model]] = {}  # by fold: the rounds, and their model
 
-    def before_training(self, model: Any) -> None:
+    def before_training(self, model: Any, rounds: int) -> None:
+        self._shown, self.asked_rounds, self._limit = model, rounds, rounds
         for callback in self.callbacks:
             if callback.before_training(model) is not model:
                 raise TypeError(f"{type(callback).__name__}.before_training must return its model.")
 
-    def stops_before(self, model: Any) -> bool:
+    def stops_before(self) -> bool:
         """Every callback hears of the round, even after one has asked to stop."""
-        stops = [each.before_iteration(model, self._rounds, self.history) for each in self._before]
-        return any(stops)
+        if self._rounds != self._limit:
+            arguments = self._shown, self._rounds, self.history
+            stops = [each.before_iteration(*arguments) for each in self._before]
+            if not any(stops):
+                return False
+        self._limit = self._rounds
+        self.leave()
+        return True
 
-    def stops_after(self, model: Any, scores: Scores) -> bool:
-        """Record the scores of the next round, and tell the callbacks."""
-        own = slice(self.members.start, self.members.stop)
-        scores = {name: {key: row[own] for key, row in of.items()} for name, of in scores.items()}
+    def leave(self) -> None:
+        """It has stopped, and is still in the batch."""
+        del self._shown  # which refers back to this candidate
+
+    def hear(self, count: int, scores: Scores, columns: list[Column]) -> None:
+        """Log its `columns` of the batch's next `count` rounds, and tell the callbacks."""
         if self.custom_metrics:
-            scores = self.custom_metrics.added_to(scores, self.num_boosted_rounds())
-        for data_name, metrics in scores.items():
-            for metric_name, by_fold in metrics.items():
-                log = self.history.setdefault(data_name, {}).setdefault(metric_name, [])
-                log.append(_mean_and_spread(by_fold) if self.has_folds else by_fold.item())
-        epoch, self._rounds = self._rounds, self._rounds + 1
-        stops = [each.after_iteration(model, epoch, self.history) for each in self._after]
-        return any(stops)
+            self._check(self._rounds + 1)
+            columns = self._with_custom_metrics(self.custom_metrics, scores)
+        history = self.history
+        logs = [
+            (history.setdefault(name, {}).setdefault(key, []), new) for name, key, new in columns
+        ]
+        if not self._after:
+            self._check(self._rounds + count)
+            for log, new in logs:
+                log.extend(new)
+            self._rounds += count
+            return
+        for index in range(count):
+            epoch = self._rounds
+            self._check(epoch + 1)
+            for log, new in logs:
+                log.append(new[index])
+            self._rounds += 1
+            stops = [each.after_iteration(self._shown, epoch, history) for each in self._after]
+            if any(stops):
+                self._limit = self._rounds
+                return
+
+    def rounds_settled(self) -> int:
+        """Those grown, and those that an early stop has saved."""
+        return self.asked_rounds if self._rounds == self._limit else self._rounds
+
+    def _check(self, rounds: int) -> None:
+        if self.trainer.has_broken:
+            with blaming(self.name):
+                self.trainer.check(self.index, rounds)
+
+    def _with_custom_metrics(self, custom: CustomMetrics, scores: Scores) -> list[Column]:
+        own = self.trainer.members_of(self.index)
+        last = {
+            name: {key: rows[0, own] for key, rows in of.items()} for name, of in scores.items()
+        }
+        merged = custom.added_to(last, self.num_boosted_rounds())
+        scores = {name: {key: row[None] for key, row in of.items()} for name, of in merged.items()}
+        columns = _columns(scores, self.trainer.fold_count if self.has_folds else None)
+        return [(name, key, rows[0]) for name, key, rows in columns]
 
     def after_training(self, model: Any) -> Any:
         for callback in self.callbacks:
@@ -101,7 +178,7 @@ class Candidate:
         if self.custom_metrics or self._before:
             return 1
         allowed = (c.rounds_ahead() if "rounds_ahead" in vars(type(c)) else 1 for c in self._after)
-        return max(1, min(allowed, default=UNLIMITED))
+        return max(1, min([self._limit - self._rounds, *allowed]))
 
     def wants_bar(self) -> bool:
         prints = self.trainer.scored and any(isinstance(c, EvaluationMonitor) for c in self._after)
@@ -114,26 +191,26 @@ class Candidate:
     def maximizes(self, metric: str) -> bool:
         if self.custom_metrics and metric in self.custom_metrics.names:
             return self.custom_metrics.maximizes(metric)
-        if metric not in self._rising:  # a callback has added it to the log
+        if metric not in self.rising:  # a callback has added it to the log
             raise unknown_direction(metric)
-        return self._rising[metric]
+        return self.rising[metric]
 
     def set_param(self, params: str | Settings, value: Any = None) -> None:
         updated = self.params.updated({params: value} if isinstance(params, str) else params)
         if updated != self.params:
-            self.trainer.update(updated, self.members)
+            self.trainer.update(updated, self.index)
             self.params = updated
 
     def model(self, fold: int, **fields: Any) -> Model:
         """The rounds that the callbacks have heard of. It is not built unless one of them looks."""
         if fold not in self._grown or self._grown[fold][0] != self._rounds:
-            self._grown[fold] = self._rounds, self.trainer.model(self._rounds, self.members[fold])
+            self._grown[fold] = self._rounds, self.trainer.model(self._rounds, self.index, fold)
         return replace(self._grown[fold][1], params=self.params, **self.fields, **fields)
 
     def finish(self) -> list[Booster]:
         """Each fold's model, now with its best round. Live boosters go on working."""
         best = {"best_iteration": self.best_iteration, "best_score": self.best_score}
-        models = [self.model(fold, **best) for fold in range(len(self.members))]
+        models = [self.model(fold, **best) for fold in range(self.trainer.fold_count)]
         del self.trainer
         self.custom_metrics = None
         return [Booster.from_model(model) for model in models]
@@ -174,42 +251,26 @@ class LiveBooster(Booster):
         return object.__new__, (Booster,), self.__getstate__()
 
 
-class ProgressBar:
-    """Drawn on a terminal or in a notebook, never into a log file."""
-
-    def __init__(self, total: int, enabled: bool) -> None:
-        self._total = total
-        self._due = time.monotonic() + PATIENCE_SECONDS if enabled else float("inf")
-        self._bar: Any = None
-
-    def show(self, rounds: int, history: EvalsLog) -> None:
-        if time.monotonic() < self._due:
-            return
-        if self._bar is None:
-            from tqdm.auto import tqdm
-
-            self._bar = tqdm(
-                total=self._total, initial=rounds, unit="round", leave=False, disable=None
-            )
-        for data_name, metrics in list(history.items())[-1:]:
-            for metric_name, scores in list(metrics.items())[-1:]:
-                score = scores[-1][0] if isinstance(scores[-1], tuple) else scores[-1]
-                self._bar.set_postfix_str(f"{data_name}-{metric_name} {score:.5g}", refresh=False)
-        self._bar.update(rounds - self._bar.n)
-
-    def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-
-
 def _overriding(callbacks: Sequence[TrainingCallback], hook: str) -> list[TrainingCallback]:
     """The callbacks whose method of this name does something."""
     idle = getattr(TrainingCallback, hook)
     return [c for c in callbacks if getattr(getattr(c, hook), "__func__", None) is not idle]
 
 
-def _mean_and_spread(by_fold: NDArray[Any]) -> tuple[float, float]:
-    """Plain Python is several times faster than NumPy on so few numbers."""
-    scores = by_fold.tolist()
-    mean = sum(scores) / len(scores)
-    return mean, math.hypot(*(score - mean for score in scores)) / math.sqrt(len(scores))
+def _columns(scores: Scores, fold_count: int | None) -> list[Column]:
+    """For each set and metric, every candidate's entries in the log."""
+    return [
+        (name, key, rows.T.tolist() if fold_count is None else _means_and_spreads(rows, fold_count))
+        for name, of in scores.items()
+        for key, rows in of.items()
+    ]
+
+
+def _means_and_spreads(scores: NDArray[Any], fold_count: int) -> list[list[tuple[float, float]]]:
+    """From [rounds, members] to [candidates][rounds]. `cumsum` fixes the order of adding."""
+    by_fold = scores.reshape(len(scores), -1, fold_count).T
+    with np.errstate(all="ignore"):
+        means = np.cumsum(by_fold, axis=0)[-1] / fold_count
+        spreads = np.sqrt(np.cumsum(np.square(by_fold - means), axis=0)[-1] / fold_count)
+    pairs = zip(means.tolist(), spreads.tolist(), strict=True)
+    return [list(zip(*pair, strict=True)) for pair in pairs]

@@ -29,10 +29,6 @@ class GrownRounds:
     routes: NDArray[np.void] | None  # ROUTE, like `nodes`, if leaf values were refitted
     batch: Batch
 
-    def first(self, count: int) -> "GrownRounds":
-        routes = None if self.routes is None else self.routes[:count]
-        return GrownRounds(self.trees[:count], self.nodes[:count], routes, self.batch)
-
 
 def joined(fetched: Sequence[GrownRounds]) -> Iterator[GrownRounds]:
     """Consecutive fetches as one wherever they are alike, as each conversion has a fixed cost."""

@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+from gpuboost.backends.contracts.sums import SUM_WORDS, sum_values
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import ALONE
 from gpuboost.objectives.labels import LabelledRows
@@ -45,3 +46,14 @@ def test_terms_beyond_the_range_are_infinite(backend):
 
 def test_rows_of_weight_zero_add_nothing_whatever_they_hold(backend):
     assert total(backend, [math.nan, 3.0, math.inf], [0, 2, 0]) == 6
+
+
+@pytest.mark.parametrize("lowest", [0, 1, 31, 58])
+def test_many_sums_are_each_rounded_once_even_at_ties(lowest):
+    random = np.random.default_rng(lowest)
+    sums = np.zeros((600, SUM_WORDS), np.int64)
+    limbs = random.choice([0, 0, 1, -1, 1 << 10, 1 << 11, 1 << 31, (1 << 32) - 1], (600, 5))
+    limbs[::3] = random.integers(-(1 << 62), 1 << 62, (200, 5)) >> random.integers(0, 63, (200, 5))
+    sums[:, lowest : lowest + 5] = limbs
+    exact = [sum(limb << 32 * place for place, limb in enumerate(row)) for row in sums.tolist()]
+    assert sum_values(sums).tolist() == [units / (1 << 1074) for units in exact]

@@ -24,7 +24,7 @@ def test_workers_with_unequal_result_buffers_grow_the_same_rounds(cpu_backend, m
             run._round._buffer.capacity = (2, 50)[rank]  # as when one has less free memory
             counts = []
             while sum(counts) < 5:
-                counts.append(len(run.advance(5 - sum(counts))))
+                counts.append(run.advance(5 - sum(counts))[0])
             return counts, gpuboost.Booster.from_model(run.model())
 
     with ThreadPoolExecutor(2) as pool:

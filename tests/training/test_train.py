@@ -101,16 +101,16 @@ def test_trainer_runs_ahead_wastes_no_round_and_builds_one_model(dtrain, dvalid,
 
     def counted_advance(self, limit):
         limits.append(limit)
-        scores = advance(self, limit)
-        grown.extend(scores)
-        return scores
+        count, scores = advance(self, limit)
+        grown.extend(range(count))
+        return count, scores
 
     monkeypatch.setattr(Trainer, "advance", counted_advance)
     monkeypatch.setattr(Trainer, "model", lambda *given: models.append(given[1:]) or model(*given))
     booster = xgb.train(SHALLOW, dtrain, 500, [(dvalid, "valid")], early_stopping_rounds=7)
     assert max(limits) == 7
     assert len(grown) == booster.num_boosted_rounds() == booster.best_iteration + 8
-    assert [given for given in models if given] == [(len(grown), 0)]
+    assert [given for given in models if given] == [(len(grown), 0, 0)]
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt, RuntimeError])
@@ -143,7 +143,7 @@ def test_a_kept_traceback_of_ctrl_c_holds_no_device_memory(table, emulator, monk
 
 
 def test_a_long_fit_shows_a_bar_on_a_terminal_only(dtrain, monkeypatch, capsys):
-    monkeypatch.setattr("gpuboost.training.loop.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("gpuboost.training.progress.PATIENCE_SECONDS", 0)
     xgb.train(SHALLOW, dtrain, 3)
     assert capsys.readouterr().err == ""
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
