@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.explain.rules import Rule, depth_first, tree_rules
 from gpuboost.explain.wording import amount_text, category_question, number_question
@@ -16,6 +17,9 @@ from gpuboost.model.structure import node_scores
 YES_COLOR = "#1f6fb4"
 NO_COLOR = "#c8451f"
 DIRECTIONS = ("TB", "LR", "BT", "RL")
+STATISTICS = (("G", "H"), ("weight",), ("score",), ("gain",))  # by line
+GRADIENT_PRECISION = 2.0**-20  # of a typical gradient, in fixed point
+LAST_DIGIT = 5e-5  # a sum that is this share of its terms lies below the four digits shown of them
 
 
 class Box(NamedTuple):
@@ -28,6 +32,14 @@ class Box(NamedTuple):
     is_yes: bool
     answer: str  # on the edge from the parent
 
+    @property
+    def heading(self) -> str:
+        return f"node {self.node}"
+
+    @property
+    def all_lines(self) -> list[str]:
+        return [self.heading, *self.lines, *self.statistics]
+
 
 def tree_boxes(
     model: Model, tree: int, names: Sequence[str], with_stats: bool, max_depth: int | None = None
@@ -38,8 +50,8 @@ def tree_boxes(
         raise ValueError(f"there is no tree {tree!r}: the model has {count}, numbered from 0")
     if max_depth is not None and max_depth < 0:
         raise ValueError(f"max_depth must be 0 or more, not {max_depth}")
-    values = model.forest.tree_nodes(tree)["value"].tolist()
-    statistics = _statistics(model.forest.select([tree])) if with_stats else [[] for _ in values]
+    amounts = _amounts(model.forest.select([tree]))
+    values = (amounts["leaf"] + 0.0).tolist()  # adding 0 takes the sign off -0
     rules = [rule and rule.with_fewer_categories() for rule in tree_rules(model, tree)]
     edges: dict[int, tuple[int | None, bool, str]] = {0: (None, False, "")}
     boxes = []
@@ -57,22 +69,50 @@ def tree_boxes(
                 answer = ("yes" if child == yes else "no") + ", missing" * (child == rule.missing)
                 edges[child] = (node, child == yes, answer)
         leaf_value = values[node] if rule is None else None
-        boxes.append(Box(node, depth, lines, statistics[node], leaf_value, *edges[node]))
+        statistics = _statistics(amounts, node) if with_stats else []
+        boxes.append(Box(node, depth, lines, statistics, leaf_value, *edges[node]))
     return boxes
 
 
-def _statistics(tree: Forest) -> list[list[str]]:
-    """Lines for each node. A leaf has no gain, and an imported tree no scores."""
-    gains = np.where(tree.is_leaf, np.nan, tree.nodes["gain"])
-    amounts = np.stack([gains, tree.nodes["hessian"], node_scores(tree)], axis=1)
-    return [
-        [
-            f"{key}={amount_text(amount)}"
-            for key, amount in zip(("gain", "cover", "score"), row, strict=True)
-            if not math.isnan(amount)
-        ]
-        for row in amounts.tolist()
-    ]
+def _amounts(tree: Forest) -> dict[str, NDArray[np.float64]]:
+    """[nodes] of each. A leaf has no gain, and an imported tree no G, weight or score: NaN."""
+    nodes, noise = tree.nodes, _gradient_noise(tree)
+    has_no_gradient = np.abs(nodes["gradient"]) <= noise
+    # A bound may still give such a node a weight, and a refit its value.
+    has_no_weight = has_no_gradient & (np.abs(nodes["weight"]) * nodes["hessian"] <= noise)
+    is_scaled_weight = nodes["value"] == nodes["weight"] * tree.trees["learning_rate"]
+    return {
+        "G": np.where(has_no_gradient, 0.0, nodes["gradient"]),
+        "H": nodes["hessian"],
+        "weight": np.where(has_no_weight, 0.0, nodes["weight"]),
+        "score": np.where(has_no_weight, 0.0, node_scores(tree)),
+        "gain": np.where(tree.is_leaf, np.nan, nodes["gain"]),
+        "leaf": np.where(has_no_weight & is_scaled_weight, 0.0, nodes["value"]),
+    }
+
+
+def _gradient_noise(tree: Forest) -> NDArray[np.float64]:
+    """[nodes]: the largest G that the rounding of gradients explains, judged by the other sums."""
+    sizes, hessians, left = (
+        np.abs(tree.nodes["gradient"]),
+        tree.nodes["hessian"],
+        tree.left_children,
+    )
+    steps = np.sort(np.divide(sizes, hessians, out=0 * sizes, where=hessians > 0)[tree.is_leaf])
+    noise: NDArray[np.float64] = GRADIENT_PRECISION * steps[len(steps) // 2] * hessians
+    splits = np.flatnonzero(~tree.is_leaf)
+    cancelled = LAST_DIGIT * np.minimum(sizes[left[splits]], sizes[left[splits] + 1])
+    noise[splits] = np.maximum(noise[splits], cancelled)
+    return noise
+
+
+def _statistics(amounts: Mapping[str, NDArray[np.float64]], node: int) -> list[str]:
+    known = {key: own[node] for key, own in amounts.items() if not math.isnan(own[node])}
+    lines = (
+        ", ".join(f"{key}={amount_text(known[key] + 0.0)}" for key in keys if key in known)
+        for keys in STATISTICS
+    )
+    return [line for line in lines if line]
 
 
 def _question(model: Model, rule: Rule, name: str) -> list[str]:
@@ -111,7 +151,7 @@ def dot_text(
         style: Mapping[str, object] = leaf_attributes or {}
         if box.leaf_value is None:
             style = {"style": "rounded", **(condition_attributes or {})}
-        label = "\n".join(box.lines + box.statistics)
+        label = "\n".join(box.all_lines)
         lines.append(f"    {box.node} [{_attributes({'label': label, **style})}]")
         if box.parent is not None:
             color = (yes_color or YES_COLOR) if box.is_yes else (no_color or NO_COLOR)
@@ -137,8 +177,7 @@ def mermaid_text(boxes: list[Box], direction: str = "TB") -> str:
     lines = [f"flowchart {direction}"]
     for box in yes_first(boxes):
         label = "<br/>".join(
-            _MERMAID_UNSAFE.sub(lambda sign: f"#{ord(sign[0])};", line)
-            for line in box.lines + box.statistics
+            _MERMAID_UNSAFE.sub(lambda sign: f"#{ord(sign[0])};", line) for line in box.all_lines
         )
         shape = f'("{label}")' if box.leaf_value is None else f'["{label}"]'
         edge = "" if box.parent is None else f'n{box.parent} -->|"{box.answer}"| '

@@ -91,6 +91,7 @@ def draw_tree(boxes: list[Box], direction: str, colors: Colors, ax: Axes | None)
 
 def _lines(box: Box) -> Iterator[tuple[str, float, str]]:
     """Text, font size and colour."""
+    yield box.heading, _SMALL_FONT_SIZE, "#555555"
     yield from ((line, _FONT_SIZE, "#111111") for line in box.lines)
     yield from ((line, _SMALL_FONT_SIZE, "#444444") for line in box.statistics)
 

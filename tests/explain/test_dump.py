@@ -60,9 +60,9 @@ def test_following_the_json_dump_gives_the_margin(seed):
 def test_mermaid_is_a_flowchart_that_says_missing_in_words():
     assert get_dump(fruit_model(), dump_format="mermaid")[1] == (
         "flowchart TB\n"
-        '    n0("size is missing")\n'
-        '    n0 -->|"yes, missing"| n1["leaf=0.5"]\n'
-        '    n0 -->|"no"| n2["leaf=-0.125"]\n'
+        '    n0("node 0<br/>size is missing")\n'
+        '    n0 -->|"yes, missing"| n1["node 1<br/>leaf=0.5"]\n'
+        '    n0 -->|"no"| n2["node 2<br/>leaf=-0.125"]\n'
     )
 
 
@@ -95,7 +95,7 @@ def test_names_stay_text_in_dot(name):
 @each_name
 def test_names_stay_text_in_mermaid(name):
     _, root, _, _ = get_dump(named_model(name), dump_format="mermaid")[0].splitlines()
-    label = root.removeprefix('    n0("').removesuffix('")').replace("<br/>", " ")
+    label = root.removeprefix('    n0("node 0<br/>').removesuffix('")').replace("<br/>", " ")
     assert not set(re.sub(r"#\d+;", "", label)) & set('"<>&$`*_#;[]{}\\')
     shown = name.replace("\n", "\\n")
     assert html.unescape(label.replace("#", "&#")) == f"{shown} in {{{shown}}}"

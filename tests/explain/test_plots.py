@@ -63,7 +63,7 @@ def test_names_stay_text(name):
 
 def test_the_tree_is_chosen_by_either_name():
     for choice in ({"tree_idx": 2}, {"num_trees": 2}, {"tree_idx": 2, "num_trees": 2}):
-        assert drawn_texts(plot_tree(fruit_model(), **choice)) == ["leaf=0.75"]
+        assert drawn_texts(plot_tree(fruit_model(), **choice)) == ["node 0", "leaf=0.75"]
 
 
 def test_max_depth_keeps_the_top_of_a_large_tree():
@@ -106,7 +106,8 @@ def test_graphviz_takes_xgboosts_options():
     )
     assert 'rankdir="LR" size="4,4"' in graph.source
     assert '0 -> 1 [label="yes" color="green"]' in graph.source
-    assert r'2 [label="leaf=2\ncover=4\nscore=-10" shape="oval"]' in graph.source
+    assert r'2 [label="node 2\nleaf=2\nG=-10, H=4\nweight=2\nscore=-10" shape' in graph.source
+    assert graph.source.count('shape="oval"') == 3
 
 
 def test_importance_bars_are_ranked():
