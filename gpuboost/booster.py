@@ -225,6 +225,16 @@ class Booster(ExplainsModel):
         )
         write_atomically(path, content)
 
+    def export_onnx(self, path: FilePath, *, base_margin: bool = False) -> None:
+        """Write the rounds that predict as an ONNX graph, whose inputs are the raw columns.
+
+        Args:
+            base_margin: add an input for one, though training had none.
+        """
+        from gpuboost.predict.onnx.export import onnx_bytes  # needs an optional package
+
+        write_atomically(path, onnx_bytes(self.model, base_margin))
+
     def set_param(self, params: Any, value: Any = None) -> None:
         """Change parameters, given as a dict, a list of pairs, or a name and its value."""
         settings = {params: value} if isinstance(params, str) else params

@@ -56,6 +56,8 @@ def run_or_skip(function, *arguments):
             "dask",
             "distributed",
             "graphviz",
+            "onnx",
+            "onnxruntime",
             "polars",
             "shap",
             "treelite",

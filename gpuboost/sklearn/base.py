@@ -121,6 +121,11 @@ class GPUBoostModel(BoosterParameters):
     def save_model(self, fname: FilePath) -> None:
         Booster.from_model(self._whole_model()).save_model(fname)
 
+    def export_onnx(self, path: FilePath, *, base_margin: bool = False) -> None:
+        """As `Booster.export_onnx`. A classifier's graph gives labels and probabilities."""
+        model = replace(self._whole_model(), classes=getattr(self, "classes_", None))
+        Booster.from_model(model).export_onnx(path, base_margin=base_margin)
+
     def load_model(self, fname: ModelSource) -> None:
         """Take the model in a gpuboost or XGBoost file, and the settings that grew it."""
         booster = Booster({"device": self.device, "n_jobs": self.n_jobs}, model_file=fname)
