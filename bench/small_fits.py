@@ -54,6 +54,11 @@ FITS = {
     "quantiles": SmallFit({"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.8]}),
     "ranking": SmallFit({"objective": "rank:ndcg", "eval_metric": ["ndcg@5"]}, 4, QUERIES),
     "pairs": SmallFit({"objective": "rank:pairwise", "lambdarank_pair_method": "mean"}, 2, QUERIES),
+    "regularised": SmallFit(
+        {"extra_trees": True, "min_child_samples": 20, "path_smooth": 10, "max_delta_step": 1},
+        matrix={**CATEGORIES, **WEIGHTED},
+        container="numpy",
+    ),
     "categories": SmallFit({}, matrix=CATEGORIES, container="numpy", explained=True),
 }
 

@@ -52,7 +52,7 @@ extern "C" __global__ void __launch_bounds__(COLUMN_BINS)
   Split& candidate = candidates[(children_before + 1) * candidate_count - unordered_count + place];
   const int column_index = unordered[place];
   const Column column = columns[column_index];
-  const FixedSums total = {nodes[node].gradient, nodes[node].hessian};
+  const FixedSums total = {nodes[node].gradient, nodes[node].hessian, nodes[node].rows};
   if (total.hessian == 0 ||
       !column_is_allowed(column, *settings, state.round, nodes, node, columns, feature_groups)) {
     if (bin == 0) candidate = {};
@@ -63,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(COLUMN_BINS)
       node_histogram(nodes, node, histograms, parents, built_slots, tile_starts[tile_count]);
   const int64 first_cell = tile_starts[column_index / TILE_COLUMNS] + column_index % TILE_COLUMNS;
   const FixedSums own =
-      bin < column.bin_count ? histogram.at(first_cell + bin * BIN_CELLS) : FixedSums{0, 0};
+      bin < column.bin_count ? histogram.at(first_cell + bin * BIN_CELLS) : FixedSums{};
   const double sort_key =
       sort_key_of(own, total, (double)nodes[0].hessian / (double)state.row_count);
   in_bin[bin] = own;
@@ -73,11 +73,11 @@ extern "C" __global__ void __launch_bounds__(COLUMN_BINS)
   Rank best = {0, 0};
   FixedSums left = own;
   if (own.hessian > 0 && (!settings->extra_trees || is_drawn(bin, in_bin, nodes[node], column))) {
-    const SplitParams split_params =
-        node_split_params(*settings, state, nodes[node].lower, nodes[node].upper);
+    const SplitParams split_params = node_split_params(*settings, state, nodes[node].lower,
+                                                       nodes[node].upper, nodes[node].weight);
     const double parent_score = node_score(total, split_params);
     const uint32 tie_order = (uint32)column.tie_rank << TIE_RANK_SHIFT | bin << 1;
-    FixedSums through = {0, 0};
+    FixedSums through = {};
     int below = 0, above = 0;
     for (int other = 0; other < column.bin_count; other++) {
       const bool is_below = sort_keys[other] <= sort_key;
@@ -107,7 +107,7 @@ extern "C" __global__ void __launch_bounds__(COLUMN_BINS)
     // Where no row was missing, a later one that is joins the heavier child.
     const bool none_missing = in_bin[MISSING_BIN].hessian == 0;
     uint32 test = (uint32)column_index << COLUMN_SHIFT | UNORDERED_BIT;
-    candidate = {best.gain, left.gradient, left.hessian, best.tie_order, 0, {}};
+    candidate = {best.gain, left.gradient, left.hessian, left.rows, best.tie_order, 0, {}};
     for (int other = 0; other < column.bin_count; other++) {
       bool goes_left = best.tie_order & 1 ? sort_keys[other] <= sort_key : other == bin;
       if (other == MISSING_BIN && none_missing) goes_left = 2 * left.hessian > total.hessian;

@@ -6,11 +6,14 @@ __device__ inline void make_children(const TreeSettings& settings, const TreeSta
                                      const Column* columns, int node, int left, GrowingNode* nodes,
                                      Route* routes) {
   const GrowingNode& parent = nodes[node];
-  const SplitParams split_params = node_split_params(settings, state, parent.lower, parent.upper);
-  const FixedSums left_sums = {parent.split.left_gradient, parent.split.left_hessian};
-  const FixedSums sums[2] = {left_sums, FixedSums{parent.gradient, parent.hessian} - left_sums};
-  const double weights[2] = {leaf_weight(sums[0], split_params),
-                             leaf_weight(sums[1], split_params)};
+  const SplitParams split_params =
+      node_split_params(settings, state, parent.lower, parent.upper, parent.weight);
+  const FixedSums left_sums = {parent.split.left_gradient, parent.split.left_hessian,
+                               parent.split.left_rows};
+  const FixedSums total = {parent.gradient, parent.hessian, parent.rows};
+  const FixedSums sums[2] = {left_sums, total - left_sums};
+  const double weights[2] = {child_weight(sums[0], split_params),
+                             child_weight(sums[1], split_params)};
   const uint32 test = parent.split.test;
   const bool parts_numbers = !(test & UNORDERED_BIT) && (test & BIN_MASK) != MISSING_BIN;
   const int monotone = parts_numbers ? columns[test >> COLUMN_SHIFT].monotone : 0;
@@ -22,6 +25,7 @@ __device__ inline void make_children(const TreeSettings& settings, const TreeSta
                                        weights[0], weights[1], side);
     nodes[left + side] = {sums[side].gradient,
                           sums[side].hessian,
+                          sums[side].rows,
                           weights[side],
                           bounds.lower,
                           bounds.upper,

@@ -2,6 +2,7 @@
 //
 // Only 32-bit adds are native in shared memory, so a block sums one tile of one node there and
 // sends whatever does not fit to the 64-bit histogram in global memory. The sums are exact.
+// A tile's sums fill shared memory, so rows are counted in a pass of their own, with COUNTING.
 #include "tree.cuh"
 
 #ifndef BLOCK_THREADS
@@ -12,6 +13,9 @@
 #endif
 #ifndef WEIGHTED
 #define WEIGHTED true
+#endif
+#ifndef COUNTING
+#define COUNTING false
 #endif
 
 constexpr int LANE_COLUMNS = 16;  // two lanes share a row's 32 bytes
@@ -80,6 +84,19 @@ __device__ __forceinline__ void add_row(uint32* cells, int64* totals, uint4 bins
   }
 }
 
+// As add_row, for cells that are [bin][column]. A worker's rows are too few to wrap a count.
+__device__ __forceinline__ void count_row(uint32* cells, uint4 bins) {
+  const uint32 twist = threadIdx.x / 2 % LANE_COLUMNS;
+  bins = twist_bins(bins, twist);
+  const uint32 words[4] = {bins.x, bins.y, bins.z, bins.w};
+  cells += threadIdx.x % 2 * LANE_COLUMNS;
+#pragma unroll
+  for (int place = 0; place < LANE_COLUMNS; place++) {
+    const uint32 bin = words[place / WORD_COLUMNS] >> place % WORD_COLUMNS * 8 & 0xff;
+    atomicAdd(cells + bin * TILE_COLUMNS + (place ^ twist), 1u);
+  }
+}
+
 // A row too large for a shared cell goes straight to global memory.
 __device__ __forceinline__ void add_heavy_row(int64* totals, uint4 bins, FixedSums sums) {
   uint64 low = (uint64)bins.y << 32 | bins.x, high = (uint64)bins.w << 32 | bins.z;
@@ -137,16 +154,25 @@ __device__ __forceinline__ void add_rows(uint32* cells, int64* totals, const Row
     next = source.load(row_after);
     row_after = source.row_at(position + 2 * stride);
     if (row.weight == 0) continue;
+    if (COUNTING) {
+      count_row(cells, row.bins);
+      continue;
+    }
     const double gradient = weighted(row.gradients.x, row) * gradient_scale;
     const double hessian = weighted(row.gradients.y, row) * hessian_scale;
     if (__builtin_expect(fabs(gradient) > HEAVY || hessian > HEAVY, 0)) {
       add_heavy_row(totals, row.bins,
-                    {__double2ll_rn(gradient), max(__double2ll_rn(hessian), 1ll)});
+                    {__double2ll_rn(gradient), max(__double2ll_rn(hessian), 1ll), 0});
     } else {
       add_row(cells, totals, row.bins, {__double2int_rn(gradient)},
               {max(__double2int_rn(hessian), 1)});
     }
   }
+}
+
+// The cells of this pass in a tile.
+__device__ __forceinline__ int tile_cells(const int64* tile_starts, int64 tile) {
+  return (tile_starts[tile + 1] - tile_starts[tile]) >> COUNTING;
 }
 
 __device__ __forceinline__ void flush(uint32* cells, int64* totals, int cell_count) {
@@ -177,7 +203,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_MULTIPROC
   if (done >= stop) return;
 
   // The first tile is the tallest.
-  for (int cell = threadIdx.x; cell < tile_starts[1]; cell += BLOCK_THREADS) cells[cell] = BIAS;
+  for (int cell = threadIdx.x; cell < tile_cells(tile_starts, 0); cell += BLOCK_THREADS)
+    cells[cell] = BIAS;
   int task_index = -1;
   for (int first = 0; first < task_totals->task_count; first += BLOCK_THREADS) {
     const int other = first + threadIdx.x;
@@ -195,12 +222,14 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_MULTIPROC
     task_index += tile == tile_count - 1;
     if (begin >= task.row_count || trees[task.tree].non_finite) continue;
 
-    int64* totals = histograms + task.slot * tile_starts[tile_count] + tile_starts[tile];
+    const int64 sum_cells = tile_starts[tile_count];
+    int64* totals = histograms + task.slot * slot_cells(sum_cells) +
+                    (COUNTING ? count_cell(tile_starts[tile], sum_cells) : tile_starts[tile]);
     const RowSource source = {listed_rows ? listed_rows + task.first_listed : nullptr,
                               (const uint4*)tiles + 2 * tile * row_count + threadIdx.x % 2,
                               (const float2*)gradients + task.margin * row_stride, weights,
                               (uint32)min(end, (int64)task.row_count)};
     add_rows(cells, totals, source, begin, trees[task.tree]);
-    flush(cells, totals, tile_starts[tile + 1] - tile_starts[tile]);
+    flush(cells, totals, tile_cells(tile_starts, tile));
   }
 }

@@ -215,7 +215,13 @@ extern "C" __global__ void refit_trees(const TreeSettings* __restrict__ settings
   for (int depth = 0; depth < deepest; depth++) {
     for_each_split(nodes, count, depth, [&](int node, int left) {
       const Bounds bounds = {nodes[node].lower, nodes[node].upper};
-      for (int side = 0; side < 2; side++) confine(left + side, bounds);
+      for (int child = left; child < left + 2; child++) {
+        confine(child, bounds);
+        if (settings->path_smooth == 0) continue;
+        weights[child] =
+            smoothed(weights[child], nodes[child].rows, weights[node], settings->path_smooth);
+        confine(child, bounds);
+      }
       const int monotone = columns[nodes[node].split.test >> COLUMN_SHIFT].monotone;
       const double left_weight = weights[left], right_weight = weights[left + 1];
       for (int side = 0; side < 2; side++)

@@ -12,6 +12,7 @@ constexpr int STRIP_COLUMNS = 8;
 constexpr int RUN_COUNT = WARP_LANES;
 constexpr int RUN_BINS = COLUMN_BINS / RUN_COUNT;
 constexpr int SCAN_THREADS = STRIP_COLUMNS * RUN_COUNT;
+constexpr int SCAN_BLOCKS = COUNTS_ROWS ? 2 : 3;  // per multiprocessor: counts take registers
 
 // Turns each run's sums into those of all runs up to it, for which warp w takes column w.
 __device__ __forceinline__ void accumulate_runs(int64 (*runs)[STRIP_COLUMNS + 1]) {
@@ -21,7 +22,7 @@ __device__ __forceinline__ void accumulate_runs(int64 (*runs)[STRIP_COLUMNS + 1]
 
 // Writes each strip's best split to candidates[tree][child][strip].
 // Grid: (children * strips, trees). `siblings` is `histograms` if they are to be kept, else null.
-extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 3)
+extern "C" __global__ void __launch_bounds__(SCAN_THREADS, SCAN_BLOCKS)
     scan_splits(const TreeSettings* __restrict__ settings, const TreeState* __restrict__ trees,
                 GrowingNode* nodes, Route* routes, int64 node_capacity,
                 const Column* __restrict__ columns, const uint32* feature_groups,
@@ -31,7 +32,7 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 3)
                 int32 column_count, int64* siblings) {
   // The extra cell per row keeps the transposed reads in different banks.
   __shared__ int64 run_gradients[RUN_COUNT][STRIP_COLUMNS + 1],
-      run_hessians[RUN_COUNT][STRIP_COLUMNS + 1];
+      run_hessians[RUN_COUNT][STRIP_COLUMNS + 1], run_rows[RUN_COUNT][STRIP_COLUMNS + 1];
   __shared__ bool allowed[STRIP_COLUMNS];
   const int strip_count = (column_count + STRIP_COLUMNS - 1) / STRIP_COLUMNS;
   const int tree = blockIdx.y, child = blockIdx.x / strip_count, strip = blockIdx.x % strip_count;
@@ -50,24 +51,27 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 3)
       node_histogram(nodes, node, histograms, parents, built_slots, cells);
 
   const FixedSums missing = histogram.at(first_cell + MISSING_BIN * BIN_CELLS);
-  FixedSums in_bin[RUN_BINS], in_run = {0, 0};
+  FixedSums in_bin[RUN_BINS], in_run = {};
 #pragma unroll
   for (int step = 0; step < RUN_BINS; step++) {
     const int bin = run * RUN_BINS + step;
-    in_bin[step] = bin < bin_count ? histogram.at(first_cell + bin * BIN_CELLS) : FixedSums{0, 0};
+    in_bin[step] = bin < bin_count ? histogram.at(first_cell + bin * BIN_CELLS) : FixedSums{};
     in_run = in_run + in_bin[step];
   }
   if (histogram.parent && siblings) {
-    int64* kept = siblings + nodes[node].slot * cells + first_cell + run * RUN_BINS * BIN_CELLS;
+    int64* kept = siblings + nodes[node].slot * slot_cells(cells);
 #pragma unroll
     for (int step = 0; step < RUN_BINS; step++) {
       if (run * RUN_BINS + step >= bin_count) break;
-      kept[step * BIN_CELLS] = in_bin[step].gradient;
-      kept[step * BIN_CELLS + TILE_COLUMNS] = in_bin[step].hessian;
+      const int64 cell = first_cell + (run * RUN_BINS + step) * BIN_CELLS;
+      kept[cell] = in_bin[step].gradient;
+      kept[cell + TILE_COLUMNS] = in_bin[step].hessian;
+      if (COUNTS_ROWS) kept[count_cell(cell, cells)] = in_bin[step].rows;
     }
   }
   run_gradients[run][lane] = in_run.gradient;
   run_hessians[run][lane] = in_run.hessian;
+  if (COUNTS_ROWS) run_rows[run][lane] = in_run.rows;
   if (run == RUN_COUNT - 1) {
     allowed[lane] = column_index < column_count && !column.unordered &&
                     column_is_allowed(column, *settings, state.round, nodes, node, columns,
@@ -76,25 +80,34 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 3)
   __syncthreads();
   accumulate_runs(run_gradients);
   accumulate_runs(run_hessians);
+  if (COUNTS_ROWS) accumulate_runs(run_rows);
   __syncthreads();
 
-  const FixedSums total = {run_gradients[RUN_COUNT - 1][lane], run_hessians[RUN_COUNT - 1][lane]};
-  const SplitParams split_params =
-      node_split_params(*settings, state, nodes[node].lower, nodes[node].upper);
+  const auto through_run = [&](int last) {
+    return FixedSums{run_gradients[last][lane], run_hessians[last][lane],
+                     COUNTS_ROWS ? run_rows[last][lane] : 0};
+  };
+  const FixedSums total = through_run(RUN_COUNT - 1);
+  SplitParams split_params =
+      node_split_params(*settings, state, nodes[node].lower, nodes[node].upper, 0);
+  // A root's weight is not stored yet.
+  if (COUNTS_ROWS)
+    split_params.weight = node ? nodes[node].weight : leaf_weight(total, split_params);
   if (node == 0 && strip == 0 && threadIdx.x == 0) {
     nodes[0].gradient = total.gradient;
     nodes[0].hessian = total.hessian;
+    nodes[0].rows = total.rows;
     nodes[0].weight = leaf_weight(total, split_params);
     routes[tree * node_capacity].value = settings->learning_rate * nodes[0].weight;
   }
 
   Rank best = {0, 0};
-  FixedSums best_left = {0, 0};
+  FixedSums best_left = {};
   const bool draws = settings->extra_trees;
   const int drawn = draws ? drawn_bin(nodes[node], column) : NO_BIN;
   if (allowed[lane] && (draws ? drawn != NO_BIN && drawn / RUN_BINS == run : in_run.hessian > 0)) {
     const double parent_score = node_score(total, split_params);
-    FixedSums through = FixedSums{run_gradients[run][lane], run_hessians[run][lane]} - in_run;
+    FixedSums through = through_run(run) - in_run;
 #pragma unroll
     for (int step = 0; step < RUN_BINS; step++) {
       const int bin = run * RUN_BINS + step;
@@ -127,7 +140,8 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 3)
         missing.hessian > 0 ? best.tie_order & 1 : 2 * best_left.hessian > total.hessian;
     const uint32 test = (uint32)column_index << COLUMN_SHIFT | missing_left * MISSING_LEFT_BIT |
                         (best.tie_order >> 1 & BIN_MASK);
-    candidate = {best.gain, best_left.gradient, best_left.hessian, best.tie_order, test, {}};
+    candidate = {best.gain, best_left.gradient, best_left.hessian, best_left.rows,
+                 best.tie_order, test, {}};
   }
 }
 

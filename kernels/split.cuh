@@ -15,21 +15,26 @@ constexpr int NO_BIN = -1;
 // All that prices the splits of one node.
 struct SplitParams {
   double gradient_unit, hessian_unit;
-  double reg_lambda, reg_alpha, gamma, min_child_weight;
+  double reg_lambda, reg_alpha, gamma, min_child_weight, path_smooth;
+  int64 min_child_samples;
   double lower, upper;
+  double weight;  // the node's own, which path_smooth pulls its children towards
 };
 
 __device__ __forceinline__ SplitParams node_split_params(const TreeSettings& settings,
                                                          const TreeState& state, double lower,
-                                                         double upper) {
+                                                         double upper, double weight) {
   return {power_of_two(-state.gradient_shift),
           power_of_two(-state.hessian_shift),
           settings.reg_lambda,
           settings.reg_alpha,
           settings.gamma,
           settings.min_child_weight,
+          COUNTS_ROWS ? settings.path_smooth : 0,
+          settings.min_child_samples,
           lower,
-          upper};
+          upper,
+          weight};
 }
 
 // A leaf's loss at weight w is thresholded_g * w + h_plus_lambda * w^2 / 2, for w of the sign that
@@ -44,13 +49,29 @@ __device__ __forceinline__ Leaf leaf_of(FixedSums sums, const SplitParams& split
           sums.hessian * split_params.hessian_unit + split_params.reg_lambda};
 }
 
+// Adding zero turns -0 into 0, which min and max would treat differently from NumPy's.
+__device__ __forceinline__ double clipped(double weight, const SplitParams& split_params) {
+  return fmin(fmax(weight, split_params.lower), split_params.upper) + 0.0;
+}
+
 __device__ __forceinline__ double leaf_weight(FixedSums sums, const SplitParams& split_params) {
   if (sums.hessian == 0) return 0;
   const Leaf leaf = leaf_of(sums, split_params);
-  // Adding zero turns -0 into 0, which min and max would treat differently from NumPy's.
-  return fmin(fmax(-leaf.thresholded_g / leaf.h_plus_lambda, split_params.lower),
-              split_params.upper) +
-         0.0;
+  return clipped(-leaf.thresholded_g / leaf.h_plus_lambda, split_params);
+}
+
+// The mean of a weight for each row, and of the parent's for each of `path_smooth` more.
+__device__ __forceinline__ double smoothed(double weight, int64 rows, double parent_weight,
+                                           double path_smooth) {
+  return weight + (parent_weight - weight) * (path_smooth / (rows + path_smooth));
+}
+
+__device__ __forceinline__ double child_weight(FixedSums sums, const SplitParams& split_params) {
+  const double weight = leaf_weight(sums, split_params);
+  if (split_params.path_smooth == 0) return weight;
+  // Both weights are within the bounds, but rounding may take their mean past one.
+  return clipped(smoothed(weight, sums.rows, split_params.weight, split_params.path_smooth),
+                 split_params);
 }
 
 // Twice the fall in penalised loss that a leaf of this weight brings.
@@ -68,6 +89,7 @@ __device__ __forceinline__ bool may_clip(Leaf leaf, const SplitParams& split_par
 }
 
 __device__ __forceinline__ double node_score(FixedSums sums, const SplitParams& split_params) {
+  if (split_params.path_smooth > 0) return score_at(sums, split_params.weight, split_params);
   const Leaf leaf = leaf_of(sums, split_params);
   if (may_clip(leaf, split_params))
     return score_at(sums, leaf_weight(sums, split_params), split_params);
@@ -78,9 +100,10 @@ template <bool BOUNDED>
 __device__ __forceinline__ double children_score(FixedSums left, FixedSums right, int monotone,
                                                  const SplitParams& split_params) {
   const Leaf a = leaf_of(left, split_params), b = leaf_of(right, split_params);
-  if (BOUNDED && (monotone || may_clip(a, split_params) || may_clip(b, split_params))) {
-    const double left_weight = leaf_weight(left, split_params),
-                 right_weight = leaf_weight(right, split_params);
+  if (split_params.path_smooth > 0 ||
+      (BOUNDED && (monotone || may_clip(a, split_params) || may_clip(b, split_params)))) {
+    const double left_weight = child_weight(left, split_params),
+                 right_weight = child_weight(right, split_params);
     if (monotone * (right_weight - left_weight) < 0) return -infinity();
     return score_at(left, left_weight, split_params) + score_at(right, right_weight, split_params);
   }
@@ -97,6 +120,7 @@ __device__ __forceinline__ double split_gain(FixedSums left, FixedSums total, do
   if (left.hessian <= 0 || right.hessian <= 0) return 0;
   if (left.hessian * split_params.hessian_unit < split_params.min_child_weight) return 0;
   if (right.hessian * split_params.hessian_unit < split_params.min_child_weight) return 0;
+  if (COUNTS_ROWS && min(left.rows, right.rows) < split_params.min_child_samples) return 0;
   const double score = children_score<BOUNDED>(left, right, monotone, split_params);
   const double gain = score - parent_score;
   return gain > fabs(score) * GAIN_NOISE && gain >= split_params.gamma ? gain : 0;
@@ -206,11 +230,16 @@ __device__ __forceinline__ Rank block_best(Rank rank) {
 // A frontier node's histogram: summed from its rows, or its parent's less its sibling's.
 struct NodeHistogram {
   const int64 *built, *parent;
+  int64 cells;
 
   // `cell` is the gradient's; the hessian's lies TILE_COLUMNS further.
+  __device__ __forceinline__ FixedSums read(const int64* sums, int64 cell) const {
+    return {sums[cell], sums[cell + TILE_COLUMNS], COUNTS_ROWS ? sums[count_cell(cell, cells)] : 0};
+  }
+
   __device__ __forceinline__ FixedSums at(int64 cell) const {
-    const FixedSums sums = {built[cell], built[cell + TILE_COLUMNS]};
-    return parent ? FixedSums{parent[cell], parent[cell + TILE_COLUMNS]} - sums : sums;
+    const FixedSums sums = read(built, cell);
+    return parent ? read(parent, cell) - sums : sums;
   }
 };
 
@@ -219,7 +248,7 @@ __device__ __forceinline__ NodeHistogram node_histogram(const GrowingNode* nodes
                                                         const int64* parents, int built_slots,
                                                         int64 cells) {
   const int slot = nodes[node].slot;
-  if (slot < built_slots) return {histograms + slot * cells, nullptr};
-  return {histograms + (slot - built_slots) * cells,
-          parents + nodes[nodes[node].parent].slot * cells};
+  if (slot < built_slots) return {histograms + slot * slot_cells(cells), nullptr, cells};
+  return {histograms + (slot - built_slots) * slot_cells(cells),
+          parents + nodes[nodes[node].parent].slot * slot_cells(cells), cells};
 }

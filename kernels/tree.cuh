@@ -5,15 +5,19 @@
 #ifndef NODE_ID
 #define NODE_ID uint8
 #endif
+#ifndef COUNTS_ROWS
+#define COUNTS_ROWS false
+#endif
 typedef NODE_ID NodeId;
 constexpr uint32 UNSAMPLED_BIT = 1u << (8 * sizeof(NodeId) - 1);
 
 struct TreeSettings {
-  double learning_rate, gamma, reg_lambda, reg_alpha, min_child_weight, weight_limit;
+  double learning_rate, gamma, reg_lambda, reg_alpha, min_child_weight, path_smooth, weight_limit;
   uint64 seed, sample_below;
   int32 member, fold, output, margin, stream, max_depth;
   int32 feature_count, tree_features, level_features, node_features;
-  int32 bounded_gradients, group_words, max_cat_to_onehot, max_cat_threshold, extra_trees;
+  int32 bounded_gradients, group_words, max_cat_to_onehot, max_cat_threshold;
+  int32 extra_trees, min_child_samples;
 };
 
 constexpr int ANY_FOLD = -1;
@@ -31,7 +35,7 @@ struct TreeState {
 
 struct Split {
   double gain;
-  int64 left_gradient, left_hessian;
+  int64 left_gradient, left_hessian, left_rows;
   uint32 tie_order, test;
   uint32 left_bins[8];
 };
@@ -42,7 +46,7 @@ constexpr uint32 BIN_MASK = 0xff;
 constexpr int TIE_RANK_SHIFT = 9;
 
 struct GrowingNode {
-  int64 gradient, hessian;
+  int64 gradient, hessian, rows;
   double weight, lower, upper;
   uint64 path_key;
   int32 left, parent, depth, slot;
@@ -68,16 +72,26 @@ struct TaskTotals {
 // A histogram is [tile][bin][gradient | hessian][column], in shared and in global memory.
 constexpr int BIN_CELLS = 2 * TILE_COLUMNS;
 
+// With COUNTS_ROWS, [tile][bin][column] counts follow the `cells` of a histogram.
+__device__ __forceinline__ int64 slot_cells(int64 cells) {
+  return COUNTS_ROWS ? cells + cells / 2 : cells;
+}
+
+// Where the count lies that goes with a gradient's cell.
+__device__ __forceinline__ int64 count_cell(int64 cell, int64 cells) {
+  return cells + (cell + (cell & (TILE_COLUMNS - 1))) / 2;
+}
+
 struct FixedSums {
-  int64 gradient, hessian;
+  int64 gradient, hessian, rows;  // rows stay 0, and cost no register, without COUNTS_ROWS
 };
 
 __device__ __forceinline__ FixedSums operator+(FixedSums a, FixedSums b) {
-  return {a.gradient + b.gradient, a.hessian + b.hessian};
+  return {a.gradient + b.gradient, a.hessian + b.hessian, a.rows + b.rows};
 }
 
 __device__ __forceinline__ FixedSums operator-(FixedSums a, FixedSums b) {
-  return {a.gradient - b.gradient, a.hessian - b.hessian};
+  return {a.gradient - b.gradient, a.hessian - b.hessian, a.rows - b.rows};
 }
 
 __device__ __forceinline__ double power_of_two(int exponent) {

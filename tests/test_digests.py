@@ -74,6 +74,8 @@ CASES = {
     "categories": ({}, FRAME, REAL, {}),
     "categories-of-classes": (CLASSES, FRAME, GRADE, {}),
     "extra-trees": ({"extra_trees": True}, FRAME, REAL, {}),
+    "counted": ({"min_child_samples": 20, "path_smooth": 15}, FRAME, REAL, {"weight": WEIGHT}),
+    "smooth-refit": ({"objective": "reg:absoluteerror", "path_smooth": 15}, X, REAL, {}),
 }
 CROSS_VALIDATED = ("logistic", "absolute", "categories-of-classes")
 

@@ -11,7 +11,16 @@ from numpy.typing import NDArray
 from gpuboost.backends.contracts.bins import COLUMN_BINS, MISSING_BIN, BinLayout
 from gpuboost.backends.cpu import category_scan, scan
 from gpuboost.backends.cpu.histogram import HistogramLayout
-from gpuboost.backends.cpu.split import Fixed, Floats, SplitParams, children_score, node_score
+from gpuboost.backends.cpu.split import (
+    PENALTIES,
+    Fixed,
+    Floats,
+    SplitParams,
+    child_weight,
+    children_score,
+    leaf_weight,
+    node_score,
+)
 from gpuboost.model.forest import NO_TABLE
 
 CANDIDATE = np.dtype(
@@ -22,7 +31,7 @@ CANDIDATE = np.dtype(
         ("left_bins", np.uint8, COLUMN_BINS // 8),  # of such a set, as np.packbits has them
         ("missing_left", np.bool_),
         ("gain", np.float64),  # of the better direction for missing values; it may be negative
-        ("allowed", np.bool_),  # by gamma, min_child_weight, constraints and a set's noise
+        ("allowed", np.bool_),  # by gamma, the least size of a child, constraints and a set's noise
         ("left_gradient", np.float64),
         ("left_hessian", np.float64),
         ("right_gradient", np.float64),
@@ -37,33 +46,42 @@ class NodeSums:
     """A node's rows, summed as the root of a tree. All on the host."""
 
     layout: BinLayout
-    by_column: Fixed  # [gradient | hessian, columns, COLUMN_BINS]
+    by_column: Fixed  # [kinds of sum, columns, COLUMN_BINS]
     tree: np.void  # TREE_STATE
     settings: np.void  # SETTINGS
     signs: NDArray[np.int32]  # [columns]: the monotone constraints
     bounds: tuple[float, float] | None  # lower and upper, if weights may clip
+    parent_weight: float | None  # None at a root
 
     @property
     def total(self) -> Fixed:
-        """[gradient | hessian, 1]"""
+        """[kinds of sum, 1]"""
         total: Fixed = self.by_column[:, 0].sum(axis=1, keepdims=True)
         return total
 
     @property
     def params(self) -> SplitParams:
         units = [2.0 ** -int(self.tree[name]) for name in ("gradient_shift", "hessian_shift")]
-        penalties = [float(self.settings[name]) for name in SplitParams._fields[2:-1]]
-        return SplitParams._make([*units, *penalties, self.bounds])
+        penalties = [float(self.settings[name]) for name in PENALTIES]
+        params, total = SplitParams._make([*units, *penalties, 0.0, self.bounds]), self.total
+        if self.parent_weight is None:
+            return params._replace(weight=leaf_weight(total[0], total[1], params).item())
+        weight = child_weight(total, params._replace(weight=self.parent_weight))
+        return params._replace(weight=weight.item())
 
 
-def list_thresholds(node: NodeSums) -> NDArray[np.void]:
-    """CANDIDATE: the thresholds that part the node's rows differently."""
+def list_thresholds(node: NodeSums, drawn: NDArray[np.bool_]) -> NDArray[np.void]:
+    """CANDIDATE: the thresholds that part the node's rows differently.
+
+    Those in `drawn` [columns, COLUMN_BINS] are listed too: extra_trees may cut after an empty bin.
+    """
     layout, cells = node.layout, HistogramLayout(node.layout)
     column, bins = cells.columns[cells.place_of_cell], cells.bin_of_cell
     sums = node.by_column[:, column, bins]
     found = scan.threshold_gains(sums[None], None, cells, node.total, node.params, node.signs)
     through = found.through[:, 0]
     parts_rows = (sums[1] > 0) & (through[1] > 0) & (through[1] < node.total[1])
+    parts_rows |= drawn[column, bins]
     at = np.flatnonzero(parts_rows & ~layout.unordered[column])
     column, bins, missing = column[at], bins[at], node.by_column[:, column[at], MISSING_BIN]
     left = np.stack([through[:, at] - missing, through[:, at]], axis=1)
@@ -118,9 +136,9 @@ def _describe(
     total, params = node.total, node.params
     right = total[:, :, None] - left
     with np.errstate(divide="ignore", invalid="ignore"):
-        unchecked = children_score((left[0], left[1]), (right[0], right[1]), 0, params)
+        unchecked = children_score(left, right, 0, params)
     unchecked -= node_score(total[0], total[1], params)
-    unchecked[left[1] == 0] = -np.inf
+    unchecked[(left[1] == 0) | (right[1] == 0)] = -np.inf
     allowed = gains.any(axis=0)
     side = np.where(allowed, gains, unchecked).argmax(axis=0)
     at = (side, np.arange(len(side)))

@@ -12,6 +12,10 @@ ALIASES = {
     "n_jobs": "nthread",
     # LightGBM's, for the parameters that are named after its own.
     "extra_tree": "extra_trees",
+    **dict.fromkeys(
+        ("min_data_in_leaf", "min_data_per_leaf", "min_data", "min_samples_leaf"),
+        "min_child_samples",
+    ),
 }
 
 # These steer XGBoost's internals or repeat what the data says; no value changes the model here.

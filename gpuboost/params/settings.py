@@ -49,6 +49,8 @@ class Params:
     reg_lambda: float = _setting(1.0, read_non_negative)
     reg_alpha: float = _setting(0.0, read_non_negative)
     min_child_weight: float = _setting(1.0, read_non_negative)
+    min_child_samples: int = _setting(0, whole_between(0))
+    path_smooth: float = _setting(0.0, read_non_negative)
     max_delta_step: float = _setting(0.0, read_non_negative)  # 0 is no limit
     monotone_constraints: tuple[constraints.Sign, ...] = _setting((), constraints.read_monotone)
     interaction_constraints: tuple[constraints.Group, ...] = _setting((), constraints.read_groups)
@@ -106,6 +108,11 @@ class Params:
     def traits(self) -> Traits:
         """The objective's row of the table."""
         return OBJECTIVES[self.objective]
+
+    @property
+    def counts_rows(self) -> bool:
+        """Whether histograms must count rows. Every child has one row anyway."""
+        return self.min_child_samples > 1 or self.path_smooth > 0
 
     @property
     def metric_names(self) -> tuple[str, ...]:

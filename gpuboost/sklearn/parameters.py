@@ -35,6 +35,8 @@ class BoosterParameters(BaseEstimator):  # type: ignore[misc]
     _default_objective: ClassVar[str] = Task.REGRESSION.value
     # Estimators pickled by 0.1.0 have none of their own.
     extra_trees: bool | None = None
+    min_child_samples: int | None = None
+    path_smooth: float | None = None
 
     def __init__(
         self,
@@ -48,6 +50,8 @@ class BoosterParameters(BaseEstimator):  # type: ignore[misc]
         objective: str | Callable[..., Any] | None = None,
         gamma: float | None = None,
         min_child_weight: float | None = None,
+        min_child_samples: int | None = None,
+        path_smooth: float | None = None,
         max_delta_step: float | None = None,
         subsample: float | None = None,
         colsample_bytree: float | None = None,
@@ -87,6 +91,8 @@ class BoosterParameters(BaseEstimator):  # type: ignore[misc]
         self.objective = objective
         self.gamma = gamma
         self.min_child_weight = min_child_weight
+        self.min_child_samples = min_child_samples
+        self.path_smooth = path_smooth
         self.max_delta_step = max_delta_step
         self.subsample = subsample
         self.colsample_bytree = colsample_bytree

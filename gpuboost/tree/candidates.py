@@ -33,7 +33,7 @@ class Candidates:
 def candidate_gains(
     backend: Backend, model: Model, tree: int, node: int, matrix: DMatrix
 ) -> Candidates:
-    """Rows and features are not sampled, whether or not they were in training."""
+    """Rows, features and thresholds are not sampled, whether or not they were in training."""
     if not 0 <= tree < model.forest.tree_count:
         raise ValueError(f"There is no tree {tree}: the model has {model.forest.tree_count}.")
     if not 0 <= node < (node_count := model.forest.trees[tree]["node_count"]):
@@ -52,6 +52,10 @@ def candidate_gains(
     whole_loss = objective.bind(backend, targets)  # its scale and band come from all rows
     batch = Batch.of_folds(params, 1, model.output_count)
 
+    place = model.forest.tree_starts[tree] + node
+    own, parent = model.forest.nodes[[place, model.forest.parents[place]]]
+    parent_weight = float(parent["weight"]) if node else None
+
     def as_root(membership: Array | None) -> NodeSums:
         """These rows make the root of a stump, whose histogram is then theirs."""
         loss = objective.bind(backend, replace(targets, membership=membership))
@@ -66,6 +70,7 @@ def candidate_gains(
             backend.download(state.settings)[output],
             backend.download(state.columns)["monotone"],
             _bounds(model, tree, node) if state.bounds_weights else None,
+            parent_weight,
         )
 
     _, chunks = matrix.as_trained(backend, model.schema, bins.layout, model.forest)
@@ -73,11 +78,13 @@ def candidate_gains(
     sums = as_root(backend.upload(in_node))
     if sums.tree["row_count"] == 0:
         raise ValueError(f"None of these rows reaches node {node} of tree {tree}.")
-    tables = [list_thresholds(sums)]
-    if bins.layout.unordered.any():
+    layout = bins.layout
+    drawn = (layout.feature == own["feature"])[:, None] & (layout.thresholds == own["threshold"])
+    tables = [list_thresholds(sums, drawn & params.extra_trees)]
+    if layout.unordered.any():
         tables.append(list_sets(sums, root=as_root(None)))
     table = np.concatenate(tables, dtype=CANDIDATE)
-    return Candidates(table[np.argsort(table["feature"], kind="stable")], bins.layout)
+    return Candidates(table[np.argsort(table["feature"], kind="stable")], layout)
 
 
 def _params_of(model: Model, tree: int) -> Params:

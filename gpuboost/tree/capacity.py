@@ -69,6 +69,8 @@ def plan_capacity(
     most_splits = min(max(row_count - 1, 0), 2 ** min(depth, 64) - 1)
     most_leaves = max(params.max_leaves or row_count for params in members)
     most_pairs = max(min((most_splits + 1) // 2, most_leaves), 1)
+    if any(params.counts_rows for params in members):
+        cells += cells // 2
     slots = histogram_bytes // (8 * cells * tree_count)
     limits_leaves = any(0 < params.max_leaves <= most_splits for params in members)
     if depth <= MAX_STATIC_DEPTH and not limits_leaves:

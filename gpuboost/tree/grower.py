@@ -82,6 +82,7 @@ class Grower:
             pair_capacity=capacity.pair_capacity,
             builds_by_rows=rows.bins.resident and self.workers.count == 1,
             bounds_weights=any([*map(settings.limits_weights, members), columns["monotone"].any()]),
+            counts_rows=any(params.counts_rows for params in members),
             settings=backend.upload(self._settings(batch)),
             round_counter=backend.upload(np.array([first_round], np.int32)),
             columns=backend.upload(columns),

@@ -18,7 +18,8 @@ ROWS = 240
 FOLDS = np.arange(ROWS) % 3 != np.arange(2)[:, None]
 CANDIDATES = [
     {"max_depth": 3, "min_child_weight": 0},
-    {"max_depth": 3, "extra_trees": True},
+    {"max_depth": 3, "extra_trees": True, "min_child_samples": 12},
+    {"max_depth": 2, "path_smooth": 30},
     {"max_depth": 1, "eta": 0.9, "lambda": 7, "subsample": 0.6, "seed": 5, "max_delta_step": 0.2},
     {"max_depth": 2, "alpha": 0.5, "gamma": 0.4, "colsample_bynode": 0.6, "max_cat_to_onehot": 9},
 ]
@@ -71,7 +72,7 @@ def test_each_member_has_the_bits_that_it_has_alone(backend, cpu_backend, case):
     matrix = gpuboost.DMatrix(frame.rename(columns=str), labels)
     members = [
         Member(Params.parse({**shared, **classes, **own}), fold)
-        for own, fold in zip([*CANDIDATES, last], (1, 0, 0, 1, 1), strict=True)
+        for own, fold in zip([*CANDIDATES, last], (1, 0, 1, 0, 1, 1), strict=True)
     ]
     trees, margins = boosted(backend, matrix, members)
     assert len({each.tobytes() for each in margins}) == len(members)

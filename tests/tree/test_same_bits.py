@@ -65,6 +65,7 @@ OPTIONS = {
     "groups": {"interaction_constraints": [[0, 2], [2, 3, 5]]},
     "lossguide": {"grow_policy": "lossguide", "max_leaves": 5, "max_depth": 0},
     "extra": {"extra_trees": True},
+    "counts": {"min_child_samples": 40, "path_smooth": 25},
     "fine": {"max_bin": 600},
     "penalties": {"alpha": 0.3, "gamma": 0.1, "max_delta_step": 0.8, "min_child_weight": 3},
     "weights": {"weight": np.random.default_rng(3).integers(0, 4, 1600) / 3},

@@ -2,6 +2,7 @@
 
 The structured dtypes mirror the structs of kernels/tree.cuh. Gradient sums are fixed-point:
 a row adds rint(g * weight * 2**gradient_shift), and likewise for h but at least 1.
+Where rows are counted, their number is a third kind of sum, after gradient and hessian.
 """
 
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ TREE_SETTINGS = np.dtype(
         ("reg_lambda", np.float64),
         ("reg_alpha", np.float64),
         ("min_child_weight", np.float64),
+        ("path_smooth", np.float64),
         ("weight_limit", np.float64),  # on a leaf, before the learning rate; may be infinite
         ("seed", np.uint64),
         ("sample_below", np.uint64),  # a row is sampled when 32 random bits are below this
@@ -35,6 +37,7 @@ TREE_SETTINGS = np.dtype(
         ("max_cat_to_onehot", np.int32),
         ("max_cat_threshold", np.int32),
         ("extra_trees", np.int32),
+        ("min_child_samples", np.int32),
     ],
     align=True,
 )
@@ -74,6 +77,7 @@ SPLIT = np.dtype(
         ("gain", np.float64),  # 0: no split is allowed, and the other fields mean nothing
         ("left_gradient", np.int64),
         ("left_hessian", np.int64),
+        ("left_rows", np.int64),  # if rows are counted
         ("tie_order", np.uint32),  # tie_rank << 9 | bin << 1 | missing_left; the lowest wins
         ("test", np.uint32),  # column << 10 | unordered << 9 | missing_left << 8 | bin
         ("left_bins", np.uint32, (8,)),  # if unordered: bit b, MISSING_BIN's too, sends b left
@@ -90,6 +94,7 @@ GROWING_NODE = np.dtype(
     [
         ("gradient", np.int64),
         ("hessian", np.int64),
+        ("rows", np.int64),  # if rows are counted
         ("weight", np.float64),
         ("lower", np.float64),  # bounds on the weight, from monotone constraints
         ("upper", np.float64),
@@ -112,6 +117,8 @@ ROUTE = np.dtype(
     ],
     align=True,
 )
+
+SUM_KINDS = ("gradient", "hessian", "rows")
 
 # Magnitudes are counted by binary exponent, from 2**-256 up; the last count is of non-finite ones.
 EXPONENT_COUNT = 512
@@ -138,6 +145,7 @@ class GrowthState:
     # pass, so otherwise it is the one with the smaller hessian.
     builds_by_rows: bool
     bounds_weights: bool  # a limit or a monotone constraint may clip a weight in some tree
+    counts_rows: bool  # some tree has min_child_samples or path_smooth
     settings: Array  # TREE_SETTINGS [trees]
     round_counter: Array  # int32 [1]: the round whose gradients are written next
     columns: Array  # COLUMN [columns]
@@ -159,6 +167,10 @@ class GrowthState:
     @property
     def row_count(self) -> int:
         return int(self.node_of_row.shape[1])
+
+    @property
+    def sum_kinds(self) -> tuple[str, ...]:
+        return SUM_KINDS if self.counts_rows else SUM_KINDS[:2]
 
     @property
     def node_capacity(self) -> int:
@@ -226,10 +238,13 @@ class GrowthSteps(Protocol):
 
 class Growth(Protocol):
     def histogram_cells(self, layout: BinLayout) -> int:
-        """The int64 cells of one node's histogram, whose order is the backend's own."""
+        """The int64 cells of one node's histogram, whose order is the backend's own.
+
+        Counts of rows come after them, and take half as many again.
+        """
 
     def by_column(self, layout: BinLayout, histogram: NDArray[np.int64]) -> NDArray[np.int64]:
-        """A host copy of one histogram as [gradient | hessian, columns, COLUMN_BINS]."""
+        """A host copy of one histogram as [kinds of sum, columns, COLUMN_BINS]."""
 
     def start_margins(self, intercepts: Array, base_margin: Array | None, margins: Array) -> None:
         """Write base_margin [outputs, rows] + intercepts to margins [members * outputs, rows]."""

@@ -41,8 +41,8 @@ class Quantiles(Protocol):
         """Give each leaf's route the quantile of its rows that are not unsampled, times the rate.
 
         The anchor joins each leaf's rows: a residual of 0, once for each reg_lambda, rounded up.
-        An inner node gets the mean of its children, by hessian. Then max_delta_step and the
-        monotone constraints are imposed anew from the root down, as they were while growing.
+        An inner node gets the mean of its children, by hessian. Then max_delta_step, path_smooth
+        and the monotone constraints are imposed anew from the root down, as while growing.
         Nodes keep their Newton weights, which the structure score is made of.
         After a first call at this node capacity, it only enqueues work.
         """

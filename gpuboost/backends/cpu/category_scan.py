@@ -49,7 +49,7 @@ class Sets(NamedTuple):
     """In the order that breaks ties: by column, by bin, alone and then as the end of a prefix."""
 
     sort_keys: Floats  # [nodes, columns, bins]: a prefix has the bins that sort no later
-    left: Fixed  # [gradient | hessian, nodes, columns, bins, alone | prefix]; 0 if not tried
+    left: Fixed  # [kinds of sum, nodes, columns, bins, alone | prefix]; 0 if not tried
     least_gain: Floats  # [nodes, columns, bins, alone | prefix]
 
 
@@ -63,7 +63,7 @@ def tree_noise(tree: np.void, root_hessian: int) -> Noise:
 def list_sets(
     sums: Fixed, total: Fixed, layout: BinLayout, columns: Indices, noise: Noise, settings: np.void
 ) -> Sets:
-    """`sums` is [gradient | hessian, nodes, columns, bins], and `total` [2, nodes]."""
+    """`sums` is [kinds of sum, nodes, columns, bins], and `total` [kinds of sum, nodes]."""
     sort_keys = _sort_keys(sums, total[:, :, None, None], noise.row_hessian)
     through, below = _sums_through(sums, sort_keys)
     sorted_count = np.count_nonzero(sort_keys, axis=2, keepdims=True)
@@ -79,10 +79,10 @@ def list_sets(
 
 def set_gains(sets: Sets, total: Fixed, params: SplitParams) -> Floats:
     """[nodes, sets]; 0 for a set that is not allowed, or does not pay its price."""
-    left = sets.left.reshape(2, total.shape[1], -1)
+    left = sets.left.reshape(len(total), total.shape[1], -1)
     params = params.mapped(lambda values: values[:, None])
-    whole = total[0, :, None], total[1, :, None]
-    gains = split_gain((left[0], left[1]), whole, node_score(*whole, params), 0, params)
+    whole = total[:, :, None]
+    gains = split_gain(left, whole, node_score(whole[0], whole[1], params), 0, params)
     gains *= gains > sets.least_gain.reshape(gains.shape)
     return gains
 
@@ -103,7 +103,7 @@ def offer_category_splits(
 ) -> None:
     """Replace those of SPLIT [nodes] that a set of bins beats.
 
-    `histograms` is [nodes, gradient | hessian, cells].
+    `histograms` is [nodes, kinds of sum, cells].
     """
     folds = state.layout.fold
     in_fold = (folds == ANY_FOLD) | (folds == state.settings["fold"][tree])
@@ -133,9 +133,9 @@ def _offer(
     sums: Fixed,
     splits: NDArray[np.void],
 ) -> None:
-    """`sums` is [gradient | hessian, nodes, columns, bins]."""
+    """`sums` is [kinds of sum, nodes, columns, bins]."""
     settings, table = state.settings[tree], state.nodes[tree]
-    total = np.stack([table["gradient"][nodes], table["hessian"][nodes]])
+    total = np.stack([table[kind][nodes] for kind in state.sum_kinds])
     noise = tree_noise(state.trees[tree], int(table["hessian"][0]))
     sets = list_sets(sums, total, state.layout, columns, noise, settings)
     gains = set_gains(sets, total, node_split_params(state, tree, nodes))
@@ -151,7 +151,7 @@ def _offer(
     if not len(won):
         return
 
-    place, left = place[won], sets.left.reshape(2, len(nodes), -1)[:, won, best[won]]
+    place, left = place[won], sets.left.reshape(len(total), len(nodes), -1)[:, won, best[won]]
     goes_left = np.zeros((len(won), COLUMN_BINS), np.bool_)
     in_set = bins_in_set(sets.sort_keys[won, place], *np.divmod(choice[won], 2))
     goes_left[:, : sums.shape[3]] = in_set
@@ -160,7 +160,8 @@ def _offer(
     none_missing = sums[1, won, place, MISSING_BIN] == 0
     goes_left[none_missing, MISSING_BIN] = (2 * left[1] > total[1, won])[none_missing]
     splits["gain"][won], splits["tie_order"][won] = gain[won], tie_order[won]
-    splits["left_gradient"][won], splits["left_hessian"][won] = left
+    for kind, left_sums in zip(state.sum_kinds, left, strict=True):
+        splits[f"left_{kind}"][won] = left_sums
     missing_left = goes_left[:, MISSING_BIN] * MISSING_LEFT_BIT
     splits["test"][won] = columns[place] << COLUMN_SHIFT | UNORDERED_BIT | missing_left
     splits["left_bins"][won] = np.packbits(goes_left, axis=1, bitorder="little").view("<u4")
@@ -168,7 +169,7 @@ def _offer(
 
 def _sort_keys(sums: Fixed, total: Fixed, row_hessian: float) -> Floats:
     """How far each bin pulls away from its node. Empty bins tie at 0."""
-    gradient, hessian = sums.astype(np.float64)
+    gradient, hessian = sums[:2].astype(np.float64)
     sort_keys: Floats = gradient - hessian * (total[0] / total[1])
     sort_keys /= hessian + SMOOTHING_ROWS * row_hessian
     return sort_keys
@@ -185,6 +186,6 @@ def _sums_through(sums: Fixed, sort_keys: Floats) -> tuple[Fixed, Fixed]:
     tie_ends = np.flatnonzero(ends_tie)
     last_equal = np.empty(sort_keys.size, np.intp)
     last_equal[order.ravel()] = tie_ends.repeat(np.diff(tie_ends, prepend=-1))
-    through = sums.reshape(2, -1).take(order, axis=1).cumsum(axis=2).reshape(2, -1)
+    through = sums.reshape(len(sums), -1).take(order, axis=1).cumsum(axis=2).reshape(len(sums), -1)
     below = (ordered != 0).cumsum(axis=1).take(last_equal)
     return through.take(last_equal, axis=1).reshape(sums.shape), below.reshape(sort_keys.shape)

@@ -10,7 +10,7 @@ from gpuboost.backends.cpu.split import (
     SIDES,
     Indices,
     child_bounds,
-    leaf_weight,
+    child_weight,
     node_split_params,
     uses_path_keys,
 )
@@ -22,11 +22,12 @@ def make_children(state: GrowthState, trees: Indices, nodes: Indices, left: Indi
     table, routes, settings = state.nodes.reshape(-1), state.routes.reshape(-1), state.settings
     split, tree_starts = table["split"], trees * state.node_capacity
     parents, children = tree_starts + nodes, tree_starts + left + SIDES
-    left_g, left_h = split["left_gradient"][parents], split["left_hessian"][parents]
-    gradient = np.array((left_g, table["gradient"][parents] - left_g))
-    hessian = np.array((left_h, table["hessian"][parents] - left_h))
-    weights = leaf_weight(gradient, hessian, node_split_params(state, trees, nodes))
-    table["gradient"][children], table["hessian"][children] = gradient, hessian
+    sums = np.empty((len(state.sum_kinds), *children.shape), np.int64)
+    for kind, sides in zip(state.sum_kinds, sums, strict=True):
+        sides[0] = split[f"left_{kind}"][parents]
+        sides[1] = table[kind][parents] - sides[0]
+        table[kind][children] = sides
+    weights = child_weight(sums, node_split_params(state, trees, nodes))
     table["weight"][children] = weights
     routes["value"][children] = settings["learning_rate"][trees] * weights
     table["parent"][children], table["depth"][children] = nodes, table["depth"][parents] + 1

@@ -32,8 +32,9 @@ class CpuGrowth:
 
     def by_column(self, layout: BinLayout, histogram: NDArray[np.int64]) -> NDArray[np.int64]:
         cells = HistogramLayout(layout)
-        sums = np.zeros((2, layout.column_count, COLUMN_BINS), np.int64)
-        sums[:, cells.columns[cells.place_of_cell], cells.bin_of_cell] = histogram.reshape(2, -1)
+        by_kind = histogram.reshape(-1, cells.bin_total)
+        sums = np.zeros((len(by_kind), layout.column_count, COLUMN_BINS), np.int64)
+        sums[:, cells.columns[cells.place_of_cell], cells.bin_of_cell] = by_kind
         return sums
 
     def start_margins(self, intercepts: Array, base_margin: Array | None, margins: Array) -> None:
@@ -72,7 +73,7 @@ class CpuGrowthSteps:
         family = level.children // level.built
         for tree, (_, frontier_count) in enumerate(self._frontier_ranges()):
             slots = level.histograms[tree * level.built :][: frontier_count // family]
-            slots[:, : 2 * self.cells[tree].bin_total] = 0
+            slots[:, : len(self.state.sum_kinds) * self.cells[tree].bin_total] = 0
 
     def partition_rows(self, level: Level, page: BinPage) -> None:
         state, frontier = self.state, self.frontier
@@ -163,7 +164,7 @@ class CpuGrowthSteps:
         state, frontier = self.state, self.frontier
         cells = self.cells[frontier.trees[self.families.built[families.start]]]
         members, histograms = scan.family_histograms(
-            state, level, frontier, self.families, families, 2 * cells.bin_total
+            state, level, frontier, self.families, families, len(state.sum_kinds) * cells.bin_total
         )
         trees = frontier.trees[members]
         if usable is not None:

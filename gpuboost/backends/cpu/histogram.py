@@ -23,7 +23,7 @@ CHUNK_CELLS = 1 << 15  # rows times columns per call, which keeps the temporarie
 
 
 class HistogramLayout:
-    """A histogram is [gradient | hessian][column][bin], with no padding.
+    """A histogram is [kind of sum][column][bin], with no padding.
 
     It holds only the columns that its tree may use, in the order that breaks ties, so the first
     of equal candidates is the winner.
@@ -64,6 +64,7 @@ class Summation:
         """Add every cell straight to its int64 sums."""
         columns, gradient_sums = self.cells.stored_columns, self.histograms.reshape(-1)
         hessian_sums = gradient_sums[self.cells.bin_total :]
+        counts = hessian_sums[self.cells.bin_total :]
         for rows, slots, values in self.chunks(CHUNK_CELLS):
             width = min(CHUNK_CELLS // len(values), len(columns))
             repeated = np.empty((2, width, len(values)), np.int64)
@@ -77,6 +78,8 @@ class Summation:
                     cells += slots * self.histograms.shape[1]
                 np.add.at(gradient_sums, cells.reshape(-1), gradient[: cells.size])
                 np.add.at(hessian_sums, cells.reshape(-1), hessian[: cells.size])
+                if self.state.counts_rows:
+                    np.add.at(counts, cells.reshape(-1), 1)
 
     def chunks(self, size: int) -> Iterator[tuple[Indices | slice, Indices | None, Sums]]:
         """Rows of the page, the slot of each (None if there is only one), and their values."""

@@ -6,9 +6,10 @@ taken over *lanes*: a code for each row, whose histogram yields those of one or 
 
 from collections.abc import Iterator
 from math import prod
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.bins import COLUMN_BINS, MISSING_BIN, BinLayout
 from gpuboost.backends.cpu.histogram import ABSENT, Bytes, Summation, Sums
@@ -123,24 +124,38 @@ def add_lanes(summation: Summation, threaded: bool, lanes: list[Lane]) -> None:
     slot_count, bin_total = summation.listed.slot_count, summation.cells.bin_total
     width = max(lane.code_count for lane in lanes)
     sums = np.zeros((len(lanes), slot_count * width), np.complex128)
+    counts = np.zeros(sums.shape, np.int64) if summation.state.counts_rows else None
     # A chunk should touch each sum that it brings into the cache more than once.
     size = max(THREADED_CHUNK_ROWS if threaded else CHUNK_ROWS, slot_count * COLUMN_BINS)
     for rows, slots, values in summation.chunks(size):
         slot_starts = None if slots is None else slots * width
         cells = np.empty(len(values), np.intp)
-        for lane, lane_sums in zip(lanes, sums, strict=True):
+        for index, lane in enumerate(lanes):
             cells[:] = lane.codes(rows)
             if slot_starts is not None:
                 cells += slot_starts
-            np.add.at(lane_sums, cells, values)
+            np.add.at(sums[index], cells, values)
+            if counts is not None:
+                np.add.at(counts[index], cells, 1)
     histograms = summation.histograms[:slot_count]
     gradients, hessians = histograms[:, :bin_total], histograms[:, bin_total:]
-    for lane, by_slot in zip(lanes, sums.reshape(-1, slot_count, width), strict=True):
+    for own, by_bin in _by_column(summation, lanes, sums):
+        gradients[:, own] += by_bin.real.astype(np.int64)
+        hessians[:, own] += by_bin.imag.astype(np.int64)
+    if counts is not None:
+        for own, by_bin in _by_column(summation, lanes, counts):
+            histograms[:, 2 * bin_total :][:, own] += by_bin
+
+
+def _by_column(
+    summation: Summation, lanes: list[Lane], sums: NDArray[Any]
+) -> Iterator[tuple[slice, NDArray[Any]]]:
+    """The cells of each of the tree's columns, and their part of `sums` as [slots, bins]."""
+    by_lane = sums.reshape(len(lanes), summation.listed.slot_count, -1)
+    for lane, by_slot in zip(lanes, by_lane, strict=True):
         for column, first_bin, by_bin in lane.unfold(by_slot[:, : lane.code_count]):
             if (start := summation.cells.start_of_column[column]) != ABSENT:
-                own = slice(start + first_bin, start + first_bin + by_bin.shape[1])
-                gradients[:, own] += by_bin.real.astype(np.int64)
-                hessians[:, own] += by_bin.imag.astype(np.int64)
+                yield slice(start + first_bin, start + first_bin + by_bin.shape[1]), by_bin
 
 
 def _of_rows(values: Bytes, rows: Indices | slice) -> Bytes:

@@ -7,7 +7,7 @@ from gpuboost.backends.contracts.growth import COLUMN_SHIFT, GrowthState, unsamp
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.quantiles import KEY_BITS, QuantileSettings, digit_bits
 from gpuboost.backends.contracts.targets import Targets
-from gpuboost.backends.cpu.split import SIDES, child_bounds
+from gpuboost.backends.cpu.split import SIDES, child_bounds, smoothed
 from gpuboost.backends.cpu.sums import map_chunks
 from gpuboost.numerics.elementary import Floats, narrowed_key, number_of_key
 from gpuboost.numerics.threads import Threads
@@ -45,8 +45,8 @@ class CpuQuantiles:
             depths = nodes["depth"][splits]
             levels = [splits[depths == depth] for depth in range(nodes["depth"].max())]
             _average_upwards(weight, nodes, levels)
-            if state.bounds_weights:
-                _confine_downwards(weight, nodes, levels, settings["weight_limit"], state.columns)
+            if state.bounds_weights or settings["path_smooth"]:
+                _confine_downwards(weight, nodes, levels, settings, state.columns)
             state.routes["value"][tree, :count] = settings["learning_rate"] * weight
 
     def _select(
@@ -125,7 +125,7 @@ def _average_upwards(weight: Floats, nodes: Array, levels: list[NDArray[np.intp]
 
 
 def _confine_downwards(
-    weight: Floats, nodes: Array, levels: list[NDArray[np.intp]], limit: float, columns: Array
+    weight: Floats, nodes: Array, levels: list[NDArray[np.intp]], settings: np.void, columns: Array
 ) -> None:
     lower, upper = nodes["lower"], nodes["upper"]
 
@@ -134,9 +134,13 @@ def _confine_downwards(
         raised = np.where(weight[index] < low, low, weight[index])
         weight[index] = np.where(raised > high, high, raised)
 
-    confine(0, -limit, limit)
+    confine(0, -settings["weight_limit"], settings["weight_limit"])
     for parents in levels:
         children = nodes["left"][parents] + SIDES
         confine(children, lower[parents], upper[parents])
+        if path_smooth := settings["path_smooth"]:
+            rows = nodes["rows"][children]
+            weight[children] = smoothed(weight[children], rows, weight[parents], path_smooth)
+            confine(children, lower[parents], upper[parents])
         signs = columns["monotone"][nodes["split"]["test"][parents] >> COLUMN_SHIFT]
         confine(children, *child_bounds(nodes, parents, signs, weight[children]))

@@ -41,7 +41,7 @@ class Scanned(NamedTuple):
 
     trees: Indices
     nodes: Indices
-    histograms: Fixed  # [nodes, gradient | hessian, cells]
+    histograms: Fixed  # [nodes, kinds of sum, cells]
     usable: NDArray[np.bool_] | None  # [nodes, columns of `cells`]; None if all are
 
     def some(self, kept: NDArray[np.bool_]) -> "Scanned":
@@ -108,7 +108,7 @@ def choose_candidates(
 
 
 def running_sums(histograms: Fixed, total: Fixed, cells: HistogramLayout) -> Fixed:
-    """Each bin and those before it in its column; [gradient | hessian, nodes, cells].
+    """Each bin and those before it in its column; [kinds of sum, nodes, cells].
 
     Every column sums to its node's total, so taking that off at its last bin restarts one running
     sum. That bin then shows no rows to the left instead of none to the right: no split either way.
@@ -124,8 +124,8 @@ def running_sums(histograms: Fixed, total: Fixed, cells: HistogramLayout) -> Fix
 class Thresholds(NamedTuple):
     """A split after each cell. Gains are [nodes, cells], and 0 where it is not allowed."""
 
-    through: Fixed  # [gradient | hessian, nodes, cells]: what goes left, the missing bin included
-    missing: Fixed  # [gradient | hessian, nodes, columns]
+    through: Fixed  # [kinds of sum, nodes, cells]: what goes left, the missing bin included
+    missing: Fixed  # [kinds of sum, nodes, columns]
     missing_left_gains: Floats
     missing_right_gains: Floats  # the same array if no row is missing
 
@@ -150,8 +150,7 @@ def threshold_gains(
     whole, params = candidates.of_nodes(total), params.mapped(candidates.of_nodes)
 
     def gains_of(left: Fixed) -> Floats:
-        sums = ((left[0], left[1]), (whole[0], whole[1]))
-        return candidates.by_cell(split_gain(*sums, parent_score, monotone, params))
+        return candidates.by_cell(split_gain(left, whole, parent_score, monotone, params))
 
     left = candidates.of_cells(through)
     left_gains = right_gains = gains_of(left)
@@ -184,8 +183,7 @@ def drawn_gains(
     parent_score = node_score(whole[0], whole[1], params)
 
     def gains_of(left: Fixed) -> Floats:
-        sums = ((left[0], left[1]), (whole[0], whole[1]))
-        return split_gain(*sums, parent_score, monotone, params) * usable
+        return split_gain(left, whole, parent_score, monotone, params) * usable
 
     left_gains = right_gains = gains_of(through)
     if np.count_nonzero(missing[1]):
@@ -196,7 +194,7 @@ def drawn_gains(
 def best_thresholds(
     state: GrowthState, scanned: Scanned, total: Fixed, cells: HistogramLayout
 ) -> NDArray[np.void]:
-    """SPLIT [nodes], given their `total` [gradient | hessian, nodes]."""
+    """SPLIT [nodes], given their `total` [kinds of sum, nodes]."""
     splits, draws = np.zeros(len(scanned.nodes), SPLIT), state.settings["extra_trees"] != 0
     draws = draws[scanned.trees]
     if draws.any() and not draws.all():
@@ -226,7 +224,8 @@ def best_thresholds(
         left -= lost * ~better_left
         tie_order |= better_left
         missing_left = np.where(lost[1], better_left, missing_left)
-    splits["left_gradient"], splits["left_hessian"] = left
+    for kind, sums in zip(state.sum_kinds, left, strict=True):
+        splits[f"left_{kind}"] = sums
     splits["tie_order"] = tie_order
     splits["test"] = cells.columns[place] << COLUMN_SHIFT | missing_left * MISSING_LEFT_BIT | bins
     return splits
@@ -261,12 +260,13 @@ def family_histograms(
         members = np.concatenate([members, members ^ 1])
         slots = np.concatenate([slots, sibling_slots])
     slot_of_node[frontier.trees[members], frontier.nodes[members]] = slots
-    return members, histograms.reshape(len(members), 2, -1)
+    return members, histograms.reshape(len(members), len(state.sum_kinds), -1)
 
 
 def weigh_roots(state: GrowthState, trees: Indices, total: Fixed) -> None:
     roots = state.nodes[:, 0]
-    roots["gradient"][trees], roots["hessian"][trees] = total
+    for kind, sums in zip(state.sum_kinds, total, strict=True):
+        roots[kind][trees] = sums
     weights = leaf_weight(total[0], total[1], node_split_params(state, trees, 0 * trees))
     roots["weight"][trees] = weights
     state.routes["value"][trees, 0] = state.settings["learning_rate"][trees] * weights

@@ -13,7 +13,7 @@ from gpuboost.numerics.random import Purpose, random_below, random_bits, shuffle
 Floats: TypeAlias = NDArray[np.float64]
 Fixed: TypeAlias = NDArray[np.int64]
 Indices: TypeAlias = NDArray[np.integer[Any]]
-Sums: TypeAlias = tuple[Fixed, Fixed]  # gradient and hessian
+Sums: TypeAlias = Fixed  # [gradient | hessian | rows if they are counted, ...]
 PerNode: TypeAlias = float | Floats
 
 SIDES = np.array([[0], [1]])
@@ -36,6 +36,9 @@ class SplitParams(NamedTuple):
     reg_alpha: PerNode
     gamma: PerNode
     min_child_weight: PerNode
+    min_child_samples: PerNode
+    path_smooth: PerNode
+    weight: PerNode  # the node's own, which path_smooth pulls its children towards
     bounds: tuple[PerNode, PerNode] | None  # lower and upper, if weights may clip
 
     def mapped(self, function: Callable[[Floats], Floats]) -> "SplitParams":
@@ -47,6 +50,9 @@ class SplitParams(NamedTuple):
             return function(values) if isinstance(values, np.ndarray) else values
 
         return SplitParams(*each(self))
+
+
+PENALTIES = SplitParams._fields[2:-2]  # those that TREE_SETTINGS holds
 
 
 def _per_node(of_trees: Floats, trees: int | Indices) -> PerNode:
@@ -62,13 +68,15 @@ def _in_use(values: PerNode | Indices) -> bool:
 def node_split_params(state: GrowthState, trees: int | Indices, nodes: Indices) -> SplitParams:
     """`trees` is the tree of all the nodes, or that of each."""
     units = [np.ldexp(1.0, -state.trees[name]) for name in ("gradient_shift", "hessian_shift")]
-    penalties = [state.settings[name] for name in SplitParams._fields[2:-1]]
+    penalties = [state.settings[name] for name in PENALTIES]
     bounds, lower, upper = None, state.nodes["lower"], state.nodes["upper"]
     if state.bounds_weights and np.count_nonzero(state.columns["monotone"]):
         bounds = lower[trees, nodes], upper[trees, nodes]
     elif state.bounds_weights:  # every node has its root's
         bounds = _per_node(lower[:, 0], trees), _per_node(upper[:, 0], trees)
-    return SplitParams._make([*(_per_node(each, trees) for each in units + penalties), bounds])
+    weight = state.nodes["weight"][trees, nodes] if state.counts_rows else 0.0
+    of_trees = [_per_node(each, trees) for each in units + penalties]
+    return SplitParams._make([*of_trees, weight, bounds])
 
 
 def child_bounds(
@@ -91,12 +99,27 @@ def leaf_of(gradient: Fixed, hessian: Fixed, params: SplitParams) -> tuple[Float
     return thresholded_g, h_plus_lambda
 
 
-def _weight_of(thresholded_g: Floats, h_plus_lambda: Floats, params: SplitParams) -> Floats:
-    weight: Floats = thresholded_g / h_plus_lambda
-    np.negative(weight, out=weight)
+def _clipped(weight: Floats, params: SplitParams) -> Floats:
     if params.bounds is None:
         return weight
     return np.minimum(np.maximum(weight, params.bounds[0]), params.bounds[1])
+
+
+def _weight_of(thresholded_g: Floats, h_plus_lambda: Floats, params: SplitParams) -> Floats:
+    weight: Floats = thresholded_g / h_plus_lambda
+    return _clipped(np.negative(weight, out=weight), params)
+
+
+def smoothed(weight: Floats, rows: Fixed, parent_weight: PerNode, path_smooth: PerNode) -> Floats:
+    """The mean of a weight for each row, and of the parent's for each of `path_smooth` more."""
+    return weight + (parent_weight - weight) * (path_smooth / (rows + path_smooth))
+
+
+def _towards_parent(weight: Floats, sums: Sums, params: SplitParams) -> Floats:
+    if not _in_use(params.path_smooth):
+        return weight
+    # Both weights are within the bounds, but rounding may take their mean past one.
+    return _clipped(smoothed(weight, sums[2], params.weight, params.path_smooth), params)
 
 
 def leaf_weight(gradient: Fixed, hessian: Fixed, params: SplitParams) -> Floats:
@@ -105,18 +128,26 @@ def leaf_weight(gradient: Fixed, hessian: Fixed, params: SplitParams) -> Floats:
     return _weight_of(thresholded_g, h_plus_lambda, params) + 0.0  # turns -0 into 0
 
 
-def bounded_leaf(gradient: Fixed, hessian: Fixed, params: SplitParams) -> tuple[Floats, Floats]:
-    """A leaf's weight, and its score: twice the fall in penalised loss that it brings."""
-    thresholded_g, h_plus_lambda = leaf_of(gradient, hessian, params)
-    weight = _weight_of(thresholded_g, h_plus_lambda, params)
+def child_weight(sums: Sums, params: SplitParams) -> Floats:
+    return _towards_parent(leaf_weight(sums[0], sums[1], params), sums, params) + 0.0
+
+
+def score_at(
+    gradient: Fixed, h_plus_lambda: Floats, weight: PerNode, params: SplitParams
+) -> Floats:
+    """Twice the fall in penalised loss that a leaf of this weight brings."""
+    slope: Floats = np.multiply(gradient, params.gradient_unit) * weight
     if _in_use(params.reg_alpha):
-        slope = gradient * params.gradient_unit * weight + params.reg_alpha * np.abs(weight)
-    else:
-        slope = thresholded_g * weight
+        slope += params.reg_alpha * np.abs(weight)
     slope *= -2
-    h_plus_lambda *= weight * weight
-    slope -= h_plus_lambda
-    return weight, slope
+    slope -= h_plus_lambda * (weight * weight)
+    return slope
+
+
+def _weight_and_score(child: Sums, params: SplitParams) -> tuple[Floats, Floats]:
+    thresholded_g, h_plus_lambda = leaf_of(child[0], child[1], params)
+    weight = _towards_parent(_weight_of(thresholded_g, h_plus_lambda, params), child, params)
+    return weight, score_at(child[0], h_plus_lambda, weight, params)
 
 
 def may_clip(
@@ -132,13 +163,19 @@ def node_score(gradient: Fixed, hessian: Fixed, params: SplitParams) -> Floats:
     thresholded_g, h_plus_lambda = leaf_of(gradient, hessian, params)
     score = thresholded_g * thresholded_g / h_plus_lambda
     if params.bounds and (clips := may_clip(thresholded_g, h_plus_lambda, params)).any():
-        return np.where(clips, bounded_leaf(gradient, hessian, params)[1], score)
+        weight = _weight_of(thresholded_g, h_plus_lambda, params)
+        score = np.where(clips, score_at(gradient, h_plus_lambda, weight, params), score)
+    if _in_use(params.path_smooth):
+        at_own_weight = score_at(gradient, h_plus_lambda, params.weight, params)
+        score = np.where(params.path_smooth > 0, at_own_weight, score)
     return score
 
 
-def bounded_score(left: Sums, right: Sums, monotone: Indices | int, params: SplitParams) -> Floats:
-    left_weight, score = bounded_leaf(*left, params)
-    right_weight, right_score = bounded_leaf(*right, params)
+def score_at_weights(
+    left: Sums, right: Sums, monotone: Indices | int, params: SplitParams
+) -> Floats:
+    left_weight, score = _weight_and_score(left, params)
+    right_weight, right_score = _weight_and_score(right, params)
     score += right_score
     if _in_use(monotone):
         right_weight -= left_weight
@@ -147,23 +184,28 @@ def bounded_score(left: Sums, right: Sums, monotone: Indices | int, params: Spli
 
 
 def children_score(left: Sums, right: Sums, monotone: Indices | int, params: SplitParams) -> Floats:
-    left_leaf, right_leaf = leaf_of(*left, params), leaf_of(*right, params)
-    if params.bounds is None:
+    if _in_use(params.path_smooth) and np.all(params.path_smooth):
+        return score_at_weights(left, right, monotone, params)
+    left_leaf, right_leaf = leaf_of(left[0], left[1], params), leaf_of(right[0], right[1], params)
+    if params.bounds is None and not _in_use(params.path_smooth):
         return _closed_form(*left_leaf, *right_leaf)
-    bounded = may_clip(*left_leaf, params)
-    bounded |= may_clip(*right_leaf, params)
+    # Where a weight is not the parabola's lowest point, the closed form does not hold.
+    moved = np.full(left.shape[1:], params.path_smooth > 0)
+    if params.bounds is not None:
+        moved |= may_clip(*left_leaf, params)
+        moved |= may_clip(*right_leaf, params)
     if _in_use(monotone):
-        bounded |= monotone != 0
+        moved |= monotone != 0
     score = _closed_form(*left_leaf, *right_leaf)
-    if np.count_nonzero(bounded):
-        at = bounded.nonzero()
+    if np.count_nonzero(moved):
+        at = moved.nonzero()
 
         def picked(values: Any) -> Any:
             return np.broadcast_to(values, score.shape)[at]
 
-        left, right = (picked(left[0]), picked(left[1])), (picked(right[0]), picked(right[1]))
+        left, right = left[(slice(None), *at)], right[(slice(None), *at)]
         signs = picked(monotone) if isinstance(monotone, np.ndarray) else monotone
-        score[at] = bounded_score(left, right, signs, params.mapped(picked))
+        score[at] = score_at_weights(left, right, signs, params.mapped(picked))
     return score
 
 
@@ -182,8 +224,8 @@ def _closed_form(left_g: Floats, left_h: Floats, right_g: Floats, right_h: Float
 def split_gain(
     left: Sums, total: Sums, parent_score: Floats, monotone: Indices | int, params: SplitParams
 ) -> Floats:
-    """The gain of sending `left` (gradient, hessian) of `total` left, or 0 if not allowed."""
-    right = (total[0] - left[0], total[1] - left[1])
+    """The gain of sending `left` of `total` left, or 0 if not allowed."""
+    right = total - left
     with np.errstate(divide="ignore", invalid="ignore"):  # of an empty child, refused below
         score = children_score(left, right, monotone, params)
         gain = score - parent_score
@@ -193,6 +235,8 @@ def split_gain(
     lighter = np.minimum(left[1], right[1], out=right[1])
     unit = params.hessian_unit  # the least that a child with any rows has
     allowed &= lighter * unit >= np.maximum(params.min_child_weight, unit)
+    if len(left) > 2 and _in_use(params.min_child_samples):
+        allowed &= np.minimum(left[2], right[2]) >= params.min_child_samples
     if _in_use(params.gamma):
         allowed &= gain >= params.gamma
     return np.where(allowed, gain, 0.0)

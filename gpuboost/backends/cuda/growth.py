@@ -72,10 +72,13 @@ class CudaGrowth:
         return int(tile_starts(layout)[-1])
 
     def by_column(self, layout: BinLayout, histogram: NDArray[np.int64]) -> NDArray[np.int64]:
-        tiles = np.zeros((layout.tile_count, COLUMN_BINS, 2, TILE_COLUMNS), np.int64)
+        tiles = np.zeros((layout.tile_count, COLUMN_BINS, 3, TILE_COLUMNS), np.int64)
         used = np.arange(COLUMN_BINS) < layout.bin_count[::TILE_COLUMNS, None]
-        tiles[used] = histogram.reshape(-1, 2, TILE_COLUMNS)
-        return tiles.transpose(2, 0, 3, 1).reshape(2, -1, COLUMN_BINS)[:, : layout.column_count]
+        sums, counts = np.split(histogram, [self.histogram_cells(layout)])
+        tiles[used, :2] = sums.reshape(-1, 2, TILE_COLUMNS)
+        tiles[used, 2] = counts.reshape(-1, TILE_COLUMNS) if len(counts) else 0
+        by_kind = tiles.transpose(2, 0, 3, 1).reshape(3, -1, COLUMN_BINS)
+        return by_kind[: 3 if len(counts) else 2, : layout.column_count]
 
     def start_margins(self, intercepts: Array, base_margin: Array | None, margins: Array) -> None:
         margin_count, row_count = margins.shape
@@ -100,6 +103,7 @@ class CudaGrowthSteps:
         starts = tile_starts(state.layout)
         children = state.tree_count * 2 * state.pair_capacity
         self.node_ids = (("NODE_ID", state.node_of_row.dtype.name),)
+        self.counts_rows = (("COUNTS_ROWS", "true" if state.counts_rows else "false"),)
         self.walking = (
             *self.node_ids,
             ("ROWS_IN_FLIGHT", str(tuning.rows_in_flight)),
@@ -162,23 +166,28 @@ class CudaGrowthSteps:
             ("BLOCK_THREADS", str(tuning.histogram_threads)),
             ("BLOCKS_PER_MULTIPROCESSOR", str(tuning.histogram_blocks)),
             ("WEIGHTED", "false" if state.weights is None else "true"),
+            *self.counts_rows,
         )
         bins = page.tiles, page.row_count, state.layout.tile_count, self.tile_starts
         gradients = from_row(state.gradients, page.first_row, 2), state.row_count
         scales = from_row(state.weights, page.first_row), state.trees
         tasks = None if level.all_rows else self.listed_rows, self.tasks, self.task_totals
         sums = tuning.flush_rows, tuning.least_histogram_rows, level.histograms
-        self.device.launch(
-            Kernel("histogram", "build_histograms", defines),
-            limits.multiprocessors * blocks_each,
-            tuning.histogram_threads,
-            *(bins + gradients + scales + tasks + sums),
-            shared_bytes=self.histogram_shared_bytes,
-        )
+        for counting in ("false", "true") if state.counts_rows else ("false",):
+            self.device.launch(
+                Kernel("histogram", "build_histograms", (*defines, ("COUNTING", counting))),
+                limits.multiprocessors * blocks_each,
+                tuning.histogram_threads,
+                *(bins + gradients + scales + tasks + sums),
+                shared_bytes=self.histogram_shared_bytes,
+            )
 
     def scan_splits(self, level: Level) -> None:
         state, layout, trees = self.state, self.state.layout, self.state.tree_count
-        defines = (("BOUNDED_WEIGHTS", "true" if state.bounds_weights else "false"),)
+        defines = (
+            ("BOUNDED_WEIGHTS", "true" if state.bounds_weights else "false"),
+            *self.counts_rows,
+        )
         columns = state.columns, state.feature_groups, self.tile_starts, layout.tile_count
         candidates = self.candidates, self.candidate_count
         scanned = *columns, level.histograms, level.parents, trees * level.built, *candidates
@@ -196,7 +205,7 @@ class CudaGrowthSteps:
         self._launch(kernel, (level.children, trees), WARP_LANES, *candidates, state.frontier_gains)
 
     def expand_nodes(self, chosen: Array | None) -> None:
-        state, kernel = self.state, Kernel("expand", "expand_nodes")
+        state, kernel = self.state, Kernel("expand", "expand_nodes", self.counts_rows)
         count = 0 if chosen is None else chosen.shape[1]
         self._launch(kernel, state.tree_count, PLAN_THREADS, state.columns, chosen, count)
 
