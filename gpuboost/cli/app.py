@@ -14,6 +14,7 @@ import typer
 from typer import Argument, Option
 
 import gpuboost
+from gpuboost.cli.errors import explained
 from gpuboost.cli.options import ReadOptions
 from gpuboost.cli.terminal import note, say
 
@@ -31,6 +32,15 @@ Encoding = Annotated[str, Option(metavar="NAME", help="Of a text file.")]
 Decimal = Annotated[DecimalMark | None, Option(help="If the numbers do not show it.")]
 Dates = Annotated[DateOrder | None, Option(help="If the dates do not show it.")]
 Missing = Annotated[list[str] | None, Option(metavar="TEXT", help="Also means a missing value.")]
+Plot = Annotated[Path | None, Option(metavar="FILE", help="Draw into this PNG, SVG or PDF file.")]
+Weight = Annotated[str | None, Option(metavar="COLUMN", help="Each row's weight.")]
+SkipUnlabelled = Annotated[
+    bool, Option("--skip-unlabelled", help="Leave out rows whose target is missing.")
+]
+Threshold = Annotated[
+    str | None,
+    Option(metavar="[CLASS=]P", help="Choose this class (or the second) above this probability."),
+]
 
 
 @app.callback(invoke_without_command=True)
@@ -57,16 +67,27 @@ def train(
         list[str] | None,
         Option(metavar="COLUMN", help="Categories, though they look like numbers."),
     ] = None,
-    weight: Annotated[str | None, Option(metavar="COLUMN", help="Each row's weight.")] = None,
+    weight: Weight = None,
+    class_weight: Annotated[
+        list[str] | None, Option(metavar="CLASS=WEIGHT", help="A class's weight, or: balanced.")
+    ] = None,
     param: Annotated[
         list[str] | None, Option("--param", "-p", metavar="NAME=VALUE", help="Such as max_depth=8.")
     ] = None,
     rounds: Annotated[int, Option(min=1, help="The most rounds to grow.")] = 2000,
     patience: Annotated[int, Option(min=1, help="Stop after so many with no gain.")] = 30,
-    validation_fraction: Annotated[float, Option(help="The share of rows to hold out.")] = 0.2,
-    skip_unlabelled: Annotated[
-        bool, Option("--skip-unlabelled", help="Leave out rows whose target is missing.")
+    validation_fraction: Annotated[
+        float | None, Option(help="The share of rows to hold out; by default, 0.2.")
+    ] = None,
+    valid: Annotated[
+        Path | None, Option(metavar="FILE", help="Score on this file, and hold out no rows.")
+    ] = None,
+    time: Annotated[str | None, Option(metavar="COLUMN", help="Hold out the latest rows.")] = None,
+    group: Annotated[str | None, Option(metavar="COLUMN", help="Hold out whole groups.")] = None,
+    all_rows: Annotated[
+        bool, Option("--all-rows", help="Then train again, on the held-out rows too.")
     ] = False,
+    skip_unlabelled: SkipUnlabelled = False,
     device: Device = None,
     separator: Separator = None,
     encoding: Encoding = "utf-8",
@@ -81,10 +102,49 @@ def train(
     train_file(
         data,
         output,
-        Roles(target, weight, drop or (), categorical or (), task),
+        Roles(target, weight, drop or (), categorical or (), task, time, group),
         _read_options(separator, encoding, decimal, date_order, missing),
-        Recipe(param or (), device, rounds, patience, validation_fraction, skip_unlabelled),
+        Recipe(
+            settings=param or (),
+            device=device,
+            rounds=rounds,
+            patience=patience,
+            validation_fraction=validation_fraction,
+            valid=valid,
+            class_weights=class_weight or (),
+            all_rows=all_rows,
+            skip_unlabelled=skip_unlabelled,
+        ),
     )
+
+
+@app.command()
+def evaluate(
+    model: ModelFile,
+    data: Data,
+    target: Annotated[
+        str | None, Option(metavar="COLUMN", help="The true values; by default, as in training.")
+    ] = None,
+    weight: Weight = None,
+    metric: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A further metric, such as mape.")
+    ] = None,
+    threshold: Threshold = None,
+    plot: Plot = None,
+    skip_unlabelled: SkipUnlabelled = False,
+    device: Device = None,
+    separator: Separator = None,
+    encoding: Encoding = "utf-8",
+    decimal: Decimal = None,
+    date_order: Dates = None,
+    missing: Missing = None,
+) -> None:
+    """Score a model on a labelled table, beside a constant prediction."""
+    from gpuboost.cli.evaluate import Request, evaluate_file
+
+    request = Request(target, weight, metric or (), threshold, plot, skip_unlabelled)
+    options = _read_options(separator, encoding, decimal, date_order, missing)
+    evaluate_file(model, data, request, options, device or "auto")
 
 
 @app.command()
@@ -97,6 +157,10 @@ def predict(
     ids: Annotated[
         list[str] | None, Option("--id", metavar="COLUMN", help="A column to copy to the output.")
     ] = None,
+    threshold: Threshold = None,
+    reasons: Annotated[
+        int, Option(min=0, metavar="N", help="Add each row's N largest SHAP values.")
+    ] = 0,
     device: Device = None,
     separator: Separator = None,
     encoding: Encoding = "utf-8",
@@ -105,10 +169,40 @@ def predict(
     missing: Missing = None,
 ) -> None:
     """Predict each row of a table, in order."""
-    from gpuboost.cli.predict import predict_file
+    from gpuboost.cli.predict import Request, predict_file
 
     options = _read_options(separator, encoding, decimal, date_order, missing)
-    predict_file(model, data, output, ids or (), options, device or "auto")
+    request = Request(ids or (), threshold, reasons)
+    predict_file(model, data, output, request, options, device or "auto")
+
+
+@app.command()
+def export(
+    model: ModelFile,
+    output: Annotated[Path, Argument(metavar="FILE", help=".onnx for ONNX, .json for XGBoost.")],
+    allow_rounding: Annotated[
+        bool, Option("--allow-rounding", help="Even if XGBoost's float32 changes predictions.")
+    ] = False,
+    category_codes: Annotated[
+        bool, Option("--category-codes", help="XGBoost will get codes, not categories' names.")
+    ] = False,
+    dense: Annotated[
+        bool, Option("--dense", help="XGBoost will get dense input, though training's was sparse.")
+    ] = False,
+    missing: Annotated[
+        float | None, Option(metavar="NUMBER", help="XGBoost will be told that this is missing.")
+    ] = None,
+) -> None:
+    """Write a model as ONNX, or in XGBoost's format."""
+    from gpuboost.cli.export import export_file
+
+    given = {
+        "allow_rounding": True if allow_rounding else None,
+        "category_names": False if category_codes else None,
+        "sparse": False if dense else None,
+        "missing": missing,
+    }
+    export_file(model, output, {name: value for name, value in given.items() if value is not None})
 
 
 @app.command()
@@ -119,7 +213,7 @@ def inspect(
     ] = "total_gain",
     top: Annotated[int, Option(min=1, help="How many features to list.")] = 20,
     tree: Annotated[int | None, Option(min=0, help="Show this tree instead.")] = None,
-    plot: Annotated[Path | None, Option(help="Draw into this PNG, SVG or PDF file.")] = None,
+    plot: Plot = None,
 ) -> None:
     """Show a model's settings and top features, or one of its trees."""
     from gpuboost.cli.inspect import inspect_file
@@ -167,7 +261,7 @@ def run(arguments: Sequence[str] | None) -> int:
         if os.environ.get("GPUBOOST_TRACEBACK"):
             raise
         usage = getattr(error, "format_message", None)
-        note("error", usage() if usage else str(error) or type(error).__name__)
+        note("error", usage() if usage else explained(error))
         return 2 if usage else 1
     finally:
         signal.signal(signal.SIGTERM, previous)

@@ -6,17 +6,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuboost.cli.files import Batch, TableFile
-from gpuboost.cli.spellings import FIRST_YEAR, SPELLINGS, Cells, UnreadableError, read_spelled
-from gpuboost.cli.texts import MISSING_NUMBERS, MISSING_TEXTS, present, seems_measured
 from gpuboost.cli.totals import Tally, check_no_totals
 from gpuboost.cli.years import first_year_among
+from gpuboost.data.text.categories import KnownCategories
+from gpuboost.data.text.spellings import FIRST_YEAR, SPELLINGS, Cells, UnreadableError, read_spelled
+from gpuboost.data.text.texts import MISSING_NUMBERS, MISSING_TEXTS, present, seems_measured
 from gpuboost.model.schema import CATEGORY, DATE, DURATION, NUMBER
 
 SAMPLED_CELLS = 500
@@ -46,6 +47,7 @@ class Column:
     first_year: int = FIRST_YEAR  # of the hundred that two digits stand for
     is_identifier: bool = False  # text that differs in every row
     order: tuple[str, ...] = ()  # the categories of a category that the file calls ordered
+    is_dotted: bool = False  # its 1.234 means 1234, and no cell has a comma
 
     def read(self, cells: Cells) -> Cells:
         if self.spelling is not None:
@@ -60,6 +62,9 @@ class Column:
                 pc.index_in(values, categories), categories, ordered=True
             )
         return values.dictionary_encode() if self.kind == CATEGORY else values
+
+
+Reader: TypeAlias = Column | KnownCategories
 
 
 class _Survey:
@@ -79,6 +84,7 @@ class _Survey:
         self.hashes: list[Any] | None = [] if kind is None else None  # while all texts differ
         self.tallies: dict[str, Tally] = defaultdict(Tally)  # by spelling
         self.order: dict[str, None] = {}
+        self.marks: set[str] = set()  # dots and commas, in cells that may have decimal commas
         self.years: set[int] = set()
         self.has_short_years = self.has_empty_cells = False
 
@@ -118,7 +124,9 @@ class _Survey:
         for option, cell in self.disputed.items():
             if set(_RIVALS[option]) <= set(self.fitting):
                 spelling = choices.get(option) or self._ask(option, cell)
-        return Column(SPELLINGS[spelling][0], spelling, self.missing, first_year)
+        is_dotted = spelling == "comma" and self.marks == {"."}
+        kind = SPELLINGS[spelling][0]
+        return Column(kind, spelling, self.missing, first_year, is_dotted=is_dotted)
 
     def tally(self, decimal: str) -> Tally | None:
         """None unless the column holds numbers."""
@@ -140,6 +148,8 @@ class _Survey:
         if self.wanted is None and "point" in read and _merges_ids(texts, read["point"]):
             read, self.obstacle = {}, (-1, "")
         self.fitting = list(read)
+        if "comma" in read and "," not in self.marks:
+            self.marks |= {mark for mark in ".," if pc.match_substring(texts, mark).true_count}
         if read.keys() & _RIVALS["date_order"]:
             self.has_short_years |= pc.match_substring_regex(texts, r"\d{4}").false_count > 0
         for option, (first, second) in _RIVALS.items():
@@ -150,7 +160,7 @@ class _Survey:
     def _note_values(self, spelling: str, kind: str, values: Cells) -> None:
         if kind == NUMBER:
             numbers = values.cast(pa.float64(), safe=False)
-            self.tallies[spelling].add(numbers.to_numpy(zero_copy_only=False))
+            self.tallies[spelling].add(numbers.to_numpy(zero_copy_only=False), self.file.total_rows)
         elif kind == DATE:
             self.years.update(pc.year(values.drop_null()).unique().to_pylist())
 
@@ -180,7 +190,7 @@ class _Survey:
     def _category(self) -> Column:
         sample = pa.concat_arrays(self.samples).drop_null().to_pylist() if self.samples else []
         row, cell = self.obstacle
-        place = f"Column {self.name!r} has {cell[:60]!r} in row {row:,} below the header"
+        place = f"Column {self.name!r} has {cell[:60]!r} in {self.file.place(row - 1)}"
         if self.wanted in _WANTED:
             raise ValueError(
                 f"{place}, where {_WANTED[self.wanted]} is needed. "
@@ -203,8 +213,8 @@ class _Survey:
     def _ask(self, option: str, cell: str) -> str:
         flag = "--" + option.replace("_", "-")
         raise ValueError(
-            f"Column {self.name!r} has {cell!r}, which can be read in two ways. "
-            f"Pass {flag} {_RIVALS[option][0]} or {flag} {_RIVALS[option][1]}."
+            f"Column {self.name!r} of {self.file.path} has {cell!r}, which can be read in two "
+            f"ways. Pass {flag} {_RIVALS[option][0]} or {flag} {_RIVALS[option][1]}."
         )
 
 
@@ -279,6 +289,6 @@ def _merges_ids(cells: Cells, numbers: Cells) -> bool:
     )
 
 
-def read_columns(columns: Mapping[str, Column], batch: Batch) -> Batch:
-    read = _pool.map(Column.read, columns.values(), [batch[name] for name in columns])
-    return dict(zip(columns, read, strict=True))
+def read_columns(readers: Mapping[str, Reader], batch: Batch) -> Batch:
+    read = _pool.map(lambda name: readers[name].read(batch[name]), readers)
+    return dict(zip(readers, read, strict=True))

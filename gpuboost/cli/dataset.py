@@ -3,25 +3,24 @@
 import io
 import itertools
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gpuboost.cli.columns import Column, read_columns, survey
+from gpuboost.cli.columns import Reader, read_columns, survey
 from gpuboost.cli.files import Batch, TableFile, is_named
 from gpuboost.cli.options import ReadOptions
-from gpuboost.cli.texts import in_one_case
-from gpuboost.cli.years import attribute_name
+from gpuboost.cli.trained import Trained, feature_table
 from gpuboost.data.copies import copy_groups, hash_rows
 from gpuboost.data.input.tables import DenseTable
 from gpuboost.data.matrix import DataIter
+from gpuboost.data.text.notes import FileNotes, first_year_attribute
 from gpuboost.model.schema import CATEGORY, DATE, NUMBER
 
 MOST_INFERRED_CLASSES = 10
@@ -35,44 +34,70 @@ class Roles:
 
     target: str
     weight: str | None
-    dropped: Sequence[str]
-    categorical: Sequence[str]
-    task: str | None
+    dropped: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    task: str | None = None
+    time: str | None = None
+    group: str | None = None
+
+    def for_scoring(self, target_is_text: bool) -> "Roles":
+        """For a file that is read as a model needs it."""
+        if target_is_text:
+            return Roles(self.target, self.weight, categorical=[self.target])
+        return Roles(self.target, self.weight, task="regression")
 
 
 class Dataset:
-    """Labels and weights are held whole; features only a batch at a time."""
+    """The target, weights, times and groups are held whole; features only a batch at a time.
 
-    def __init__(self, path: Path, roles: Roles, options: ReadOptions) -> None:
-        self.file = file = TableFile(path, [roles.target], options)
+    The features are those that `trained` knows, or without it those that the file shows.
+    """
+
+    def __init__(
+        self, path: Path, roles: Roles, options: ReadOptions, trained: Trained | None = None
+    ) -> None:
+        given = (roles.target, roles.weight, roles.time, roles.group)
+        named = [name for name in given if name is not None]
+        known = None if trained is None else trained.open(path, named, options)
+        self.file = file = TableFile(path, named, options) if known is None else known.file
         self.target = file.column(roles.target)
-        weight = None if roles.weight is None else file.column(roles.weight)
-        self._row_fields = [name for name in (self.target, weight) if name is not None]
-        others = {*self._row_fields, *map(file.column, roles.dropped)}
-        kinds: dict[str, str | None] = {
-            file.column(name): None for name in file.names if name not in others and is_named(name)
-        }
-        candidates = list(kinds)
-        kinds[self.target] = NUMBER if roles.task == "regression" else None
-        kinds |= dict.fromkeys(self._row_fields[1:], NUMBER)
-        kinds |= {name: CATEGORY for name in map(file.column, roles.categorical) if name in kinds}
+        self.weight, self.time, self.group = (
+            None if name is None else file.column(name) for name in given[1:]
+        )
+        self._fields: dict[str, list[Any]] = {file.column(name): [] for name in named}
+        if len(self._fields) < len(named):
+            raise ValueError("--target, --weight, --time and --group each need their own column.")
+        candidates = self._candidates(roles) if known is None else known.kinds
+        if self.target in candidates:
+            raise ValueError(f"--target {self.target} is one of the model's features.")
+        kinds = self._kinds(roles, candidates)
 
-        self._fields: dict[str, list[Any]] = {name: [] for name in self._row_fields}
         self._kept: list[Batch] | None = []
-        self.layout = survey(file, self._first_pass(list(kinds)), kinds)
+        choices = None if trained is None else trained.attributes
+        self.layout = survey(file, self._first_pass(list(kinds)), kinds, choices)
         if self.layout.row_count == 0:
             raise ValueError(f"{path} has no rows below its header.")
         columns = self.layout.columns
         self.identifiers = [name for name in candidates if columns[name].is_identifier]
-        self.features = {
+        self.features: dict[str, Reader] = {
             name: columns[name] for name in candidates if not columns[name].is_identifier
         }
+        if known is not None:
+            self.features = known.readers(self.layout)
         if not self.features:
             raise ValueError(f"{path} has no column to learn from besides {self.target!r}.")
-        self.labels = self._read_labels(roles.task)
-        self.weights = None if weight is None else self._whole(weight, columns[weight])
+        self.feature_names = list(trained.schema.display_names if trained else self.features)
         self._spool = self._converted()
-        self._fields, self._kept = {}, None
+        self._kept = None
+        if known is not None:
+            known.warn_of_unseen(self.layout.row_count)
+
+    def cells(self, name: str) -> Any:
+        """The target, weights, times or groups as the file has them."""
+        return pa.concat_arrays(self._fields[name])
+
+    def values(self, name: str) -> Any:
+        return self.layout.columns[name].read(self.cells(name))
 
     def tables(self) -> Iterator[pa.Table]:
         """The features of consecutive rows."""
@@ -91,18 +116,36 @@ class Dataset:
 
     def attributes(self) -> dict[str, str]:
         """What a model keeps, to read later files as this one was read."""
+        columns = {name: self.layout.columns[name] for name in self.features}
         years = {
-            attribute_name(name): str(column.first_year)
-            for name, column in self.features.items()
+            first_year_attribute(name): str(column.first_year)
+            for name, column in columns.items()
             if column.kind == DATE
         }
-        return {"target": self.target, **self.layout.choices, **years}
+        dotted = tuple(name for name, column in columns.items() if column.is_dotted)
+        notes = FileNotes(self.file.options.missing, dotted).attributes()
+        return {"target": self.target, **self.layout.choices, **years, **notes}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._spool.close()
+
+    def _candidates(self, roles: Roles) -> Mapping[str, str | None]:
+        """A group is no feature, since the model is to be judged on groups that it never saw."""
+        file = self.file
+        others = {self.target, self.weight, self.group, *map(file.column, roles.dropped)}
+        names = [name for name in file.names if name not in others and is_named(name)]
+        return dict.fromkeys(map(file.column, names))
+
+    def _kinds(self, roles: Roles, features: Mapping[str, str | None]) -> dict[str, str | None]:
+        """Of every column to read; None where its cells decide."""
+        target = NUMBER if roles.task == "regression" else None
+        fields = {self.target: target, self.weight: NUMBER, self.time: None, self.group: CATEGORY}
+        kinds = {**features, **{name: fields[name] for name in self._fields}}
+        marked = map(self.file.column, roles.categorical)
+        return kinds | {name: CATEGORY for name in marked if name in kinds}
 
     def _whole_number_ids(self) -> list[str]:
         """Copies of a row are often numbered anew, and are copies nonetheless."""
@@ -139,56 +182,62 @@ class Dataset:
                 self._kept.append(batch)
             yield batch
 
-    def _whole(self, name: str, column: Column) -> Any:
-        return pa.concat_arrays([column.read(cells) for cells in self._fields[name]])
 
-    def _read_labels(self, task: str | None) -> Any:
-        """Classes are kept as they are written: "TRUE" and "007" come back as such."""
-        column = self.layout.columns[self.target]
-        if column.kind not in (NUMBER, CATEGORY):
-            raise ValueError(
-                f"The target {self.target!r} holds {column.kind}s, not numbers or classes."
-            )
-        if column.spelling is None and column.kind == NUMBER:
-            return self._whole(self.target, column)
-        if column.kind == CATEGORY:
-            return in_one_case(self._whole(self.target, column))
-        texts = self._whole(self.target, Column(CATEGORY, None, column.missing))
-        is_padded = pc.any(pc.match_substring_regex(texts, r"^0\d+$")).as_py()
-        are_few = task is not None or pc.count_distinct(texts).as_py() <= MOST_INFERRED_CLASSES
-        if task != "regression" and (column.spelling == "boolean" or (is_padded and are_few)):
-            return in_one_case(texts)
-        return self._whole(self.target, column)
+@dataclass(frozen=True)
+class Rows:
+    """Some rows of a dataset. Each array has an entry for every row of the file."""
+
+    dataset: Dataset
+    chosen: NDArray[np.bool_]
+    labels: NDArray[Any]
+    weights: NDArray[np.float64] | None
+
+    @property
+    def count(self) -> int:
+        return int(self.chosen.sum())
+
+    def left_out(self) -> str:
+        """For a report, if these are the labelled rows."""
+        others = len(self.chosen) - self.count
+        return f", {others:,} unlabelled left out" if others else ""
+
+    def among(self, kept: NDArray[np.bool_]) -> "Rows":
+        """`kept` has an entry for each chosen row."""
+        chosen = self.chosen.copy()
+        chosen[self.chosen] = kept
+        return replace(self, chosen=chosen)
+
+    def targets(self, rows: slice = slice(None)) -> tuple[NDArray[Any], NDArray[Any] | None]:
+        """The labels and weights of the chosen rows."""
+        chosen, weights = self.chosen[rows], self.weights
+        return self.labels[rows][chosen], None if weights is None else weights[rows][chosen]
+
+    def batches(self) -> Iterator[tuple[Any, slice]]:
+        """Tables of the chosen rows' features, each with the file's rows that it is from."""
+        dataset, rows = self.dataset, slice(0, 0)
+        for table in dataset.tables():
+            rows = slice(rows.stop, rows.stop + len(table))
+            if self.chosen[rows].any():
+                kept = table.filter(self.chosen[rows])
+                values = {name: kept[name].combine_chunks() for name in dataset.features}
+                yield feature_table(dataset.features, values, dataset.feature_names), rows
 
 
-class ChosenRows(DataIter):
-    """The rows of a dataset that a mask selects."""
-
-    def __init__(
-        self, dataset: Dataset, chosen: NDArray[np.bool_], fields: dict[str, NDArray[Any]]
-    ) -> None:
+class RowsIter(DataIter):
+    def __init__(self, rows: Rows) -> None:
         super().__init__()
-        self._dataset = dataset
-        self._chosen = chosen
-        self._fields = fields  # label and weight, for every row of the file
+        self._rows = rows
         self.reset()
 
     def reset(self) -> None:
-        self._tables = self._dataset.tables()
-        self._first_row = 0
+        self._batches = self._rows.batches()
 
     def next(self, input_data: Callable[..., None]) -> bool:
-        for table in self._tables:
-            rows = slice(self._first_row, self._first_row + len(table))
-            self._first_row = rows.stop
-            chosen = self._chosen[rows]
-            if chosen.any():
-                fields = {name: values[rows][chosen] for name, values in self._fields.items()}
-                columns = zip(self._dataset.features.items(), table.filter(chosen), strict=True)
-                data = {name: one.marked(cells.combine_chunks()) for (name, one), cells in columns}
-                kinds = [column.kind for column in self._dataset.features.values()]
-                input_data(data=pa.table(data), feature_types=kinds, **fields)
-                return True
+        for table, rows in self._batches:
+            labels, weights = self._rows.targets(rows)
+            kinds = [reader.kind for reader in self._rows.dataset.features.values()]
+            input_data(data=table, feature_types=kinds, label=labels, weight=weights)
+            return True
         return False
 
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from gpuboost.cli.header import Header, find_header
 from gpuboost.cli.options import ReadOptions
 from gpuboost.cli.terminal import listed
-from gpuboost.cli.texts import folded
+from gpuboost.data.text.texts import folded
 from gpuboost.params import suggestion
 
 Batch: TypeAlias = dict[str, Any]  # an Arrow array by column name
@@ -29,6 +29,8 @@ HEADER_WITHIN_LINES = 100
 LONGEST_CELL = 64 << 20
 ROW_LIKE_SEPARATORS = 8  # with fewer, the lines of a quoted text may look like rows by chance
 LAST_ROWS = 100
+MOST_TOTAL_ROWS = 100  # enough to tell whether they are subtotals
+_TOTAL_WORD = r"(?i)(^|\PL)((sub|zwischen|teil)?(totals?|totale|summe|ergebnis)|sum|gesamt)(\PL|$)"
 _OTHER_FORMATS = {b"PK\x03\x04": "a workbook or a zip file", b"\xd0\xcf\x11\xe0": "a workbook"}
 
 
@@ -51,6 +53,7 @@ class TableFile:
         self.names: list[str] = header.names if header else pyarrow.parquet.read_schema(path).names
         self.separator = header.separator if header and len(self.names) > 1 else ""
         self.ends: Any = None  # a table of the first row and the last rows that were read
+        self.total_rows: list[int] = []  # those read so far with a word such as "Total" in a cell
         self._quotes_checked = False
         self._by_folded: dict[str, list[str]] = {}
         for name in self.names:
@@ -70,13 +73,18 @@ class TableFile:
             raise ValueError(f"{self.path} has no column {name!r}.{hint}")
         return matches[0]
 
+    def place(self, row: int) -> str:
+        return f"row {row + 1:,} below the header of {self.path}"
+
     def batches(self, columns: Sequence[str], keep_empty_rows: bool = False) -> Iterator[Batch]:
         """These columns of the rows, in order. Empty rows at the end are never kept."""
-        self.ends = None
+        self.ends, self.total_rows, first_row = None, [], 0
         try:
             for batch in self._text(keep_empty_rows) if self.is_text else self._parquet(columns):
                 if len(batch):
                     self._keep_ends(pa.table(batch))
+                    self._note_total_rows(batch, first_row)
+                    first_row += len(batch)
                     by_name = dict(zip(batch.schema.names, batch.columns, strict=True))
                     yield {name: by_name[name] for name in columns}
         except (UnicodeError, pa.ArrowInvalid) as error:
@@ -89,6 +97,14 @@ class TableFile:
         if self.ends is not None:
             table = pa.concat_tables([self.ends, table])
         self.ends = pa.concat_tables([table[:1], table[1:][-LAST_ROWS:]])
+
+    def _note_total_rows(self, batch: Any, first_row: int) -> None:
+        if self.is_text and (room := MOST_TOTAL_ROWS - len(self.total_rows)):
+            rows: set[int] = set()
+            for cells in filter(_may_have_words, batch.columns):
+                found = pc.indices_nonzero(pc.match_substring_regex(cells, _TOTAL_WORD))
+                rows.update(found[:room].to_pylist())
+            self.total_rows += [first_row + row for row in sorted(rows)[:room]]
 
     def _batch_bytes(self) -> int:
         return BATCH_BYTES * min(1 + len(self.names) // COLUMNS_PER_BATCH, 16)
@@ -208,6 +224,11 @@ def is_named(name: str) -> bool:
 def _has_line_break(cells: Any) -> bool:
     letters = cells.buffers()[2].to_pybytes()
     return b"\n" in letters or b"\r" in letters
+
+
+def _may_have_words(cells: Any) -> bool:
+    """It spares columns of numbers a search: digits and signs come before "F", as does "E"."""
+    return bool(np.frombuffer(cells.buffers()[2], np.uint8).max(initial=0) >= ord("F"))
 
 
 def _rows_equal_to(batch: Any, texts: Sequence[str]) -> NDArray[np.bool_]:

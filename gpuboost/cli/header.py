@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpuboost.cli.texts import folded
+from gpuboost.data.text.texts import folded
 
 SEPARATORS = "\t;,|"  # in this order of trust: a name often holds a comma, and seldom a tab
 _NUMBER = re.compile(r"[+-]?\d[\d.,]*")

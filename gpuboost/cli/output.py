@@ -17,9 +17,13 @@ _PLAIN_NUMBER = r"^[+-]?[\d.,]*([eE][+-]?\d+)?$"
 
 
 def new_file(path: Path, inputs: Sequence[Path]) -> AbstractContextManager[Path]:
+    check_not_an_input(path, inputs)
+    return atomic_path(path)
+
+
+def check_not_an_input(path: Path, inputs: Sequence[Path]) -> None:
     if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
         raise ValueError(f"{path} is an input of this command; write to another file.")
-    return atomic_path(path)
 
 
 def write_tables(tables: Iterator[pa.Table], path: Path | None) -> None:

@@ -14,6 +14,15 @@ def say(line: str = "") -> None:
     _write(printable(line).encode(encoding, "backslashreplace").decode(encoding), sys.stdout)
 
 
+def show_table(rows: list[list[str]]) -> None:
+    """After an empty line; names to the left, and the other columns to the right."""
+    rows = [[printable(cell) for cell in row] for row in rows]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    say()
+    for name, *cells in rows:
+        say("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]))
+
+
 def note(kind: str, message: object) -> None:
     """One line on standard error, such as "error: ..."."""
     _write(f"{kind}: {printable(' '.join(str(message).split()))}", sys.stderr)

@@ -2,35 +2,46 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gpuboost.backends.diagnosis import describe_device
 from gpuboost.backends.select import select_backend
 from gpuboost.booster import Booster
 from gpuboost.callback import EarlyStopping, EvalsLog
-from gpuboost.cli.dataset import MOST_INFERRED_CLASSES, ChosenRows, Dataset, Roles
+from gpuboost.cli.dataset import Dataset, Roles, Rows, RowsIter
 from gpuboost.cli.describe import show_features, show_importance
+from gpuboost.cli.holdout import hold_out
+from gpuboost.cli.labels import (
+    are_texts,
+    check_domain,
+    class_factors,
+    find_labels,
+    match_labels,
+    names_of,
+    with_class_weights,
+)
 from gpuboost.cli.options import ReadOptions
 from gpuboost.cli.output import new_file
+from gpuboost.cli.scores import Scored, score_text
 from gpuboost.cli.terminal import listed, say
+from gpuboost.cli.trained import Trained
 from gpuboost.data.matrix import QuantileDMatrix
+from gpuboost.model.forest import Forest
+from gpuboost.model.model import Model
 from gpuboost.params import OBJECTIVES, Params
 from gpuboost.params.names import ALIASES
 from gpuboost.params.values import read_objective, read_proper_fraction, read_whole
 from gpuboost.training import classes as class_labels
 from gpuboost.training.fit import Fit, fit_params
-from gpuboost.training.folds import held_out_rows
 
 # Slower than XGBoost's 0.3, and better: early stopping finds the number of rounds.
 LEARNING_RATE = 0.1
+VALIDATION_FRACTION = 0.2
 TOP_FEATURES = 10
 _NEED_LABELS = {"objective", "num_class"}  # before they can be checked
 
@@ -41,7 +52,10 @@ class Recipe:
     device: str | None
     rounds: int
     patience: int
-    validation_fraction: float
+    validation_fraction: float | None
+    valid: Path | None
+    class_weights: Sequence[str]
+    all_rows: bool
     skip_unlabelled: bool
 
 
@@ -51,51 +65,88 @@ def train_file(
     settings = _read_settings(recipe)
     # Mistakes in the options show before a large file is read.
     early = Params.parse({name: settings[name] for name in settings.keys() - _NEED_LABELS})
-    fraction = read_proper_fraction("--validation-fraction", recipe.validation_fraction)
-    stopping = EarlyStopping(rounds=recipe.patience, save_best=True)
+    fraction = _read_validation(data, roles, recipe)
     backend = select_backend(early.device, early.nthread)
-    with new_file(output, [data]) as scratch, Dataset(data, roles, options) as dataset:
-        labelled = _labelled_rows(dataset, recipe.skip_unlabelled)
-        labels, classes = _read_task(dataset, labelled, roles.task or _task_of(settings))
+    with ExitStack() as stack:
+        scratch = stack.enter_context(new_file(output, [data, recipe.valid or data]))
+        dataset = stack.enter_context(Dataset(data, roles, options))
+        labelled = find_labels(dataset, roles.task or _task_of(settings), recipe.skip_unlabelled)
+        classes = labelled.classes
         if classes is not None:
-            settings = _for_classes(settings, len(classes))
-        params = fit_params(settings, None, is_custom=False)
-        held = np.zeros(len(labelled), bool)
-        strata = None if classes is None else labels.astype(np.intp)
-        copies = dataset.copies(labelled, labels)
-        held[labelled] = held_out_rows(len(labels), fraction, params.seed, strata, copies)
-
-        _show_plan(dataset, classes, params, labelled, held)
-        say(f"Device:   {describe_device(backend)}")
+            settings = class_labels.with_class_count(settings, len(classes))
+            class_labels.check_objective(settings["objective"])
+        job = _Job(fit_params(settings, None, is_custom=False), recipe, dataset, classes)
+        check_domain(labelled.rows, job.params)
         started = time.perf_counter()
-        training, validation = _matrices(dataset, labels, labelled, held, params)
-        fields = {"classes": classes, "attributes": dataset.attributes()}
-        history: EvalsLog = {}
-        booster = Fit(params, recipe.rounds, [stopping], fields=fields).run(
-            training, [(validation, "validation")], history
-        )
+        if recipe.valid is None:
+            kept, held, how = hold_out(labelled, fraction, job.params.seed)
+            training, factors = job.binned(kept)
+        else:
+            kept = labelled.rows
+            training, factors = job.binned(kept)
+            trained = Trained(training.training_schema(), dataset.attributes(), Forest.empty())
+            scoring = roles.for_scoring(classes is not None and are_texts(classes))
+            valid = stack.enter_context(Dataset(recipe.valid, scoring, options, trained))
+            held = match_labels(valid, classes, recipe.skip_unlabelled)
+            check_domain(held, job.params)
+            how = f" (from {recipe.valid}{held.left_out()})"
+        counts = f"{kept.count:,} to train on, {held.count:,} held out"
+        _show_plan(dataset, classes, job.params, counts + how + labelled.rows.left_out())
+        say(f"Device:   {describe_device(backend)}")
+        booster = job.stopped_early(training, with_class_weights(held, factors), started)
+        del training
+        _show_scores(booster.model, held)
+        if recipe.all_rows:
+            booster = job.retrained(labelled.rows, booster.num_boosted_rounds())
         scratch.write_bytes(booster.save_raw())
-    _show_result(booster, history, recipe.rounds, time.perf_counter() - started)
+    show_importance(booster.model, "total_gain", TOP_FEATURES)
     say(f"Saved {output}")
 
 
-def _matrices(
-    dataset: Dataset,
-    labels: NDArray[Any],
-    labelled: NDArray[np.bool_],
-    held: NDArray[np.bool_],
-    params: Params,
-) -> tuple[QuantileDMatrix, QuantileDMatrix]:
-    """The binned training rows and held-out rows."""
-    fields = {"label": np.zeros(len(labelled), labels.dtype)}
-    fields["label"][labelled] = labels
-    if dataset.weights is not None:
-        fields["weight"] = np.asarray(pc.cast(dataset.weights, pa.float64()))
-    binned = partial(
-        QuantileDMatrix, max_bin=params.max_bin, device=params.device, nthread=params.nthread
-    )
-    training = binned(ChosenRows(dataset, labelled & ~held, fields))
-    return training, binned(ChosenRows(dataset, held, fields), ref=training)
+@dataclass(frozen=True)
+class _Job:
+    """What the fits of one command share."""
+
+    params: Params
+    recipe: Recipe
+    dataset: Dataset
+    classes: NDArray[Any] | None
+
+    def binned(self, rows: Rows) -> tuple[QuantileDMatrix, NDArray[Any] | None]:
+        """Rows to train on, and the weight that each class got among them."""
+        factors = class_factors(self.recipe.class_weights, rows, self.classes)
+        return self._matrix(with_class_weights(rows, factors), None), factors
+
+    def stopped_early(self, training: QuantileDMatrix, held: Rows, started: float) -> Booster:
+        history: EvalsLog = {}
+        stopping = EarlyStopping(rounds=self.recipe.patience, save_best=True)
+        fit = Fit(self.params, self.recipe.rounds, [stopping], fields=self._fields())
+        booster = fit.run(training, [(self._matrix(held, training), "validation")], history)
+        grown = len(next(iter(history["validation"].values())))
+        ending = "stopped early" if grown < self.recipe.rounds else "--rounds allows more"
+        say(
+            f"Rounds:   {booster.best_iteration + 1:,} kept of {grown:,} grown in "
+            f"{time.perf_counter() - started:.1f} s ({ending})"
+        )
+        return booster
+
+    def retrained(self, rows: Rows, rounds: int) -> Booster:
+        booster = Fit(self.params, rounds, fields=self._fields()).run(self.binned(rows)[0], [])
+        say(f"All rows: trained again on all {rows.count:,}, for {rounds:,} rounds")
+        return booster
+
+    def _fields(self) -> dict[str, Any]:
+        return {"classes": self.classes, "attributes": self.dataset.attributes()}
+
+    def _matrix(self, rows: Rows, ref: QuantileDMatrix | None) -> QuantileDMatrix:
+        params = self.params
+        return QuantileDMatrix(
+            RowsIter(rows),
+            max_bin=params.max_bin,
+            device=params.device,
+            nthread=params.nthread,
+            ref=ref,
+        )
 
 
 def _read_settings(recipe: Recipe) -> dict[str, Any]:
@@ -115,6 +166,23 @@ def _read_settings(recipe: Recipe) -> dict[str, Any]:
     return settings
 
 
+def _read_validation(data: Path, roles: Roles, recipe: Recipe) -> float:
+    """The share of rows to hold out, once the options are known to agree."""
+    valid, fraction = recipe.valid, recipe.validation_fraction
+    if sum(way is not None for way in (valid, roles.time, roles.group)) > 1:
+        raise ValueError("--valid, --time and --group each choose the held-out rows; pass one.")
+    if valid is not None and (fraction is not None or recipe.all_rows):
+        option = "--all-rows" if recipe.all_rows else "--validation-fraction"
+        raise ValueError(f"With --valid, every row of {data} is trained on; leave out {option}.")
+    if valid is not None and not valid.is_file():
+        raise FileNotFoundError(f"There is no file {valid}.")
+    if valid is not None and data.exists() and valid.samefile(data):
+        raise ValueError("--valid needs other rows than training's. Did you mean --all-rows?")
+    if fraction == 0:
+        raise ValueError("--validation-fraction must be above 0. Did you mean --all-rows?")
+    return float(read_proper_fraction("--validation-fraction", fraction or VALIDATION_FRACTION))
+
+
 def _task_of(settings: Mapping[str, Any]) -> str | None:
     objective = settings.get("objective")
     if objective is None:
@@ -123,77 +191,23 @@ def _task_of(settings: Mapping[str, Any]) -> str | None:
     return "classification" if traits.has_classes else "regression"
 
 
-def _for_classes(settings: Mapping[str, Any], count: int) -> dict[str, Any]:
-    settings = class_labels.with_class_count(settings, count)
-    class_labels.check_objective(settings["objective"])
-    return settings
-
-
-def _labelled_rows(dataset: Dataset, skip_unlabelled: bool) -> NDArray[np.bool_]:
-    unlabelled = np.flatnonzero(np.asarray(pc.is_null(dataset.labels, nan_is_null=True)))
-    if len(unlabelled) == len(dataset.labels):
-        raise ValueError(f"The target {dataset.target!r} is empty in every row.")
-    if len(unlabelled) and not skip_unlabelled:
-        raise ValueError(
-            f"The target {dataset.target!r} is missing in {len(unlabelled):,} rows, first in "
-            f"row {unlabelled[0] + 1:,} below the header. Pass --skip-unlabelled to leave them out."
-        )
-    labelled = np.ones(len(dataset.labels), bool)
-    labelled[unlabelled] = False
-    return labelled
-
-
-def _read_task(
-    dataset: Dataset, labelled: NDArray[np.bool_], task: str | None
-) -> tuple[NDArray[Any], NDArray[Any] | None]:
-    """The labels of the labelled rows; for classification, as codes of the classes."""
-    labels = dataset.labels.filter(labelled)
-    if pa.types.is_string(labels.type) or pa.types.is_boolean(labels.type):
-        if task == "regression":
-            raise ValueError(f"Regression needs numbers, and {dataset.target!r} holds classes.")
-    else:
-        numbers = pc.cast(labels, pa.float64(), safe=False).to_numpy()
-        is_whole = bool((np.abs(numbers) < 2**53).all() and (numbers == numbers.round()).all())
-        if task is None and is_whole and pc.count_distinct(labels).as_py() <= MOST_INFERRED_CLASSES:
-            task = "classification"
-        if task != "classification":
-            return numbers, None
-        if not pa.types.is_integer(labels.type):
-            labels = pa.array(numbers.astype(np.int64) if is_whole else numbers)
-    coded = labels.dictionary_encode()  # so that no Python object is made for each row
-    classes, codes = class_labels.find_classes(coded.dictionary.to_numpy(zero_copy_only=False))
-    class_labels.check_classes(classes, codes)
-    if 2 * len(classes) > len(labels) > 2 * MOST_INFERRED_CLASSES:
-        raise ValueError(
-            f"The target {dataset.target!r} has {len(classes):,} classes in {len(labels):,} rows: "
-            "too few of each to learn from. Is it the right column?"
-        )
-    return codes.astype(np.int32)[coded.indices.to_numpy()], classes
-
-
-def _show_plan(
-    dataset: Dataset,
-    classes: NDArray[Any] | None,
-    params: Params,
-    labelled: NDArray[np.bool_],
-    held: NDArray[np.bool_],
-) -> None:
+def _show_plan(dataset: Dataset, classes: NDArray[Any] | None, params: Params, rows: str) -> None:
     task = f"regression on {dataset.target!r}"
     if classes is not None:
-        names = listed([str(label) for label in classes.tolist()])
+        names = names_of(classes)
         task = f"classification of {dataset.target!r} into {len(classes)} classes: {names}"
     say(f"Task:     {task} ({params.objective}; --task overrides)")
-    skipped = f", {np.sum(~labelled):,} unlabelled left out" if not labelled.all() else ""
-    say(f"Rows:     {np.sum(labelled & ~held):,} to train on, {held.sum():,} held out{skipped}")
+    say(f"Rows:     {rows}")
     show_features({name: column.kind for name, column in dataset.features.items()})
     if dataset.identifiers:
         say(f"Left out: {listed(dataset.identifiers)} (text that differs in every row)")
 
 
-def _show_result(booster: Booster, history: EvalsLog, limit: int, seconds: float) -> None:
-    scores = history["validation"]
-    grown, best = len(next(iter(scores.values()))), booster.best_iteration
-    ending = "stopped early" if grown < limit else "--rounds allows more"
-    say(f"Rounds:   {best + 1:,} kept of {grown:,} grown in {seconds:.1f} s ({ending})")
-    say("Held out: " + ", ".join(f"{name} {values[best]:.5g}" for name, values in scores.items()))
-    show_importance(booster.model, "total_gain", TOP_FEATURES)
+def _show_scores(model: Model, held: Rows) -> None:
+    """Without class weights, so that they are what `evaluate` would print."""
+    has_two_classes = model.classes is not None and len(model.classes) == 2
+    metrics = [*model.params.metric_names, *["auc"] * has_two_classes]
+    scored = Scored(model, held)
+    for label, scores in (("Held out", scored.of_model), ("Constant", scored.of_constant)):
+        texts = [f"{name} {score_text(score)}" for name, score in scores(metrics).items()]
+        say(f"{label}: {', '.join(texts)}")

@@ -1,11 +1,12 @@
 """Which hundred years a column's two-digit years stand for, given by the first of them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from gpuboost.cli.spellings import FIRST_YEAR
-from gpuboost.model.model import Model
+from gpuboost.data.text.notes import first_year_attribute
+from gpuboost.data.text.spellings import FIRST_YEAR
+from gpuboost.model.forest import Forest
 
 LATEST_MIDDLE = 2040  # years that centre on 41 are more often past than to come
 REAL_YEARS = range(1901, 2099)  # databases write 1900 for unknown, and 2099 or 9999 for never
@@ -25,15 +26,11 @@ def first_year_among(years: Collection[int], are_short: bool) -> int:
     return max((min(years) + max(years) + 1) // 2 - 50, max(years) - 99)
 
 
-def attribute_name(feature_name: str) -> str:
-    return f"first_year:{feature_name}"
-
-
-def first_year_of(model: Model, feature: int) -> int:
+def first_year_of(name: str, feature: int, attributes: Mapping[str, str], forest: Forest) -> int:
     """As the command noted it in training, or else as the model's splits show."""
-    if noted := model.attributes.get(attribute_name(model.schema.display_names[feature])):
+    if noted := attributes.get(first_year_attribute(name)):
         return int(noted)
-    nodes = model.forest.nodes
+    nodes = forest.nodes
     seconds = nodes["threshold"][nodes["feature"] == feature]
     dates = seconds[np.abs(seconds) < 2**37].astype(np.int64).astype("datetime64[s]")
     years = (dates.astype("datetime64[Y]").astype(int) + 1970).tolist()

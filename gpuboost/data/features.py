@@ -1,7 +1,8 @@
 """The one path from a user's table to the features that a model reads."""
 
 import math
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from gpuboost.data.input.schemas import match_columns
 from gpuboost.data.input.source import Source
 from gpuboost.data.input.tables import DenseTable, Table
 from gpuboost.data.matrix import DMatrix
+from gpuboost.data.text.notes import FILE_NOTES
 from gpuboost.model.schema import Schema
 from gpuboost.runtime.user_warnings import warn
 
@@ -22,8 +24,16 @@ from gpuboost.runtime.user_warnings import warn
 SURPRISING_ROWS, SURPRISING_SHARE = 10, 0.1
 
 
-def open_table(data: Any, schema: Schema, missing: float | None = math.nan) -> Table:
-    """Any container or matrix, with the schema's order of columns and its category codes."""
+def open_table(
+    data: Any,
+    schema: Schema,
+    missing: float | None = math.nan,
+    attributes: Mapping[str, str] | None = None,
+) -> Table:
+    """Any container or matrix, with the schema's order of columns and its category codes.
+
+    A model's `attributes` say how its file was written, if the command trained it.
+    """
     if (
         type(data) is np.ndarray
         and data.shape[1:] == (schema.feature_count,)
@@ -33,10 +43,20 @@ def open_table(data: Any, schema: Schema, missing: float | None = math.nan) -> T
     ):
         return DenseTable(data, missing)  # a single row cannot afford the general way
     source = data.source if isinstance(data, DMatrix) else read_source(data, missing)
+    if attributes and FILE_NOTES in attributes and _may_be_from_pandas(data):
+        from gpuboost.data.text.frames import as_the_command_reads  # Arrow is slow to import
+
+        source = as_the_command_reads(source, schema, attributes)
     conformed = source.conform(schema)
     if source.row_count > SURPRISING_ROWS:
         _warn_of_new_categories(source, conformed, schema)
     return conformed.table()
+
+
+def _may_be_from_pandas(data: Any) -> bool:
+    """A QuantileDMatrix no longer has its values."""
+    pandas = sys.modules.get("pandas")
+    return type(data) is DMatrix or (pandas is not None and isinstance(data, pandas.DataFrame))
 
 
 def _warn_of_new_categories(given: Source, conformed: Source, schema: Schema) -> None:

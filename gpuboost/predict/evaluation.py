@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.contracts.targets import Targets
+from gpuboost.backends.protocol import Backend
 from gpuboost.data.matrix import DMatrix
 from gpuboost.metrics import make_metric
 from gpuboost.metrics.custom import CustomMetric, MetricFunction
 from gpuboost.model import structure
 from gpuboost.model.model import Model
-from gpuboost.objectives import make_objective
+from gpuboost.objectives import Objective, make_objective
 from gpuboost.predict.inference import predict_margins
 from gpuboost.predict.predictor import backend_for
 
@@ -28,14 +31,22 @@ def scores(
     targets = matrix.targets(backend)
     chunks = matrix.feature_chunks(backend, model.schema)
     margins = predict_margins(backend, model, chunks, row_count, targets.base_margin, rounds)
-    found = {}
-    for name in params.metric_names:
-        accumulator = make_metric(name, params, objective).bind(backend, targets)
-        accumulator.measure(margins)
-        found[name] = float(accumulator.finish(backend.download(accumulator.sums))[0])
+    found = score_margins(backend, objective, targets, margins, params.metric_names)
     if custom is not None:
         extra = custom.scores(backend, margins, matrix, rounds.stop - 1)
         found = {name: value for name, value in found.items() if name not in extra} | extra
+    return found
+
+
+def score_margins(
+    backend: Backend, objective: Objective, targets: Targets, margins: Array, names: Sequence[str]
+) -> dict[str, float]:
+    """These metrics of margins [outputs, rows], by name."""
+    found = {}
+    for name in dict.fromkeys(names):
+        accumulator = make_metric(name, objective.params, objective).bind(backend, targets)
+        accumulator.measure(margins)
+        found[name] = float(accumulator.finish(backend.download(accumulator.sums))[0])
     return found
 
 

@@ -60,7 +60,7 @@ class Predictor:
         missing = np.nan if missing is None else missing
         self._given_margin = base_margin
         try:
-            self._table = open_table(data, model.schema, missing)
+            self._table = open_table(data, model.schema, missing, model.attributes)
         except ValueError:
             if validate_features:
                 raise

@@ -18,6 +18,7 @@ from gpuboost.predict.predictor import Predictor
 from gpuboost.sklearn.base import GPUBoostModel, on_host
 from gpuboost.sklearn.rows import Rows, beside
 from gpuboost.training.classes import (
+    balanced_weights,
     check_classes,
     check_objective,
     classes_of,
@@ -142,9 +143,7 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostModel):  # type: ignore[misc]
                 f'class_weight must be a dict or "balanced", not {self.class_weight!r}.'
             )
         by_row = _weighted(np.ones(len(classes)), codes, weights)
-        totals = np.bincount(codes.astype(np.intp), by_row, len(classes))
-        share = totals.sum() / max(int(np.count_nonzero(totals)), 1)
-        return np.array(share / np.where(totals > 0, totals, np.inf))
+        return balanced_weights(codes, by_row, len(classes))
 
     def _check_objective(self, objective: str) -> None:
         check_objective(objective)

@@ -82,6 +82,15 @@ def check_classes(classes: NDArray[Any], codes: NDArray[Any]) -> None:
         )
 
 
+def balanced_weights(
+    codes: NDArray[Any], weights: NDArray[Any] | None, count: int
+) -> NDArray[np.float64]:
+    """A factor for each of `count` classes that gives those with any rows the same weight."""
+    totals = np.bincount(codes.astype(np.intp), weights, count)
+    share = totals.sum() / max(int(np.count_nonzero(totals)), 1)
+    return np.array(share / np.where(totals > 0, totals, np.inf))
+
+
 def with_class_count(
     settings: Mapping[str, Any], count: int, softmax: bool = False
 ) -> dict[str, Any]:

@@ -5,10 +5,10 @@ from datetime import datetime, timedelta
 import pandas as pd
 import pytest
 
-from gpuboost.cli import spellings
 from gpuboost.cli.columns import read_columns, survey
 from gpuboost.cli.files import TableFile
 from gpuboost.cli.options import ReadOptions
+from gpuboost.data.text import spellings
 
 
 @pytest.fixture
@@ -206,3 +206,16 @@ def test_money_and_times_as_other_programs_write_them(read, texts, values):
 @pytest.mark.parametrize("placeholder", ["1900-01-01", "9999-12-31"])
 def test_a_placeholder_date_does_not_move_the_century(read, placeholder):
     assert read(["2024-05-01", placeholder])[0].first_year == 1974
+
+
+@pytest.mark.parametrize("label", ["{0} Total", "Subtotal", "Total for {0}"])
+def test_subtotals_without_a_grand_total_are_refused(read, monkeypatch, label):
+    monkeypatch.setattr("gpuboost.cli.files.BATCH_BYTES", 60)
+
+    def groups(total):
+        rows = "".join(f"{{0}},{n}\n" for n in range(10)) + f"{label},{total}\n"
+        return "c,x\n" + "".join(map(rows.format, ["East", "West", "North"]))
+
+    with pytest.raises(ValueError, match=r"Rows 11 and 22 .* subtotals"):
+        read(groups(45))
+    assert len(read(groups(7))[1]) == 33

@@ -71,3 +71,42 @@ def test_the_missing_value_that_an_old_estimator_kept_in_an_attribute_is_read(co
     booster.set_attr(missing="-999.0")
     booster.save_model("model.json")
     assert predicted(command, "c\n-999\n1\n") == pytest.approx([20, 10], abs=0.1)
+
+
+def test_a_threshold_is_for_the_second_class_or_the_one_named(command):
+    frame = pd.DataFrame({"c": range(60)})
+    labels = np.where(np.random.default_rng(0).random(60) < frame.c / 60, "ok", "fraud")
+    xgb.XGBClassifier(n_estimators=4).fit(frame, labels).save_model("model.json")
+    frame.to_csv("data.csv", index=False)
+    for option, label in (("0.3", "ok"), ("fraud=0.3", "fraud")):
+        table = command(f"predict model.json data.csv --threshold {option}").table()
+        assert table[f"probability_{label}"].between(0.3, 0.5).any()
+        assert ((table.prediction == label) == (table[f"probability_{label}"] > 0.3)).all()
+
+
+@pytest.mark.parametrize("class_count", [2, 3])
+def test_reasons_are_the_largest_shap_values(command, homes, monkeypatch, class_count):
+    monkeypatch.setattr("gpuboost.cli.reasons.SHAP_VALUES_AT_ONCE", 200)
+    frame = homes[["area", "change"]].assign(fixed=1)
+    labels = pd.qcut(homes.price, class_count, labels=False)
+    model = xgb.XGBClassifier(n_estimators=3).fit(frame, labels)
+    model.save_model("model.json")
+    frame.to_csv("data.csv", index=False)
+    table = command("predict model.json data.csv --reasons 9").table()
+    shap = model.get_booster().predict(frame, pred_contribs=True, strict_shape=True)
+    rows = np.arange(120)
+    shap = shap[rows, table.prediction if class_count > 2 else 0, :-1]
+    top = abs(shap).argmax(axis=1)
+    assert table.reason_1.tolist() == frame.columns[top].tolist()
+    assert np.allclose(table.reason_1_shap, shap[rows, top])
+    assert np.allclose(table.reason_1_value, frame.to_numpy()[rows, top], equal_nan=True)
+    assert table.columns[-1] == "reason_3_shap" and table.reason_3.isna().all()
+
+
+def test_reasons_stay_text_in_a_spreadsheet(command):
+    pd.DataFrame({"=c": ["@a", "+b"] * 20, "y": [0.5, 9] * 20}).to_csv("data.csv", index=False)
+    command("train data.csv --target y --rounds 1")
+    table = command("predict model.json data.csv --reasons 1").table()
+    assert set(table.reason_1) == {"'=c"} and set(table.reason_1_value) == {"'@a", "'+b"}
+    Path("new.csv").write_text("=c\n")
+    assert command("predict model.json new.csv --reasons 1").table().shape == (0, 4)

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import metrics
 
 import gpuboost as xgb
 
@@ -18,7 +19,7 @@ def test_copies_of_a_row_do_not_flatter_the_held_out_score(command, monkeypatch,
     frame = pd.concat([frame] * 4).assign(key=[f"k{n}x" for n in range(600)], id=range(600))
     getattr(frame, f"to_{suffix}")(f"data.{suffix}", index=False)
     report = command(f"train data.{suffix} --target y --rounds 8 -p eta=1").out
-    assert float(report.split("Held out: rmse ")[1].split()[0]) > 0.75
+    assert scores_in(report, "Held out")["rmse"] > 0.75
 
 
 @pytest.mark.parametrize(
@@ -69,3 +70,56 @@ def test_ids_too_long_for_floats_stay_distinct(command, suffix, first):
     assert command(f"train data.{suffix} --target y --rounds 3 -p eta=1").status == 0
     table = command(f"predict model.json data.{suffix}").table()
     assert np.allclose(table.prediction, frame.y, atol=0.1)
+
+
+def scores_in(report, label):
+    [line] = [line for line in report.splitlines() if line.startswith(label)]
+    return {name: float(score) for name, score in map(str.split, line[10:].split(", "))}
+
+
+def test_a_validation_file_is_read_as_training_was_and_scored(command, homes):
+    homes["price"] = np.where(homes.price > homes.price.median(), "dear", "cheap")
+    homes[:80].to_csv("data.csv", index=False)
+    valid = homes[80:]
+    saved = valid.assign(price=valid.price.str.upper(), city=valid.city.str.lower()).iloc[:, ::-1]
+    saved.to_csv("valid.csv", index=False, sep=";", decimal=",", date_format="%d.%m.%Y")
+    report = command("train data.csv --target price --valid valid.csv --rounds 4").out
+    assert "80 to train on, 40 held out" in report
+    chances = xgb.Booster(model_file="model.json").predict(valid.drop(columns="price"))
+    dear = valid.price == "dear"
+    truth = {
+        "logloss": metrics.log_loss(dear, chances),
+        "auc": metrics.roc_auc_score(dear, chances),
+    }
+    assert scores_in(report, "Held out") == pytest.approx(truth, rel=1e-4)
+    constant = {"logloss": metrics.log_loss(dear, [dear.mean()] * 40), "auc": 0.5}
+    assert scores_in(report, "Constant") == pytest.approx(constant, rel=1e-4)
+
+
+def test_the_latest_rows_are_held_out_and_all_rows_brings_them_back(command):
+    days = np.random.default_rng(0).permutation(100) // 4
+    frame = pd.DataFrame({"day": pd.to_datetime(days, unit="D"), "y": days + 0.5})
+    frame.to_csv("data.csv", index=False, date_format="%d/%m/%Y")
+    line = "train data.csv --target y --time day --rounds 9 -p eta=1 --validation-fraction 0.21"
+    assert "20 held out ('day' from 21/01/1970 on)" in command(line).out
+    assert command("predict model.json data.csv").table().prediction.max() < 20
+    assert "on all 100" in command(line + " --all-rows").out
+    assert command("predict model.json data.csv").table().prediction.max() > 23
+
+
+def test_a_group_stays_on_one_side_and_is_no_feature(command):
+    random = np.random.default_rng(0)
+    people = pd.DataFrame(random.normal(size=(50, 2)), columns=["x", "y"]).assign(who=range(50))
+    visits = pd.concat([people] * 6).assign(z=random.normal(size=300))
+    visits.to_csv("data.csv", index=False)
+    report = command("train data.csv --target y --group who --rounds 5 -p eta=1").out
+    assert "60 held out (10 of the 50 groups" in report
+    assert scores_in(report, "Held out")["rmse"] > 0.9 * scores_in(report, "Constant")["rmse"]
+    assert xgb.Booster(model_file="model.json").feature_names == ["x", "z"]
+
+
+@pytest.mark.parametrize(("option", "share"), [("balanced", 0.5), ("YES=2", 1 / 3), ("no=1", 0.2)])
+def test_class_weights_move_the_probabilities(command, option, share):
+    pd.DataFrame({"x": 1, "y": ["yes"] * 20 + ["no"] * 80}).to_csv("data.csv", index=False)
+    command(f"train data.csv --target y --rounds 1 --class-weight {option}")
+    assert np.allclose(command("predict model.json data.csv").table().probability_yes, share)

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuboost.cli.spellings import MONTHS, SPELLINGS, Cells
+from gpuboost.data.text.spellings import MONTHS, SPELLINGS, Cells
 
 MISSING_TEXTS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n")
 # Among texts these may be a category like any other.
