@@ -38,7 +38,8 @@ def test_an_xgboost_tutorial_runs(tmp_path):
     table = model.get_booster().trees_to_dataframe()
     assert set(table["Tree"]) == {0, 1, 2}
     question = f"f0 < {table['Split'][0]:g}"
-    assert xgb.plot_tree(model, num_trees=0).texts[0].get_text() == question
+    root = xgb.plot_tree(model, num_trees=0).texts[:2]
+    assert [text.get_text() for text in root] == ["node 0", question]
     graph = xgb.to_graphviz(model, num_trees=0)
     assert question in graph.source
     if shutil.which("dot"):
