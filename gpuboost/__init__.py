@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         XGBRanker,
         XGBRegressor,
     )
+    from gpuboost.sklearn.search import SearchCV
     from gpuboost.training import cv, cv_many, train
     from gpuboost.training.memory import MemoryEstimate, estimate_memory, memory_limit
 
@@ -43,6 +44,7 @@ __all__ = [
     "GPUBoostRegressor",
     "MemoryEstimate",
     "QuantileDMatrix",
+    "SearchCV",
     "XGBClassifier",
     "XGBModel",
     "XGBRanker",
@@ -71,6 +73,7 @@ __all__ = [
 _SUBMODULES = ("callback", "core", "dask", "plotting", "sklearn", "training")
 _MODULE_OF = {
     "Booster": "booster",
+    "SearchCV": "sklearn.search",
     "on_device": "objectives.custom",
     "shap_explanation": "explain.explanation",
     **dict.fromkeys(("DMatrix", "DataIter", "QuantileDMatrix"), "data.matrix"),

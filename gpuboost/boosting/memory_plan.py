@@ -44,6 +44,7 @@ class FitShape:
     eval_rows: tuple[int, ...]  # of each evaluation set that has bins of its own
     training_scores: int  # how many of the scored sets are made of the training rows
     metrics: Sequence[Metric]
+    others: Sequence[Params] = ()  # the candidates that grow beside `params`, the deepest
 
 
 @dataclass(frozen=True)
@@ -99,9 +100,9 @@ class FitMemory:
         return self.capacity.histogram_bytes
 
     def _capacity(self, histogram_bytes: int) -> TreeCapacity:
-        shape = self.shape
+        shape, members = self.shape, [self.shape.params, *self.shape.others]
         return plan_capacity(
-            [shape.params], shape.all_rows, shape.tree_count, self.width.cells, histogram_bytes
+            members, shape.all_rows, shape.tree_count, self.width.cells, histogram_bytes
         )
 
     def _loss_bytes(self) -> int:
@@ -171,16 +172,18 @@ class MemoryPlan:
         budget = Budget(chosen.histogram_budget(available), chosen.result_bytes)
         return [store.held() for store in stores], budget
 
-    def wave(self, deepest: Params, most: int) -> tuple[int, Budget]:
-        """How many candidates, from 1 to `most`, have room to grow together, and their budget.
+    def wave(self, waiting: Sequence[Params]) -> tuple[int, Budget]:
+        """How many of these candidates, at least 1, have room to grow together; and their budget.
 
         It is asked after `settle`, while no wave holds memory.
         """
-        backend, shape = self._backend, self._shape
+        backend, shape, most = self._backend, replace(self._shape, params=waiting[0]), len(waiting)
 
         def estimate(count: int) -> FitMemory:
             trees, members = count * shape.tree_count, count * shape.member_count
-            of_wave = replace(shape, params=deepest, tree_count=trees, member_count=members)
+            of_wave = replace(
+                shape, others=waiting[1:count], tree_count=trees, member_count=members
+            )
             return FitMemory(of_wave, self._width, self._placement)
 
         def need(fit: FitMemory) -> int:

@@ -44,6 +44,7 @@ REGROWABLE = (
     *("max_depth", "max_leaves", "grow_policy", "max_delta_step", "seed", "verbosity"),
     *("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode"),
     *("monotone_constraints", "interaction_constraints"),
+    *("extra_trees", "min_child_samples", "path_smooth"),
 )
 
 
@@ -139,6 +140,11 @@ class Trainer:
         first = self.wave.index(candidate) * self.fold_count
         return slice(first, first + self.fold_count)
 
+    def margins_of(self, name: str, candidate: int, fold: int = 0) -> Array:
+        """One member's margins [outputs, rows] on a scored set, after the last grown round."""
+        member, outputs = self.members_of(candidate).start + fold, self.objective.output_count
+        return self.scored[name].margins[member * outputs : (member + 1) * outputs]
+
     def advance(self, limit: int) -> tuple[int, Scores]:
         """Grow from 1 to `limit` rounds, waiting for the device once; scores are [rounds, members].
 
@@ -221,7 +227,7 @@ class Trainer:
         if len(self.candidates) > 1:
             trees = self.fold_count * self.objective.output_count
             most = wave_length(waiting, trees, self._sets[0].targets.row_count)
-            count, budget = self._plan.wave(waiting[0], most)
+            count, budget = self._plan.wave(waiting[:most])
         wave, self._waiting = self._waiting[:count], self._waiting[count:]
         self._rounds = 0
         self._rounds_ahead = FIRST_ROUNDS_AHEAD if self.backend.on_gpu else 1

@@ -195,7 +195,7 @@ class GPUBoostModel(BoosterParameters):
         fitter = copy.copy(self)  # a fit must leave the estimator's parameters as they were given
         fitter.__dict__ = {**vars(self), **inherited}
         try:
-            booster, history = fitter._grown(sets, verbose, start, feature_weights)
+            booster, history = fitter._run(*fitter._prepared(sets, verbose, start, feature_weights))
         finally:  # the bins outlive the trainer, which has given back all else
             for backend in list(select.gpus.opened.values()):
                 backend.release()
@@ -221,9 +221,10 @@ class GPUBoostModel(BoosterParameters):
         names = {"missing", "class_weight"} & stored.keys() & own.keys()
         return start, {name: stored[name] for name in names if own[name] is None}
 
-    def _grown(
+    def _prepared(
         self, sets: list[Rows], verbose: bool | int, start: Model | None, feature_weights: Any
-    ) -> tuple[Booster, EvalsLog]:
+    ) -> tuple[Fit, DMatrix, list[tuple[DMatrix, str]]]:
+        """The fit, its training matrix, and the sets that it scores."""
         if sets[0].y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -263,7 +264,7 @@ class GPUBoostModel(BoosterParameters):
             fields={"classes": classes},
         )
         evals = [(matrix, f"validation_{index}") for index, matrix in enumerate(scored)]
-        return self._run(fit, training, evals)
+        return fit, training, evals
 
     def _callbacks(self, params: Params, verbose: bool | int) -> list[TrainingCallback]:
         callbacks = all_callbacks(self.callbacks, verbose)

@@ -64,9 +64,8 @@ class CustomMetrics:
         raise unknown_direction(name)
 
     def _margins(self, scored: MetricRows) -> Array:
-        backend, outputs = self._trainer.backend, self._trainer.objective.output_count
-        member = self._trainer.members_of(self._candidate).start + scored.fold
-        own = self._trainer.scored[scored.name].margins[member * outputs : (member + 1) * outputs]
+        backend = self._trainer.backend
+        own = self._trainer.margins_of(scored.name, self._candidate, scored.fold)
         if scored.rows is not None:
             return backend.upload(backend.download(own).take(scored.rows, axis=1))
         if self._workers.count == 1:

@@ -17,6 +17,7 @@ class ProgressBar:
 
     def __init__(self, total: int) -> None:
         self._total = total
+        self.caption = ""  # shown in place of the candidates' own scores
         self._due = time.monotonic() + PATIENCE_SECONDS
         self._candidates: list[Candidate] = []
         self._bar: Any = None
@@ -47,8 +48,8 @@ class ProgressBar:
     def _score(self) -> str:
         """The last metric on the last set: a lone candidate's latest score, or the best so far."""
         started = [each for each in self._candidates if each.history]
-        if not started:
-            return ""
+        if self.caption or not started:
+            return self.caption
         data_name, logs = list(started[0].history.items())[-1]
         if len(self._candidates) == 1:
             metric = list(logs)[-1]
@@ -59,7 +60,7 @@ class ProgressBar:
         scores = [
             _mean(log[-1 if each.best_iteration is None else each.best_iteration])
             for each in started
-            if (log := each.history[data_name].get(metric))
+            if (log := each.history.get(data_name, {}).get(metric))
         ]
         best = max(scores) if started[0].rising[metric] else min(scores)
         return f"best {data_name}-{metric} {best:.5g}"
