@@ -2,13 +2,12 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.bins import Bins
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import ALONE, Workers
@@ -17,7 +16,14 @@ from gpuboost.backends.workspace import Budget
 from gpuboost.boosting.grown import GrownTrees, warn_of_constant
 from gpuboost.boosting.memory_plan import FitShape, MemoryPlan
 from gpuboost.boosting.round import Round, ScoredSet
-from gpuboost.boosting.waves import MAX_ROUND_TREES, deepest_first, shared_settings, wave_length
+from gpuboost.boosting.row_sets import Folds, RowSet, chosen_blocks, for_candidates
+from gpuboost.boosting.waves import (
+    MAX_ROUND_TREES,
+    deepest_first,
+    rebatching_trees,
+    shared_settings,
+    wave_length,
+)
 from gpuboost.data.categorical.assembly import as_learnt
 from gpuboost.data.matrix import DMatrix
 from gpuboost.metrics import make_metric
@@ -46,24 +52,6 @@ REGROWABLE = (
     *("monotone_constraints", "interaction_constraints"),
     *("extra_trees", "min_child_samples", "path_smooth"),
 )
-
-
-@dataclass(frozen=True, eq=False)
-class Folds:
-    """The rows that each fold trains on and is tested on; bool [folds, rows]."""
-
-    train: NDArray[np.bool_]
-    test: NDArray[np.bool_]
-
-
-@dataclass(frozen=True, eq=False)
-class _RowSet:
-    """A matrix on whose rows each member has margins."""
-
-    matrix: DMatrix
-    targets: Targets  # as one candidate sees them
-    bins: Bins | None  # None for the training rows
-    scored: dict[str, Targets]  # by name: the parts whose metrics are measured
 
 
 class Trainer:
@@ -204,16 +192,16 @@ class Trainer:
     def drop_others(self, candidates: list[int], rounds: int) -> None:
         """Only these of the wave need the next `rounds` rounds.
 
-        A new batch costs about a round, so the others leave once they would waste as much.
+        The others leave as soon as their trees would have cost more than making a new batch.
         """
-        idle = len(self.wave) - len(candidates)
-        if self._wasted + idle * rounds < len(self.wave) or not idle:
-            self._wasted += idle * rounds
+        idle = (len(self.wave) - len(candidates)) * self.fold_count * self.objective.output_count
+        self._wasted += idle * rounds
+        if self._wasted < rebatching_trees(self._sets[0].targets.row_count, self.backend.on_gpu):
             return
         places, size = [self.wave.index(each) for each in candidates], len(self.wave)
         margins, budget = self._margins, self._rows.budget
         del self._round, self._rows, self._margins, self.scored
-        margins = [self._blocks(each, places, size) for each in margins]
+        margins = [chosen_blocks(self.backend, each, places, size) for each in margins]
         self._seat(candidates, margins, budget)
 
     def next_wave(self) -> bool:
@@ -320,46 +308,28 @@ class Trainer:
             sides["test"] = within(folds.test)
         own = {name: sides[name] for name in self._scored_sides}
         own |= {name: targets for matrix, name in evals if matrix is dtrain}
-        self._sets = [_RowSet(dtrain, targets, None, own)]
+        self._sets = [RowSet(dtrain, targets, None, own)]
         for (name, matrix), each in zip(held_out.items(), others, strict=True):
-            self._sets.append(_RowSet(matrix, scored[name], each, {name: scored[name]}))
+            self._sets.append(RowSet(matrix, scored[name], each, {name: scored[name]}))
         self._score_order = [*self._scored_sides, *(name for _, name in evals)]
         self.next_wave()
 
     def _seat(self, wave: list[int], margins: list[Array], budget: Budget) -> None:
         """Make a batch of these candidates, who have these margins on each of the sets."""
         self.wave, self._margins, self._wasted = wave, margins, 0
-        loss = self._alone.loss
-        if len(wave) > 1:
-            loss = self.objective.bind(self.backend, self._for_wave(loss.targets), self.workers)
+        backend, alone = self.backend, self._alone.loss
+        training = for_candidates(backend, alone.targets, len(wave))
+        loss = alone if len(wave) == 1 else self.objective.bind(backend, training, self.workers)
         self._rows = replace(self._alone, loss=loss, budget=budget)
         scored = {}
         for rows, own in zip(self._sets, margins, strict=True):
-            for name, targets in rows.scored.items():
-                targets = (
-                    loss.targets if targets is self._sets[0].targets else self._for_wave(targets)
-                )
-                bound = {m.name: m.bind(self.backend, targets, self.workers) for m in self.metrics}
+            for name, part in rows.scored.items():
+                is_training = part is alone.targets
+                targets = training if is_training else for_candidates(backend, part, len(wave))
+                bound = {m.name: m.bind(backend, targets, self.workers) for m in self.metrics}
                 scored[name] = ScoredSet(rows.bins, own, bound)
         self.scored: dict[str, ScoredSet] = {name: scored[name] for name in self._score_order}
         self._new_round()
-
-    def _for_wave(self, targets: Targets) -> Targets:
-        """With each fold's rows once for every candidate."""
-        if len(self.wave) == 1:
-            return targets
-        masks = targets.membership
-        if masks is None:
-            masks = self.backend.upload(np.ones((1, targets.row_count), np.uint8))
-        return replace(targets, membership=self._blocks(masks, [0] * len(self.wave), 1))
-
-    def _blocks(self, array: Array, places: list[int], block_count: int) -> Array:
-        """A copy of these of the equal blocks that the leading axis is made of."""
-        size = array.shape[0] // block_count
-        chosen = self.backend.empty((len(places) * size, *array.shape[1:]), array.dtype)
-        for new, old in enumerate(places):
-            self.backend.copy(array[old * size :][:size], chosen[new * size :][:size])
-        return chosen
 
     def _plan_memory(
         self,
@@ -383,7 +353,7 @@ class Trainer:
         )
         return MemoryPlan(self.backend, shape, [targets, *held_out])
 
-    def _starting_margins(self, rows: _RowSet, candidate_count: int) -> Array:
+    def _starting_margins(self, rows: RowSet, candidate_count: int) -> Array:
         matrix, targets, training = rows.matrix, rows.targets, rows.bins is None
         backend, base_margin = self.backend, targets.base_margin
         if self._start is not None:

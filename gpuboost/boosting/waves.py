@@ -11,6 +11,9 @@ MAX_ROUND_TREES = 65_535  # they lie along the second axis of a CUDA grid
 # A wave this large hides the cost of its launches, so shallower trees gain nothing by joining it.
 FULL_WAVE_TREES = 32
 FULL_WAVE_ROWS = 1 << 20  # summed over its trees
+# The host makes a batch in about the time that a GPU takes for this many trees on a small table.
+REBATCHING_TREES = 256
+SMALL_TABLE_ROWS = 1 << 15  # with fewer rows a tree costs hardly less
 
 # Each tree of a batch has its own value of these.
 PER_TREE = frozenset(
@@ -62,3 +65,9 @@ def wave_length(waiting: Sequence[Params], trees_each: int, row_count: int) -> i
         if is_full and waiting[count].max_depth != waiting[count - 1].max_depth:
             return count
     return most
+
+
+def rebatching_trees(row_count: int, on_gpu: bool) -> int:
+    """How many trees cost as much as making a new batch."""
+    trees = REBATCHING_TREES * SMALL_TABLE_ROWS // max(row_count, SMALL_TABLE_ROWS)
+    return max(trees, 1) if on_gpu else 1

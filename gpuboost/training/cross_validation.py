@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.interrupts import interruptible
 from gpuboost.booster import Booster
-from gpuboost.boosting.trainer import Folds, Trainer
+from gpuboost.boosting.row_sets import Folds
+from gpuboost.boosting.trainer import Trainer
 from gpuboost.boosting.waves import compatible_groups
 from gpuboost.callback import EarlyStopping, EvalsLog, EvaluationMonitor, TrainingCallback
 from gpuboost.data.matrix import DMatrix
@@ -335,4 +336,5 @@ def _table(history: EvalsLog, best_iteration: int | None, as_pandas: bool) -> An
         return columns
     import pandas
 
-    return pandas.DataFrame(columns)
+    by_column = np.array(list(columns.values()), np.float64)  # faster than pandas reads lists
+    return pandas.DataFrame(by_column.T, columns=list(columns)) if columns else pandas.DataFrame()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.boosting.trainer import Folds
+from gpuboost.boosting.row_sets import Folds
 from gpuboost.data.input.fields import host_vector
 from gpuboost.data.matrix import DMatrix
 from gpuboost.params.values import read_seed, whole_between

@@ -10,12 +10,22 @@ from numpy.typing import NDArray
 
 from gpuboost.booster import Booster
 from gpuboost.boosting.trainer import Scores, Trainer
-from gpuboost.callback import UNLIMITED, EvalsLog, EvaluationMonitor, TrainingCallback
+from gpuboost.callback import (
+    UNLIMITED,
+    EarlyStopping,
+    EvalsLog,
+    EvaluationMonitor,
+    TrainingCallback,
+)
 from gpuboost.config import get_config
 from gpuboost.model.model import Model
 from gpuboost.params import Settings
 from gpuboost.training.custom_metric import CustomMetrics, unknown_direction
 from gpuboost.training.progress import ProgressBar
+
+# Some candidate of a batch is nearly always close to an early stop. A few rounds grown past it cost
+# less than a wait after every round.
+LEAST_ROUNDS_TO_A_STOP = 4
 
 # A set, a metric, and its entries in the log for some rounds.
 Column: TypeAlias = tuple[str, str, list[Any]]
@@ -49,7 +59,9 @@ def boost(
 def _boost_wave(trainer: Trainer, live: list["Candidate"], bar: ProgressBar) -> None:
     """The trainer runs as many rounds ahead as the callbacks allow, which then hear of each."""
     while live := [each for each in live if not each.stops_before()]:
-        count = min(each.rounds_ahead() for each in live)
+        to_stop = [each.rounds_to_early_stop() for each in live]
+        count = max(min(to_stop), min(max(to_stop), LEAST_ROUNDS_TO_A_STOP))
+        count = min(count, *(each.rounds_ahead() for each in live))
         trainer.drop_others([each.index for each in live], count)
         count, scores = trainer.advance(count)
         columns = _columns(scores, trainer.fold_count if trainer.folds else None)
@@ -175,10 +187,17 @@ class Candidate:
         return model
 
     def rounds_ahead(self) -> int:
+        """The most that may be grown before it hears of them."""
         if self.custom_metrics or self._before:
             return 1
-        allowed = (c.rounds_ahead() if "rounds_ahead" in vars(type(c)) else 1 for c in self._after)
+        others = (each for each in self._after if type(each) is not EarlyStopping)
+        allowed = (c.rounds_ahead() if "rounds_ahead" in vars(type(c)) else 1 for c in others)
         return max(1, min([self._limit - self._rounds, *allowed]))
+
+    def rounds_to_early_stop(self) -> int:
+        """The soonest. More may be grown, but perhaps in vain."""
+        stoppers = (each for each in self._after if type(each) is EarlyStopping)
+        return min((each.rounds_ahead() for each in stoppers), default=UNLIMITED)
 
     def wants_bar(self) -> bool:
         prints = self.trainer.scored and any(isinstance(c, EvaluationMonitor) for c in self._after)

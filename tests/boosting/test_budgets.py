@@ -2,7 +2,11 @@
 
 import gc
 
+import numpy as np
+
 import gpuboost
+from gpuboost.backends.contracts.growth import TREE_STATE
+from gpuboost.backends.contracts.sums import SUM_WORDS
 from gpuboost.boosting.trainer import Trainer
 from gpuboost.params import Params
 from tests.boosting.fits import fit, table
@@ -31,3 +35,21 @@ def test_a_fit_leaves_no_device_memory_behind(emulator):
         assert emulator.counters.live_bytes == 0
     finally:
         gc.enable()
+
+
+def test_a_search_shares_launches_waits_rarely_and_fetches_no_tree(emulator, monkeypatch):
+    monkeypatch.setattr("gpuboost.boosting.trainer.AHEAD_SECONDS", 1e6)
+    matrix, folds, rounds = gpuboost.DMatrix(*table(0, 40, 2)), 2, 6
+
+    def costs(candidate_count, rounds):
+        candidates = [{"device": "cuda", "max_depth": 2, "eta": 0.1}] * candidate_count
+        emulator.counters.reset()
+        gpuboost.cv_many(candidates, matrix, rounds, folds, eval_train_metric=False)
+        counters = emulator.counters
+        return np.array([counters.launches, counters.synchronisations, counters.bytes_downloaded])
+
+    costs(1, 0)  # bins the table
+    one, four = (costs(count, rounds) - costs(count, 0) for count in (1, 4))
+    assert four[0] == one[0] <= rounds * (7 * 2 + 5)  # folds add a metric and a pass at the roots
+    assert four[1] == one[1] <= 4  # two fetches, each of the sums and the trees' states
+    assert four[2] == 4 * folds * rounds * (2 * SUM_WORDS * 8 + TREE_STATE.itemsize)

@@ -19,7 +19,8 @@ INFINITE_TERM = 2.0**960
 def sum_values(sums: NDArray[np.int64]) -> NDArray[np.float64]:
     """The nearest doubles to sums [..., SUM_WORDS]; shape [...]."""
     words = sums.reshape(-1, SUM_WORDS)
-    used = np.flatnonzero(words[:, :LIMBS].any(axis=0))
+    in_any_sum = np.bitwise_or.reduce(words, axis=0)
+    used = np.flatnonzero(in_any_sum[:LIMBS])
     values = np.zeros(len(words))
     if len(used):
         limbs = words[:, used[0] : used[-1] + 1].T
@@ -28,7 +29,7 @@ def sum_values(sums: NDArray[np.int64]) -> NDArray[np.float64]:
             digits = _digits(np.where(negative, -limbs, limbs))
         values = _rounded(digits, LIMB_BITS * int(used[0]) + UNIT_EXPONENT)
         np.negative(values, out=values, where=negative)
-    if words[:, LIMBS:].any():
+    if in_any_sum[LIMBS:].any():
         above, below = words[:, LIMBS:].T != 0
         values[above], values[below], values[above & below] = np.inf, -np.inf, np.nan
     return values.reshape(sums.shape[:-1])
