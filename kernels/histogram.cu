@@ -192,7 +192,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_MULTIPROC
     build_histograms(const uint8* __restrict__ tiles, int64 row_count, int32 tile_count,
                      const int64* __restrict__ tile_starts, const float* __restrict__ gradients,
                      int64 row_stride, const double* __restrict__ weights,
-                     const TreeState* __restrict__ trees, const uint32* __restrict__ listed_rows,
+                     const TreeSettings* __restrict__ settings, const TreeState* __restrict__ trees,
+                     const uint32* __restrict__ listed_rows,
                      const Task* __restrict__ tasks, const TaskTotals* __restrict__ task_totals,
                      int64 flush_work, int64 least_work, int64* histograms) {
   extern __shared__ uint32 cells[];
@@ -221,6 +222,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_MULTIPROC
     done += end - begin;
     task_index += tile == tile_count - 1;
     if (begin >= task.row_count || trees[task.tree].non_finite) continue;
+    if (COUNTING && !settings[task.tree].counts_rows) continue;
 
     const int64 sum_cells = tile_starts[tile_count];
     int64* totals = histograms + task.slot * slot_cells(sum_cells) +

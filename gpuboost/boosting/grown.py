@@ -62,7 +62,7 @@ def _why(stumps: Forest, params: Params) -> str:
         return "max_leaves is 1"
     limits = [
         f"{name}={getattr(params, name):g}"
-        for name in ("gamma", "reg_alpha", "min_child_weight")
+        for name in ("gamma", "reg_alpha", "min_child_weight", "min_child_samples")
         if getattr(params, name) > 0
     ]
     excluded = f", or {' or '.join(limits)} rules out every split" if limits else ""

@@ -1,5 +1,9 @@
 """Parameters in the form that the kernels read."""
 
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -31,19 +35,27 @@ def weight_limit(params: Params) -> float:
 
 def tree_records(batch: Batch, feature_count: int, **shared: int) -> NDArray[np.void]:
     """TREE_SETTINGS [trees]; `shared` holds the fields that the loss and the columns decide."""
-    records = np.zeros(len(trees := batch.trees), TREE_SETTINGS)
-    for record, tree in zip(records, trees, strict=True):
-        params, kept = tree.params, feature_count
-        values = {**vars(params), **tree._asdict(), **shared, "feature_count": feature_count}
-        values["weight_limit"] = weight_limit(params) or np.inf
-        values["max_depth"] = min(params.max_depth or NO_DEPTH_LIMIT, NO_DEPTH_LIMIT)
-        values["sample_below"] = round(params.subsample * 2**32)
-        for scope in ("tree", "level", "node"):
-            share = values[f"colsample_by{scope}"]
-            values[f"{scope}_features"] = kept = max(int(kept * share + 1e-9), 1)  # 100 * 0.29 < 29
-        for name in TREE_SETTINGS.names or ():
-            record[name] = values[name]
-    return records
+    in_order, records = itemgetter(*TREE_SETTINGS.names or ()), []
+    for _, group in groupby(batch.trees, lambda tree: id(tree.params)):
+        trees = list(group)
+        values = _record_values(trees[0].params, feature_count) | shared
+        for tree in trees:
+            values.update(zip(tree._fields, tree, strict=True))
+            records.append(in_order(values))
+    return np.array(records, TREE_SETTINGS)
+
+
+def _record_values(params: Params, feature_count: int) -> dict[str, Any]:
+    values, kept = {**vars(params), "feature_count": feature_count}, feature_count
+    values["weight_limit"] = weight_limit(params) or np.inf
+    values["max_depth"] = min(params.max_depth or NO_DEPTH_LIMIT, NO_DEPTH_LIMIT)
+    values["sample_below"] = round(params.subsample * 2**32)
+    values["counts_rows"] = params.counts_rows
+    values["min_child_samples"] *= params.counts_rows
+    for scope in ("tree", "level", "node"):
+        share = values[f"colsample_by{scope}"]
+        values[f"{scope}_features"] = kept = max(int(kept * share + 1e-9), 1)  # 100 * 0.29 < 29
+    return values
 
 
 def column_records(layout: BinLayout, signs: NDArray[np.int8] | None) -> NDArray[np.void]:

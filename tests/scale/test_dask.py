@@ -184,6 +184,7 @@ def test_the_estimators_match_those_in_memory(client):
     names = np.array(["low", "mid", "top"])[np.digitize(np.sort(signal), [0, 1])]
     queries, grades = np.arange(900) // 40, np.digitize(signal, [0, 1])
     settings = {"n_estimators": 2, "max_depth": 2, "device": "cpu"}
+    settings |= {"extra_trees": True, "min_child_samples": 120, "path_smooth": 30}
     for kind, y, fields in [
         ("Regressor", signal, {}),
         ("Ranker", grades, {"qid": queries}),  # some partitions end within a query

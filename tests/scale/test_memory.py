@@ -19,6 +19,7 @@ CLASSES = {"objective": "multi:softprob", "num_class": 3}
         (SHALLOW, 20_000, 40, {}),  # choosing cuts is the peak
         (SHALLOW, 20_000, 12, {"dtype": np.float64}),
         ({"max_depth": 4, "max_bin": 600}, 20_000, 12, {"weighted": True}),
+        ({"max_depth": 6, "min_child_samples": 20}, 5000, 3, {}),  # histograms are the peak
         ({"max_depth": 5}, 30_000, 2, {"eval_rows": [10_000]}),
         ({**SHALLOW, **CLASSES, "eval_metric": "auc"}, 15_000, 3, {"eval_rows": [6000]}),
         ({**SHALLOW, "objective": "reg:absoluteerror"}, 20_000, 2, {"scores_training": True}),

@@ -80,6 +80,16 @@ def test_a_small_cap_gives_the_same_bits(
     assert placements == [[Placement[layout.upper()]] * 2]
 
 
+def test_pages_count_rows_and_draw_thresholds_alike(tables, most_bins, cuda_backend, placements):
+    params = {"extra_trees": True, "min_child_samples": 150, "path_smooth": 40}
+    sets = {"eval_rows": [VALID_ROWS], "scores_training": True, "weighted": True}
+    sized = {**PARAMS, **params, "max_bin": most_bins}
+    with beside_others(cuda_backend, gpuboost.estimate_memory(sized, ROWS, 10, **sets).paged):
+        paged = run(*map(matrix, tables), 1, device="cuda", **params)
+    assert placements == [[Placement.PAGED] * 2]
+    assert paged == run(*map(matrix, tables), 1, device="cpu", **params)
+
+
 @pytest.mark.parametrize(
     "params",
     [

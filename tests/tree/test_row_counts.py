@@ -59,6 +59,11 @@ def test_no_leaf_has_fewer_rows_of_any_weight(extra):
     assert min(np.unique(each, return_counts=True)[1].min() for each in leaves.T) == 25
 
 
+def test_a_bound_that_no_split_meets_is_named():
+    with pytest.warns(UserWarning, match="min_child_samples=26"):
+        fit(*table(0, 50, 2), min_child_samples=26, device="cpu")
+
+
 def test_sets_of_categories_and_sampled_rows_are_counted(cuda_backend):
     frame, signal = with_categories(2, 3000)
     params = {"max_depth": 4, "subsample": 0.9, "path_smooth": 9, "min_child_samples": 150}

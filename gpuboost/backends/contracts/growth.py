@@ -37,6 +37,7 @@ TREE_SETTINGS = np.dtype(
         ("max_cat_to_onehot", np.int32),
         ("max_cat_threshold", np.int32),
         ("extra_trees", np.int32),
+        ("counts_rows", np.int32),  # if not, its counts stay 0 whatever the other trees do
         ("min_child_samples", np.int32),
     ],
     align=True,

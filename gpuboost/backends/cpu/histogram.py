@@ -5,6 +5,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -60,6 +61,10 @@ class Summation:
     cells: HistogramLayout
     histograms: Fixed  # the level's, from the tree's first slot on
 
+    @cached_property
+    def counts_rows(self) -> bool:
+        return bool(self.state.settings["counts_rows"][self.tree])
+
     def add_cells(self) -> None:
         """Add every cell straight to its int64 sums."""
         columns, gradient_sums = self.cells.stored_columns, self.histograms.reshape(-1)
@@ -78,7 +83,7 @@ class Summation:
                     cells += slots * self.histograms.shape[1]
                 np.add.at(gradient_sums, cells.reshape(-1), gradient[: cells.size])
                 np.add.at(hessian_sums, cells.reshape(-1), hessian[: cells.size])
-                if self.state.counts_rows:
+                if self.counts_rows:
                     np.add.at(counts, cells.reshape(-1), 1)
 
     def chunks(self, size: int) -> Iterator[tuple[Indices | slice, Indices | None, Sums]]:

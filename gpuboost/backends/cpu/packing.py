@@ -124,7 +124,7 @@ def add_lanes(summation: Summation, threaded: bool, lanes: list[Lane]) -> None:
     slot_count, bin_total = summation.listed.slot_count, summation.cells.bin_total
     width = max(lane.code_count for lane in lanes)
     sums = np.zeros((len(lanes), slot_count * width), np.complex128)
-    counts = np.zeros(sums.shape, np.int64) if summation.state.counts_rows else None
+    counts = np.zeros(sums.shape, np.int64) if summation.counts_rows else None
     # A chunk should touch each sum that it brings into the cache more than once.
     size = max(THREADED_CHUNK_ROWS if threaded else CHUNK_ROWS, slot_count * COLUMN_BINS)
     for rows, slots, values in summation.chunks(size):

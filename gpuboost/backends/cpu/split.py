@@ -1,6 +1,6 @@
 """Leaf weights, the gain of a split, and which splits are allowed. Twin: kernels/split.cuh."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -44,12 +44,10 @@ class SplitParams(NamedTuple):
     def mapped(self, function: Callable[[Floats], Floats]) -> "SplitParams":
         """The same with `function` applied to each array."""
 
-        def each(values: Any) -> Any:
-            if isinstance(values, tuple):
-                return tuple(map(each, values))
-            return function(values) if isinstance(values, np.ndarray) else values
+        def each(fields: Sequence[Any]) -> list[Any]:
+            return [function(own) if isinstance(own, np.ndarray) else own for own in fields]
 
-        return SplitParams(*each(self))
+        return self._make([*each(self[:-1]), self.bounds and tuple(each(self.bounds))])
 
 
 PENALTIES = SplitParams._fields[2:-2]  # those that TREE_SETTINGS holds
@@ -57,8 +55,8 @@ PENALTIES = SplitParams._fields[2:-2]  # those that TREE_SETTINGS holds
 
 def _per_node(of_trees: Floats, trees: int | Indices) -> PerNode:
     """A scalar, which costs less, if the whole batch agrees."""
-    distinct: set[float] = set(of_trees.tolist())
-    return distinct.pop() if len(distinct) == 1 else of_trees[trees]
+    values: list[float] = of_trees.tolist()
+    return values[0] if values.count(values[0]) == len(values) else of_trees[trees]
 
 
 def _in_use(values: PerNode | Indices) -> bool:
@@ -118,8 +116,9 @@ def smoothed(weight: Floats, rows: Fixed, parent_weight: PerNode, path_smooth: P
 def _towards_parent(weight: Floats, sums: Sums, params: SplitParams) -> Floats:
     if not _in_use(params.path_smooth):
         return weight
+    rows = np.maximum(sums[2], 1)  # a tree that is not smoothed may have no counts
     # Both weights are within the bounds, but rounding may take their mean past one.
-    return _clipped(smoothed(weight, sums[2], params.weight, params.path_smooth), params)
+    return _clipped(smoothed(weight, rows, params.weight, params.path_smooth), params)
 
 
 def leaf_weight(gradient: Fixed, hessian: Fixed, params: SplitParams) -> Floats:

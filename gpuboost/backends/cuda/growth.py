@@ -170,7 +170,7 @@ class CudaGrowthSteps:
         )
         bins = page.tiles, page.row_count, state.layout.tile_count, self.tile_starts
         gradients = from_row(state.gradients, page.first_row, 2), state.row_count
-        scales = from_row(state.weights, page.first_row), state.trees
+        scales = from_row(state.weights, page.first_row), state.settings, state.trees
         tasks = None if level.all_rows else self.listed_rows, self.tasks, self.task_totals
         sums = tuning.flush_rows, tuning.least_histogram_rows, level.histograms
         for counting in ("false", "true") if state.counts_rows else ("false",):
