@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from bench import jobs, shapes
+from bench import jobs, searches, shapes
 from bench.contender import Case
 from bench.jobs import fit
 from bench.losses import QUANTILES
@@ -45,7 +45,7 @@ def under_limit(case: Case, layout: str) -> Case:
 GROUPS = {
     "shapes": FIVE_SHAPES,
     "jobs": [
-        Case("search", jobs.search, TEXT),
+        Case("search", searches.search, TEXT),
         Case("update-loop", jobs.update_loop, Shape(1_000_000, 30)),
         Case("first-prediction", jobs.first_prediction, PLAIN, {"max_depth": 10}),
         Case("custom-objective", jobs.custom_objective, NUMBERS),
@@ -114,6 +114,12 @@ GROUPS = {
         Case("streaming", jobs.streamed_fit, TALL, rounds=5, streamed=True),
         Case("command", jobs.command, FRAME, peer_job=jobs.script),
         Case("dask", jobs.dask_fit, replace(PLAIN, container="numpy"), warm_up=False),
+    ],
+    # Last, as XGBoost takes minutes over them.
+    "batches": [
+        Case("cv_many", searches.cv_many, Shape(30_000, 30), rounds=200),
+        Case("cv_many-small", searches.cv_many, Shape(2_000, 30), rounds=200),
+        Case("cv_many-tall", searches.cv_many, Shape(1_000_000, 30), rounds=200),
     ],
 }
 CASES = {case.name: case for group in GROUPS.values() for case in group}

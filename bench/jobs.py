@@ -14,7 +14,6 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import RandomizedSearchCV
 
 import gpuboost
 from bench.contender import WARM_UP_ROUNDS, Contender, Work
@@ -24,8 +23,6 @@ from bench.shapes import make_table, make_tables
 PREDICTED_ROWS = 2_000_000
 BATCH_ROWS = 250_000
 FOLDS = 5
-CANDIDATES = 8
-SEARCHED = {"learning_rate": [0.03, 0.1, 0.3], "max_depth": [3, 4, 6, 8], "subsample": [0.7, 1]}
 FIRST_FIT = """
 import sys, numpy, {name}
 features, labels = numpy.load(sys.argv[1]).values()
@@ -136,15 +133,6 @@ def estimator_fit(c: Contender) -> Work:
     return Work(
         lambda: c.estimator().fit(c.readable(c.training.features), c.training.labels),
         loss=lambda estimator: c.loss(estimator.get_booster()),
-    )
-
-
-def search(c: Contender) -> Work:
-    options = {"n_iter": min(CANDIDATES, c.case.rounds), "cv": FOLDS, "random_state": 0}
-    found = RandomizedSearchCV(c.estimator(), SEARCHED, error_score="raise", **options)
-    return Work(
-        lambda: found.fit(c.readable(c.training.features), c.training.labels),
-        loss=lambda found: c.loss(found.best_estimator_.get_booster()),
     )
 
 

@@ -21,6 +21,7 @@ TITLES = {
     "tables": "Fits by kind of table",
     "parameters": "Fits by parameter",
     "interfaces": "Other interfaces",
+    "batches": "64 candidates on 5 folds",
 }
 PAGES = {"gpu": "benchmarks.md", "cpu": "cpu-speed.md"}
 DIVERGED = 2  # a peer with over this many times our loss has not done the same job

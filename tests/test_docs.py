@@ -58,6 +58,7 @@ def run_or_skip(function, *arguments):
             "graphviz",
             "onnx",
             "onnxruntime",
+            "optuna",
             "polars",
             "shap",
             "treelite",
