@@ -39,7 +39,8 @@ def stream_key(
 
 
 def random_below(bits: NDArray[np.uint64], size: ArrayLike) -> NDArray[np.uint64]:
-    return ((bits >> 32) * np.asarray(size, np.uint64)) >> np.uint64(32)
+    scaled: NDArray[np.uint64] = (bits >> 32) * np.asarray(size, np.uint64)
+    return scaled >> np.uint64(32)
 
 
 def shuffles(keys: NDArray[np.uint64], size: int) -> NDArray[np.intp]:

@@ -183,7 +183,7 @@ def drawn_gains(
     parent_score = node_score(whole[0], whole[1], params)
 
     def gains_of(left: Fixed) -> Floats:
-        return split_gain(left, whole, parent_score, monotone, params) * usable
+        return np.where(usable, split_gain(left, whole, parent_score, monotone, params), 0.0)
 
     left_gains = right_gains = gains_of(through)
     if np.count_nonzero(missing[1]):

@@ -47,7 +47,7 @@ class SplitParams(NamedTuple):
         def each(fields: Sequence[Any]) -> list[Any]:
             return [function(own) if isinstance(own, np.ndarray) else own for own in fields]
 
-        return self._make([*each(self[:-1]), self.bounds and tuple(each(self.bounds))])
+        return SplitParams._make([*each(self[:-1]), self.bounds and tuple(each(self.bounds))])
 
 
 PENALTIES = SplitParams._fields[2:-2]  # those that TREE_SETTINGS holds
@@ -202,7 +202,7 @@ def children_score(left: Sums, right: Sums, monotone: Indices | int, params: Spl
         def picked(values: Any) -> Any:
             return np.broadcast_to(values, score.shape)[at]
 
-        left, right = left[(slice(None), *at)], right[(slice(None), *at)]
+        left, right = left[:, moved], right[:, moved]
         signs = picked(monotone) if isinstance(monotone, np.ndarray) else monotone
         score[at] = score_at_weights(left, right, signs, params.mapped(picked))
     return score
@@ -250,7 +250,7 @@ def uses_path_keys(settings: NDArray[np.void]) -> bool:
 def drawn_splits(path_keys: NDArray[np.uint64], features: Indices, counts: Indices) -> Indices:
     """Which of each feature's `counts` splits a node tries under extra_trees; [nodes, features]."""
     bits = random_bits(random_bits(path_keys, SPLIT_KEY_INDEX)[:, None], features)
-    return random_below(bits, counts).view(np.int64)
+    return np.asarray(random_below(bits, counts), np.int64)
 
 
 def drawn_bins(path_keys: NDArray[np.uint64], columns: NDArray[np.void]) -> Indices:
