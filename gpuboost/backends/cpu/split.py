@@ -259,7 +259,8 @@ def drawn_bins(path_keys: NDArray[np.uint64], columns: NDArray[np.void]) -> Indi
     The shape is [nodes, columns]. A feature with no cut can still part off its missing values.
     """
     cuts = columns["feature_cuts"]
-    bins = drawn_splits(path_keys, columns["feature"], cuts) + (1 - columns["first_cut"])
+    bins = drawn_splits(path_keys, columns["feature"], cuts)
+    bins += 1 - columns["first_cut"]
     bins[(bins < 1) | (bins >= columns["bin_count"] - 1)] = NO_BIN
     bins[:, cuts == 0] = MISSING_BIN
     return bins
