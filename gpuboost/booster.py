@@ -4,7 +4,7 @@ import json
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -14,18 +14,14 @@ from gpuboost.data.matrix import DMatrix
 from gpuboost.explain.booster_methods import ExplainsModel
 from gpuboost.metrics.custom import MetricFunction
 from gpuboost.model.atomic import FilePath, write_atomically
-from gpuboost.model.file import (
-    MACHINE_SETTINGS,
-    from_document,
-    model_bytes,
-    read_model,
-    to_document,
-)
+from gpuboost.model.document import MACHINE_SETTINGS, from_document, to_document
+from gpuboost.model.encoding import JSON, UBJSON
+from gpuboost.model.file import model_bytes, read_model, write_model
 from gpuboost.model.model import Model
 from gpuboost.model.schema import Categories, Schema
 from gpuboost.model.structure import prune
 from gpuboost.model.validation import check_outputs
-from gpuboost.model.xgboost_export import xgboost_bytes
+from gpuboost.model.xgboost_export import ExportOptions, xgboost_bytes
 from gpuboost.params import Params
 from gpuboost.params.effects import names_objective, warn_of_unused
 from gpuboost.predict import evaluation
@@ -185,12 +181,16 @@ class Booster(ExplainsModel):
         return pd.DataFrame(evaluation.pruning_path(self.model, data, gammas))
 
     def save_model(self, fname: FilePath) -> None:
-        """Write gpuboost's JSON, whatever the extension. A failure leaves an old file whole."""
-        write_atomically(fname, model_bytes(self.model))
+        """Write the whole model: as JSON if the name ends in .json, and else as UBJSON.
 
-    def save_raw(self, raw_format: str = "json") -> bytearray:
-        """The content of `save_model`'s file, whatever `raw_format` says."""
-        return bytearray(model_bytes(self.model))
+        XGBoost opens the file too, unless it would predict otherwise, which a warning then says.
+        A failure leaves an old file whole.
+        """
+        write_model(self.model, fname)
+
+    def save_raw(self, raw_format: str = UBJSON) -> bytearray:
+        """The content of `save_model`'s file, as "ubj" or "json". It never warns."""
+        return model_bytes(self.model, raw_format)
 
     def load_model(self, fname: ModelSource) -> None:
         """Read a gpuboost model, or XGBoost's JSON or UBJSON, from a path or from bytes."""
@@ -198,17 +198,10 @@ class Booster(ExplainsModel):
         kept = {name: getattr(self.params, name) for name in MACHINE_SETTINGS}
         self.model = replace(model, params=replace(model.params, **kept))
 
-    def export_xgboost(
-        self,
-        path: FilePath,
-        *,
-        category_names: bool = True,
-        allow_rounding: bool = False,
-        sparse: bool | None = None,
-        missing: float | None = None,
-        base_margin: bool = False,
-    ) -> None:
-        """Write the rounds that predict as an XGBoost JSON model, if that predicts alike.
+    def export_xgboost(self, path: FilePath, **options: Unpack[ExportOptions]) -> None:
+        """Write the rounds that predict as a plain XGBoost model, if that predicts alike.
+
+        The file is UBJSON if the name ends in .ubj, and else JSON.
 
         Args:
             category_names: False for treelite, which then needs codes for input.
@@ -218,12 +211,14 @@ class Booster(ExplainsModel):
             base_margin: XGBoost will be given one, though training had none. With several
                 outputs, only XGBoost 3.1 or later then reads the file rightly.
         """
-        if str(path).lower().endswith(".ubj"):
-            raise ValueError(f"the export is JSON, which XGBoost would not read from {path}")
-        content = xgboost_bytes(
-            self.model, category_names, allow_rounding, sparse, missing, base_margin
-        )
-        write_atomically(path, content)
+        form = UBJSON if str(path).lower().endswith(".ubj") else JSON
+        write_atomically(path, xgboost_bytes(self.model, form, **options))
+
+    def to_xgboost(self, **options: Unpack[ExportOptions]) -> Any:
+        """The `xgboost.Booster` that `export_xgboost` would write, given the same options."""
+        import xgboost  # optional
+
+        return xgboost.Booster(model_file=xgboost_bytes(self.model, UBJSON, **options))
 
     def export_onnx(self, path: FilePath, *, base_margin: bool = False) -> None:
         """Write the rounds that predict as an ONNX graph, whose inputs are the raw columns.

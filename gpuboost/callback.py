@@ -196,7 +196,8 @@ class TrainingCheckPoint(TrainingCallback):
         if self.as_pickle:
             write_atomically(self.directory / f"{stem}.pkl", pickle.dumps(model))
         else:
-            model.save_model(self.directory / f"{stem}.{self.default_format}")
+            content = model.save_raw(self.default_format)  # which does not warn about XGBoost
+            write_atomically(self.directory / f"{stem}.{self.default_format}", content)
         return False
 
     def rounds_ahead(self) -> int:

@@ -31,6 +31,7 @@ from gpuboost.cli.scores import Scored, score_text
 from gpuboost.cli.terminal import listed, say
 from gpuboost.cli.trained import Trained
 from gpuboost.data.matrix import QuantileDMatrix
+from gpuboost.model.encoding import form_of
 from gpuboost.model.forest import Forest
 from gpuboost.model.model import Model
 from gpuboost.params import OBJECTIVES, Params
@@ -98,7 +99,7 @@ def train_file(
         _show_scores(booster.model, held)
         if recipe.all_rows:
             booster = job.retrained(labelled.rows, booster.num_boosted_rounds())
-        scratch.write_bytes(booster.save_raw())
+        scratch.write_bytes(booster.save_raw(form_of(output)))
     show_importance(booster.model, "total_gain", TOP_FEATURES)
     say(f"Saved {output}")
 

@@ -36,6 +36,6 @@ def atomic_path(path: FilePath) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def write_atomically(path: FilePath, content: bytes) -> None:
+def write_atomically(path: FilePath, content: bytes | bytearray) -> None:
     with atomic_path(path) as temporary:
         temporary.write_bytes(content)

@@ -1,9 +1,15 @@
-"""Writing our model files, and reading ours or XGBoost's. Pickles hold the same document."""
+"""Writing our model files, and reading ours or XGBoost's.
+
+A file is XGBoost's document with ours under one extra key, or that key alone.
+Ours is whole either way. Version 1 was ours at the top level.
+"""
 
 import hashlib
 import json
 import re
+import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +17,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.model import ubjson
-from gpuboost.model.atomic import FilePath
-from gpuboost.model.forest import NODE, TREE, Forest
+from gpuboost.model.atomic import FilePath, write_atomically
+from gpuboost.model.document import (
+    FORMAT,
+    NewerModelError,
+    check_version,
+    file_key,
+    from_document,
+    to_document,
+)
+from gpuboost.model.document import MACHINE_SETTINGS as MACHINE_SETTINGS
+from gpuboost.model.encoding import JSON, UBJSON, encode, form_of, plain
+from gpuboost.model.forest import NO_TABLE, NODE
 from gpuboost.model.model import Model
-from gpuboost.model.provenance import Provenance
-from gpuboost.model.schema import Schema
-from gpuboost.model.validation import check_model, read_array, require
+from gpuboost.model.validation import check_model, require
+from gpuboost.model.xgboost_export import unusable_name, xgboost_document
 from gpuboost.model.xgboost_import import UnsupportedModelError, from_xgboost
-from gpuboost.params import Params
+from gpuboost.runtime.user_warnings import warn
 
-FORMAT = "gpuboost"
-VERSION = 2  # adds `round_starts`; a model that can do without is written as version 1
-
-# They say where a model runs, not what it is: without them every device writes the same file.
-MACHINE_SETTINGS = ("device", "nthread", "verbosity")
 MAX_FILE_BYTES = 4 << 30
 SNIFFED_BYTES = 64
+# XGBoost lists categories anew at each split, where we share a table, so its part can dwarf ours.
+MAX_LISTED_CATEGORIES = 20_000_000
+
+OUR_KEY = "gpuboost"  # it sorts before XGBoost's keys, so our part comes first
+CHECKSUM = "CRC32"  # and this sorts first within our part
+_BLANK = "0" * 8
+_OUR_UBJSON_START = ubjson.dumps({OUR_KEY: {}})[: -len("{}}")]
 
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*("|\}|$)')
 _UBJSON_START = re.compile(rb"\{[iUIlL#]")
@@ -36,107 +53,58 @@ _ARRAY_KEYS = ("intercepts", "trees", "nodes", "level_tables")
 _FLAWS = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
-class NewerModelError(ValueError):
-    """The model was saved by a later release."""
+def write_model(model: Model, path: FilePath) -> None:
+    content, obstacle = _file_content(model, form_of(path))
+    write_atomically(path, content)
+    if obstacle:
+        warn(f"The model is saved whole, but only gpuboost can open {path}. {obstacle}")
 
 
-def to_document(model: Model) -> dict[str, Any]:
-    """The model as a versioned dict of plain values and arrays."""
-    settings = model.params.to_dict()
-    lists_rounds = model.parallel_trees != 1
-    return {
-        "format": FORMAT,
-        "version": 2 if lists_rounds else 1,
-        "params": {name: settings[name] for name in settings if name not in MACHINE_SETTINGS},
-        "schema": model.schema.to_dict(),
-        "classes": model.classes,
-        "best_iteration": None if model.best_iteration is None else int(model.best_iteration),
-        "best_score": None if model.best_score is None else repr(float(model.best_score)),
-        "needs_base_margin": bool(model.needs_base_margin),
-        "attributes": dict(model.attributes),
-        **({} if model.missing is None else {"missing": repr(model.missing)}),
-        **({"has_custom_objective": True} if model.has_custom_objective else {}),
-        "provenance": model.provenance.to_dict(),
-        "intercepts": model.intercepts,
-        **({"round_starts": model.round_starts} if lists_rounds else {}),
-        "trees": _by_field(model.forest.trees),
-        "nodes": _by_field(model.forest.nodes),
-        "level_tables": list(model.forest.category_tables),
-    }
-
-
-def _file_key(field: str) -> str:
-    """Files say "level" for a category."""
-    return field.replace("category", "level")
-
-
-def _check_version(document: Mapping[str, Any]) -> None:
-    version = document["version"]
-    require(type(version) is int and version >= 1, "its version is not a whole number")
-    if version > VERSION:
-        raise NewerModelError(
-            f"the model is in format version {version}, newer than this release reads "
-            f"(up to {VERSION}): upgrade gpuboost"
-        )
-
-
-def from_document(document: Mapping[str, Any]) -> Model:
-    """The validated model. Lists may stand for arrays."""
-    _check_version(document)
-    attributes, best_score = document["attributes"], document["best_score"]
-    require(all(isinstance(text, str) for text in attributes.values()), "an attribute is not text")
-    forest = Forest(
-        _records(document["trees"], TREE),
-        _records(document["nodes"], NODE),
-        tuple(read_array(each, np.uint8, "a category table") for each in document["level_tables"]),
-    )
-    intercepts = read_array(document["intercepts"], np.float64, "intercepts")
-    tree_per_output = range(0, forest.tree_count + 1, max(len(intercepts), 1))
-    starts = tree_per_output if document["version"] == 1 else document["round_starts"]
-    model = Model(
-        forest=forest,
-        round_starts=read_array(starts, np.int64, "round_starts"),
-        intercepts=intercepts,
-        params=Params.parse(document["params"]),
-        schema=Schema.from_dict(document["schema"]),
-        classes=document["classes"],
-        best_iteration=document["best_iteration"],
-        best_score=None if best_score is None else float(best_score),
-        needs_base_margin=bool(document["needs_base_margin"]),
-        attributes=dict(attributes),
-        missing=float(document["missing"]) if "missing" in document else None,
-        has_custom_objective=bool(document.get("has_custom_objective")),
-        provenance=Provenance.from_dict(document.get("provenance", Provenance().to_dict())),
-    )
-    check_model(model)
-    return model
-
-
-def _by_field(records: NDArray[np.void]) -> dict[str, NDArray[Any]]:
-    return {_file_key(name): records[name].copy() for name in records.dtype.names or ()}
-
-
-def _records(fields: Mapping[str, Any], dtype: np.dtype[np.void]) -> NDArray[np.void]:
-    columns = {
-        name: read_array(fields[_file_key(name)], dtype[name], name) for name in dtype.names or ()
-    }
-    lengths = {len(column) for column in columns.values()}
-    require(len(lengths) == 1, f"the lists {', '.join(columns)} differ in length")
-    records = np.zeros(lengths.pop(), dtype)
-    for name, column in columns.items():
-        records[name] = column
-    return records
-
-
-def model_bytes(model: Model) -> bytes:
+def model_bytes(model: Model, form: str = UBJSON) -> bytearray:
     """The content of the model's file."""
-    check_model(model)  # never write what would not load
-    document = to_document(model)
-    document["classes"] = _write_classes(model.classes)
-    document["sha256"] = _checksum(document, model)
-    content = json.dumps(document, default=_plain, separators=(",", ":")).encode() + b"\n"
+    if form not in (JSON, UBJSON):
+        raise ValueError(f"raw_format must be {JSON!r} or {UBJSON!r}, not {form!r}")
+    return _file_content(model, form)[0]
+
+
+def _file_content(model: Model, form: str) -> tuple[bytearray, str]:
+    """The bytes, and why XGBoost's part is left out, if it is."""
+    model = replace(model, forest=model.forest.uncached())
+    check_model(model, model.forest.columns)  # never write what would not load
+    ours = {**to_document(model, model.forest.columns), "classes": _write_classes(model.classes)}
+    if form == UBJSON:  # which cannot hold every whole number or text
+        arrays = {key: ours.pop(key) for key in (*_ARRAY_KEYS, "round_starts", "format", "version")}
+        ours = {**arrays, "json": encode(ours, JSON).decode()}
+    ours[CHECKSUM] = _BLANK
+    theirs, obstacle = _xgboost_part(model)
+    content = encode({OUR_KEY: ours, **theirs}, form)
     _check_size(len(content), "this model's file")
-    return content
+    start = content.index(_BLANK.encode())
+    end = start + len(_BLANK)
+    content[start:end] = _crc_from(content, end).encode()
+    return content, obstacle
+
+
+def _xgboost_part(model: Model) -> tuple[dict[str, Any], str]:
+    """XGBoost's document; or nothing, and the reason."""
+    if (name := unusable_name(model.schema)) is not None:
+        return {}, f"XGBoost cannot use the feature name {name!r}; export_xgboost omits the names."
+    if model.forest.category_tables:
+        nodes, sizes = model.forest.nodes, [len(each or ()) for each in model.schema.categories]
+        listed = np.take(sizes, nodes["feature"][nodes["category_table"] != NO_TABLE]).sum()
+        if listed > MAX_LISTED_CATEGORIES:
+            return {}, (
+                f"XGBoost's part would list up to {listed:,} categories at its splits; "
+                "export_xgboost writes it all the same."
+            )
+    try:
+        return xgboost_document(model), ""
+    except ValueError as refusal:
+        return {}, f"XGBoost would predict otherwise, and export_xgboost says: {refusal}"
+
+
+def _crc_from(content: bytes | bytearray, start: int) -> str:
+    return f"{zlib.crc32(memoryview(content)[start:]):08x}"
 
 
 def read_model(source: FilePath | bytes | bytearray | memoryview) -> Model:
@@ -149,13 +117,14 @@ def read_model(source: FilePath | bytes | bytearray | memoryview) -> Model:
         path = Path(source).expanduser()
         name = str(path)
         _check_size(path.stat().st_size, name)
-        with path.open("rb") as file:
-            start = file.read(SNIFFED_BYTES)
-            is_model = _JSON_START.match(start) or _UBJSON_START.match(start)
-            content = start + file.read() if is_model else start
+        with path.open("rb", buffering=0) as file:
+            content = file.read(SNIFFED_BYTES)
+            if _JSON_START.match(content) or _UBJSON_START.match(content):
+                # Reading the start again is quicker than joining it to the rest.
+                content = path.read_bytes() if file.seekable() else content + file.read()
     document = _parse(content, name)
     try:
-        return from_xgboost(document) if "learner" in document else _from_file(document)
+        return _from_file(document, content)
     except (NewerModelError, UnsupportedModelError) as error:
         raise ValueError(f"cannot load {name}: {error}") from None
     except _FLAWS as error:
@@ -174,36 +143,51 @@ def _parse(content: bytes, name: str) -> Mapping[str, Any]:
     try:
         if _JSON_START.match(content):
             document = json.loads(content)
+        elif content.startswith(_OUR_UBJSON_START):  # only the checksum needs XGBoost's part
+            document = {OUR_KEY: ubjson.value_at(content, len(_OUR_UBJSON_START))}
         elif _UBJSON_START.match(content):
             document = ubjson.loads(content)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{name} is truncated or damaged: {error}") from error
     require(
-        document.get("format") == FORMAT or "learner" in document,
+        document.get("format") == FORMAT or OUR_KEY in document or "learner" in document,
         f"{name} is not a model file: gpuboost reads its own, and XGBoost's JSON and UBJSON",
     )
     return document
 
 
-def _from_file(document: Mapping[str, Any]) -> Model:
-    _check_version(document)
-    model = from_document({**document, "classes": _read_classes(document["classes"])})
+def _from_file(document: Mapping[str, Any], content: bytes) -> Model:
+    if OUR_KEY not in document and "learner" in document:
+        return from_xgboost(document)
+    ours = document.get(OUR_KEY, document)
+    check_version(ours)
+    fields = {**ours, **json.loads(ours.get("json", "{}"))}
+    model = from_document({**fields, "classes": _read_classes(fields["classes"])})
+    if ours["version"] == 1:
+        is_whole = ours["sha256"] == _version_1_checksum(ours, model)
+    else:
+        is_whole = _has_checksum(content, ours[CHECKSUM])
+        if not is_whole and _JSON_START.match(content):  # it may only have been reformatted
+            is_whole = _has_checksum(encode(document, JSON), ours[CHECKSUM])
     require(
-        document["sha256"] == _checksum(document, model),
-        "it was altered after it was saved (its checksum does not match)",
+        is_whole, "it was truncated or altered after it was saved (its checksum does not match)"
     )
     return model
 
 
-def _checksum(document: Mapping[str, Any], model: Model) -> str:
+def _has_checksum(content: bytes | bytearray, checksum: str) -> bool:
+    return _crc_from(content, content.find(checksum.encode()) + len(checksum)) == checksum
+
+
+def _version_1_checksum(document: Mapping[str, Any], model: Model) -> str:
     """A digest of values, not of text, so that a file may be indented or have its keys sorted."""
     header = {key: document[key] for key in document if key not in (*_ARRAY_KEYS, "sha256")}
-    digest = hashlib.sha256(json.dumps(header, sort_keys=True, default=_plain).encode())
+    digest = hashlib.sha256(json.dumps(header, sort_keys=True, default=plain).encode())
     forest = model.forest
     arrays = [
         model.intercepts,
         *(forest.trees[name] for name in sorted(document["trees"])),
-        *(forest.nodes[name] for name in sorted(NODE.names or (), key=_file_key)),
+        *(forest.nodes[name] for name in sorted(NODE.names or (), key=file_key)),
         *forest.category_tables,
     ]
     for array in arrays:
@@ -211,20 +195,6 @@ def _checksum(document: Mapping[str, Any], model: Model) -> str:
         one_nan = np.where(np.isnan(array), np.nan, array) if array.dtype.kind == "f" else array
         digest.update(one_nan.astype(array.dtype.newbyteorder("<")).tobytes())
     return digest.hexdigest()
-
-
-def _plain(value: object) -> Any:
-    """NumPy values for JSON, which has no literal for inf and nan: they are written as text."""
-    if isinstance(value, np.generic):
-        return value.item()
-    if not isinstance(value, np.ndarray):
-        raise TypeError(f"a model file cannot hold {value!r}: use texts or numbers, or pickle")
-    if value.dtype.kind != "f":
-        return (value.view(np.uint8) if value.dtype.kind == "b" else value).tolist()
-    numbers = value.tolist()
-    for place in np.flatnonzero(~np.isfinite(value)).tolist():
-        numbers[place] = repr(numbers[place])
-    return numbers
 
 
 def _write_classes(classes: NDArray[Any] | None) -> dict[str, Any] | None:

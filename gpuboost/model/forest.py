@@ -1,8 +1,9 @@
 """Trees as flat host arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 LEAF = -1
 NO_TABLE = -1
 KEPT_SPANS = 4
+BLOCK_RECORDS = 4096  # stay in the cache while each of their fields is copied
 
 NODE = np.dtype(
     [
@@ -39,6 +41,8 @@ TREE = np.dtype(
     ],
     align=True,
 )
+
+Columns: TypeAlias = Mapping[str, NDArray[Any]]  # records, as an array for each field
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,13 +104,22 @@ class Forest:
         return np.repeat(np.arange(self.tree_count), self.trees["node_count"])
 
     @cached_property
+    def columns(self) -> Columns:
+        """A second copy of the nodes, in which one field is several times as quick to scan."""
+        return columns_of(self.nodes)
+
+    def uncached(self) -> "Forest":
+        """The same trees, for work whose cached arrays are not worth keeping."""
+        return Forest(self.trees, self.nodes, self.category_tables)
+
+    @cached_property
     def is_leaf(self) -> NDArray[np.bool_]:
         return np.asarray(self.nodes["left"] == LEAF)
 
     @cached_property
     def left_children(self) -> NDArray[np.int64]:
         """[nodes]: the left child as an index into `nodes`; a leaf gives its own index."""
-        left = self.nodes["left"] + self.tree_starts[self.tree_of_node]
+        left = self.nodes["left"] + self.tree_starts[:-1].repeat(self.trees["node_count"])
         return np.where(self.is_leaf, np.arange(len(left)), left)
 
     @cached_property
@@ -179,6 +192,30 @@ def joined_ranges(starts: NDArray[np.int64], sizes: NDArray[np.integer]) -> NDAr
     """range(start, start + size) for each start and size, one after another."""
     places = starts_of(sizes)
     return np.repeat(starts - places[:-1], sizes) + np.arange(places[-1])
+
+
+def columns_of(records: NDArray[np.void]) -> dict[str, NDArray[Any]]:
+    """A contiguous copy of each field."""
+    names = records.dtype.names or ()
+    columns = {name: np.empty(len(records), records.dtype[name]) for name in names}
+    for start in range(0, len(records), BLOCK_RECORDS):
+        block = records[start : start + BLOCK_RECORDS]
+        for name, column in columns.items():
+            column[start : start + BLOCK_RECORDS] = block[name]
+    return columns
+
+
+def records_of(columns: Columns, dtype: np.dtype[np.void]) -> NDArray[np.void]:
+    """The inverse of `columns_of`."""
+    lengths = {len(column) for column in columns.values()}
+    if len(lengths) != 1:
+        raise ValueError(f"the lists {', '.join(columns)} differ in length")
+    records = np.zeros(lengths.pop(), dtype)
+    for start in range(0, len(records), BLOCK_RECORDS):
+        block = records[start : start + BLOCK_RECORDS]
+        for name, column in columns.items():
+            block[name] = column[start : start + BLOCK_RECORDS]
+    return records
 
 
 def _join(parts: Sequence[NDArray[np.void]], dtype: np.dtype[np.void]) -> NDArray[np.void]:

@@ -30,8 +30,9 @@ def absorb_float32_cast(thresholds: NDArray[np.float32]) -> NDArray[np.float64]:
 
 def to_float32(numbers: NDArray[np.float64]) -> NDArray[np.float32]:
     """Rounded as XGBoost rounds features, but never to an infinity."""
-    with np.errstate(under="ignore"):
-        return numbers.clip(-FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)
+    with np.errstate(over="ignore", under="ignore"):
+        narrow = numbers.astype(np.float32)
+    return narrow.clip(-FLOAT32_MAX, FLOAT32_MAX, out=narrow)
 
 
 def tolerant_thresholds(edges: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from gpuboost.model.forest import NO_TABLE, Forest
+from gpuboost.model.forest import LEAF, NO_TABLE, Columns, Forest
 from gpuboost.model.model import Model
 from gpuboost.params import Params
 
@@ -28,8 +28,11 @@ def read_array(values: ArrayLike, dtype: DTypeLike, name: str) -> NDArray[Any]:
     return array
 
 
-def check_model(model: Model) -> None:
-    """Raise ValueError, naming the flaw, unless the model is whole and consistent."""
+def check_model(model: Model, columns: Columns | None = None) -> None:
+    """Raise ValueError, naming the flaw, unless the model is whole and consistent.
+
+    It is quicker given the nodes' `columns`.
+    """
     forest, outputs = model.forest, model.output_count
     require(outputs > 0 and np.isfinite(model.intercepts).all(), "an intercept is not finite")
     check_outputs(model.params, outputs)
@@ -47,8 +50,8 @@ def check_model(model: Model) -> None:
         best is None or (type(best) is int and 0 <= best < model.round_count),
         "the best round is not one of the model's rounds",
     )
-    check_shape(forest)
-    _check_contents(forest, model.schema.feature_count)
+    check_shape(forest, columns)
+    _check_contents(forest, columns or forest.nodes, model.schema.feature_count)
 
 
 def check_outputs(params: Params, output_count: int) -> None:
@@ -59,29 +62,31 @@ def check_outputs(params: Params, output_count: int) -> None:
     )
 
 
-def check_shape(forest: Forest) -> None:
+def check_shape(forest: Forest, columns: Columns | None = None) -> None:
     """Every tree is a tree: each node but the root has one parent, which comes before it."""
     counts = forest.trees["node_count"]
     require(
         (counts > 0).all() and counts.sum(dtype=np.int64) == len(forest.nodes),
         "the trees' sizes do not add up to the number of nodes",
     )
-    splits = np.flatnonzero(~forest.is_leaf)
-    left = forest.left_children[splits]
-    ends = forest.tree_starts[forest.tree_of_node[splits] + 1]
+    starts, left = forest.tree_starts, (columns or forest.nodes)["left"]
+    splits = np.flatnonzero(left != LEAF)
+    split_counts = np.diff(np.searchsorted(splits, starts))
+    left, ends = left[splits] + starts[:-1].repeat(split_counts), starts[1:].repeat(split_counts)
     require(((left > splits) & (left + 1 < ends)).all(), "a child lies outside its tree")
-    arrivals = np.concatenate([forest.tree_starts[:-1], left, left + 1])
+    is_reached = np.zeros(len(forest.nodes), np.bool_)
+    is_reached[starts[:-1]] = is_reached[left] = is_reached[left + 1] = True
     require(
-        (np.bincount(arrivals, minlength=len(forest.nodes)) == 1).all(),
+        is_reached.all() and len(counts) + 2 * len(splits) == len(forest.nodes),
         "a node has no parent, or several",
     )
 
 
-def _check_contents(forest: Forest, feature_count: int) -> None:
-    nodes, is_leaf = forest.nodes, forest.is_leaf
+def _check_contents(forest: Forest, nodes: Columns | NDArray[np.void], feature_count: int) -> None:
+    is_leaf = nodes["left"] == LEAF
     features, tables = nodes["feature"], nodes["category_table"]
     require(
-        np.where(is_leaf, features == -1, (features >= 0) & (features < feature_count)).all(),
+        ((is_leaf == (features == -1)) & (features >= -1) & (features < feature_count)).all(),
         "a node names a feature that the model does not have",
     )
     is_listed = ~is_leaf & (tables >= 0) & (tables < len(forest.category_tables))

@@ -1,19 +1,22 @@
-"""Writing a model as XGBoost's JSON, for XGBoost and the tools that read its models."""
+"""Writing a model as XGBoost's document, for XGBoost and the tools that read its models."""
 
 import itertools
 import json
 import re
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.model.forest import LEAF, NO_TABLE, NODE, TREE, Forest
+from gpuboost.model.encoding import encode
+from gpuboost.model.forest import LEAF, NO_TABLE, NODE, TREE, Columns, Forest, starts_of
 from gpuboost.model.model import Model
 from gpuboost.model.provenance import PLAIN_NUMBERS
 from gpuboost.model.schema import CATEGORY, NUMBER, Categories, Schema
 from gpuboost.model.thresholds import to_float32
+from gpuboost.model.ubjson import Objects
 from gpuboost.model.xgboost_fidelity import (
     check_marker_survives,
     check_thresholds_survive,
@@ -40,15 +43,40 @@ _UNREADABLE_TEXT = re.compile(f"[{_UNREADABLE}]")
 _UNUSABLE_NAME = re.compile(rf"[\[\]<{_UNREADABLE}]")
 
 
-def xgboost_bytes(
+class ExportOptions(TypedDict, total=False):
+    """See `Booster.export_xgboost`."""
+
+    category_names: bool
+    allow_rounding: bool
+    sparse: bool | None
+    missing: float | None
+    base_margin: bool
+
+
+def xgboost_bytes(model: Model, form: str, **options: Unpack[ExportOptions]) -> bytearray:
+    """The content of a file that holds XGBoost's document and nothing else."""
+    document = xgboost_document(replace(model, forest=model.forest.uncached()), **options)
+    if (name := unusable_name(model.schema)) is not None:
+        warn(
+            f"XGBoost cannot use the feature name {name!r}, so the export has no names: "
+            "give it the columns in the order of training."
+        )
+    return encode(document, form)
+
+
+def unusable_name(schema: Schema) -> str | None:
+    return next(filter(_UNUSABLE_NAME.search, schema.feature_names or ()), None)
+
+
+def xgboost_document(
     model: Model,
     category_names: bool = True,
     allow_rounding: bool = False,
     sparse: bool | None = None,
     missing: float | None = None,
     base_margin: bool = False,
-) -> bytes:
-    """The content of an XGBoost model file, up to the best round."""
+) -> dict[str, Any]:
+    """The rounds up to the best one; ValueError if XGBoost would predict otherwise."""
     model = model.within()  # XGBoost's Booster and treelite ignore best_iteration
     if not allow_rounding:
         check_thresholds_survive(model)
@@ -66,7 +94,7 @@ def xgboost_bytes(
         },
         "iteration_indptr": model.round_starts.tolist(),
         "tree_info": forest.trees["output"].tolist(),
-        "trees": [_tree(forest, tree, schema, codes) for tree in range(forest.tree_count)],
+        "trees": _trees(forest, schema, codes),
     }
     if category_names and (recoder := _recoder(model, codes))["sorted_idx"]:
         booster["cats"] = recoder
@@ -77,7 +105,7 @@ def xgboost_bytes(
             for key, text in model.attributes.items()
             if not _UNREADABLE_TEXT.search(key + text)
         },
-        "feature_names": _usable_names(schema),
+        "feature_names": list(schema.feature_names or ()) if unusable_name(schema) is None else [],
         "feature_types": kinds if codes or schema.feature_names else [],
         "gradient_booster": {"model": booster, "name": "gbtree"},
         "learner_model_param": {
@@ -89,8 +117,7 @@ def xgboost_bytes(
         },
         "objective": _objective(model.params),
     }
-    document = {"learner": learner, "version": XGBOOST_VERSION}
-    return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
+    return {"learner": learner, "version": XGBOOST_VERSION}
 
 
 def _place_intercepts(model: Model, base_margin: bool) -> tuple[str, Model]:
@@ -134,66 +161,72 @@ def _lone_leaves(outputs: NDArray[np.int64]) -> Forest:
     return Forest(trees, nodes)
 
 
-def _tree(
-    forest: Forest, tree: int, schema: Schema, codes: Mapping[int, NDArray[np.int64]]
-) -> dict[str, Any]:
-    nodes, listed = _with_sets(forest, tree, codes)
-    is_leaf, uses_table = nodes["left"] == LEAF, nodes["category_table"] != NO_TABLE
-    parents, splits = np.full(len(nodes), NO_PARENT), np.flatnonzero(~is_leaf)
-    parents[nodes["left"][splits]] = parents[nodes["left"][splits] + 1] = splits
-    sizes = list(map(len, listed))
-    has_no_weight = is_leaf | np.isnan(nodes["weight"])
-    return {
-        "base_weights": _floats(np.where(has_no_weight, nodes["value"], nodes["weight"])),
-        "categories": list(itertools.chain(*listed)),
-        "categories_nodes": np.flatnonzero(uses_table).tolist(),
-        "categories_segments": [0, *itertools.accumulate(sizes)][:-1],
-        "categories_sizes": sizes,
-        "default_left": nodes["missing_left"].astype(int).tolist(),
-        "id": tree,
-        "left_children": nodes["left"].tolist(),
-        "loss_changes": _floats(nodes["gain"]),
-        "parents": parents.tolist(),
-        "right_children": np.where(is_leaf, LEAF, nodes["left"] + 1).tolist(),
-        "split_conditions": _floats(np.where(is_leaf, nodes["value"], nodes["threshold"])),
-        "split_indices": nodes["feature"].clip(0).tolist(),
-        "split_type": uses_table.astype(int).tolist(),
-        "sum_hessian": _floats(nodes["hessian"]),
-        "tree_param": {
-            "num_deleted": "0",
-            "num_feature": str(schema.feature_count),
-            "num_nodes": str(len(nodes)),
-            "size_leaf_vector": "1",
-        },
+def _trees(forest: Forest, schema: Schema, codes: Mapping[int, NDArray[np.int64]]) -> Objects:
+    nodes, listed = _with_sets(forest, codes)
+    starts, counts = forest.tree_starts, forest.trees["node_count"]
+    left, uses_table = nodes["left"], nodes["category_table"] != NO_TABLE
+    is_leaf, roots = left == LEAF, starts[:-1].astype(np.int32).repeat(counts)
+    parents, splits = np.full(len(left), NO_PARENT, np.int32), np.flatnonzero(~is_leaf)
+    roots_of_splits = roots.take(splits)
+    children = np.add(left.take(splits), roots_of_splits, dtype=np.intp)
+    parents[children] = parents[children + 1] = splits - roots_of_splits
+    values, weights = to_float32(nodes["value"]), to_float32(nodes["weight"])
+    by_node = {
+        "base_weights": np.where(is_leaf | np.isnan(weights), values, weights),
+        "default_left": nodes["missing_left"],
+        "left_children": left,
+        "loss_changes": to_float32(nodes["gain"]),
+        "parents": parents,
+        "right_children": left + ~is_leaf,
+        "split_conditions": np.where(is_leaf, values, to_float32(nodes["threshold"])),
+        "split_indices": nodes["feature"].clip(0),
+        "split_type": uses_table,
+        "sum_hessian": to_float32(nodes["hessian"]),
     }
-
-
-def _floats(numbers: NDArray[np.float64]) -> list[float]:
-    """Python floats whose text is the short form that XGBoost's parser reads back exactly."""
-    return [float(text) for text in to_float32(numbers).astype(str)]
+    sets, sizes = np.flatnonzero(uses_table), np.array(list(map(len, listed)), np.int64)
+    first_sets, first_codes = np.searchsorted(sets, starts), starts_of(sizes)
+    codes_before = first_codes[first_sets]  # each tree
+    by_set = {
+        "categories_nodes": (sets - roots[sets]).astype(np.int32),
+        "categories_segments": first_codes[:-1] - codes_before[:-1].repeat(np.diff(first_sets)),
+        "categories_sizes": sizes,
+    }
+    arrays = {
+        **{key: (entries, starts) for key, entries in by_node.items()},
+        **{key: (entries, first_sets) for key, entries in by_set.items()},
+        "categories": (np.concatenate([np.zeros(0, np.int32), *listed]), codes_before),
+    }
+    shared = {"num_deleted": "0", "num_feature": str(schema.feature_count), "size_leaf_vector": "1"}
+    of_size = {count: {**shared, "num_nodes": str(count)} for count in set(counts.tolist())}
+    others = {"id": range(len(counts)), "tree_param": [of_size[each] for each in counts.tolist()]}
+    return Objects(len(counts), arrays, others)
 
 
 def _with_sets(
-    forest: Forest, tree: int, codes: Mapping[int, NDArray[np.int64]]
-) -> tuple[NDArray[np.void], list[list[int]]]:
-    """A tree's nodes, and the codes that each split on a category sends right.
+    forest: Forest, codes: Mapping[int, NDArray[np.int64]]
+) -> tuple[Columns, list[NDArray[np.int32]]]:
+    """The nodes by field, and the codes that each split on a category sends right.
 
     XGBoost sends a code that it does not know left, so children are swapped where ours go right.
     """
-    nodes, listed = forest.tree_nodes(tree).copy(), []
-    for node in nodes if forest.category_tables else ():  # parents come first, so swaps lie ahead
-        if node["category_table"] == NO_TABLE:
-            continue
+    nodes, listed, swapped = forest.columns, {}, []
+    for index in np.flatnonzero(nodes["category_table"] != NO_TABLE).tolist():
+        node = forest.nodes[index]
         own = codes[node["feature"]]
         goes_left = codes_going_left(forest, node, np.arange(len(own) + 1))
         if not goes_left[-1]:
-            children = nodes[node["left"] : node["left"] + 2]
-            children[:] = children[::-1].copy()
-            node["missing_left"] = not node["missing_left"]
+            swapped.append(index)
         # XGBoost refuses an empty list, so a split of missing from present lists an unused code.
-        right = own[goes_left[:-1] != goes_left[-1]]
-        listed.append(sorted(right.tolist()) or [int(own.max(initial=-1)) + 1])
-    return nodes, listed
+        right = np.sort(own[goes_left[:-1] != goes_left[-1]])
+        listed[index] = np.array(right if len(right) else [own.max(initial=-1) + 1], np.int32)
+    if not swapped:
+        return nodes, list(listed.values())
+    nodes = {**nodes, "missing_left": nodes["missing_left"].copy()}
+    nodes["missing_left"][swapped] ^= True
+    order, left = np.arange(len(forest.nodes)), forest.left_children[swapped]
+    order[left], order[left + 1] = left + 1, left
+    nodes = {name: column.take(order) for name, column in nodes.items()}
+    return nodes, [listed[index] for index in order[nodes["category_table"] != NO_TABLE].tolist()]
 
 
 def _category_codes(schema: Schema, feature: int) -> NDArray[np.int64]:
@@ -258,17 +291,6 @@ def _recoder(model: Model, codes: Mapping[int, NDArray[np.int64]]) -> dict[str, 
         "feature_segments": [0, *itertools.accumulate(map(len, orders))],
         "sorted_idx": list(itertools.chain(*orders)),
     }
-
-
-def _usable_names(schema: Schema) -> list[str]:
-    names = schema.feature_names or ()
-    for name in filter(_UNUSABLE_NAME.search, names):
-        warn(
-            f"XGBoost cannot use the feature name {name!r}, so the export has no names: "
-            "give it the columns in the order of training."
-        )
-        return []
-    return list(names)
 
 
 def _objective(params: Params) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.model.forest import NO_TABLE, Forest
+from gpuboost.model.forest import LEAF, NO_TABLE, Forest
 from gpuboost.model.model import Model
 from gpuboost.model.thresholds import FLOAT32_MAX, absorb_float32_cast, to_float32
 
@@ -15,13 +15,17 @@ LEAST_STEP = 10  # in roundings of the intercept: a sum over many trees is off b
 
 def check_thresholds_survive(model: Model) -> None:
     """Refuse splits between values that float32 does not tell apart."""
-    splits = model.forest.nodes[_tests_numbers(model.forest)]
-    features, thresholds = splits["feature"], splits["threshold"]
+    if model.provenance.blurred == frozenset():
+        return
+    nodes, splits = model.forest.nodes, np.flatnonzero(_tests_numbers(model.forest))
+    features, thresholds = nodes["feature"][splits], nodes["threshold"][splits]
     if model.provenance.blurred is None:  # the values are unknown, so any rounding may matter
         rounded = to_float32(thresholds)
         is_rounded = (rounded != thresholds) & (absorb_float32_cast(rounded) != thresholds)
         is_rounded &= np.isfinite(thresholds)
-        features, thresholds = features[is_rounded], thresholds[is_rounded]
+    else:
+        is_rounded = np.isin(thresholds, [at for _, at in model.provenance.blurred])
+    features, thresholds = features[is_rounded], thresholds[is_rounded]
     blurred = set(zip(features.tolist(), thresholds.tolist(), strict=True))
     if model.provenance.blurred is not None:
         blurred &= model.provenance.blurred
@@ -37,7 +41,8 @@ def check_thresholds_survive(model: Model) -> None:
 
 def check_values_survive(model: Model, allow_rounding: bool) -> None:
     """Refuse margins that float32 cannot hold, or can hardly tell apart."""
-    values = model.forest.nodes["value"][model.forest.is_leaf]
+    nodes = model.forest.columns
+    values = nodes["value"].take(np.flatnonzero(nodes["left"] == LEAF))
     span = float(np.ptp(values)) if len(values) else 0.0
     size = np.abs(model.intercepts).max() + np.abs(values).max(initial=0)
     blur = float(np.spacing(np.float32(size))) if size < FLOAT32_MAX / 2 else np.inf

@@ -148,12 +148,12 @@ def test_every_way_to_predict_uses_the_best_round(fit):
     [
         (lambda text: text[: len(text) // 2], "truncated"),
         (lambda text: text.replace(b'"max_depth":6', b'"max_depth":7'), "altered"),
-        (lambda text: text.replace(b'"version":1', b'"version":99'), "later|newer"),
+        (lambda text: text.replace(b'"version":2', b'"version":99'), "later|newer"),
     ],
 )
 def test_a_damaged_model_file_is_an_error(holder, damage, message, tmp_path):
     path = tmp_path / "model.json"
-    path.write_bytes(damage(xgb.train({}, xgb.DMatrix(X, y), 1).save_raw()))
+    path.write_bytes(damage(xgb.train({}, xgb.DMatrix(X, y), 1).save_raw("json")))
     with pytest.raises(ValueError, match=message):
         holder().load_model(path)
 

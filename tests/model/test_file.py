@@ -14,6 +14,9 @@ from gpuboost.model.file import model_bytes, read_model
 from tests.explain.forests import random_model, random_rows
 
 FIXTURES = Path(__file__).parent / "fixtures"
+FORMS = ("json", "ubj")
+
+pytestmark = pytest.mark.filterwarnings("ignore:The model is saved whole")
 
 
 @pytest.fixture
@@ -42,16 +45,17 @@ def assert_same(loaded, model):
     )
 
 
-def test_a_model_comes_back_whole(model, tmp_path):
-    Booster.from_model(model).save_model(tmp_path / "model.ubj")
-    assert_same(Booster(model_file=tmp_path / "model.ubj").model, model)
+@pytest.mark.parametrize("form", FORMS)
+def test_a_model_comes_back_whole(model, tmp_path, form):
+    Booster.from_model(model).save_model(tmp_path / f"model.{form}")
+    assert_same(Booster(model_file=tmp_path / f"model.{form}").model, model)
     assert_same(pickle.loads(pickle.dumps(Booster.from_model(model))).model, model)
 
 
 def test_the_file_is_strict_json_despite_infinite_thresholds(model):
     assert np.isinf(model.forest.nodes["threshold"]).any()
-    document = json.loads(model_bytes(model), parse_constant=pytest.fail)
-    assert (document["format"], document["version"]) == ("gpuboost", 1)
+    document = json.loads(model_bytes(model, "json"), parse_constant=pytest.fail)["gpuboost"]
+    assert (document["format"], document["version"]) == ("gpuboost", 2)
 
 
 def test_the_file_does_not_say_where_the_model_was_trained(model):
@@ -60,7 +64,7 @@ def test_the_file_does_not_say_where_the_model_was_trained(model):
 
 
 def test_a_file_may_be_reformatted(model):
-    text = json.dumps(json.loads(model_bytes(model)), indent=2, sort_keys=True)
+    text = json.dumps(json.loads(model_bytes(model, "json")), indent=2, sort_keys=True)
     assert_same(read_model(text.replace("\n", "\r\n").encode("utf-8-sig")), model)
 
 
@@ -79,8 +83,9 @@ def test_a_file_may_be_reformatted(model):
     ],
     ids=lambda classes: str(classes.dtype),
 )
-def test_classes_come_back_as_given(model, classes):
-    loaded = read_model(model_bytes(replace(model, classes=classes))).classes
+@pytest.mark.parametrize("form", FORMS)
+def test_classes_come_back_as_given(model, classes, form):
+    loaded = read_model(model_bytes(replace(model, classes=classes), form)).classes
     np.testing.assert_array_equal(loaded, classes, strict=True)
 
 
@@ -99,18 +104,24 @@ def test_models_saved_in_version_1_still_open(name):
     assert booster.params.learning_rate == 0.25
 
 
-def test_every_truncation_is_an_error(model):
-    content = model_bytes(model)
+@pytest.mark.parametrize("form", FORMS)
+def test_every_truncation_is_an_error(model, form):
+    content = model_bytes(model, form)
     for length in [0, 1, 2, *range(3, len(content) - 1, 211), len(content) - 2]:
         with pytest.raises(ValueError, match=r"empty|truncated"):
             read_model(content[:length])
 
 
 def edited(model, path, value):
-    document = place = json.loads(model_bytes(model))
+    document = json.loads(model_bytes(model, "json"))
+    place = document["gpuboost"]
     for key in path[:-1]:
         place = place[key]
-    if value is KeyError:
+    if isinstance(place, dict) and path[-1] == 0:  # list the first node's entry
+        places = np.unpackbits(np.array([*place["listed"], 0], np.uint8))
+        place["values"] = [value, *place["values"][places[0] :]]
+        place["listed"] = np.packbits([1, *places[1:]]).tolist()
+    elif value is KeyError:
         del place[path[-1]]
     else:
         place[path[-1]] = value
@@ -122,16 +133,17 @@ def edited(model, path, value):
     [
         (("version",), 3, "newer.*upgrade"),
         (("version",), "1", "version"),
-        (("format",), "other", "not a model file"),
-        (("nodes", "value", 5), 0.125, "altered"),
+        (("format",), "other", "altered"),
+        (("nodes", "gradient", 5), 0.125, "altered"),
         (("intercepts", 0), 0.125, "altered"),
         (("level_tables", 0, 0), 77, "altered"),
         (("params", "learning_rate"), 0.2, "altered"),
         (("schema", "feature_names", 0), "renamed", "altered"),
         (("best_iteration",), 0, "altered"),
-        (("sha256",), KeyError, "'sha256' is missing"),
+        (("CRC32",), KeyError, "'CRC32' is missing"),
         (("nodes", "gain"), KeyError, "'gain' is missing"),
-        (("nodes", "gain"), [0.0], "differ in length"),
+        (("nodes", "gain", "values"), [0.0], "differ in length"),
+        (("nodes", "hessian"), [0.0], "differ in length"),
         (("nodes", "left", 0), 0, "outside its tree"),
         (("nodes", "left", 0), -5, "outside its tree"),
         (("nodes", "left", 0), 10**6, "outside its tree"),
@@ -139,11 +151,11 @@ def edited(model, path, value):
         (("nodes", "left", 0), 2**32 + 1, "out of range"),
         (("nodes", "left", 0), 1.5, "whole numbers"),
         (("nodes", "feature", 0), 5, "feature"),
-        (("nodes", "feature", 0), -1, "feature"),
+        (("nodes", "feature", 0), -1, "feature|outside its tree"),
         (("nodes", "level_table", 0), 3, "category table"),
         (("nodes", "threshold", 0), "nan", "threshold"),
         (("nodes", "value", 0), "inf", "not finite"),
-        (("nodes", "hessian", 0), -1.0, "hessians"),
+        (("nodes", "hessian", 0), -0.5, "hessians"),
         (("trees", "node_count", 0), 1, "do not add up"),
         (("trees", "output", 0), 9, "names an output"),
         (("intercepts",), [], "intercept"),
@@ -176,6 +188,13 @@ def test_the_size_limit_holds_for_saving_and_for_loading(model, tmp_path, monkey
     for action in (booster.load_model, booster.save_model):
         with pytest.raises(ValueError, match="past the limit of 1,000"):
             action(tmp_path / "model.json")
+
+
+def test_version_1_files_are_still_checked():
+    document = json.loads((FIXTURES / "version-1.json").read_text())
+    document["nodes"]["value"][1] = 0.125
+    with pytest.raises(ValueError, match="altered"):
+        read_model(json.dumps(document).encode())
 
 
 def test_a_failed_load_leaves_the_booster_as_it_was():

@@ -57,11 +57,10 @@ def test_uneven_rounds_have_no_strict_shape_of_leaves():
         uneven().predict(ROWS, pred_leaf=True, strict_shape=True)
 
 
-def test_files_and_pickles_keep_the_rounds_in_a_version_that_older_releases_refuse():
+def test_files_and_pickles_keep_the_rounds():
     booster = uneven()
     booster.best_iteration = 1
     content = booster.save_raw()
-    assert json.loads(content)["version"] == 2
     for opened in (gpuboost.Booster(model_file=content), pickle.loads(pickle.dumps(booster))):
         assert opened.model.round_starts.tolist() == STARTS
         np.testing.assert_array_equal(opened.predict(ROWS), expected(slice(2)))
@@ -69,7 +68,8 @@ def test_files_and_pickles_keep_the_rounds_in_a_version_that_older_releases_refu
 
 @pytest.mark.parametrize("starts", [[], [1, 7], [0, 6], [0, 8], [0, 3, 3, 7], [0, 4, 2, 7]])
 def test_rounds_that_do_not_divide_the_trees_are_refused(starts):
-    document = json.loads(uneven().save_raw()) | {"round_starts": starts}
+    document = json.loads(uneven().save_raw("json"))
+    document["gpuboost"]["round_starts"] = starts
     with pytest.raises(ValueError, match="rounds do not divide"):
         gpuboost.Booster(model_file=json.dumps(document).encode())
 

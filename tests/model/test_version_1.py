@@ -8,7 +8,7 @@ import pytest
 import gpuboost
 from tests.model.version_1 import TABLES, estimator_for, path_of, predictions
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # of new categories
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # of new categories, and XGBoost
 
 
 def assert_same_bits(case, estimator, booster):
