@@ -71,7 +71,10 @@ class CustomLoss(Loss):
         self._function = function
         self._matrix = matrix
         membership = () if targets.membership is None else backend.download(targets.membership)
-        self._members = [(own, matrix.slice(own)) for own in map(np.flatnonzero, membership)]
+        # The members of one fold share their copy of its rows.
+        folds = {mask.tobytes(): np.flatnonzero(mask) for mask in membership}
+        copies = {key: (own, matrix.slice(own)) for key, own in folds.items()}
+        self._members = [copies[mask.tobytes()] for mask in membership]
 
     def write_gradients(self, margins: Array, round_counter: Array, gradients: Array) -> None:
         backend, outputs = self.backend, self.objective.output_count

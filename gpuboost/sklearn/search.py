@@ -23,6 +23,7 @@ from sklearn.utils import indexable
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.parallel import Parallel, delayed
 
+from gpuboost.backends import select
 from gpuboost.backends.interrupts import interruptible
 from gpuboost.sklearn.batched import Outcome, Scoring, Split, can_batch, families
 from gpuboost.training.progress import ProgressBar
@@ -108,6 +109,8 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
                     scored = family.outcomes(split, scoring, bar)
                     found |= {(index, place): outcome for index, outcome in scored.items()}
                 bar.caption = _best_so_far(found)
+        for backend in list(select.gpus.opened.values()):
+            backend.release()  # the last split's bins
         pairs = list(np.ndindex(len(candidates), len(splits)))
         rest = [pair for pair in pairs if pair not in found]
         alone = Parallel(n_jobs=self.n_jobs if rest else 1, pre_dispatch=self.pre_dispatch)(

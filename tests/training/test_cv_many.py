@@ -84,6 +84,7 @@ def batches(monkeypatch):
 def test_each_candidate_has_the_bits_of_its_own_cv(device, seed, monkeypatch):
     random, task = np.random.default_rng(seed), TASKS[seed]
     monkeypatch.setattr(waves, "FULL_WAVE_TREES", [99, 4][seed % 2])
+    monkeypatch.setattr(waves, "REBATCHING_TREES", [1, 1, 99][seed % 3])  # leave, or stay idle
     matrix = matrix_for(task["objective"], random)
     candidates = [
         task | {name: random.choice(values).item() for name, values in CHOICES.items()}
@@ -129,8 +130,7 @@ def test_functions_and_callbacks_see_their_own_candidate(dtrain):
 def test_a_stopped_candidate_leaves_the_batch(dtrain, batches):
     candidates = [{"max_depth": 1, "eta": 0.1}, {"max_depth": 2, "eta": 2.5}]
     xgb.cv_many(candidates, dtrain, 10, early_stopping_rounds=2)
-    assert batches[:3] == [[2, 1]] * 3
-    assert batches[4:] == [[1]] * 6
+    assert batches == [[2, 1]] * 3 + [[1]] * 7
 
 
 def test_full_waves_do_not_mix_depths(dtrain, batches, monkeypatch):
@@ -183,6 +183,11 @@ def test_arguments_of_the_wrong_shape_are_refused(dtrain):
 def test_training_scores_can_be_left_out(dtrain):
     (history,) = xgb.cv_many([{"max_depth": 2}], dtrain, 2, eval_train_metric=False)
     assert history.equals(xgb.cv({"max_depth": 2}, dtrain, 2).filter(like="test"))
+
+
+def test_a_constant_model_is_warned_of_though_no_tree_is_fetched(dtrain):
+    with pytest.warns(UserWarning, match="No tree could split.*gamma=1e"):
+        xgb.cv({"gamma": 1e9}, dtrain, 2)
 
 
 def test_ctrl_c_frees_the_device(table, emulator):
