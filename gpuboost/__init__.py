@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpuboost import callback
+    from gpuboost.auto import AutoClassifier, AutoRegressor
     from gpuboost.booster import Booster
     from gpuboost.config import config_context, get_config, set_config
     from gpuboost.data.matrix import DataIter, DMatrix, QuantileDMatrix
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 
 __all__ = [
+    "AutoClassifier",
+    "AutoRegressor",
     "Booster",
     "DMatrix",
     "DataIter",
@@ -76,6 +79,7 @@ _MODULE_OF = {
     "SearchCV": "sklearn.search",
     "on_device": "objectives.custom",
     "shap_explanation": "explain.explanation",
+    **dict.fromkeys(("AutoClassifier", "AutoRegressor"), "auto"),
     **dict.fromkeys(("DMatrix", "DataIter", "QuantileDMatrix"), "data.matrix"),
     **dict.fromkeys(("MemoryEstimate", "estimate_memory", "memory_limit"), "training.memory"),
     **dict.fromkeys(("config_context", "get_config", "set_config"), "config"),

@@ -9,7 +9,7 @@ PACKAGE = Path(gpuboost.__file__).parent
 LAYERS = (
     *("runtime", "numerics", "params", "model", "backends", "data", "objectives", "metrics"),
     *("predict", "tree", "boosting", "explain", "config", "callback", "booster", "training"),
-    *("core", "plotting", "sklearn", "dask", "cli", "__main__", "__init__"),
+    *("core", "plotting", "sklearn", "auto", "dask", "cli", "__main__", "__init__"),
 )
 
 

@@ -49,7 +49,7 @@ def _show_summary(model: Model) -> None:
     settings = model.params.to_dict().items()
     changed = [f"{name}={value}" for name, value in settings if value != defaults[name]]
     say(f"Settings: {', '.join(changed) or 'the defaults'}")
-    schema = model.schema
+    schema = model.schema.as_given
     show_features(dict(zip(schema.display_names, schema.feature_types, strict=True)))
 
 

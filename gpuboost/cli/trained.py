@@ -37,7 +37,7 @@ class Trained:
 
     @classmethod
     def of(cls, model: Model) -> Self:
-        return cls(model.schema, model.attributes, model.forest)
+        return cls(model.schema.as_given, model.attributes, model.forest)
 
     def open(self, path: Path, others: Sequence[str], options: ReadOptions) -> "KnownFeatures":
         """`others` names the columns that are wanted beside the features."""

@@ -238,6 +238,12 @@ class DMatrix:
             return self.query_of_row
         return copy_groups(self.source.conform(self.schema).table(), self.get_label())
 
+    def with_source(self, source: Source) -> "DMatrix":
+        """The same rows and labels, with other features."""
+        other = DMatrix.__new__(DMatrix)
+        other.missing, other._info, other.source = self.missing, self._info, source
+        return other
+
     def with_missing(self, missing: float | None) -> "DMatrix":
         """The matrix read with a model's marker for missing values, unless it has its own."""
         if missing is None or self.missing is not None:

@@ -1,9 +1,11 @@
 """The columns that a model was trained on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
+
+from gpuboost.model.calendar import calendar_of
 
 NUMBER = "float"  # booleans and integers too, so that the container cannot change the model
 CATEGORY = "c"
@@ -35,6 +37,8 @@ class Schema:
     orders: tuple[tuple[int, Categories], ...] = ()  # each ordered feature's, ascending
     # Features, each with the share of rows that training expects to have a new category.
     new_shares: tuple[tuple[int, float], ...] = ()
+    # Features that are given as dates and read as categories, each with its calendar's pattern.
+    calendars: tuple[tuple[int, str], ...] = ()
 
     @classmethod
     def of_numbers(cls, feature_count: int, names: tuple[str, ...] | None = None) -> "Schema":
@@ -74,6 +78,14 @@ class Schema:
         places = {f: {name: rank for rank, name in enumerate(order)} for f, order in self.orders}
         return {f: [own[name] for name in self.category_codes[f]] for f, own in places.items()}
 
+    @cached_property
+    def as_given(self) -> "Schema":
+        """The schema of the user's table, in which a calendar's feature holds dates."""
+        types, categories = list(self.feature_types), list(self.categories)
+        for feature, _ in self.calendars:
+            types[feature], categories[feature] = DATE, None
+        return replace(self, feature_types=tuple(types), categories=tuple(categories), calendars=())
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "feature_names": None if self.feature_names is None else list(self.feature_names),
@@ -84,6 +96,7 @@ class Schema:
             "matches_exactly": self.matches_exactly,
             "orders": [[feature, list(order)] for feature, order in self.orders],
             "new_shares": [list(pair) for pair in self.new_shares],
+            **({"calendars": [list(pair) for pair in self.calendars]} if self.calendars else {}),
         }
 
     @classmethod
@@ -109,6 +122,9 @@ class Schema:
             raise ValueError("orders and new_shares must name categorical features")
         if any(set(order) != set(categories[feature]) for feature, order in orders):
             raise ValueError("an order must list its feature's categories")
+        calendars = tuple((feature, pattern) for feature, pattern in fields.get("calendars", ()))
+        if any(f < 0 or tuple(categories[f]) != calendar_of(of).categories for f, of in calendars):
+            raise ValueError("a calendar's feature must list that calendar's categories")
         return cls(
             None if names is None else tuple(names),
             tuple(types),
@@ -120,6 +136,7 @@ class Schema:
             **flags,
             orders=orders,
             new_shares=shares,
+            calendars=calendars,
         )
 
 

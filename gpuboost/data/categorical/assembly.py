@@ -99,7 +99,7 @@ def out_of_fold(forest: Forest, source: Source, layout: BinLayout) -> tuple[Fore
     for feature, column in by_feature.items():
         codes = column.training_codes(coded[feature].codes)
         coded[feature] = CodedColumn(codes, range(len(column.training_tables())))
-    return _with_tables(forest, crossed_table), replace(source, coded=coded)
+    return with_tables(forest, crossed_table), replace(source, coded=coded)
 
 
 def as_learnt(
@@ -121,7 +121,7 @@ def as_learnt(
         own and tuple(compress(own, known[feature]))
         for feature, own in enumerate(schema.categories)
     )
-    forest = _with_tables(forest, lambda feature, table: table[known[feature]])
+    forest = with_tables(forest, lambda feature, table: table[known[feature]])
     return forest, replace(schema, categories=categories)
 
 
@@ -131,7 +131,7 @@ def nominal_features(layout: BinLayout) -> list[int]:
     return sorted({column.feature for column in columns if column.unordered or column.cross_fit})
 
 
-def _with_tables(
+def with_tables(
     forest: Forest, change: Callable[[int, NDArray[np.uint8]], NDArray[np.uint8]]
 ) -> Forest:
     """Each category table changed for the feature that a node reads through it."""

@@ -120,7 +120,7 @@ def extend_schema(trained: Schema, own: Schema) -> Schema:
     if trained.xgboost_rules or not trained.category_features:
         return trained
     categories, orders = list(trained.categories), dict(trained.orders)
-    for feature, known in trained.category_codes.items():
+    for feature, known in trained.as_given.category_codes.items():
         new = [
             category for category in own.categories[order[feature]] or () if category not in known
         ]

@@ -21,6 +21,7 @@ from gpuboost.data.input.columns import (
 )
 from gpuboost.data.input.schemas import categories_are_comparable, checked_names, match_columns
 from gpuboost.data.input.tables import ColumnTable, Indices, JoinedTable, Table, as_index
+from gpuboost.model.calendar import calendar_of
 from gpuboost.model.provenance import PLAIN_NUMBERS
 from gpuboost.model.schema import CATEGORY, DATE, DURATION, NUMBER, Categories, Schema
 
@@ -100,7 +101,7 @@ class Source:
         if schema.xgboost_rules or not schema.category_features:
             return self
         order, types = match_columns(self.names, len(self.types), schema), list(self.types)
-        for feature in schema.category_features:
+        for feature in schema.as_given.category_features:
             types[order[feature]] = CATEGORY
         return self.retyped(types)
 
@@ -112,8 +113,9 @@ class Source:
             for feature in schema.number_features if self.coded else ():
                 self._check_codes_are_values(order[feature])
             source = replace(self, numbers=self.numbers.with_absent_missing())
-        if not isinstance(order, range) or self.types != schema.feature_types:
-            source = source._arranged(order, schema.feature_types, schema.feature_names)
+        if schema.calendars or not isinstance(order, range) or self.types != schema.feature_types:
+            dated = {f: self._in_calendar(order[f], pattern) for f, pattern in schema.calendars}
+            source = source._arranged(order, schema.feature_types, schema.feature_names, dated)
         if not source.coded:
             return source
         coded = {
@@ -148,16 +150,20 @@ class Source:
         return f"f{feature}" if self.names is None else self.names[feature]
 
     def _arranged(
-        self, order: Sequence[int], types: tuple[str, ...], names: tuple[str, ...] | None
+        self,
+        order: Sequence[int],
+        types: tuple[str, ...],
+        names: tuple[str, ...] | None,
+        ready: dict[int, CodedColumn] | None = None,
     ) -> "Source":
-        """These columns, converted to these types."""
+        """These columns, converted to these types. Those in `ready` are coded already."""
         place = {feature: index for index, feature in enumerate(self._number_features)}
         coded: dict[int, CodedColumn] = {}
         kept: dict[int, int] = {}  # by place among the new numbers, as is `made`
         made: dict[int, NDArray[Any]] = {}
         for feature, (own, kind) in enumerate(zip(order, types, strict=True)):
             if kind == CATEGORY:
-                coded[feature] = self.column_codes(own)
+                coded[feature] = (ready or {}).get(feature) or self.column_codes(own)
             elif own in self.coded:
                 made[len(kept) + len(made)] = self._category_values(own, kind)
             else:
@@ -178,6 +184,15 @@ class Source:
             if own in declared and feature not in coded
         }
         return Source(names, types, numbers, coded, converted)
+
+    def _in_calendar(self, feature: int, pattern: str) -> CodedColumn:
+        """A column of dates as the categories of a calendar."""
+        calendar = calendar_of(pattern)
+        if feature in self.coded and self.coded[feature].categories == calendar.categories:
+            return self.coded[feature]
+        seconds = self._arranged([feature], (DATE,), None).numbers.to_numpy()[:, 0]
+        codes = calendar.codes(seconds.astype(np.float64))
+        return CodedColumn(codes, calendar.categories, is_marked=True)
 
     def _check_codes_are_values(self, feature: int) -> None:
         """Where it expects numbers, XGBoost reads a category column's codes."""
@@ -227,7 +242,7 @@ class Source:
 def _recode(column: CodedColumn, schema: Schema, feature: int, is_bare: bool) -> CodedColumn:
     categories, code_of = schema.categories[feature], schema.category_codes[feature]
     assert categories is not None
-    if column.categories is categories:
+    if column.categories is categories or feature in dict(schema.calendars):
         return column
     used = column.used_categories(schema.matches_exactly)
     unknown = len(categories) if schema.xgboost_rules else NO_CATEGORY

@@ -41,7 +41,7 @@ def as_the_command_reads(source: Source, schema: Schema, attributes: Mapping[str
     places = [_place(name, source.names) for name in schema.display_names]
     if None in places:
         return source
-    notes = FileNotes.of(attributes)
+    schema, notes = schema.as_given, FileNotes.of(attributes)
     measures = [place for place, kind in enumerate(source.types) if kind != CATEGORY]
     columns: list[Column] = []
     for feature, place in enumerate(place for place in places if place is not None):

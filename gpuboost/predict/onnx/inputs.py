@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.input.columns import MAX_EXACT_FLOAT, CodedColumn
+from gpuboost.model.calendar import CYCLE_DAYS, HOUR_SECONDS, Calendar, calendar_of
 from gpuboost.model.model import Model
 from gpuboost.model.schema import CATEGORY, DATE, DURATION, NUMBER, Schema
 from gpuboost.model.thresholds import to_float32
@@ -28,7 +29,7 @@ class Features:
 
 def read_features(graph: Graph, model: Model) -> Features:
     """A model of plain numbers with no names takes one matrix, as it did in training."""
-    schema = model.schema
+    schema, calendars = model.schema.as_given, dict(model.schema.calendars)
     if schema.feature_names is None and set(schema.feature_types) == {NUMBER}:
         matrix = graph.input("features", np.float64, (ROWS, schema.feature_count))
         return Features(_without_marker(matrix, model.missing), {})
@@ -41,6 +42,9 @@ def read_features(graph: Graph, model: Model) -> Features:
         given = graph.input(name, object if kind == DATE else dtype, doc=_DESCRIPTIONS[kind])
         if kind == CATEGORY:
             codes[feature] = _codes(given, dtype, model, feature)
+        elif feature in calendars:
+            seconds = _without_marker(date_seconds(given), model.missing)
+            codes[feature] = _calendar_codes(seconds, calendar_of(calendars[feature]))
         else:
             columns.append((date_seconds(given) if kind == DATE else given).as_column())
     if not columns:
@@ -52,6 +56,17 @@ def _without_marker(numbers: Tensor, missing: float | None) -> Tensor:
     if missing is None:
         return numbers
     return numbers.apply("Equal", float(missing)).where(np.nan, numbers)
+
+
+def _calendar_codes(seconds: Tensor, calendar: Calendar) -> Tensor:
+    is_missing = seconds.apply("IsNaN")
+    hours = is_missing.where(0.0, seconds) // float(HOUR_SECONDS)
+    days = hours // 24.0
+    in_cycle = days.cast(np.int64).apply("Mod", CYCLE_DAYS)
+    codes = seconds.graph.add("Gather", calendar.day_codes, in_cycle).cast(np.int64)
+    if calendar.has_hours:
+        codes += (hours - days * 24.0).cast(np.int64)
+    return is_missing.where(len(calendar.categories) + 1, codes)
 
 
 def _category_type(schema: Schema, feature: int) -> type:
