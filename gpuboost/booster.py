@@ -16,9 +16,10 @@ from gpuboost.metrics.custom import MetricFunction
 from gpuboost.model.atomic import FilePath, write_atomically
 from gpuboost.model.document import MACHINE_SETTINGS, from_document, to_document
 from gpuboost.model.encoding import JSON, UBJSON
+from gpuboost.model.feature_categories import FeatureCategories
 from gpuboost.model.file import model_bytes, read_model, write_model
 from gpuboost.model.model import Model
-from gpuboost.model.schema import Categories, Schema
+from gpuboost.model.schema import Schema
 from gpuboost.model.structure import prune
 from gpuboost.model.validation import check_outputs
 from gpuboost.model.xgboost_export import ExportOptions, xgboost_bytes
@@ -83,7 +84,6 @@ class Booster(ExplainsModel):
     def predict(
         self,
         data: Any,
-        *,
         output_margin: bool = False,
         pred_leaf: bool = False,
         pred_contribs: bool = False,
@@ -110,7 +110,6 @@ class Booster(ExplainsModel):
     def inplace_predict(
         self,
         data: Any,
-        *,
         iteration_range: tuple[int, int] = (0, 0),
         predict_type: str = "value",
         missing: float = np.nan,
@@ -246,7 +245,7 @@ class Booster(ExplainsModel):
         return json.dumps(self.params.to_dict())
 
     def load_config(self, config: str) -> None:
-        self.set_param(Params.parse(json.loads(config)))
+        self.set_param(Params.from_dict(json.loads(config)))
 
     def attributes(self) -> dict[str, str]:
         best = {name: self._get_best(name) for name in _BEST}
@@ -312,11 +311,9 @@ class Booster(ExplainsModel):
     def feature_types(self) -> list[str] | None:
         return None if self._pending else list(self.model.schema.feature_types)
 
-    def get_categories(self) -> dict[str, Categories]:
+    def get_categories(self, export_to_arrow: bool = False) -> FeatureCategories:
         """The categories of each categorical feature, by its name."""
-        schema = self.model.schema
-        pairs = zip(schema.display_names, schema.categories, strict=True)
-        return {name: categories for name, categories in pairs if categories is not None}
+        return FeatureCategories.of(self.model.schema)
 
     def num_features(self) -> int:
         return self.model.schema.feature_count

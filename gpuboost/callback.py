@@ -56,12 +56,12 @@ class EarlyStopping(TrainingCallback):
     """Stop when a metric has not improved by more than `min_delta` for `rounds` rounds.
 
     It watches the last metric on the last evaluation set, unless told otherwise. The model
-    predicts with its best round; `save_best` also drops the later trees.
+    predicts with its best round; `save_best` also drops the later trees. `stopping_history` holds
+    the watched score of every round, and `best_scores` each that improved, by set and metric.
     """
 
     def __init__(
         self,
-        *,
         rounds: int,
         metric_name: str | None = None,
         data_name: str | None = None,
@@ -75,6 +75,8 @@ class EarlyStopping(TrainingCallback):
         self.maximize = maximize
         self.save_best = save_best
         self.min_delta = read_non_negative("min_delta", min_delta)
+        self.stopping_history: EvalsLog = {}
+        self.best_scores: EvalsLog = {}
 
     def before_training(self, model: Any) -> Any:
         if self.save_best and model.has_folds:
@@ -82,18 +84,25 @@ class EarlyStopping(TrainingCallback):
         self.current_rounds = 0  # since the best one
         self._first_round: int = model.num_boosted_rounds()
         self._scores: list[Any] | None = None
+        self.stopping_history, self.best_scores = {}, {}
         return model
 
     def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
         if self._scores is None:
-            metric, self._scores = _watched(evals_log, self.data_name, self.metric_name)
+            name, metric, self._scores = _watched(evals_log, self.data_name, self.metric_name)
+            self._heard: list[Any] = []
+            self._improved: list[Any] = []
+            self.stopping_history = {name: {metric: self._heard}}
+            self.best_scores = {name: {metric: self._improved}}
             maximize = model.maximizes(metric) if self.maximize is None else self.maximize
             self._sign = -1 if maximize else 1
             self._least_loss = math.inf
+        self._heard.append(self._scores[-1])
         score = _mean(self._scores[-1])
         loss = self._sign * score
         if loss < self._least_loss - self.min_delta:
             self._least_loss = loss
+            self._improved.append(self._scores[-1])
             self.current_rounds = 0
             model.best_iteration = self._first_round + epoch
             model.best_score = score
@@ -260,7 +269,7 @@ class OptunaPruning(TrainingCallback):
 
     def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
         if self.observation_key is None:
-            scores = _watched(evals_log, None, None)[1]
+            scores = _watched(evals_log, None, None)[2]
         else:
             by_key = {
                 f"{data_name}-{metric_name}": scores
@@ -282,11 +291,12 @@ def _mean(score: float | tuple[float, float]) -> float:
 
 def _watched(
     evals_log: EvalsLog, data_name: str | None, metric_name: str | None
-) -> tuple[str, list[Any]]:
-    """The name and the growing list of scores of the chosen metric."""
-    metrics = evals_log[_chosen("evaluation set", data_name, list(evals_log))]
+) -> tuple[str, str, list[Any]]:
+    """The chosen set and metric, and their growing list of scores."""
+    data_name = _chosen("evaluation set", data_name, list(evals_log))
+    metrics = evals_log[data_name]
     metric_name = _chosen("metric", metric_name, list(metrics))
-    return metric_name, metrics[metric_name]
+    return data_name, metric_name, metrics[metric_name]
 
 
 def _chosen(kind: str, name: str | None, known: list[str]) -> str:

@@ -20,6 +20,7 @@ from gpuboost.boosting.result_buffer import round_capacity
 from gpuboost.data.binning.cuts import COLUMN_CUTS, value_bins
 from gpuboost.metrics import Metric
 from gpuboost.params import Params, Task
+from gpuboost.runtime.errors import OutOfMemoryError
 from gpuboost.tree.capacity import TreeCapacity, plan_capacity
 from gpuboost.tree.grower import grower_bytes
 
@@ -217,7 +218,7 @@ class MemoryPlan:
         fields = [(t.labels, t.weights, t.base_margin, t.membership) for t in self._targets]
         labels = sum(array.nbytes for each in fields for array in each if array is not None)
         needed, free = (labels + paged.total) / 1e6, (labels + available) / 1e6
-        return MemoryError(
+        return OutOfMemoryError(
             f"This fit needs {needed:,.1f} MB on {self._backend.name}, even with its bins paged "
             f"from host memory, and {free:,.1f} MB are free. Free other arrays on the GPU, or "
             "use fewer rows, evaluation rows or folds. To get the same model as it is, spread "

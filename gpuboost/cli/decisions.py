@@ -37,6 +37,8 @@ class Decision:
 
     def probabilities(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         """[rows, classes], from predictions [rows, outputs]."""
+        if len(self.classes) == 1:
+            return np.ones((len(values), 1))
         return class_labels.with_complement(values[:, 0]) if values.shape[1] == 1 else values
 
     def codes(self, probabilities: NDArray[np.float64]) -> NDArray[np.intp]:

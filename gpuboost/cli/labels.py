@@ -186,6 +186,6 @@ def _read_task(
             f"The target {dataset.target!r} has {count:,} classes in {len(labels):,} rows: "
             "too many to learn from. Is it the right column?"
         )
-    classes, codes = class_labels.find_classes(coded.dictionary.to_numpy(zero_copy_only=False))
+    classes, codes = class_labels.training_classes(coded.dictionary.to_numpy(zero_copy_only=False))
     class_labels.check_classes(classes, codes)
     return codes.astype(np.int32)[coded.indices.to_numpy()], classes

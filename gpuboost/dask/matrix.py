@@ -15,6 +15,7 @@ from gpuboost.dask.partitions import (
 )
 from gpuboost.data.matrix import check_options
 from gpuboost.params import Params
+from gpuboost.runtime.positional import by_position
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,10 @@ class DaskDMatrix:
     The arguments are `DMatrix`'s. Weights are given for each row, and queries by `qid`.
     """
 
+    @by_position(
+        "weight base_margin missing silent feature_names feature_types group qid "
+        "label_lower_bound label_upper_bound feature_weights enable_categorical"
+    )
     def __init__(
         self,
         client: Client | None,
@@ -83,6 +88,11 @@ class DaskQuantileDMatrix(DaskDMatrix):
     An evaluation set always shares the training matrix's bins, with or without `ref`.
     """
 
+    @by_position(
+        "weight base_margin missing silent feature_names feature_types max_bin ref group "
+        "qid label_lower_bound label_upper_bound feature_weights enable_categorical "
+        "max_quantile_batches"
+    )
     def __init__(
         self,
         client: Client | None,

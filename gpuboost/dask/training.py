@@ -41,7 +41,6 @@ def train(
     params: Settings | None,
     dtrain: DaskDMatrix,
     num_boost_round: int = 10,
-    *,
     evals: Sequence[tuple[DaskDMatrix, str]] | None = None,
     obj: ObjectiveFunction | None = None,
     maximize: bool | None = None,

@@ -32,7 +32,6 @@ _MAX_BARS_INCHES = 100.0
 
 def plot_tree(
     booster: ModelSource,
-    *,
     fmap: FilePath = "",
     num_trees: int | None = None,
     rankdir: str | None = None,
@@ -62,7 +61,6 @@ def plot_tree(
 
 def to_graphviz(
     booster: ModelSource,
-    *,
     fmap: FilePath = "",
     num_trees: int | None = None,
     rankdir: str | None = None,
@@ -118,7 +116,6 @@ def _boxes(
 
 def plot_importance(
     booster: ModelSource | Mapping[str, float],
-    *,
     ax: "Axes | None" = None,
     height: float = 0.6,
     xlim: tuple[float, float] | None = None,

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
+from gpuboost.runtime.errors import file_errors
+
 FilePath: TypeAlias = str | os.PathLike[str]
 
 
@@ -37,5 +39,5 @@ def atomic_path(path: FilePath) -> Iterator[Path]:
 
 
 def write_atomically(path: FilePath, content: bytes | bytearray) -> None:
-    with atomic_path(path) as temporary:
+    with file_errors(), atomic_path(path) as temporary:
         temporary.write_bytes(content)

@@ -96,7 +96,7 @@ class Loss:
         self.rows.check(self.traits.labels(self.objective.params), self.objective.name)
 
     def _check_learnable(self) -> None:
-        """Refuse labels from which no new model can be started."""
+        """Refuse, or warn of, labels from which a new model would learn nothing."""
 
     def _fit_intercepts(self) -> Floats:
         raise NotImplementedError

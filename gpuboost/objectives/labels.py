@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.sums import SUM_WORDS, sum_values
@@ -12,6 +13,7 @@ from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.protocol import Backend
 from gpuboost.numerics.elementary import Floats
 from gpuboost.params.domains import ANY_NUMBER, Domain
+from gpuboost.runtime.user_warnings import warn
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,3 +80,10 @@ class LabelledRows:
         add(counts)
         self.workers.all_reduce(counts)
         return self.backend.download(counts)
+
+
+def warn_of_one_class(by_member: NDArray[np.bool_], where: str = "") -> None:
+    """If any member's rows of positive weight are all of one class."""
+    if by_member.any():
+        rows = "The training labels" if by_member.all() else "A fold's training labels"
+        warn(f"{rows} hold only one class{where}, so the model will always predict it.")

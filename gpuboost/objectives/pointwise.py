@@ -9,7 +9,7 @@ from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.objectives import Formula
 from gpuboost.numerics.elementary import Floats
 from gpuboost.objectives.base import Loss, Objective, margins_of
-from gpuboost.objectives.labels import LabelledRows
+from gpuboost.objectives.labels import LabelledRows, warn_of_one_class
 from gpuboost.objectives.safeguards import safeguards
 from gpuboost.params import Link, Task
 
@@ -49,12 +49,11 @@ class PointwiseLoss(Loss):
         return Formula(self.traits.loss, self.backend.upload(parameters), positive_weight)
 
     def _check_learnable(self) -> None:
-        means = self._means
-        if self.traits.task == Task.BINARY and (not means.any() or (means == 1).all()):
-            raise ValueError(
-                f"{self.objective.name} needs two classes, but there is only one class: every "
-                f"label of a row with weight is {means.flat[0]:g}."
-            )
+        is_constant = (self._means == 0) | (self._means == 1)
+        if self.traits.task == Task.BINARY and is_constant.any():
+            output = np.flatnonzero(is_constant.any(axis=0))[0]
+            column = f" in column {output}" if is_constant.shape[1] > 1 else ""
+            warn_of_one_class(is_constant[:, output], column)
 
     def _margins_of_means(self) -> Floats:
         """Intercepts [members, outputs] at which the mean margin predicts the mean label."""

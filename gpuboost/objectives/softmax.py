@@ -7,7 +7,7 @@ import numpy as np
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.numerics.elementary import Floats, portable_log
 from gpuboost.objectives.base import Loss, Objective
-from gpuboost.objectives.labels import LabelledRows
+from gpuboost.objectives.labels import LabelledRows, warn_of_one_class
 
 SHARE_FLOOR = 1e-6  # added as in XGBoost, so that an absent class has a finite intercept
 MOST_SCALINGS = 100
@@ -25,12 +25,7 @@ class SoftmaxLoss(Loss):
         )
 
     def _check_learnable(self) -> None:
-        present = np.flatnonzero(self._shares.any(axis=0))
-        if len(present) < 2:
-            raise ValueError(
-                f"{self.objective.name} needs two classes or more, but there is only one class: "
-                f"every label of a row with weight is {present[0]}."
-            )
+        warn_of_one_class(np.count_nonzero(self._shares, axis=1) < 2)
 
     def _fit_intercepts(self) -> Floats:
         wanted = portable_log(self._shares + SHARE_FLOOR)

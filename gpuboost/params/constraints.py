@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gpuboost.params.names import suggestion
 from gpuboost.params.values import items_of, whole_between
+from gpuboost.runtime.errors import ParameterTypeError
 
 Feature: TypeAlias = int | str
 Sign: TypeAlias = int | tuple[Feature, int]  # of the next feature in order, or of a named one
@@ -32,7 +33,7 @@ def read_groups(name: str, value: Any) -> tuple[Group, ...]:
         value = _from_json(name, value or "[]")
     groups = list(value) if _is_collection(value) else [value]
     if not all(_is_collection(group) for group in groups):
-        raise TypeError(f"{name} must be a list of lists of features, not {value!r}.")
+        raise ParameterTypeError(f"{name} must be a list of lists of features, not {value!r}.")
     return tuple(tuple(_read_feature(name, feature) for feature in group) for group in groups)
 
 

@@ -31,6 +31,7 @@ HARMLESS = frozenset(
         "silent",
         "sparse_threshold",
         "use_label_encoder",
+        "use_rmm",
         "validate_parameters",
     }
 )
@@ -61,21 +62,15 @@ LACKING = {
     "refresh_leaf": "refreshing existing trees",
 }
 
-# Parameter -> where it belongs.
-MISPLACED = {
-    "n_estimators": "pass num_boost_round to train or cv",
-    "num_round": "pass num_boost_round to train or cv, or n_estimators to an estimator",
-    "num_boost_round": "it is an argument of train and cv; estimators take n_estimators",
-    "early_stopping_rounds": "it is an argument of train and cv",
-    "callbacks": "it is an argument of train and cv",
-    "missing": "it is an argument of DMatrix",
-    "importance_type": "it is an argument of Booster.get_score",
-    "gpu_id": 'choose a GPU with device="cuda:N"',
-}
+
+def nearest(name: object, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    """The known name that this may be a slip for. `likeness` is the least share in common."""
+    by_folded = {option.casefold(): option for option in known}
+    found = difflib.get_close_matches(str(name).casefold(), by_folded, 1, likeness)
+    return by_folded[found[0]] if found else None
 
 
 def suggestion(name: object, known: Iterable[str]) -> str:
     """A sentence to end an error with, naming the nearest known name; empty if none is near."""
-    by_folded = {option.casefold(): option for option in known}
-    nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=1)
-    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+    found = nearest(name, known)
+    return "" if found is None else f" Did you mean {found!r}?"

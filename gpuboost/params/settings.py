@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.params import constraints, names, values
+from gpuboost.params import constraints, habits, names, values
 from gpuboost.params.objectives import FOR_NUM_CLASS_ALONE, OBJECTIVES, Task, Traits
 from gpuboost.params.values import (
     Reader,
@@ -85,11 +85,18 @@ class Params:
         """The defaults, changed by a user's settings."""
         return settings if isinstance(settings, Params) else cls().updated(settings)
 
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Params":
+        """The inverse of `to_dict`. No key is passed over, as a script's stray one would be."""
+        if unknown := stored.keys() - _KNOWN:
+            raise habits.unknown_parameter(min(unknown), _KNOWN)
+        return cls.parse(stored)
+
     def updated(self, settings: "Settings | Params | None") -> "Params":
         """A copy with these settings changed. A value of None changes nothing."""
         if isinstance(settings, Params):
             return settings
-        changes = _read_settings(() if settings is None else settings)
+        changes = _read_settings(habits.without_habits(_pairs(settings), _KNOWN))
         if changes.get("num_class", 0) > 1 and self.objective == Params.objective:
             changes.setdefault("objective", FOR_NUM_CLASS_ALONE)
         params = dataclasses.replace(self, **changes)
@@ -161,15 +168,22 @@ class Params:
 _READERS: dict[str, Reader] = {
     field.name: field.metadata["read"] for field in dataclasses.fields(Params)
 }
+_KNOWN = (*_READERS, *names.ALIASES, *names.FIXED, *names.LACKING, *sorted(names.HARMLESS))
 
 
-def _read_settings(settings: Settings) -> dict[str, Any]:
-    """Stored values by field name."""
+def _pairs(settings: Settings | None) -> Iterable[tuple[str, Any]]:
+    if settings is None:
+        return ()
     if isinstance(settings, str) or not isinstance(settings, Iterable):
         raise TypeError(f"params must be a dict or a list of pairs, not {type(settings).__name__}.")
+    return settings.items() if isinstance(settings, Mapping) else settings
+
+
+def _read_settings(pairs: habits.Pairs) -> dict[str, Any]:
+    """Stored values by field name."""
     changes: dict[str, Any] = {}
     spelling: dict[str, str] = {}
-    for given, value in settings.items() if isinstance(settings, Mapping) else settings:
+    for given, value in pairs:
         name = names.ALIASES.get(given, given)
         if name not in _READERS:
             _check_foreign(given, value)
@@ -188,23 +202,18 @@ def _read_settings(settings: Settings) -> dict[str, Any]:
 
 def _check_foreign(name: str, value: Any) -> None:
     """Let a parameter that we do not store pass only if leaving it out changes nothing."""
-    known = name in names.FIXED or name in names.LACKING or name in names.MISPLACED
+    known = name in names.FIXED or name in names.LACKING
     if name in names.HARMLESS or (known and value is None):
         return
     if name in names.FIXED:
         if str(value).lower() in names.FIXED[name]:
             return
-        cure = ' A GPU is chosen with device="cuda".' if str(value) == "gpu_hist" else ""
         raise ValueError(
-            f"gpuboost does not implement {name}={value!r}, only {name}="
-            f"{names.FIXED[name][0]}.{cure}"
+            f"gpuboost does not implement {name}={value!r}, only {name}={names.FIXED[name][0]}."
         )
     if name in names.LACKING:
         raise ValueError(f"gpuboost does not implement {names.LACKING[name]}: remove {name}.")
-    if name in names.MISPLACED:
-        raise ValueError(f"{name} is not a training parameter: {names.MISPLACED[name]}.")
-    options = [*_READERS, *names.ALIASES, *names.FIXED, "n_estimators", "early_stopping_rounds"]
-    raise ValueError(f"Unknown parameter {name!r}.{names.suggestion(name, options)}")
+    raise habits.unknown_parameter(name, _KNOWN)
 
 
 def _plain(value: Any) -> Any:

@@ -13,6 +13,7 @@ import numpy as np
 
 from gpuboost.params import names
 from gpuboost.params.objectives import ALIASES, LACKING, OBJECTIVES
+from gpuboost.runtime.errors import ParameterTypeError
 
 Reader: TypeAlias = Callable[[str, Any], Any]
 
@@ -21,7 +22,7 @@ INT32_MAX = 2**31 - 1
 
 def read_number(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, (str, numbers.Real)):
-        raise TypeError(f"{name} must be a number, not {value!r}.")
+        raise ParameterTypeError(f"{name} must be a number, not {value!r}.")
     try:
         number = float(value)
     except (ValueError, OverflowError):
@@ -112,7 +113,7 @@ def read_quantiles(name: str, value: Any) -> tuple[float, ...]:
 def read_metrics(name: str, value: Any) -> tuple[str, ...]:
     metrics = items_of(value)
     if not all(isinstance(metric, str) for metric in metrics):
-        raise TypeError(
+        raise ParameterTypeError(
             f"{name} must be a metric's name or a list of names, not {value!r}. "
             "Pass a function as custom_metric."
         )
@@ -121,7 +122,7 @@ def read_metrics(name: str, value: Any) -> tuple[str, ...]:
 
 def read_objective(name: str, value: Any) -> str:
     if not isinstance(value, str):
-        raise TypeError(f"{name} must be a name, not {value!r}. Pass a function as obj.")
+        raise ParameterTypeError(f"{name} must be a name, not {value!r}. Pass a function as obj.")
     if value in LACKING:
         raise ValueError(
             f"gpuboost does not implement {name} {value!r}. It has {', '.join(OBJECTIVES)}."

@@ -22,6 +22,7 @@ from gpuboost.model.model import Model
 from gpuboost.params import Params
 from gpuboost.params.values import read_proper_fraction
 from gpuboost.predict.predictor import Predictor
+from gpuboost.runtime.positional import by_position
 from gpuboost.runtime.user_warnings import warn
 from gpuboost.sklearn.functions import as_metric, as_objective
 from gpuboost.sklearn.parameters import BoosterParameters
@@ -45,6 +46,10 @@ class GPUBoostModel(BoosterParameters):
     _booster: Booster
     _history: EvalsLog
 
+    @by_position(
+        "base_margin eval_set verbose xgb_model sample_weight_eval_set "
+        "base_margin_eval_set feature_weights"
+    )
     def fit(
         self,
         X: Any,
@@ -82,7 +87,6 @@ class GPUBoostModel(BoosterParameters):
     def predict(
         self,
         X: Any,
-        *,
         output_margin: bool = False,
         validate_features: bool = True,
         base_margin: Any = None,

@@ -11,6 +11,7 @@ from gpuboost.data.input.fields import host_vector
 from gpuboost.model.model import Model
 from gpuboost.params import MAX_CLASSES, Link, Task
 from gpuboost.params.objectives import objectives_where
+from gpuboost.params.values import whole_between
 
 SHOWN_CLASSES = 10
 MULTICLASS_METRIC = {"logloss": "mlogloss", "error": "merror"}
@@ -53,6 +54,14 @@ def find_classes(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     return distinct[order], np.argsort(order).astype(np.int32)[codes].reshape(labels.shape)
 
 
+def training_classes(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """As `find_classes`, but a lone 0 or 1 implies the other, so that each keeps its column."""
+    classes, codes = find_classes(labels)
+    if classes.dtype.kind in "biuf" and classes.tolist() in ([0], [1]):
+        return np.array([0, 1], classes.dtype), codes + int(classes[0])
+    return classes, codes
+
+
 def codes_among(labels: NDArray[Any], classes: NDArray[Any], name: str) -> NDArray[Any]:
     """Each label's position in `classes`, which must hold them all."""
     own, codes = find_classes(labels)
@@ -71,10 +80,6 @@ def codes_among(labels: NDArray[Any], classes: NDArray[Any], name: str) -> NDArr
 def check_classes(classes: NDArray[Any], codes: NDArray[Any]) -> None:
     if len(classes) == 0:
         raise ValueError("There are no rows to train on: y is empty.")
-    if len(classes) == 1:
-        raise ValueError(
-            f"The labels hold only one class, {classes.tolist()[0]!r}; two are needed."
-        )
     if codes.ndim > 1 and len(classes) > 2:
         raise ValueError(
             "With several columns, y may hold only two values, such as 0 and 1. "
@@ -96,14 +101,15 @@ def with_class_count(
 ) -> dict[str, Any]:
     """`settings` with the objective, metrics and `num_class` for `count` classes."""
     objective = settings.get("objective", Task.BINARY.value)
-    if settings.get("num_class", count) not in (count, 0, *([1] if count == 2 else [])):
+    given = whole_between(0, MAX_CLASSES)("num_class", settings.get("num_class") or 0)
+    if 0 < given < count and count > 2:  # two classes have one output
         raise ValueError(f"num_class is {settings['num_class']}, but there are {count} classes.")
     if (count > 2 or softmax) and objective in objectives_where(
         lambda row: row.scale == Link.SIGMOID
     ):
         objective = Task.MULTICLASS.value
     needs_count = objective in objectives_where(lambda row: row.task == Task.MULTICLASS)
-    completed = {**settings, "objective": objective, "num_class": count if needs_count else 0}
+    completed = {**settings, "objective": objective, "num_class": needs_count * max(count, 2)}
     if isinstance(metrics := settings.get("eval_metric"), list):
         renamed = MULTICLASS_METRIC if needs_count else BINARY_METRIC
         completed["eval_metric"] = [renamed.get(str(name), name) for name in metrics]

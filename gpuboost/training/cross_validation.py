@@ -21,6 +21,7 @@ from gpuboost.data.matrix import DMatrix
 from gpuboost.metrics.custom import MetricFunction
 from gpuboost.params import Params, Settings
 from gpuboost.params.effects import warn_of_unused
+from gpuboost.runtime.positional import by_position
 from gpuboost.runtime.user_warnings import warn
 from gpuboost.training.custom_metric import CustomMetrics, MetricRows
 from gpuboost.training.fit import ObjectiveFunction, all_callbacks, check_matrix, read_rounds
@@ -109,6 +110,10 @@ class _Entry:
 
 
 @interruptible
+@by_position(
+    "stratified folds metrics obj maximize early_stopping_rounds fpreproc as_pandas "
+    "verbose_eval show_stdv seed callbacks shuffle custom_metric"
+)
 def cv(
     params: Settings | None,
     dtrain: DMatrix,
@@ -134,7 +139,7 @@ def cv(
 ) -> Any:
     """Cross-validate: a row per round of each metric's mean and deviation over the folds.
 
-    After early stopping the last row is the best round. Other arguments are those of `train`.
+    If it stops early, the last row is the best round. Other arguments are those of `train`.
 
     Args:
         stratified: give every fold the same share of each label.
@@ -270,7 +275,8 @@ class _Job:
         return model
 
     def _result(self, model: _FoldedCandidate) -> Any:
-        history = _table(model.history, model.best_iteration, self.as_pandas)
+        last = model.best_iteration if model.was_stopped else None
+        history = _table(model.history, last, self.as_pandas)
         if not self.return_details:
             return history
         return CrossValidation(history, model.boosters, self._test_rows, self.rows.matrix)

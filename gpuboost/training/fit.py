@@ -39,7 +39,6 @@ def train(
     dtrain: DMatrix,
     num_boost_round: int = 10,
     evals: Sequence[tuple[DMatrix, str]] | None = None,
-    *,
     obj: ObjectiveFunction | None = None,
     maximize: bool | None = None,
     early_stopping_rounds: int | None = None,

@@ -20,6 +20,7 @@ from gpuboost.callback import (
 from gpuboost.config import get_config
 from gpuboost.model.model import Model
 from gpuboost.params import Settings
+from gpuboost.runtime.errors import OutOfMemoryError, ParameterTypeError
 from gpuboost.training.custom_metric import CustomMetrics, unknown_direction
 from gpuboost.training.progress import ProgressBar
 
@@ -80,7 +81,8 @@ def blaming(name: str) -> Iterator[None]:
     except (ValueError, TypeError) as error:
         if not name:
             raise
-        kind = ValueError if isinstance(error, ValueError) else TypeError
+        kinds = ParameterTypeError, OutOfMemoryError, ValueError, TypeError
+        kind = next(kind for kind in kinds if isinstance(error, kind))
         raise kind(f"{name}: {error}") from error
 
 
@@ -106,6 +108,7 @@ class Candidate:
         self.custom_metrics: CustomMetrics | None = None
         self.best_iteration: int | None = None
         self.best_score: float | None = None
+        self.was_stopped = False  # by a callback, after a round
         self._first_round = trainer.first_round
         self._rounds = 0  # that the callbacks have heard of; the trainer may be ahead
         self.asked_rounds, self._limit = 0, UNLIMITED  # an early stop lowers the limit
@@ -158,7 +161,7 @@ class Candidate:
             self._rounds += 1
             stops = [each.after_iteration(self._shown, epoch, history) for each in self._after]
             if any(stops):
-                self._limit = self._rounds
+                self._limit, self.was_stopped = self._rounds, True
                 return
 
     def rounds_settled(self) -> int:

@@ -92,7 +92,6 @@ FLAWS = {
     "Row #122: Expected 6 columns, got 2": lambda f: csv(f) + "Oslo,2024",
     "2 columns named 'area'": lambda f: csv(f.rename(columns={"change": "area"})),
     "Did you mean 'prices'": lambda f: csv(f.rename(columns={"price": "prices"})),
-    "only one class": lambda f: csv(f.assign(price="high")),
     "no rows": lambda f: csv(f[:0]),
     "no rows below its header": lambda f: csv(f[:0]).rstrip(),
     "is empty": lambda f: "\n",

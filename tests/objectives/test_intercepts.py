@@ -147,8 +147,6 @@ def test_checking_labels_and_fitting_the_intercept_waits_twice(emulator):
         ({"objective": "multi:softmax", "num_class": 3}, [0, 3], "num_class is 3"),
         ({"objective": "multi:softmax", "num_class": 3}, [0, 1.5], "whole numbers"),
         ({"objective": "multi:softmax", "num_class": 3}, [[0, 1], [1, 0]], "2 columns"),
-        ({"objective": "multi:softmax", "num_class": 3}, [2, 2], "one class"),
-        ({"objective": "binary:logistic"}, [1, 1], "one class"),
         ({"objective": "binary:logistic", "base_score": 1}, [0, 1], "base_score"),
         ({"objective": "count:poisson", "base_score": 0}, [0, 1], "base_score"),
         ({"base_score": [1, 2]}, [0, 1], "base_score has 2"),

@@ -28,6 +28,7 @@ from gpuboost.backends.cuda.foreign import has_dlpack
 from gpuboost.backends.cuda.nvml import OLDEST_CAPABILITY
 from gpuboost.backends.cuda.pools import Pools
 from gpuboost.backends.cuda.sources import COMPILER_OPTIONS, Value
+from gpuboost.runtime.errors import OutOfMemoryError
 
 RESERVED_BYTES = 256 << 20  # for kernels, graphs, and what the pools lose to rounding
 UPLOADS_IN_FLIGHT = 16  # bounds the pinned memory of a host that runs ahead
@@ -94,7 +95,7 @@ class CupyDriver:
             try:
                 memory = cupy.cuda.PinnedMemory(nbytes, runtime.hostAllocPortable)
             except runtime.CUDARuntimeError as error:
-                raise MemoryError(
+                raise OutOfMemoryError(
                     f"Cannot lock {nbytes / 1e6:,.1f} MB of host memory for pages: {error}"
                 ) from error
             return np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, nbytes)

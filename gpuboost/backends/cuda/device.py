@@ -31,6 +31,7 @@ from gpuboost.backends.cuda.sources import (
 )
 from gpuboost.backends.cuda.staging import LEAST_STAGED_BYTES, Staging
 from gpuboost.numerics.bfloat16 import BFLOAT16, as_bits, is_bfloat16, widened
+from gpuboost.runtime.errors import OutOfMemoryError
 
 __all__ = ["Device", "DeviceLimits", "Event", "Kernel"]
 
@@ -310,7 +311,7 @@ class Device:
             self.driver.release()
 
     def _out_of_memory(self, nbytes: int) -> MemoryError:
-        return MemoryError(
+        return OutOfMemoryError(
             f"Out of memory on {self.name}: {nbytes / 1e6:,.1f} MB more are needed, and "
             f"{self.free_bytes(0) / 1e6:,.1f} MB are free. Free other arrays on the GPU, "
             'pass the data as a host array or a DataIter, or pass device="cpu".'

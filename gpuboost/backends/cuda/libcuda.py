@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 from gpuboost.backends.cuda.sources import Value
+from gpuboost.runtime.errors import OutOfMemoryError
 
 OUT_OF_MEMORY = 2  # CUDA_ERROR_OUT_OF_MEMORY
 DEVICE_MEMORY = 2  # CU_MEMORYTYPE_DEVICE
@@ -25,7 +26,7 @@ def call(name: str, *arguments: Any) -> None:
     if status := getattr(library(), name)(*arguments):
         text = c_char_p()
         library().cuGetErrorName(c_int(status), byref(text))
-        kind = MemoryError if status == OUT_OF_MEMORY else RuntimeError
+        kind = OutOfMemoryError if status == OUT_OF_MEMORY else RuntimeError
         raise kind(f"{name} failed with {text.value.decode() if text.value else status}.")
 
 

@@ -53,8 +53,12 @@ def _add_class_outputs(link: Link, margins: Tensor, outputs: int, labels: NDArra
     probabilities = _linked(link, margins, outputs)
     if outputs == 1:
         probabilities = graph.add("Sub", 1.0, probabilities).apply("Concat", probabilities, axis=1)
+    width = max(outputs, 2)
+    if len(labels) == 1:  # the only class is certain
+        codes, width = codes.apply("Mul", np.zeros(1, np.int64)), label_count
+        probabilities = codes.cast(np.float64) + 1.0
     _add_output("label", graph.add("Gather", labels, codes), labels.dtype, label_count)
-    _add_output("probabilities", probabilities, np.float64, max(outputs, 2))
+    _add_output("probabilities", probabilities, np.float64, width)
 
 
 def _linked(link: Link, margins: Tensor, outputs: int) -> Tensor:
