@@ -65,6 +65,7 @@ class Trainer:
     batch: Batch
     wave: list[int]
     _round: Round
+    _rounds_ahead: int
 
     def __init__(
         self,
@@ -236,7 +237,8 @@ class Trainer:
         )
         member = candidate * self.fold_count + fold
         forest = self._trees.of_member(member, None if rounds is None else rounds * per_round)
-        forest, schema = as_learnt(forest, self._schema, self._layout, self.folds and fold)
+        own_fold = None if self.folds is None else fold
+        forest, schema = as_learnt(forest, self._schema, self._layout, own_fold)
         if not (self._start or self._warned) and 0 < forest.tree_count == len(forest.nodes):
             self._warned = True
             warn_of_constant(forest, params)

@@ -234,7 +234,7 @@ class _Job:
         groups = compatible_groups([entry.params for entry in entries])
         for first, *_ in groups[:0:-1]:  # setting up shows what the data rules out
             self._trainer([entries[first]]).close()
-        results = {}
+        results: dict[int, Any] = {}
         with closing(ProgressBar(sum(entry.rounds for entry in entries))) as bar:
             for group in groups:
                 finished = self._boost([entries[index] for index in group], bar)
