@@ -8,13 +8,26 @@ from gpuboost.params import Params
 
 _COMMON = {"subsample": 0.8, "min_child_weight": 0.1}
 # In order of what each adds to a blend of those before it, on the design tables of bench/tables.py.
+# A `learning_rate` here multiplies the one that the scout leads to.
 PORTFOLIO: tuple[dict[str, Any], ...] = (
-    {"max_depth": 6, "extra_trees": True},
     {"max_depth": 6, "colsample_bynode": 0.4},
+    {"max_depth": 7, "extra_trees": True, "reg_lambda": 30, "learning_rate": 2.5},
+    {"max_depth": 1, "subsample": 0.5, "reg_lambda": 5, "learning_rate": 3},
+    {"max_depth": 6, "extra_trees": True, "learning_rate": 1.2},
+    {
+        "max_depth": 3,
+        "colsample_bynode": 0.3,
+        "subsample": 0.6,
+        "reg_lambda": 5,
+        "learning_rate": 1.5,
+    },
+    {"max_depth": 8, "colsample_bynode": 0.3, "min_child_samples": 20},
+    {"max_depth": 9, "extra_trees": True, "colsample_bynode": 0.6},
     {"max_depth": 2, "colsample_bynode": 0.5, "reg_lambda": 5, "learning_rate": 2},
-    {"max_depth": 3, "extra_trees": True, "learning_rate": 1.5},
+    {"max_depth": 4, "subsample": 0.6, "min_child_samples": 5},
+    {"max_depth": 8, "extra_trees": True, "path_smooth": 20},
 )
-CANDIDATES = 4  # at an effort of 1
+CANDIDATES = 5  # at an effort of 1
 FOLDS = 5
 
 # The scout is a quick fit whose rounds show how much there is to learn.

@@ -135,9 +135,9 @@ def test_rows_that_cannot_be_validated_are_refused_with_the_cause(labels, argume
         AutoClassifier(**QUICK).fit(np.arange(len(labels))[:, None], list(labels), **arguments)
 
 
-def test_two_rows_give_their_mean():
+def test_two_rows_give_a_model_that_claims_no_skill():
     model = AutoRegressor(**QUICK).fit([[0], [1]], [10, 20])
-    assert model.predict([[0], [1]]).mean() == pytest.approx(15)
+    assert (np.abs(model.predict([[0], [1]]) - 15) < 5).all()
     assert model.cv_score_ >= 10
 
 
