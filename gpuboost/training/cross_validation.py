@@ -164,7 +164,7 @@ def cv(
 
 @interruptible
 def cv_many(
-    candidates: Iterable[Settings | None],
+    candidates: Iterable[Settings | Params | None],
     dtrain: DMatrix,
     num_boost_round: int | Sequence[int] = 10,
     nfold: int = 3,
@@ -286,7 +286,9 @@ class _Job:
         return [np.flatnonzero(mask) for mask in self.rows.folds.test]
 
 
-def _read_params(params: Settings | None, metrics: str | Sequence[str], objective: Any) -> Params:
+def _read_params(
+    params: Settings | Params | None, metrics: str | Sequence[str], objective: Any
+) -> Params:
     settings = Params.parse(params)
     settings = settings.updated({"eval_metric": metrics}) if metrics else settings
     warn_of_unused(settings, objective is not None)
