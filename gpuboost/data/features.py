@@ -12,6 +12,7 @@ from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.input.columns import NO_CATEGORY
 from gpuboost.data.input.containers import read_source
+from gpuboost.data.input.records import plain_row, record_cells, records_source
 from gpuboost.data.input.schemas import match_columns
 from gpuboost.data.input.source import Source
 from gpuboost.data.input.tables import DenseTable, Table
@@ -42,8 +43,15 @@ def open_table(
         and missing is not None
     ):
         return DenseTable(data, missing)  # a single row cannot afford the general way
-    source = data.source if isinstance(data, DMatrix) else read_source(data, missing)
-    if attributes and FILE_NOTES in attributes and _may_be_from_pandas(data):
+    is_from_command = attributes is not None and FILE_NOTES in attributes
+    missing, rows = math.nan if missing is None else missing, record_cells(data, schema)
+    if not is_from_command and (row := plain_row(rows or data, schema, missing)) is not None:
+        return DenseTable(row)
+    if rows:
+        source = records_source(rows, schema, missing)
+    else:
+        source = data.source if isinstance(data, DMatrix) else read_source(data, missing)
+    if attributes and is_from_command and (rows or _may_be_from_pandas(data)):
         from gpuboost.data.text.frames import as_the_command_reads  # Arrow is slow to import
 
         source = as_the_command_reads(source, schema, attributes)

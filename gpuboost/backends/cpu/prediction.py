@@ -101,6 +101,11 @@ class CpuPrediction:
         start = intercepts[:, None]
         margins[:, own] = start if base_margin is None else base_margin[:, own] + start
 
+        if chunk.row_count == 1 and forest.tree_count:  # a request cannot afford blocks or threads
+            values = forest.steps.values.take(forest.leaves_of_few(chunk.values))
+            np.add.at(margins[:, chunk.first_row], forest.outputs, values[:, 0])
+            return
+
         def add_leaves(rows: Floats, place: slice) -> None:
             sums = margins[:, place]
             if forest.walks_in_bits(len(rows)):
