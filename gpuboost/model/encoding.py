@@ -21,14 +21,21 @@ def form_of(path: FilePath) -> str:
 
 
 def encode(document: Any, form: str) -> bytearray:
+    return bytearray().join(encode_in_pieces(document, form))
+
+
+def encode_in_pieces(document: Any, form: str) -> list[bytes]:
+    """Joining the pieces of a large model takes as long as writing them."""
+    return ubjson.pieces_of(document) if form == UBJSON else [json_bytes(document)]
+
+
+def json_bytes(document: Any) -> bytes:
     """Keys are sorted, so that equal documents give equal bytes."""
-    if form == UBJSON:
-        return ubjson.dumps(document)
     text = json.dumps(
         document, default=plain, ensure_ascii=False, separators=(",", ":"), sort_keys=True
     )
     text = _ESCAPE.sub(lambda escape: _SPELT_OUT.get(escape[0], escape[0]), text)
-    return bytearray(text, "utf-8", "backslashreplace")  # a lone surrogate becomes its escape
+    return text.encode(errors="backslashreplace")  # a lone surrogate becomes its escape
 
 
 def plain(value: object) -> Any:

@@ -8,7 +8,7 @@ import hashlib
 import json
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.model import ubjson
-from gpuboost.model.atomic import FilePath, write_atomically
+from gpuboost.model.atomic import FilePath, atomic_path
 from gpuboost.model.document import (
     FORMAT,
     NewerModelError,
@@ -26,8 +26,7 @@ from gpuboost.model.document import (
     from_document,
     to_document,
 )
-from gpuboost.model.document import MACHINE_SETTINGS as MACHINE_SETTINGS
-from gpuboost.model.encoding import JSON, UBJSON, encode, form_of, plain
+from gpuboost.model.encoding import JSON, UBJSON, encode_in_pieces, form_of, json_bytes, plain
 from gpuboost.model.forest import NO_TABLE, NODE
 from gpuboost.model.model import Model
 from gpuboost.model.validation import check_model, require
@@ -37,6 +36,7 @@ from gpuboost.runtime.user_warnings import warn
 
 MAX_FILE_BYTES = 4 << 30
 SNIFFED_BYTES = 64
+WRITE_BUFFER_BYTES = 1 << 18
 # XGBoost lists categories anew at each split, where we share a table, so its part can dwarf ours.
 MAX_LISTED_CATEGORIES = 20_000_000
 
@@ -54,8 +54,9 @@ _FLAWS = (ValueError, TypeError, LookupError, AttributeError, OverflowError, Rec
 
 
 def write_model(model: Model, path: FilePath) -> None:
-    content, obstacle = _file_content(model, form_of(path))
-    write_atomically(path, content)
+    pieces, obstacle = _file_content(model, form_of(path))
+    with atomic_path(path) as temporary, temporary.open("wb", WRITE_BUFFER_BYTES) as file:
+        file.writelines(pieces)
     if obstacle:
         warn(f"The model is saved whole, but only gpuboost can open {path}. {obstacle}")
 
@@ -64,25 +65,26 @@ def model_bytes(model: Model, form: str = UBJSON) -> bytearray:
     """The content of the model's file."""
     if form not in (JSON, UBJSON):
         raise ValueError(f"raw_format must be {JSON!r} or {UBJSON!r}, not {form!r}")
-    return _file_content(model, form)[0]
+    return bytearray().join(_file_content(model, form)[0])
 
 
-def _file_content(model: Model, form: str) -> tuple[bytearray, str]:
-    """The bytes, and why XGBoost's part is left out, if it is."""
+def _file_content(model: Model, form: str) -> tuple[list[bytes], str]:
+    """The bytes in pieces, and why XGBoost's part is left out, if it is."""
     model = replace(model, forest=model.forest.uncached())
     check_model(model, model.forest.columns)  # never write what would not load
     ours = {**to_document(model, model.forest.columns), "classes": _write_classes(model.classes)}
     if form == UBJSON:  # which cannot hold every whole number or text
         arrays = {key: ours.pop(key) for key in (*_ARRAY_KEYS, "round_starts", "format", "version")}
-        ours = {**arrays, "json": encode(ours, JSON).decode()}
+        ours = {**arrays, "json": json_bytes(ours).decode()}
     ours[CHECKSUM] = _BLANK
     theirs, obstacle = _xgboost_part(model)
-    content = encode({OUR_KEY: ours, **theirs}, form)
-    _check_size(len(content), "this model's file")
-    start = content.index(_BLANK.encode())
-    end = start + len(_BLANK)
-    content[start:end] = _crc_from(content, end).encode()
-    return content, obstacle
+    pieces = encode_in_pieces({OUR_KEY: ours, **theirs}, form)
+    _check_size(sum(map(len, pieces)), "this model's file")
+    blank = _BLANK.encode()
+    at = next(index for index, piece in enumerate(pieces) if blank in piece)
+    before, _, after = pieces[at].partition(blank)
+    rest = [after, *pieces[at + 1 :]]
+    return [*pieces[:at], before, _crc(rest).encode(), *rest], obstacle
 
 
 def _xgboost_part(model: Model) -> tuple[dict[str, Any], str]:
@@ -103,8 +105,11 @@ def _xgboost_part(model: Model) -> tuple[dict[str, Any], str]:
         return {}, f"XGBoost would predict otherwise, and export_xgboost says: {refusal}"
 
 
-def _crc_from(content: bytes | bytearray, start: int) -> str:
-    return f"{zlib.crc32(memoryview(content)[start:]):08x}"
+def _crc(pieces: Iterable[bytes | memoryview]) -> str:
+    crc = 0
+    for piece in pieces:
+        crc = zlib.crc32(piece, crc)
+    return f"{crc:08x}"
 
 
 def read_model(source: FilePath | bytes | bytearray | memoryview) -> Model:
@@ -168,15 +173,16 @@ def _from_file(document: Mapping[str, Any], content: bytes) -> Model:
     else:
         is_whole = _has_checksum(content, ours[CHECKSUM])
         if not is_whole and _JSON_START.match(content):  # it may only have been reformatted
-            is_whole = _has_checksum(encode(document, JSON), ours[CHECKSUM])
+            is_whole = _has_checksum(json_bytes(document), ours[CHECKSUM])
     require(
         is_whole, "it was truncated or altered after it was saved (its checksum does not match)"
     )
     return model
 
 
-def _has_checksum(content: bytes | bytearray, checksum: str) -> bool:
-    return _crc_from(content, content.find(checksum.encode()) + len(checksum)) == checksum
+def _has_checksum(content: bytes, checksum: str) -> bool:
+    start = content.find(checksum.encode()) + len(checksum)
+    return _crc([memoryview(content)[start:]]) == checksum
 
 
 def _version_1_checksum(document: Mapping[str, Any], model: Model) -> str:

@@ -6,7 +6,7 @@ big-endian arrays wrongly.
 
 import itertools
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,41 +38,41 @@ class Objects:
         return objects
 
 
-def dumps(value: Any) -> bytearray:
-    """With keys in a fixed order and 64-bit lengths, the only ones that XGBoost reads."""
-    return bytearray().join(_pieces(value))
+def dumps(value: Any) -> bytes:
+    return b"".join(pieces_of(value))
 
 
-def _pieces(value: Any) -> list[Any]:
+def pieces_of(value: Any) -> list[Any]:
+    """Bytes to be joined. Keys are in a fixed order, and lengths have the 64 bits XGBoost needs."""
     if isinstance(value, str):
         return [b"S", _text(value)]
     if isinstance(value, int):
         return [_whole_number(b"L", value)]
     if isinstance(value, dict):
-        members = ([_text(key), *_pieces(value[key])] for key in sorted(value))
+        members = ([_text(key), *pieces_of(value[key])] for key in sorted(value))
         return [b"{", *itertools.chain.from_iterable(members), b"}"]
     if isinstance(value, np.ndarray):
         return [_array_opening(value) + _length(len(value)), _big_endian(value)]
     if isinstance(value, Objects):
         return [b"[#", _length(value.count), *_objects(value)]
-    return [b"[#", _length(len(value)), *itertools.chain.from_iterable(map(_pieces, value))]
+    return [b"[#", _length(len(value)), *itertools.chain.from_iterable(map(pieces_of, value))]
 
 
-def _objects(objects: Objects) -> Iterator[Any]:
-    columns: list[list[Any]] = [[b"{"] * objects.count]
+def _objects(objects: Objects) -> Iterator[bytes]:
+    columns: list[Iterable[Any]] = [[b"{"] * objects.count]
     for key, (entries, starts) in sorted(objects.arrays.items()):
         opening, content = _text(key) + _array_opening(entries), _big_endian(entries)
         sizes, bounds = np.diff(starts).tolist(), (starts * entries.itemsize).tolist()
         openings = {size: opening + _length(size) for size in set(sizes)}
         columns.append([openings[size] for size in sizes])
-        columns.append([content[start:end] for start, end in itertools.pairwise(bounds)])
+        columns.append(map(content.__getitem__, map(slice, bounds, bounds[1:])))
     for key, values in sorted(objects.others.items()):
         values, name = list(values), _text(key)
         distinct = {id(value): value for value in values}
-        written = {at: b"".join([name, *_pieces(value)]) for at, value in distinct.items()}
+        written = {at: b"".join([name, *pieces_of(value)]) for at, value in distinct.items()}
         columns.append([written[id(value)] for value in values])
     columns.append([b"}"] * objects.count)
-    return itertools.chain.from_iterable(zip(*columns, strict=True))
+    return map(b"".join, zip(*columns, strict=True))
 
 
 def _length(count: int) -> bytes:

@@ -95,8 +95,10 @@ def _is_keyed(row: Any, schema: Schema) -> bool:
 
 
 def _as_record(data: Any, schema: Schema) -> Mapping[Any, Any] | None:
-    if type(data) is dict or isinstance(data, Mapping):
+    if type(data) is dict:
         return data
+    if isinstance(data, Mapping):
+        return None if hasattr(data, "tocsr") else data  # SciPy's DOK matrix is a dict too
     pandas = sys.modules.get("pandas")
     if isinstance(data, tuple) and hasattr(data, "_fields"):  # as from `itertuples`
         keys, cells = list(data._fields), list(data)
