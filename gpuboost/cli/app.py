@@ -179,7 +179,7 @@ def predict(
 @app.command()
 def export(
     model: ModelFile,
-    output: Annotated[Path, Argument(metavar="FILE", help=".onnx for ONNX, .json for XGBoost.")],
+    output: Annotated[Path, Argument(metavar="FILE", help=".onnx, or XGBoost's .json or .ubj.")],
     allow_rounding: Annotated[
         bool, Option("--allow-rounding", help="Even if XGBoost's float32 changes predictions.")
     ] = False,

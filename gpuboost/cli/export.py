@@ -15,8 +15,10 @@ from gpuboost.model.schema import DATE, DURATION
 def export_file(path: Path, output: Path, for_xgboost: Mapping[str, Any]) -> None:
     """`for_xgboost` holds those arguments of `export_xgboost` that an option has set."""
     suffix = output.suffix.lower()
-    if suffix not in (".onnx", ".json"):
-        raise ValueError(f"Name the file .onnx for ONNX or .json for XGBoost, not {output.name}.")
+    if suffix not in (".onnx", ".json", ".ubj"):
+        raise ValueError(
+            f"Name the file .onnx for ONNX, or .json or .ubj for XGBoost, not {output.name}."
+        )
     if suffix == ".onnx" and for_xgboost:
         raise ValueError("The options of export are for XGBoost's format; ONNX needs none.")
     check_not_an_input(output, [path])

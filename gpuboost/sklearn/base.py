@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +17,9 @@ from gpuboost.data.input.fields import host_vector
 from gpuboost.data.matrix import DMatrix, borrowed_matrix, missing_marker
 from gpuboost.explain.importance import importance_values
 from gpuboost.model.atomic import FilePath
-from gpuboost.model.file import MACHINE_SETTINGS
+from gpuboost.model.document import MACHINE_SETTINGS
 from gpuboost.model.model import Model
+from gpuboost.model.xgboost_export import ExportOptions
 from gpuboost.params import Params
 from gpuboost.params.values import read_proper_fraction
 from gpuboost.predict.predictor import Predictor
@@ -45,6 +46,7 @@ class GPUBoostModel(BoosterParameters):
 
     _booster: Booster
     _history: EvalsLog
+    _xgboost_class = "XGBModel"
 
     @by_position(
         "base_margin eval_set verbose xgb_model sample_weight_eval_set "
@@ -124,6 +126,22 @@ class GPUBoostModel(BoosterParameters):
 
     def save_model(self, fname: FilePath) -> None:
         Booster.from_model(self._whole_model()).save_model(fname)
+
+    def export_xgboost(self, path: FilePath, **options: Unpack[ExportOptions]) -> None:
+        """As `Booster.export_xgboost`. XGBoost predicts a label's position in `classes_`."""
+        Booster.from_model(self._whole_model()).export_xgboost(path, **options)
+
+    def to_xgboost(self, **options: Unpack[ExportOptions]) -> Any:
+        """XGBoost's estimator of this kind, fitted with what `export_xgboost` would write."""
+        import xgboost  # optional
+
+        model = self._whole_model()
+        options["missing"] = missing = model.missing  # which an estimator can be told
+        theirs = getattr(xgboost, self._xgboost_class)(
+            n_estimators=len(model.rounds_in()), missing=np.nan if missing is None else missing
+        )
+        theirs.load_model(Booster.from_model(model).to_xgboost(**options).save_raw())
+        return theirs
 
     def export_onnx(self, path: FilePath, *, base_margin: bool = False) -> None:
         """As `Booster.export_onnx`. A classifier's graph gives labels and probabilities."""

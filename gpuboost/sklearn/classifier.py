@@ -39,6 +39,7 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostModel):  # type: ignore[misc]
     """
 
     _default_objective = Task.BINARY.value
+    _xgboost_class = "XGBClassifier"
 
     def __init__(
         self, *, class_weight: Mapping[Any, float] | str | None = None, **kwargs: Any

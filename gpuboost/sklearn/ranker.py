@@ -30,6 +30,7 @@ class GPUBoostRanker(GPUBoostModel):
     """
 
     _default_objective = Task.RANKING.value
+    _xgboost_class = "XGBRanker"
 
     def fit(
         self,

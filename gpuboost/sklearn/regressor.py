@@ -12,6 +12,8 @@ from gpuboost.sklearn.base import GPUBoostModel, on_host
 class GPUBoostRegressor(RegressorMixin, GPUBoostModel):  # type: ignore[misc]
     """Boosted trees for one target or several, with the parameters of `XGBRegressor`."""
 
+    _xgboost_class = "XGBRegressor"
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The R² of the predictions; for several quantiles, the mean D² of their pinball loss."""
         labels, predictions, weights = map(on_host, (y, self.predict(X), sample_weight))
