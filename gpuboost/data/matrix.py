@@ -329,7 +329,7 @@ class DMatrix:
         self, backend: Backend, source: Source, schema: Schema, max_bin: int, workers: Workers
     ) -> BinnedTable:
         if isinstance(source.numbers, BinnedTable):
-            if source.numbers.cuts.edges.shape[1] != value_bins(max_bin):
+            if source.numbers.cuts.bin_limit != value_bins(max_bin):
                 raise ValueError(
                     f"max_bin is {max_bin}, but the QuantileDMatrix was binned with another. "
                     "Give both the same max_bin."

@@ -107,7 +107,7 @@ def _describe_tests(
     nodes["category_table"][splits] = category_table = layout.category_table[column]
     by_category = (category_table != NO_TABLE) & (last_left != MISSING_BIN)
     nodes["threshold"][splits] = np.where(
-        by_category, last_left + 1, layout.thresholds[column, last_left]
+        by_category, last_left + 1, layout.threshold_after(column, last_left)
     )
 
     tables = list(layout.category_tables)

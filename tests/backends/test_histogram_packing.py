@@ -28,7 +28,7 @@ def test_few_valued_columns_share_lanes():
     random = np.random.default_rng(1)
     bins = np.vstack([random.integers(1, 256, (1, ROWS)), random.integers(1, 3, (8, ROWS))])
     bins = bins.astype(np.uint8)
-    layout = Cuts(np.tile(np.arange(255.0), (len(bins), 1))).layout
+    layout = Cuts.of_padded(np.tile(np.arange(255.0), (len(bins), 1))).layout
     assert sorted(len(lane.columns) for lane in packing.pack(bins, layout)) == [1, 8]
 
 

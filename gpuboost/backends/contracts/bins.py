@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntFlag
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.features import DeviceCells, FeatureChunk, HostRows
 from gpuboost.backends.contracts.memory import Array
+from gpuboost.model.forest import starts_of
 
 MISSING_BIN = 0
 ANY_FOLD = -1
@@ -35,9 +37,7 @@ class BinLayout:
     feature_count: int
     feature: NDArray[np.int32]  # [columns]
     bin_count: NDArray[np.int32]  # [columns] bins in use, MISSING_BIN included; 2 to 256
-    # [columns, 256]: a number x is in bins 1..b exactly when x < thresholds[column, b].
-    # Entry 0 is -inf; entries from bin_count - 1 on are NaN, which no number reaches.
-    thresholds: NDArray[np.float64]
+    cuts: NDArray[np.float64]  # column by column, the `bin_count - 2` thresholds between its bins
     # [columns] index into `category_tables`, or -1 for a column of numbers
     category_table: NDArray[np.int32]
     category_tables: tuple[NDArray[np.uint8], ...]  # each [categories]: the bin of every category
@@ -55,6 +55,32 @@ class BinLayout:
     @property
     def tile_count(self) -> int:
         return -(-self.column_count // TILE_COLUMNS)
+
+    @cached_property
+    def cut_starts(self) -> NDArray[np.int64]:
+        """[columns + 1]: where each column's `cuts` start."""
+        return starts_of(self.bin_count - 2)
+
+    def threshold_after(
+        self, columns: NDArray[np.integer], bins: NDArray[np.integer]
+    ) -> NDArray[np.float64]:
+        """A number is in bins 1..b of a column exactly when it is below the threshold after b.
+
+        That is -inf after MISSING_BIN, and from the last bin on NaN, which no number reaches.
+        """
+        columns, bins = np.broadcast_arrays(columns, bins)
+        thresholds = np.where(bins == MISSING_BIN, -np.inf, np.nan)
+        is_cut = (bins != MISSING_BIN) & (bins < self.bin_count[columns] - 1)
+        thresholds[is_cut] = self.cuts[self.cut_starts[columns[is_cut]] + bins[is_cut] - 1]
+        return thresholds
+
+    @cached_property
+    def thresholds(self) -> NDArray[np.float64]:
+        """[columns, 256]: `threshold_after` every bin. Too large for a wide sparse table."""
+        thresholds = np.full((self.column_count, COLUMN_BINS), np.nan)
+        thresholds[:, MISSING_BIN] = -np.inf
+        thresholds[:, 1:][np.arange(2, COLUMN_BINS + 1) < self.bin_count[:, None]] = self.cuts
+        return thresholds
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,11 +49,12 @@ class BinnedTable(HostTable):
 
     def __init__(self, cuts: Cuts, store: BinStore) -> None:
         self.cuts, self.store = cuts, store
-        self.row_count, self.feature_count = store.row_count, len(cuts.edges)
+        self.row_count, self.feature_count = store.row_count, cuts.feature_count
 
     @cached_property
     def _edges(self) -> NDArray[Any]:
-        edges = self.cuts.lower_edges()
+        columns = np.arange(self.cuts.layout.column_count)
+        edges = self.cuts.lower_edges(columns[:, None], np.arange(COLUMN_BINS))
         with np.errstate(over="ignore"):
             narrow = edges.astype(np.float32)
         return narrow if np.array_equal(narrow, edges, equal_nan=True) else edges
@@ -83,7 +84,7 @@ class BinnedTable(HostTable):
         return self._with(self.cuts, self.columns[:, as_index(rows)])
 
     def select(self, features: Indices) -> Table:
-        cuts = Cuts(self.cuts.edges[as_index(features)])
+        cuts = self.cuts.select(features)
         # A feature's columns keep their order, so sorting by feature pairs old ones with new.
         old_feature = self.cuts.layout.feature
         new_feature = np.asarray(features, np.int64)[cuts.layout.feature]
@@ -112,7 +113,7 @@ def quantize(
 ) -> BinnedTable:
     """Choose cuts from all workers' rows, and bin this worker's."""
     if not numbers.feature_count:
-        cuts = Cuts(np.empty((0, value_bins(max_bin))))
+        cuts = Cuts.of_padded(np.empty((0, value_bins(max_bin))))
         return BinnedTable(cuts, bin_numbers(backend, numbers, cuts.layout))
     check_byte_columns(numbers.feature_count * -(-max_bin // COLUMN_BINS))
     drawn = draw_sample(numbers.row_count, numbers.feature_count, weights, workers)
@@ -141,7 +142,8 @@ def quantize(
     found = workers.gather(missed)
     if any(each.count for each in found):
         del store
-        cuts = cuts.including(found)
+        features = cuts.layout.feature[np.concatenate([each.columns for each in found])]
+        cuts = cuts.including(features, np.concatenate([each.values for each in found]))
         store = bin_numbers(backend, numbers, cuts.layout)
     return BinnedTable(cuts, store)
 

@@ -3,8 +3,11 @@
 The sample does not depend on batches, workers or the seed.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import chain
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,20 +17,24 @@ from gpuboost.backends.contracts.bins import (
     COLUMN_BINS,
     MAX_SAMPLE_FEATURES,
     MAX_WEIGHT,
+    MISSING_BIN,
     UNIT_WEIGHT,
     BinLayout,
     Found,
-    MissedValues,
     Watch,
 )
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.protocol import Backend
+from gpuboost.backends.select import host_threads
 from gpuboost.backends.workspace import sorting_bytes
 from gpuboost.data.input.fields import RowField
-from gpuboost.data.input.tables import Indices, Table
-from gpuboost.model.thresholds import tolerant_thresholds
+from gpuboost.data.input.tables import Indices, Table, as_index
+from gpuboost.model.forest import joined_ranges, starts_of
+from gpuboost.model.thresholds import blurred_thresholds, tolerant_thresholds
+from gpuboost.numerics.ragged import distinct_pairs, search_runs
 from gpuboost.numerics.random import Purpose, random_bits, stream_key
+from gpuboost.numerics.threads import pieces
 
 MAX_SAMPLE_ROWS = 1 << 18  # at worst about 0.4 bins of rank error, of 255
 MIN_SAMPLE_ROWS = 1 << 13
@@ -36,6 +43,7 @@ MIN_WEIGHT = UNIT_WEIGHT // 4  # so that light rows keep some bins beside very h
 
 COLUMN_CUTS = COLUMN_BINS - 2  # a byte also holds the missing bin and the bin below every cut
 SORTED_CELLS = 1 << 23  # at a time: bounds the sort's memory, and still fills a GPU
+PADDED_EDGES = 1 << 16  # at a time, which keeps the temporaries in cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,14 +120,29 @@ def value_bins(max_bin: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Cuts:
-    """Each bin's lowest known value, ascending and then NaN. All but the first give thresholds."""
+    """Each bin's lowest known value. All but a feature's first give thresholds."""
 
-    edges: NDArray[np.float64]  # [features, value bins]
+    edges: NDArray[np.float64]  # feature by feature, ascending
+    edge_counts: NDArray[np.int64]  # [features]
+    bin_limit: int  # the most edges that a feature may have
+
+    @classmethod
+    def of_padded(cls, edges: NDArray[np.float64]) -> "Cuts":
+        """From [features, bin limit], with NaN after each feature's last edge."""
+        is_edge = edges == edges
+        return cls(edges[is_edge], np.count_nonzero(is_edge, axis=1), edges.shape[1])
+
+    @property
+    def feature_count(self) -> int:
+        return len(self.edge_counts)
 
     @cached_property
-    def edge_counts(self) -> NDArray[np.int64]:
-        counts: NDArray[np.int64] = np.count_nonzero(self.edges == self.edges, axis=1)
-        return counts
+    def starts(self) -> NDArray[np.int64]:
+        return starts_of(self.edge_counts)
+
+    def select(self, features: Indices) -> "Cuts":
+        counts, starts = self.edge_counts[as_index(features)], self.starts[as_index(features)]
+        return Cuts(self.edges[joined_ranges(starts, counts)], counts, self.bin_limit)
 
     @cached_property
     def _columns(self) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
@@ -134,25 +157,64 @@ class Cuts:
 
     @cached_property
     def layout(self) -> BinLayout:
-        return self._laid_out(tolerant_thresholds(self.edges))
+        return self._laid_out(self._thresholds())
 
     def watched_layout(self, features: NDArray[np.bool_]) -> BinLayout:
         """With the known values of `features` as thresholds, to tell them from missed values."""
-        edges = np.where(features[:, None], self.edges, tolerant_thresholds(self.edges))
-        return self._laid_out(edges)
+        is_exact = features.repeat(self.edge_counts)
+        return self._laid_out(np.where(is_exact, self.edges, self._thresholds()))
 
-    def _laid_out(self, edges: NDArray[np.float64]) -> BinLayout:
+    def blurred(self) -> Iterator[tuple[int, float]]:
+        """Each feature and threshold that a value below it may reach by rounding to float32."""
+
+        def of_block(block: tuple[NDArray[np.intp], int]) -> list[tuple[int, float]]:
+            found = blurred_thresholds(self._padded(*block)[0])
+            return [(int(block[0][place]), threshold) for place, threshold in found]
+
+        return chain.from_iterable(host_threads().map(of_block, self._blocks))
+
+    def _thresholds(self) -> NDArray[np.float64]:
+        thresholds = np.empty_like(self.edges)
+
+        def write(block: tuple[NDArray[np.intp], int]) -> None:
+            padded, is_edge, places = self._padded(*block)
+            thresholds[places] = tolerant_thresholds(padded)[is_edge]
+
+        host_threads().map(write, self._blocks)
+        return thresholds
+
+    @cached_property
+    def _blocks(self) -> list[tuple[NDArray[np.intp], int]]:
+        """Features that are padded together, and to what width.
+
+        Thresholds depend on whether a feature fills over half its row, so a narrower row than
+        `bin_limit` is one of which it does not.
+        """
+        widths = np.minimum(2 << np.frexp(self.edge_counts)[1], self.bin_limit)
+        blocks = []
+        for width in np.unique(widths).tolist():
+            features, step = np.flatnonzero(widths == width), max(PADDED_EDGES // width, 1)
+            blocks += [(features[at : at + step], width) for at in range(0, len(features), step)]
+        return blocks
+
+    def _padded(
+        self, features: NDArray[np.intp], width: int
+    ) -> tuple[NDArray[np.float64], NDArray[np.bool_], NDArray[np.int64]]:
+        """Edges [features, width] followed by NaN, which cells they fill, and where they lie."""
+        counts = self.edge_counts[features]
+        is_edge = np.arange(width) < counts[:, None]
+        places = joined_ranges(self.starts[features], counts)
+        padded = np.full(is_edge.shape, np.nan)
+        padded[is_edge] = self.edges[places]
+        return padded, is_edge, places
+
+    def _laid_out(self, thresholds: NDArray[np.float64]) -> BinLayout:
         feature, first, cut_counts = self._columns
-        thresholds = np.full((len(feature), COLUMN_BINS), np.nan)
-        thresholds[:, 0] = -np.inf
-        for start in range(0, edges.shape[1] - 1, COLUMN_CUTS):
-            run, columns = edges[:, start + 1 :][:, :COLUMN_CUTS], first == start
-            thresholds[columns, 1 : 1 + run.shape[1]] = run[feature[columns]]
         return BinLayout(
-            feature_count=len(self.edges),
+            feature_count=self.feature_count,
             feature=feature.astype(np.int32),
             bin_count=(cut_counts + 2).astype(np.int32),
-            thresholds=thresholds,
+            cuts=thresholds[joined_ranges(self.starts[feature] + first + 1, cut_counts)],
             category_table=np.full(len(feature), -1, np.int32),
             category_tables=(),
             unordered=np.zeros(len(feature), np.bool_),
@@ -160,39 +222,58 @@ class Cuts:
             fold=np.full(len(feature), ANY_FOLD, np.int32),
         )
 
-    def lower_edges(self) -> NDArray[np.float64]:
-        """[columns, 256]: the lowest value of each bin, and NaN for the missing one.
+    def _edge(self, features: NDArray[np.int64], places: NDArray[np.int64]) -> NDArray[np.float64]:
+        """NaN past a feature's last."""
+        features, places = np.broadcast_arrays(features, places)
+        edges, exists = np.full(places.shape, np.nan), places < self.edge_counts[features]
+        edges[exists] = self.edges[self.starts[features[exists]] + places[exists]]
+        return edges
+
+    def lower_edges(
+        self, columns: NDArray[np.integer], bins: NDArray[np.integer]
+    ) -> NDArray[np.float64]:
+        """The lowest value of each of these bins, and NaN for the missing one.
 
         A column that is not its feature's first gives -inf for bin 1, which earlier ones refine.
         """
-        feature, first, _ = self._columns
-        edges = np.roll(self._laid_out(self.edges).thresholds, 1, axis=1)
-        known = (first == 0) & (self.edge_counts[feature] > 0)
-        edges[known, 1] = self.edges[feature[known], 0]
-        return edges
+        feature, first = self._columns[0][columns], self._columns[1][columns]
+        edges = self._edge(feature, np.maximum(first + bins - 1, 0))
+        edges[(bins == 1) & ((first > 0) | (self.edge_counts[feature] == 0))] = -np.inf
+        return np.where(bins == MISSING_BIN, np.nan, edges)
 
     def watch(self, features: NDArray[np.bool_], weights: Array | None, capacity: int) -> Watch:
         """Seek missed values in `features`. Each column answers for those up to its last cut."""
         feature, first, cut_counts = self._columns
-        lowest = self.edges[feature, first]
+        lowest = self._edge(feature, first)
         is_last = first + cut_counts + 1 >= self.edge_counts[feature]
         start = np.where(features[feature], np.where(first == 0, -np.inf, lowest), np.nan)
-        stop = np.where(is_last, np.nan, self.edges[feature, first + cut_counts])
+        stop = np.where(is_last, np.nan, self._edge(feature, first + cut_counts))
         return Watch(start, stop, lowest, weights, capacity)
 
-    def including(self, found: list[MissedValues]) -> "Cuts":
+    def search(self, features: NDArray[np.integer], values: NDArray[Any]) -> NDArray[np.int64]:
+        """Where in `edges` each value would go: after those of its feature that it reaches."""
+        return search_runs(self.edges, self.starts[features], self.starts[1:][features], values)
+
+    def including(self, features: NDArray[np.integer], values: NDArray[Any]) -> "Cuts":
         """With a bin for every missed value, or for an even choice where the bins run out."""
-        features = self.layout.feature[np.concatenate([each.columns for each in found])]
-        order = np.argsort(features, kind="stable")
-        values = np.concatenate([each.values for each in found])[order]
-        affected, starts = np.unique(features[order], return_index=True)
-        edges = self.edges.copy()
-        for feature, repeated in zip(affected, np.split(values, starts[1:]), strict=True):
-            new, known = np.unique(repeated), self.edge_counts[feature]
-            room = min(len(new), edges.shape[1] - known)
-            edges[feature, known : known + room] = new[np.arange(room) * len(new) // room]
-            edges[feature].sort()
-        return Cuts(edges)
+        features, values, _ = distinct_pairs(features, values, None, host_threads())
+        counts = np.bincount(features, minlength=self.feature_count)
+        room = np.minimum(counts, self.bin_limit - self.edge_counts)
+        if (room < counts).any():
+            features = np.arange(len(room)).repeat(room)
+            chosen = joined_ranges(np.zeros_like(room), room) * counts[features] // room[features]
+            values = values[starts_of(counts)[features] + chosen]
+        places = np.concatenate(
+            host_threads().map(
+                lambda run: self.search(features[run], values[run]), pieces(len(values), 8)
+            )
+        )
+        places += np.arange(len(places))
+        edges = np.empty(len(self.edges) + len(places))
+        is_known = np.ones(len(edges), np.bool_)
+        is_known[places] = False
+        edges[is_known], edges[places] = self.edges, values
+        return Cuts(edges, self.edge_counts + room, self.bin_limit)
 
 
 def sorted_cells(backend: Backend, table: Table) -> int:
@@ -228,4 +309,4 @@ def select_cuts(
         edges[run], distinct = backend.binning.select_edges(chunk, fixed_weights, bin_count)
         few_valued[run] = distinct < bin_count
         del chunk  # before the next is made
-    return Cuts(edges), few_valued
+    return Cuts.of_padded(edges), few_valued

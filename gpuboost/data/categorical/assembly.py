@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.bins import COLUMN_BINS, MISSING_BIN, BinLayout, Bins
+from gpuboost.backends.contracts.bins import MISSING_BIN, BinLayout, Bins
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.storage import BinStore, store_columns
 from gpuboost.data.categorical.encoding import Encoding
 from gpuboost.data.input.columns import CodedColumn
 from gpuboost.data.input.limits import check_byte_columns
 from gpuboost.data.input.source import Source
-from gpuboost.model.forest import NO_TABLE, Forest
+from gpuboost.model.forest import NO_TABLE, Forest, joined_ranges, starts_of
 from gpuboost.model.schema import Schema
 
 
@@ -62,7 +62,7 @@ def number_layout(schema: Schema, layout: BinLayout) -> BinLayout:
         feature_count=len(schema.number_features),
         feature=np.searchsorted(schema.number_features, layout.feature[kept]).astype(np.int32),
         bin_count=layout.bin_count[kept],
-        thresholds=layout.thresholds[kept],
+        cuts=layout.cuts[kept.repeat(layout.bin_count - 2)],
         category_table=layout.category_table[kept],
         category_tables=(),
         unordered=layout.unordered[kept],
@@ -74,7 +74,8 @@ def number_layout(schema: Schema, layout: BinLayout) -> BinLayout:
 def same_cuts(one: BinLayout, other: BinLayout) -> bool:
     return one is other or (
         np.array_equal(one.feature, other.feature)
-        and np.array_equal(one.thresholds, other.thresholds, equal_nan=True)
+        and np.array_equal(one.bin_count, other.bin_count)
+        and np.array_equal(one.cuts, other.cuts)
     )
 
 
@@ -147,10 +148,9 @@ def _joined_layout(numbers: BinLayout, encoding: Encoding) -> BinLayout:
     schema, columns = encoding.schema, encoding.columns
     bin_counts = np.array([column.bin_count for column in columns], np.int32)
     # A category's entry in its table is its bin, so bins 1..b hold the entries below b + 1.
-    above = np.arange(1.0, COLUMN_BINS + 1)
-    thresholds = np.where(above < bin_counts[:, None], above, np.nan)
-    thresholds[:, 0] = -np.inf
-    order = np.argsort(-np.concatenate([numbers.bin_count, bin_counts]), kind="stable")
+    cuts = np.append(numbers.cuts, joined_ranges(np.full(len(columns), 2), bin_counts - 2))
+    cut_counts = np.concatenate([numbers.bin_count, bin_counts]) - 2
+    order = np.argsort(-cut_counts, kind="stable")
 
     def joined(of_numbers: NDArray[Any], of_categories: object) -> NDArray[Any]:
         both: NDArray[Any] = np.concatenate([of_numbers, np.array(of_categories, of_numbers.dtype)])
@@ -162,7 +162,7 @@ def _joined_layout(numbers: BinLayout, encoding: Encoding) -> BinLayout:
         feature_count=schema.feature_count,
         feature=joined(features, [column.feature for column in columns]),
         bin_count=joined(numbers.bin_count, bin_counts),
-        thresholds=joined(numbers.thresholds, thresholds),
+        cuts=cuts[joined_ranges(starts_of(cut_counts)[order], cut_counts[order])],
         category_table=joined(numbers.category_table, range(len(columns))),
         category_tables=tuple(column.table for column in columns),
         unordered=joined(numbers.unordered, [column.unordered for column in columns]),

@@ -15,7 +15,6 @@ from gpuboost.data.input.source import Source
 from gpuboost.data.input.tables import SparseTable
 from gpuboost.model.provenance import PLAIN_NUMBERS, Provenance
 from gpuboost.model.schema import CATEGORY, Schema
-from gpuboost.model.thresholds import blurred_thresholds
 from gpuboost.model.xgboost_format import CATEGORY_TYPES
 
 # Text and int64 go unrecorded, so that most containers give the same file.
@@ -58,7 +57,7 @@ def provenance_of(
 ) -> Provenance:
     """That of a model trained with these cuts, on all workers' tables."""
     features = schema.number_features
-    blurred = frozenset((features[place], at) for place, at in blurred_thresholds(cuts.edges))
+    blurred = frozenset((features[place], at) for place, at in cuts.blurred())
     own = reduce(Provenance.joined, (_of_table(one.conform(schema), schema) for one in tables))
     return replace(reduce(Provenance.joined, workers.gather(own)), blurred=blurred)
 
