@@ -52,6 +52,9 @@ FITS = {
     "custom": SmallFit({}, objective=lambda margins, _: (margins - np.arange(ROWS), np.ones(ROWS))),
     "lossguide": SmallFit({"grow_policy": "lossguide", "max_leaves": 6, "max_bin": 512}),
     "quantiles": SmallFit({"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.8]}),
+    "expectiles": SmallFit({"objective": "reg:expectileerror", "expectile_alpha": [0.2, 0.8]}),
+    "hinge": SmallFit({"objective": "binary:hinge"}, classes=2),
+    "precision": SmallFit({"objective": "rank:map", "eval_metric": ["pre@5"]}, 2, QUERIES),
     "ranking": SmallFit({"objective": "rank:ndcg", "eval_metric": ["ndcg@5"]}, 4, QUERIES),
     "pairs": SmallFit({"objective": "rank:pairwise", "lambdarank_pair_method": "mean"}, 2, QUERIES),
     "regularised": SmallFit(

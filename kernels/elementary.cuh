@@ -58,6 +58,10 @@ __device__ inline double log_gamma(double x) {
 
 __device__ __forceinline__ double sigmoid(double x) { return 1.0 / (portable_exp(-x) + 1.0); }
 
+__device__ __forceinline__ double softplus(double x) {
+  return at_least(x, 0.0) + portable_log(portable_exp(-fabs(x)) + 1.0);
+}
+
 // Flushing by hand makes the result independent of the compiler's flush-to-zero mode.
 __device__ __forceinline__ float narrowed(double x) {
   return fabs(x) < SMALLEST_NORMAL_FLOAT ? 0.0f : (float)x;

@@ -2,9 +2,12 @@
 #pragma once
 #include "elementary.cuh"
 
-enum Link { IDENTITY, SIGMOID, EXP, SORTED, SOFTMAX, ARGMAX };
+enum Link { IDENTITY, SIGMOID, EXP, SORTED, SOFTMAX, ARGMAX, STEP, STACKED };
+
+constexpr double LEAST_GAP = 1e-6;
 
 __device__ __forceinline__ double predict_cell(int link, double margin) {
+  if (link == STEP) return margin > 0.0;
   return link == SIGMOID ? sigmoid(margin) : link == EXP ? portable_exp(margin) : margin;
 }
 
@@ -16,6 +19,18 @@ struct RowMargins {
 
   __device__ __forceinline__ double operator[](int output) const { return first[output * stride]; }
 };
+
+// Under STACKED: an output's prediction, given that of the output before.
+__device__ __forceinline__ double stacked_on(double below, RowMargins margins, int output) {
+  return output ? below + (softplus(margins[output]) + LEAST_GAP) : margins[0];
+}
+
+__device__ __forceinline__ double predict_output(int link, RowMargins margins, int output) {
+  if (link != STACKED) return predict_cell(link, margins[output]);
+  double prediction = 0.0;
+  for (int each = 0; each <= output; each++) prediction = stacked_on(prediction, margins, each);
+  return prediction;
+}
 
 // Of equal margins, the first is the largest.
 template <class Margins>

@@ -11,7 +11,9 @@ enum LossKind {
   LOGISTIC,
   POISSON,
   GAMMA,
-  TWEEDIE
+  TWEEDIE,
+  HINGE,
+  EXPECTILE
 };
 
 constexpr double PROBABILITY_HESSIAN_FLOOR = 1e-16;
@@ -156,6 +158,29 @@ struct Tweedie {
   }
 };
 
+// As in XGBoost, a row short of the margin has a hessian of 1, and any other next to none.
+struct Hinge {
+  __device__ double loss(double margin, double label) const {
+    return at_least(1.0 - margin * (label * 2.0 - 1.0), 0.0);
+  }
+  __device__ Derivatives derivatives(double margin, double label) const {
+    const double sign = label * 2.0 - 1.0;
+    if (margin * sign < 1.0) return {-sign, 1.0};
+    return {0.0, PROBABILITY_HESSIAN_FLOOR};
+  }
+};
+
+struct Expectile {
+  double alpha;
+  __device__ double loss(double margin, double label) const {
+    return (margin - label) * derivatives(margin, label).gradient * 0.5;
+  }
+  __device__ Derivatives derivatives(double margin, double label) const {
+    const double weight = margin >= label ? 1.0 - alpha : alpha;
+    return {(margin - label) * weight, weight};
+  }
+};
+
 struct Evaluation {
   double loss;
   Derivatives derivatives;
@@ -191,6 +216,8 @@ struct Formula {
       case POISSON: return with(Poisson{parameter}, margin, label);
       case GAMMA: return with(Gamma{}, margin, label);
       case TWEEDIE: return with(Tweedie{parameter}, margin, label);
+      case HINGE: return with(Hinge{}, margin, label);
+      case EXPECTILE: return with(Expectile{parameter}, margin, label);
     }
     return {};
   }

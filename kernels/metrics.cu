@@ -17,7 +17,8 @@ enum ErrorKind {
   GAMMA_DEVIANCE,
   TWEEDIE_LOG_LOSS,
   CLASS_LOG_LOSS,
-  WRONG_CLASS
+  WRONG_CLASS,
+  EXPECTILE_ERROR
 };
 
 constexpr double SMALLEST_PROBABILITY = 1e-16;            // XGBoost's
@@ -41,6 +42,7 @@ __device__ __forceinline__ double cell_error(int kind, double prediction, double
     case RELATIVE_ERROR: return fabs(prediction - label) / at_least(fabs(label), SMALLEST_LABEL);
     case PSEUDO_HUBER_ERROR: return PseudoHuber{parameter}.loss(prediction, label);
     case PINBALL_ERROR: return Pinball{parameter}.loss(prediction, label);
+    case EXPECTILE_ERROR: return Expectile{parameter}.loss(prediction, label) * 2.0;
     case LOG_LOSS: return log_loss(prediction, label);
     case WRONG_SIDE: return prediction > parameter ? 1.0 - label : label;
     case POISSON_LOG_LOSS:
@@ -65,7 +67,7 @@ extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
     const RowMargins own = {margins + row, row_count, output_count};
     const double label = labels[row];
     const double parameter = parameters[link == SORTED ? sorted_position(own, output) : output];
-    values[0] = cell_error(kind, predict_cell(link, own[output]), label, parameter);
+    values[0] = cell_error(kind, predict_output(link, own, output), label, parameter);
   });
 }
 

@@ -131,6 +131,30 @@ extern "C" __global__ void write_softmax_gradients(int class_count,
   }
 }
 
+// A margin moves its own output and all above it, so it gets the sum of their derivatives.
+extern "C" __global__ void write_stacked_gradients(int kind, const double* parameters,
+                                                   const double* __restrict__ labels,
+                                                   const double* __restrict__ margins,
+                                                   int64 row_count,
+                                                   float2* __restrict__ gradients) {
+  const int64 row = first_index();
+  if (row >= row_count) return;
+  const int moved = blockIdx.y, count = gridDim.y;
+  const RowMargins own = {margins + (int64)blockIdx.z * count * row_count + row, row_count, count};
+  double prediction = 0.0, gradient = 0.0, hessian = 0.0;
+  for (int output = 0; output < count; output++) {
+    prediction = stacked_on(prediction, own, output);
+    if (output < moved) continue;
+    const Formula formula = {kind, parameters[output], 1.0};
+    const Derivatives found = formula.evaluate(prediction, labels[row]).derivatives;
+    gradient += found.gradient;
+    hessian += found.hessian;
+  }
+  const double slope = moved ? sigmoid(own[moved]) : 1.0;
+  gradients[block_model() * row_count + row] =
+      gradient_pair({gradient * slope, hessian * slope * slope});
+}
+
 // Grid: (row blocks, outputs). One of the two sources is null.
 extern "C" __global__ void write_derivative(const float* singles, const double* doubles,
                                             int64 offset, int64 row_stride, int64 output_stride,
@@ -165,7 +189,7 @@ extern "C" __global__ void transform(int link, const double* __restrict__ margin
     } else {
       for (int output = 0; output < output_count; output++) {
         const int column = link == SORTED ? sorted_position(own, output) : output;
-        predictions[row * output_count + column] = predict_cell(link, own[output]);
+        predictions[row * output_count + column] = predict_output(link, own, output);
       }
     }
   }

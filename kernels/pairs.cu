@@ -5,6 +5,7 @@
 
 constexpr double LOWEST_EXPONENT = -300.0;  // its exponential can still be squared
 constexpr double DISTANCE_FLOOR = 0.01;
+constexpr double RECIPROCAL_UNIT = 72057594037927936.0;  // 2^56: a query's sum fits an int64
 
 struct alignas(16) Ranked {
   double margin, power, gain, discount;
@@ -26,11 +27,24 @@ extern "C" __global__ void gather_ranked(const int32* __restrict__ starts,
   if (place_of_position) place_of_position[position_of(keys[place])] = (int32)place;
 }
 
+// When a hit moves down to a miss's rank, the sum of precisions changes by the difference of their
+// discounts: the hits above a rank divided by it, less the sum of those hits' reciprocal ranks.
+extern "C" __global__ void discount_by_precision(const int32* __restrict__ starts, int query_count,
+                                                 Ranked* ranked) {
+  const int64 query = first_index();
+  if (query >= query_count) return;
+  int64 hits = 0, reciprocals = 0;
+  for (int place = starts[query], rank = 1; place < starts[query + 1]; place++, rank++) {
+    ranked[place].discount = (double)hits / rank - (double)reciprocals / RECIPROCAL_UNIT;
+    if (ranked[place].gain != 0.0) hits++, reciprocals += (int64)(RECIPROCAL_UNIT / rank);
+  }
+}
+
 struct Pairing {
   uint64 seed;
   int64 first_row;
   double factor;
-  int32 sampled, count, weigh_by_gain, divide_by_distance, normalise;
+  int32 sampled, count, weigh_by_gain, divide_by_distance, normalise, by_precision;
 };
 
 // A pair pushes with less than 2^7, so at this scale a query's sums stay below 2^62.
@@ -47,13 +61,14 @@ struct Push {
 struct QueryPairs {
   const Ranked* ranked;
   int start, length;
-  bool weigh_by_gain, divide_by_distance;
+  bool weigh_by_gain, by_precision, divide_by_distance;
   double scale;
 
   __device__ __forceinline__ QueryPairs(const Pairing& pairing, const int32* starts, int query,
                                         const Ranked* all, const double* best_scores)
       : ranked(all + starts[query]), start(starts[query]), length(starts[query + 1] - start) {
     weigh_by_gain = pairing.weigh_by_gain;
+    by_precision = pairing.by_precision;
     divide_by_distance =
         pairing.divide_by_distance && ranked[0].margin != ranked[length - 1].margin;
     scale = fixed_scale(pairing, length);
@@ -61,11 +76,14 @@ struct QueryPairs {
   }
 
   // On `own`; the other row gets the opposite gradient. Rows of equal gain give zero.
-  __device__ __forceinline__ Push push(Ranked own, Ranked other) const {
+  __device__ __forceinline__ Push push(Ranked own, int rank, int other_rank) const {
+    const Ranked other = ranked[other_rank];
     const double lead = own.gain - other.gain;
     if (lead == 0.0) return {};
-    const double change =
-        weigh_by_gain ? fabs(lead * (own.discount - other.discount)) * scale : scale;
+    double swing = own.discount - other.discount;
+    if (by_precision && (lead > 0.0) == (rank > other_rank))  // a hit that moves up counts itself
+      swing += 1.0 / (rank + 1.0) - 1.0 / (other_rank + 1.0);
+    const double change = weigh_by_gain ? fabs(lead * swing) * scale : scale;
     const double powers = own.power + other.power;
     double divisor = powers * powers;
     if (divide_by_distance) divisor *= fabs(own.margin - other.margin) + DISTANCE_FLOOR;
@@ -81,7 +99,7 @@ struct QueryPairs {
     Push sum;
 #pragma unroll 2
     for (int other = first; other < last; other++) {
-      const Push pair = push(own, ranked[other]);
+      const Push pair = push(own, rank, other);
       sum.gradient += pair.gradient;
       sum.hessian += pair.hessian;
       if (other > rank) sum.total += pair.total;
@@ -152,7 +170,7 @@ extern "C" __global__ void push_sampled_pairs(
     const int drawn = random_below(random_bits(row_key, draw), pairs.length - equals);
     const int64 other =
         place_of_position[position_of(best[drawn < above ? drawn : drawn + equals])];
-    const Push pair = pairs.push(ranked[place], ranked[other]);
+    const Push pair = pairs.push(ranked[place], place - pairs.start, other - pairs.start);
     atomic_add(pushes + 2 * place, pair.gradient);
     atomic_add(pushes + 2 * place + 1, pair.hessian);
     atomic_add(pushes + 2 * other, -pair.gradient);

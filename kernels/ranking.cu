@@ -2,7 +2,7 @@
 #include "rank_keys.cuh"
 #include "sums.cuh"
 
-enum QueryScore { DISCOUNTED_GAIN, PRECISION_AT_HITS, ROC_AREA, PRECISION_AREA };
+enum QueryScore { DISCOUNTED_GAIN, PRECISION_AT_HITS, ROC_AREA, PRECISION_AREA, PRECISION };
 
 constexpr double LN2 = 0.6931471805599453;
 
@@ -69,6 +69,8 @@ __device__ inline double ranking_score(int score, const uint64* keys, int count,
       total += (size - hits) * (2.0 * earlier_hits + hits);
     } else if (score == PRECISION_AREA) {
       total += hits * (earlier_hits + hits) / end;
+    } else if (score == PRECISION) {
+      for (int rank = first; rank < min(end, cutoff); rank++) total += hits / size;
     } else {
       const double mean = hits / size, others = (hits - 1.0) / fmax(size - 1.0, 1.0);
       for (int rank = first; rank < min(end, cutoff); rank++) {

@@ -60,7 +60,7 @@ def evaluate_file(
         show_table([["Metric", "Model", "Constant"], *lines])
         if decision is None:
             if scratch is not None:
-                names = [str(alpha) for alpha in model.params.quantile_alpha]
+                names = [str(alpha) for alpha in model.params.levels]
                 score_plots.of_regression(scored, dataset.target, names, scratch)
         else:
             probabilities = decision.probabilities(scored.predictions())
@@ -77,7 +77,7 @@ def evaluate_file(
 
 def _check_can_be_scored(model: Model, decision: Decision | None) -> None:
     traits = model.params.traits
-    has_one_target = model.output_count == 1 or decision or "quantile_alpha" in traits.uses
+    has_one_target = model.output_count == 1 or decision or model.params.levels
     if traits.task == Task.RANKING or not has_one_target:
         raise ValueError("Only the Python interface scores a ranking, or several targets.")
 

@@ -78,7 +78,7 @@ class _Outputs:
 
     def _prediction_names(self) -> list[str]:
         params, count = self.model.params, self.model.output_count
-        names = params.quantile_alpha if "quantile_alpha" in params.traits.uses else range(count)
+        names = params.levels or range(count)
         return ["prediction"] if count == 1 else [f"prediction_{name}" for name in names]
 
 

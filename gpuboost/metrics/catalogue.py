@@ -26,6 +26,7 @@ MEANS = {
     "mape": (ErrorKind.RELATIVE_ERROR, domains.ANY_NUMBER),
     "mphe": (ErrorKind.PSEUDO_HUBER_ERROR, domains.ANY_NUMBER),
     "quantile": (ErrorKind.PINBALL_ERROR, domains.ANY_NUMBER),
+    "expectile": (ErrorKind.EXPECTILE_ERROR, domains.ANY_NUMBER),
     "logloss": (ErrorKind.LOG_LOSS, domains.ZERO_TO_ONE),
     "error": (ErrorKind.WRONG_SIDE, domains.ZERO_TO_ONE),
     "poisson-nloglik": (ErrorKind.POISSON_LOG_LOSS, domains.NOT_NEGATIVE),
@@ -35,8 +36,14 @@ MEANS = {
     "mlogloss": (ErrorKind.CLASS_LOG_LOSS, domains.ANY_NUMBER),
     "merror": (ErrorKind.WRONG_CLASS, domains.ANY_NUMBER),
 }
-TAKE_ARGUMENT = ("error", "tweedie-nloglik", "ndcg", "map")
-METRICS = (*MEANS, "auc", "aucpr", "ndcg", "map")
+RANKED = {
+    "ndcg": QueryScore.DISCOUNTED_GAIN,
+    "map": QueryScore.PRECISION_AT_HITS,
+    "pre": QueryScore.PRECISION,
+}
+TAKE_ARGUMENT = ("error", "tweedie-nloglik", *RANKED)
+METRICS = (*MEANS, "auc", "aucpr", *RANKED)
+PRECISION_CUTOFF = 32  # XGBoost's. Over a whole query, precision would ignore the order.
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,10 +90,11 @@ def make_metric(name: str, params: Params, objective: Objective) -> Metric:
     if number is not None and not (number.is_integer() and number >= 1):
         raise ValueError(f"eval_metric {name!r} needs a whole number from 1 on after the @.")
     by_gain = stem == "ndcg"
+    cutoff = number or (PRECISION_CUTOFF if stem == "pre" else NO_CUTOFF)
     accumulator = partial(
         QueryAccumulator,
-        score=QueryScore.DISCOUNTED_GAIN if by_gain else QueryScore.PRECISION_AT_HITS,
-        cutoff=int(min(number or NO_CUTOFF, NO_CUTOFF)),
+        score=RANKED[stem],
+        cutoff=int(min(cutoff, NO_CUTOFF)),
         exponential=by_gain and params.ndcg_exp_gain,
         blank=0.0 if strict else 1.0,
     )
@@ -132,11 +140,12 @@ def _parameter(stem: str, number: float | None, objective: Objective) -> float |
             return params.tweedie_variance_power
         case "tweedie-nloglik" if number is not None and not 1 < number < 2:
             raise ValueError(f"tweedie-nloglik needs a power above 1 and below 2, not {number:g}.")
-        case "quantile":
-            if len(params.quantile_alpha) not in (1, objective.output_count):
+        case "quantile" | "expectile":
+            alphas = params.quantile_alpha if stem == "quantile" else params.expectile_alpha
+            if len(alphas) not in (1, objective.output_count):
                 raise ValueError(
-                    "eval_metric quantile needs quantile_alpha: one value, or one for each of the "
+                    f"eval_metric {stem} needs {stem}_alpha: one value, or one for each of the "
                     f"model's {objective.output_count} outputs."
                 )
-            return params.quantile_alpha
+            return alphas
     return number or 0.0

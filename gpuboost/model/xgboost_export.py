@@ -31,7 +31,8 @@ from gpuboost.model.xgboost_format import (
     score_of_margin,
     write_categories,
 )
-from gpuboost.params import Params, Task
+from gpuboost.params import Link, Params, Task
+from gpuboost.params.objectives import stacked_predictions
 from gpuboost.runtime.user_warnings import warn
 
 XGBOOST_VERSION = [3, 1, 0]  # a real one, or treelite reads the file by other rules
@@ -129,6 +130,8 @@ def _place_intercepts(model: Model, base_margin: bool) -> tuple[str, Model]:
     link, intercepts, forest = model.params.traits.link, model.intercepts, model.forest
     if not model.needs_base_margin:
         scores = np.array([score_of_margin(link, each) for each in intercepts])
+        if link == Link.STACKED:
+            scores = stacked_predictions(intercepts).astype(np.float32)
         if _give_intercepts(scores[:1], model):
             return f"{scores[0]:.8E}", model
         if base_margin and _give_intercepts(scores, model):
@@ -138,6 +141,9 @@ def _place_intercepts(model: Model, base_margin: bool) -> tuple[str, Model]:
                 "cannot export for a base_margin: XGBoost's float32 base score cannot hold the "
                 "intercept. Leave base_margin out, and subtract the intercept from the margins."
             )
+        # Under a stacked link, even the neutral score stands for margins other than 0.
+        neutral = np.full(len(intercepts), score_of_margin(link, 0))
+        intercepts = intercepts - margins_of_scores(link, neutral)
     starts = model.round_starts if model.round_count else np.zeros(2, np.int64)
     treeless = np.setdiff1d(np.arange(len(intercepts)), forest.trees["output"][: starts[1]])
     forest = Forest.concatenate([_lone_leaves(treeless), forest])
@@ -149,6 +155,7 @@ def _place_intercepts(model: Model, base_margin: bool) -> tuple[str, Model]:
 
 
 def _give_intercepts(scores: NDArray[np.float32], model: Model) -> bool:
+    scores = np.resize(scores, model.output_count)
     error = np.abs(margins_of_scores(model.params.traits.link, scores) - model.intercepts)
     return bool((error <= BASE_SCORE_TOLERANCE * np.abs(model.intercepts).clip(1)).all())
 

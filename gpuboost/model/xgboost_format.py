@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gpuboost.model.schema import Categories
 from gpuboost.model.validation import read_array, require
 from gpuboost.params import Link
+from gpuboost.params.objectives import stacked_margins
 
 MAX_CODE = 1 << 20  # of a category; each split holds a byte for every code below the largest
 _LEAST_PROBABILITY = np.float32(1e-6)  # XGBoost clips a base score to this distance from 0 and 1
@@ -29,6 +30,8 @@ def margins_of_scores(link: Link, scores: NDArray[np.float32]) -> NDArray[np.flo
             scores = scores.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
             return _rounded(-np.log((1 / scores - 1).astype(np.float64)))
         exact = scores.astype(np.float64)
+        if link == Link.STACKED:
+            return _rounded(stacked_margins(exact))
         return _rounded(np.log(exact)) if link == Link.EXP else exact
 
 

@@ -64,7 +64,7 @@ def from_xgboost(document: Document) -> Model:
     model = Model(
         forest=_with_category_tables(forest, listed, schema),
         round_starts=read_array(starts, np.int64, "iteration_indptr"),
-        intercepts=np.resize(margins_of_scores(params.traits.link, scores), outputs),
+        intercepts=margins_of_scores(params.traits.link, np.resize(scores, outputs)),
         params=params,
         schema=schema,
         best_iteration=None if best_iteration is None else int(best_iteration),

@@ -98,6 +98,14 @@ def sigmoid(x: Floats) -> Floats:
     return np.divide(1.0, result, out=result)
 
 
+def softplus(x: Floats) -> Floats:
+    return np.maximum(x, 0.0) + portable_log(portable_exp(-np.abs(x)) + 1.0)
+
+
+def inverse_softplus(x: Floats) -> Floats:
+    return x + portable_log(1.0 - portable_exp(-x))
+
+
 def flushed(x: Floats) -> Floats:
     """`x` with zero for whatever float32 could hold only as a subnormal."""
     tiny = np.abs(x) < SMALLEST_NORMAL_FLOAT

@@ -2,15 +2,16 @@
 
 from gpuboost.objectives.base import Loss, Objective
 from gpuboost.objectives.custom import custom_objective
-from gpuboost.objectives.pointwise import PointwiseLoss
+from gpuboost.objectives.pointwise import PointwiseLoss, StackedLoss, StepLoss
 from gpuboost.objectives.quantile import QuantileLoss
 from gpuboost.objectives.ranking import RankingLoss
 from gpuboost.objectives.softmax import SoftmaxLoss
-from gpuboost.params import Params, Task
+from gpuboost.params import Link, Params, Task
 
 __all__ = ["Loss", "Objective", "custom_objective", "make_objective"]
 
 _LOSS_OF_TASK = {Task.MULTICLASS: SoftmaxLoss, Task.RANKING: RankingLoss}
+_LOSS_OF_LINK = {Link.STEP: StepLoss, Link.STACKED: StackedLoss}
 
 
 def make_objective(params: Params, target_count: int = 1) -> Objective:
@@ -19,5 +20,6 @@ def make_objective(params: Params, target_count: int = 1) -> Objective:
     That lets a trained model ask with its number of outputs. `bind` checks the real labels.
     """
     traits = params.traits
-    loss = _LOSS_OF_TASK.get(traits.task, QuantileLoss if traits.refits_leaves else PointwiseLoss)
+    plain = QuantileLoss if traits.refits_leaves else PointwiseLoss
+    loss = _LOSS_OF_TASK.get(traits.task) or _LOSS_OF_LINK.get(traits.link, plain)
     return Objective(params, loss, 1 if traits.outputs else target_count, traits.bounded_gradients)

@@ -13,6 +13,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.numerics.elementary import Floats, portable_log
 from gpuboost.objectives.labels import LabelledRows
 from gpuboost.params import Link, Params
+from gpuboost.params.objectives import stacked_margins
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,7 @@ class Objective:
 def apply_link(backend: Backend, link: Link, margins: Array) -> Array:
     """From margins [outputs, rows] to predictions [rows, outputs], which may be a view of them."""
     outputs, row_count = margins.shape
-    if outputs == 1 and link in (Link.IDENTITY, Link.SORTED):
+    if outputs == 1 and link in (Link.IDENTITY, Link.SORTED, Link.STACKED):
         return margins.reshape((row_count, 1))
     predictions = backend.empty((row_count, 1 if link == Link.ARGMAX else outputs), np.float64)
     backend.objectives.transform(link, margins, predictions)
@@ -60,6 +61,8 @@ def apply_link(backend: Backend, link: Link, margins: Array) -> Array:
 
 
 def margins_of(link: Link, predictions: Floats) -> Floats:
+    if link == Link.STACKED:
+        return stacked_margins(predictions)
     if link == Link.SIGMOID:
         return portable_log(predictions / (1.0 - predictions))
     return portable_log(predictions) if link == Link.EXP else predictions

@@ -93,6 +93,28 @@ class PointwiseLoss(Loss):
         return totals.T.reshape(4, *intercepts.shape)
 
 
+class StepLoss(PointwiseLoss):
+    def _fit_intercepts(self) -> Floats:
+        """XGBoost's choice: the commoner class, 0 or 1, taken as a margin."""
+        return (self._means > 0.5) * float(self.targets.base_margin is None)
+
+
+class StackedLoss(PointwiseLoss):
+    """Outputs that cannot cross, since each but the first is a positive gap above the last."""
+
+    def write_gradients(self, margins: Array, round_counter: Array, gradients: Array) -> None:
+        labels = self.targets.labels
+        self.backend.objectives.write_stacked_gradients(self._formula, labels, margins, gradients)
+
+    def _fit_intercepts(self) -> Floats:
+        """XGBoost's choice: one Newton step from the mean label."""
+        if self.targets.base_margin is not None and self.objective.output_count > 1:
+            return np.zeros_like(self._means)  # it holds the gaps already
+        start = self._margins_of_means()
+        _, gradient, hessian, _ = self._sum_losses(start)
+        return margins_of(Link.STACKED, np.maximum.accumulate(start - gradient / hessian, axis=1))
+
+
 def minimise(evaluate: Callable[[Floats], Floats], start: Floats) -> Floats:
     """Newton's method within a trust radius, on a function of each entry.
 

@@ -31,20 +31,22 @@ class RankingLoss(Loss):
 
     def _make_pairs(self, queries: Queries) -> Pairs:
         params = self.objective.params
-        by_gain = self.traits.weighs_by_gain
+        by_gain, by_precision = self.traits.weighs_by_gain, self.traits.weighs_by_precision
         pairing = Pairing(
             sampled=params.lambdarank_pair_method == "mean",
             count=params.lambdarank_num_pair_per_sample,
-            weigh_by_gain=by_gain,
+            weigh_by_gain=by_gain or by_precision,
+            by_precision=by_precision,
             divide_by_distance=params.lambdarank_score_normalization,
             normalise=params.lambdarank_normalization,
             factor=1.0 / self._mean_weight(queries),
             seed=params.seed,
             first_row=self.targets.first_row,
         )
-        cutoff = NO_CUTOFF if pairing.sampled else pairing.count
+        cutoff = NO_CUTOFF if pairing.sampled or by_precision else pairing.count
         exponential = by_gain and params.ndcg_exp_gain
-        relevance = relevance_of(queries, QueryScore.DISCOUNTED_GAIN, cutoff, exponential)
+        score = QueryScore.PRECISION_AT_HITS if by_precision else QueryScore.DISCOUNTED_GAIN
+        relevance = relevance_of(queries, score, cutoff, exponential)
         return self.backend.objectives.pairs(queries, self.targets.labels[0], relevance, pairing)
 
     def _mean_weight(self, queries: Queries) -> float:

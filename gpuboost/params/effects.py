@@ -7,6 +7,7 @@ from gpuboost.runtime.user_warnings import warn
 # Parameter -> the metric that reads it.
 _METRICS = {
     "quantile_alpha": "quantile",
+    "expectile_alpha": "expectile",
     "huber_slope": "mphe",
     "tweedie_variance_power": "tweedie-nloglik",
     "ndcg_exp_gain": "ndcg",

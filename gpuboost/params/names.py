@@ -56,7 +56,6 @@ LACKING = {
     ),
     **dict.fromkeys(("feature_selector", "top_k"), "gblinear"),
     **dict.fromkeys(("aft_loss_distribution", "aft_loss_distribution_scale"), "survival analysis"),
-    "expectile_alpha": "expectile regression",
     "feature_weights": "weighted column sampling",
     "lambdarank_bias_norm": "unbiased ranking",
     "refresh_leaf": "refreshing existing trees",

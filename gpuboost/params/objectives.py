@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboost.numerics.elementary import portable_exp
+from gpuboost.numerics.elementary import Floats, inverse_softplus, portable_exp, softplus
 from gpuboost.params import domains
 
 if TYPE_CHECKING:
@@ -35,6 +35,8 @@ class LossKind(IntEnum):
     POISSON = 6
     GAMMA = 7
     TWEEDIE = 8
+    HINGE = 9
+    EXPECTILE = 10
 
 
 class Link(IntEnum):
@@ -44,6 +46,22 @@ class Link(IntEnum):
     SORTED = 3  # each row's outputs in rising order
     SOFTMAX = 4
     ARGMAX = 5  # one column: the first output with the largest margin
+    STEP = 6  # 1 above a margin of 0, and otherwise 0
+    STACKED = 7  # the first margin, then each output a softplus of its margin above the last
+
+
+LEAST_GAP = 1e-6  # between STACKED outputs, as in XGBoost
+
+
+def stacked_predictions(margins: Floats) -> Floats:
+    """`Link.STACKED` of margins [outputs, ...]."""
+    return np.concatenate([margins[:1], softplus(margins[1:]) + LEAST_GAP]).cumsum(axis=0)
+
+
+def stacked_margins(predictions: Floats) -> Floats:
+    """The margins that give these predictions [..., outputs] under `Link.STACKED`."""
+    gaps = np.maximum(np.diff(predictions) - LEAST_GAP, LEAST_GAP)
+    return np.concatenate([predictions[..., :1], inverse_softplus(gaps)], axis=-1)
 
 
 class Safeguard(Enum):
@@ -74,6 +92,7 @@ class Traits:
     bounded_gradients: bool = False
     refits_leaves: bool = False  # to the quantile `parameter` of their residuals
     weighs_by_gain: bool = False  # a pair counts by the change in NDCG from swapping it
+    weighs_by_precision: bool = False  # or by the change in average precision
     safeguard: Safeguard | None = None
     long_steps: Callable[["Params"], bool] = lambda _: False  # to damp if labels are dispersed
     # The section of XGBoost's file that holds its settings, then their names; None if XGBoost
@@ -85,7 +104,7 @@ class Traits:
     def scale(self) -> Link:
         """The link under which margins mean labels: IDENTITY, SIGMOID, EXP or SOFTMAX."""
         link = OBJECTIVES[self.probabilities].link if self.probabilities else self.link
-        return Link.IDENTITY if link == Link.SORTED else link
+        return Link.IDENTITY if link in (Link.SORTED, Link.STEP, Link.STACKED) else link
 
     @property
     def has_classes(self) -> bool:
@@ -172,6 +191,15 @@ OBJECTIVES = {
         refits_leaves=True,
         xgboost=("quantile_loss_param", "quantile_alpha"),
     ),
+    "reg:expectileerror": Traits(
+        LossKind.EXPECTILE,
+        "expectile",
+        link=Link.STACKED,
+        outputs=lambda params: len(params.expectile_alpha),
+        uses=("expectile_alpha",),
+        parameter=lambda params: params.expectile_alpha,
+        xgboost=("expectile_loss_param", "expectile_alpha"),
+    ),
     "reg:gamma": replace(
         _SQUARED,
         loss=LossKind.GAMMA,
@@ -201,6 +229,15 @@ OBJECTIVES = {
     ),
     "binary:logistic": _LOGISTIC,
     "binary:logitraw": replace(_LOGISTIC, link=Link.IDENTITY, probabilities="binary:logistic"),
+    "binary:hinge": Traits(
+        LossKind.HINGE,
+        "error",
+        Task.BINARY,
+        Link.STEP,
+        labels=lambda _: domains.ZERO_OR_ONE,
+        bounded_gradients=True,
+        xgboost=("",),
+    ),
     "multi:softmax": replace(_SOFTMAX, link=Link.ARGMAX, probabilities="multi:softprob"),
     "multi:softprob": _SOFTMAX,
     "rank:ndcg": replace(
@@ -209,10 +246,13 @@ OBJECTIVES = {
         uses=(*_PAIRING, "ndcg_exp_gain"),
         weighs_by_gain=True,
     ),
+    "rank:map": replace(
+        _PAIRWISE, metric="map", labels=lambda _: domains.ZERO_OR_ONE, weighs_by_precision=True
+    ),
     "rank:pairwise": _PAIRWISE,
 }
 ALIASES = {"reg:linear": "reg:squarederror"}
-LACKING = ("binary:hinge", "rank:map", "reg:expectileerror", "survival:aft", "survival:cox")
+LACKING = ("survival:aft", "survival:cox")
 FOR_NUM_CLASS_ALONE = "multi:softmax"  # as in XGBoost
 
 

@@ -66,6 +66,7 @@ class Params:
 
     scale_pos_weight: float = _setting(1.0, read_positive)
     quantile_alpha: tuple[float, ...] = _setting((), values.read_quantiles)
+    expectile_alpha: tuple[float, ...] = _setting((), values.read_quantiles)
     huber_slope: float = _setting(1.0, read_positive)
     tweedie_variance_power: float = _setting(
         1.5, values.number_where(lambda power: 1 < power < 2, "above 1 and below 2")
@@ -128,6 +129,12 @@ class Params:
             return self.eval_metric
         return (self.traits.metric + self.traits.metric_argument(self),)
 
+    @property
+    def levels(self) -> tuple[float, ...]:
+        """The quantile or expectile that each output predicts; empty for other objectives."""
+        parameter = self.traits.parameter(self)
+        return parameter if isinstance(parameter, tuple) else ()
+
     def output_count(self, label_columns: int) -> int:
         return label_columns if self.traits.outputs is None else self.traits.outputs(self)
 
@@ -161,8 +168,9 @@ class Params:
             raise ValueError(f"{self.objective} needs num_class, the number of classes: 2 or more.")
         if self.num_class > 1 and not is_multiclass:
             raise ValueError(f"num_class belongs to multi:softprob, not to {self.objective}.")
-        if "quantile_alpha" in self.traits.uses and not self.quantile_alpha:
-            raise ValueError(f"{self.objective} needs quantile_alpha, such as 0.5 or [0.1, 0.9].")
+        for name in self.traits.uses:
+            if getattr(self, name) == ():
+                raise ValueError(f"{self.objective} needs {name}, such as 0.5 or [0.1, 0.9].")
 
 
 _READERS: dict[str, Reader] = {

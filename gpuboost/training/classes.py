@@ -105,7 +105,7 @@ def with_class_count(
     if 0 < given < count and count > 2:  # two classes have one output
         raise ValueError(f"num_class is {settings['num_class']}, but there are {count} classes.")
     if (count > 2 or softmax) and objective in objectives_where(
-        lambda row: row.scale == Link.SIGMOID
+        lambda row: row.task == Task.BINARY or row.scale == Link.SIGMOID
     ):
         objective = Task.MULTICLASS.value
     needs_count = objective in objectives_where(lambda row: row.task == Task.MULTICLASS)

@@ -136,7 +136,7 @@ def random_case(objective, row_count=300, weighted=False, folds=0, targets=1, se
     if objective.startswith("multi:"):
         labels = np.floor(np.abs(signal) * 2) % settings.setdefault("num_class", 3)
     elif objective.startswith("rank:"):
-        labels = np.floor(np.abs(signal) * 1.5)
+        labels = np.floor(np.abs(signal) * 1.5).clip(max=1 if objective == "rank:map" else None)
         queries = np.sort(random.integers(0, max(1, row_count // 25), row_count))
     elif objective.startswith("binary:"):
         labels = (signal > 0.3) * 1.0
@@ -148,6 +148,8 @@ def random_case(objective, row_count=300, weighted=False, folds=0, targets=1, se
         labels = np.exp(signal)
     else:
         labels = signal * 3 + 1
+    if objective == "reg:expectileerror":
+        settings.setdefault("expectile_alpha", [0.1, 0.5, 0.8])
     if objective == "reg:quantileerror":
         settings.setdefault("quantile_alpha", [0.1, 0.5, 0.8])
     case = Case({"objective": objective, **settings}, labels, queries=queries)

@@ -9,6 +9,9 @@ TASKS = {
     "reg:pseudohubererror": {"huber_slope": 2.0},
     "reg:absoluteerror": {},
     "reg:quantileerror": {"quantile_alpha": [0.25, 0.5, 0.75]},
+    "reg:expectileerror": {"expectile_alpha": [0.25, 0.5, 0.75]},
+    "binary:hinge": {},
+    "rank:map": {},
     "reg:logistic": {},
     "reg:gamma": {},
     "reg:tweedie": {"tweedie_variance_power": 1.25},
@@ -41,10 +44,11 @@ def task(name):
     params = {"objective": name, "max_depth": 3, "nthread": 1, **TASKS[name]}
     grades = np.digitize(signal, [0.7, 1.6])
     if name.startswith("rank"):
+        grades = grades // 2 if name == "rank:map" else grades
         return params, rows, {"label": grades, "qid": np.arange(len(rows)) // 20}
     if name.startswith("several"):
         return params, rows, {"label": np.stack([grades > 0, grades > 1], axis=1) * 1.0}
-    if "logi" in name:
+    if "logi" in name or "hinge" in name:
         return params, rows, {"label": grades > 0}
     return params, rows, {"label": grades if name.startswith("multi") else signal}
 

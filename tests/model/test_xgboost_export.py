@@ -63,7 +63,7 @@ def test_every_objective_predicts_and_explains_alike_in_xgboost(name, path):
     np.testing.assert_allclose(back.predict(rows), ours.predict(rows), **CLOSE)
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", [name for name in TASKS if "expectile" not in name])
 def test_every_objective_predicts_alike_in_treelite(name, path):
     ours, rows = trained_for(name)
     ours.export_xgboost(path)

@@ -35,7 +35,7 @@ def predictions(case, features, **settings):
 def test_predictions_match_xgboost(objective):
     xgboost = pytest.importorskip("xgboost")
     ranking = objective.startswith("rank:")
-    targets = 1 if ranking or objective.startswith("multi:") else 2
+    targets = 1 if ranking or objective.startswith(("multi:", "reg:expectile")) else 2
     case = random_case(objective, ROWS, weighted=not ranking, targets=targets)
     features = features_of(case)
     settings = {"alpha": 0.1, "min_child_weight": 5}
@@ -47,6 +47,24 @@ def test_predictions_match_xgboost(objective):
     counted = slice(None) if ranking else case.weights > 0
     found = predictions(case, features, **settings)
     np.testing.assert_allclose(found[counted], expected[counted], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("objective", "metric"),
+    [
+        *(("rank:map", name) for name in ("pre", "pre@3", "pre@100")),
+        ("reg:expectileerror", "expectile"),
+        ("binary:hinge", "error"),
+    ],
+)
+def test_scores_match_xgboost(backend, objective, metric):
+    xgboost = pytest.importorskip("xgboost")
+    case = random_case(objective, weighted=objective != "rank:map", eval_metric=metric)
+    given = {"weight": case.weights, "qid": case.queries, "base_margin": case.margins.T}
+    matrix = xgboost.DMatrix(np.zeros((300, 1)), case.labels.T, **given)
+    booster = xgboost.train({**case.settings, "eta": 0, "nthread": 1}, matrix, 1)
+    expected = float(booster.eval(matrix).rpartition(":")[2])
+    np.testing.assert_allclose(case.score(metric, backend), expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("settings", [{}, {"max_leaves": 5, "grow_policy": "lossguide"}])
@@ -73,6 +91,7 @@ def test_leaves_are_weighted_quantiles_of_their_residuals(device, settings, reg_
         ("reg:absoluteerror", {"subsample": 0.6, "max_depth": 8}),
         ("reg:quantileerror", {"monotone_constraints": [1, 1, -1, 0], "max_delta_step": 2}),
         ("rank:ndcg", {"lambdarank_pair_method": "mean"}),
+        ("rank:map", {"lambdarank_pair_method": "mean"}),
     ],
 )
 def test_backends_give_the_same_model(cuda_backend, objective, settings):

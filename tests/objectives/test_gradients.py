@@ -100,6 +100,47 @@ def test_softmax_has_xgboosts_doubled_hessian(backend):
         np.testing.assert_allclose(gradients[output, :, 1], 2 * curvature, atol=1e-5)
 
 
+def test_the_hinge_has_its_slope_and_a_hessian_where_it_slopes(backend):
+    case = random_case("binary:hinge", targets=2)
+    signs = 2 * case.labels - 1
+    slope, _ = differences(lambda step: np.maximum(1 - (case.margins + step) * signs, 0), 1e-7)
+    np.testing.assert_allclose(case.gradients(backend), np.dstack([slope, slope**2]), atol=1e-6)
+
+
+def test_stacked_expectiles_have_the_slope_of_their_total_loss(backend):
+    case = random_case("reg:expectileerror")
+    gradients = case.gradients(backend)
+    for output, direction in enumerate(np.eye(3)[..., None]):
+
+        def loss(step, direction=direction):
+            first, *gaps = case.margins + step * direction
+            errors = np.cumsum([first, *np.logaddexp(0, gaps)], axis=0) - case.labels
+            return (np.abs(ALPHAS - (errors > 0)) * errors**2 / 2).sum(axis=0)
+
+        np.testing.assert_allclose(gradients[output, :, 0], differences(loss, 1e-6)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("length", [9, 140])
+def test_a_pair_counts_by_the_average_precision_that_a_swap_changes(backend, length):
+    random = np.random.default_rng(0)
+    labels, margins = (np.arange(length) % 7 % 4 == 1) * 1.0, -np.sort(random.random(length))
+    plain = {"lambdarank_normalization": False, "lambdarank_score_normalization": False}
+    case = Case({"objective": "rank:map", "lambdarank_num_pair_per_sample": 4, **plain}, labels)
+
+    def average_precision(hits):
+        return (hits * hits.cumsum() / np.arange(1, length + 1)).sum() / hits.sum()
+
+    expected = np.zeros(length)
+    for hit, miss in np.argwhere(labels[:, None] > labels):
+        if min(hit, miss) < 4:
+            swapped = labels.copy()
+            swapped[[hit, miss]] = 0, 1
+            change = abs(average_precision(swapped) - average_precision(labels))
+            expected[[miss, hit]] += change * expit(margins[miss] - margins[hit]) * np.r_[1, -1]
+    found = case.but(margins=margins).gradients(backend)[0, :, 0]
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
 def test_poissons_hessian_is_damped_by_max_delta_step(backend):
     case = random_case("count:poisson")
     np.testing.assert_allclose(case.gradients(backend)[..., 1], np.exp(case.margins + 0.7), 1e-6)

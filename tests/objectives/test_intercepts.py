@@ -9,6 +9,7 @@ from tests.boosting.labelled import Case, assert_same_bits, random_case
 
 FITTED = [name for name in OBJECTIVES if not name.startswith("rank:")]
 QUANTILES = ["reg:absoluteerror", "reg:quantileerror"]
+AS_XGBOOST = ["binary:hinge", "reg:expectileerror"]  # whose intercept is not the best constant
 
 
 def with_base_margin(case):
@@ -16,7 +17,9 @@ def with_base_margin(case):
 
 
 @pytest.mark.parametrize("offset", [False, True])
-@pytest.mark.parametrize("objective", [name for name in FITTED if name not in QUANTILES])
+@pytest.mark.parametrize(
+    "objective", [name for name in FITTED if name not in QUANTILES + AS_XGBOOST]
+)
 def test_the_gradients_sum_to_zero_at_the_intercept(cpu_backend, objective, offset):
     case = random_case(objective, weighted=True)
     case = with_base_margin(case) if offset else case
@@ -51,6 +54,9 @@ def test_an_even_median_lies_halfway(backend, labels):
         {"objective": "binary:logistic"},
         {"objective": "binary:logistic", "scale_pos_weight": 3},
         {"objective": "binary:logistic", "base_score": 0.3},
+        {"objective": "binary:hinge"},
+        {"objective": "reg:expectileerror", "expectile_alpha": [0.2, 0.5, 0.9]},
+        {"objective": "reg:expectileerror", "expectile_alpha": [0.2, 0.9], "base_score": 2},
         {"objective": "count:poisson"},
         {"objective": "count:poisson", "base_score": 2},
         {"objective": "multi:softprob", "num_class": 3},  # one class is absent

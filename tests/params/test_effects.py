@@ -14,6 +14,7 @@ grades = np.digitize(X[:, 0] + random.normal(size=60), [-0.5, 0.5])
 CHANGES = {
     "scale_pos_weight": 5,
     "quantile_alpha": 0.9,
+    "expectile_alpha": 0.9,
     "huber_slope": 0.1,
     "tweedie_variance_power": 1.1,
     "lambdarank_pair_method": "mean",
@@ -29,7 +30,9 @@ def test_a_parameter_is_named_if_and_only_if_it_has_no_effect(objective):
     params = {"objective": objective, "max_depth": 1, "min_child_weight": 0}
     params |= {"num_class": 3} if "multi" in objective else {}
     params |= {"quantile_alpha": 0.3} if "quantile" in objective else {}
-    labels = grades > 1 if "logi" in objective else grades + (objective == "reg:gamma")
+    params |= {"expectile_alpha": 0.3} if "expectile" in objective else {}
+    is_binary = any(word in objective for word in ("logi", "hinge", "map"))
+    labels = grades > 1 if is_binary else grades + (objective == "reg:gamma")
     data = xgb.DMatrix(X, labels, qid=np.arange(60) // 10 if "rank" in objective else None)
 
     def outcome(changes):

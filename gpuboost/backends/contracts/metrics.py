@@ -28,6 +28,7 @@ class ErrorKind(IntEnum):
     TWEEDIE_LOG_LOSS = 11
     CLASS_LOG_LOSS = 12
     WRONG_CLASS = 13
+    EXPECTILE_ERROR = 14
 
 
 # These take one value per row from all of its margins, whatever the link.

@@ -64,6 +64,11 @@ class Objectives(Protocol):
     ) -> None:
         """As in XGBoost, the hessian is twice the diagonal of the true one."""
 
+    def write_stacked_gradients(
+        self, formula: Formula, labels: Array, margins: Array, gradients: Array
+    ) -> None:
+        """Those of the outputs' total loss under `Link.STACKED`, with Gauss-Newton hessians."""
+
     def write_derivative(self, derivative: Derivative, side: int, gradients: Array) -> None:
         """Copy into `gradients[..., side]`."""
 

@@ -23,6 +23,7 @@ class QueryScore(IntEnum):
     PRECISION_AT_HITS = 1
     ROC_AREA = 2
     PRECISION_AREA = 3
+    PRECISION = 4  # hits above the cutoff, where the best is a hit at every rank
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,9 @@ class Queries:
     @property
     def first_rows(self) -> NDArray[np.int32]:
         return self.starts[:-1] if self.rows is None else self.rows[self.starts[:-1]]
+
+    def lengths_within(self, cutoff: int) -> NDArray[np.float64]:
+        return np.minimum(np.diff(self.starts), cutoff, dtype=np.float64)
 
     @cached_property
     def longest(self) -> int:
@@ -70,6 +74,7 @@ class Pairing:
     factor: float  # multiplies every gradient and hessian
     seed: int
     first_row: int
+    by_precision: bool = False  # the change that `weigh_by_gain` means is in average precision
 
 
 class Pairs(Protocol):

@@ -4,6 +4,7 @@ import numpy as np
 
 from gpuboost.backends.contracts.objectives import Link
 from gpuboost.numerics.elementary import Floats, portable_exp, sigmoid
+from gpuboost.params.objectives import stacked_predictions
 
 
 def predict(link: Link, margins: Floats) -> Floats:
@@ -18,6 +19,10 @@ def predict(link: Link, margins: Floats) -> Floats:
             ordered = margins.copy()
             ordered[:, crossing] = np.sort(margins[:, crossing], axis=0, kind="stable")
             return ordered
+        case Link.STEP:
+            return (margins > 0.0).astype(np.float64)
+        case Link.STACKED if len(margins) > 1:
+            return stacked_predictions(margins)
         case Link.SOFTMAX:
             return softmax(margins)
         case Link.ARGMAX:

@@ -168,6 +168,29 @@ class Tweedie(CellLoss):
         return damped(plain, portable_exp(margin * (2.0 - self.parameter))) if cautious else plain
 
 
+class Hinge(CellLoss):
+    """As in XGBoost, a row short of the margin has a hessian of 1, and any other next to none."""
+
+    def loss(self, margin: Floats, label: Floats) -> Floats:
+        return np.maximum(1.0 - margin * (label * 2.0 - 1.0), 0.0)
+
+    def derivatives(self, margin: Floats, label: Floats) -> Derivatives:
+        sign = label * 2.0 - 1.0
+        is_short = margin * sign < 1.0
+        return np.where(is_short, -sign, 0.0), np.where(is_short, 1.0, PROBABILITY_HESSIAN_FLOOR)
+
+
+class Expectile(CellLoss):
+    """The parameter is alpha."""
+
+    def loss(self, margin: Floats, label: Floats) -> Floats:
+        return (margin - label) * self.derivatives(margin, label)[0] * 0.5
+
+    def derivatives(self, margin: Floats, label: Floats) -> Derivatives:
+        weight = np.where(margin >= label, 1.0 - self.parameter, self.parameter)
+        return (margin - label) * weight, weight
+
+
 LOSSES: dict[LossKind, type[CellLoss]] = {
     LossKind.SQUARED: Squared,
     LossKind.SQUARED_LOG: SquaredLog,
@@ -178,4 +201,6 @@ LOSSES: dict[LossKind, type[CellLoss]] = {
     LossKind.POISSON: Poisson,
     LossKind.GAMMA: Gamma,
     LossKind.TWEEDIE: Tweedie,
+    LossKind.HINGE: Hinge,
+    LossKind.EXPECTILE: Expectile,
 }

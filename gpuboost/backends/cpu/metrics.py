@@ -11,7 +11,14 @@ from gpuboost.backends.contracts.ranking import Queries, Relevance
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.cpu.curves import CpuCurves
 from gpuboost.backends.cpu.links import predict, softmax
-from gpuboost.backends.cpu.losses import Absolute, Pinball, PseudoHuber, SquaredLog, Tweedie
+from gpuboost.backends.cpu.losses import (
+    Absolute,
+    Expectile,
+    Pinball,
+    PseudoHuber,
+    SquaredLog,
+    Tweedie,
+)
 from gpuboost.backends.cpu.ranking import CpuRanker
 from gpuboost.backends.cpu.sums import Words, map_chunks, member_sums
 from gpuboost.numerics.elementary import Floats, log_gamma, portable_log
@@ -83,6 +90,8 @@ def cell_error(kind: ErrorKind, prediction: Floats, label: Floats, parameter: fl
             return PseudoHuber(parameter).loss(prediction, label)
         case ErrorKind.PINBALL_ERROR:
             return Pinball(parameter).loss(prediction, label)
+        case ErrorKind.EXPECTILE_ERROR:
+            return Expectile(parameter).loss(prediction, label) * 2.0
         case ErrorKind.LOG_LOSS:
             return log_loss(prediction, label)
         case ErrorKind.WRONG_SIDE:

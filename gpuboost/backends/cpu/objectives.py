@@ -16,7 +16,7 @@ from gpuboost.backends.cpu.losses import LOSSES, PROBABILITY_HESSIAN_FLOOR
 from gpuboost.backends.cpu.pairs import CpuPairs
 from gpuboost.backends.cpu.quantiles import CpuQuantiles
 from gpuboost.backends.cpu.sums import Words, map_chunks, member_sums
-from gpuboost.numerics.elementary import Floats, flushed
+from gpuboost.numerics.elementary import Floats, flushed, sigmoid
 from gpuboost.numerics.threads import Threads
 
 
@@ -108,6 +108,26 @@ class CpuObjectives:
                 gradients[trees, rows, 0] = flushed(probabilities)
 
         map_chunks(self._threads, write_chunk, margins.shape[1], class_count)
+
+    def write_stacked_gradients(
+        self, formula: Formula, labels: Array, margins: Array, gradients: Array
+    ) -> None:
+        losses = [LOSSES[formula.kind](parameter) for parameter in formula.parameters.tolist()]
+
+        def write_chunk(rows: slice) -> None:
+            for first in range(0, len(margins), len(losses)):
+                own = margins[first : first + len(losses), rows]
+                found = [
+                    loss.derivatives(prediction, labels[0, rows])
+                    for loss, prediction in zip(losses, predict(Link.STACKED, own), strict=True)
+                ]
+                for moved in range(len(losses)):
+                    gradient, hessian = map(sum, zip(*found[moved:], strict=True))
+                    slope = sigmoid(own[moved]) if moved else 1.0
+                    pair = gradient * slope, hessian * slope * slope
+                    write_pairs(pair, gradients[first + moved, rows])
+
+        map_chunks(self._threads, write_chunk, margins.shape[1], len(losses))
 
     def write_derivative(self, derivative: Derivative, side: int, gradients: Array) -> None:
         cells = derivative.cells

@@ -1,7 +1,7 @@
 """LambdaMART's gradients, from pairs of ranked rows. Twin: kernels/pairs.cu."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from gpuboost.numerics.random import Purpose, random_below, random_bits, stream_
 
 LOWEST_EXPONENT = -300.0  # its exponential can still be squared
 DISTANCE_FLOOR = 0.01
+RECIPROCAL_UNIT = 2.0**56  # a query's sum fits an int64
 BLOCK_PAIRS = 1 << 15  # the temporaries of a block stay in the second-level cache
 
 
@@ -33,9 +34,11 @@ class Ranked:
     power: Floats
     gain: Floats
     discount: Floats
+    reciprocal_rank: Floats | None = None
 
     def __getitem__(self, index: Any) -> "Ranked":
-        return Ranked(self.margin[index], self.power[index], self.gain[index], self.discount[index])
+        fields: Any = (None if each is None else each[index] for each in vars(self).values())
+        return Ranked(*fields)
 
 
 class CpuPairs:
@@ -59,6 +62,8 @@ class CpuPairs:
         margin = number_of_key(order.keys)
         power = portable_exp(np.maximum(margin - margin[ranker.start_of_position], LOWEST_EXPONENT))
         ranked = Ranked(margin, power, ranker.gains[order.positions], ranker.discount_of_place)
+        if self._pairing.by_precision:
+            ranked = self._discounted_by_precision(ranked)
         # Where no margins differ, every distance is 0, and a floor of 1 divides by nothing.
         differ = margin[queries.starts[:-1]] != margin[queries.starts[1:] - 1]
         floors = np.where(differ, DISTANCE_FLOOR, 1.0)
@@ -73,6 +78,14 @@ class CpuPairs:
         gradients[rows, 0] = flushed(pushes[0] * factors)
         gradients[rows, 1] = flushed(pushes[1] * factors * 2.0)
 
+    def _discounted_by_precision(self, ranked: Ranked) -> Ranked:
+        ranks, starts = self._ranker.rank_of_place + 1.0, self._ranker.start_of_position
+        terms = (ranked.gain * [np.ones_like(ranks), RECIPROCAL_UNIT / ranks]).astype(np.int64)
+        before = terms.cumsum(axis=1) - terms  # it may wrap, but not within a query
+        hits, reciprocals = before - before[:, starts]
+        discount = hits / ranks - reciprocals / RECIPROCAL_UNIT
+        return replace(ranked, discount=discount, reciprocal_rank=1.0 / ranks)
+
     def _push(
         self, own: Ranked, other: Ranked, scale: Floats, floor: Floats
     ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -80,6 +93,9 @@ class CpuPairs:
         lead = own.gain - other.gain
         if self._pairing.weigh_by_gain:
             common = own.discount - other.discount
+            if own.reciprocal_rank is not None and other.reciprocal_rank is not None:
+                ahead = own.reciprocal_rank - other.reciprocal_rank
+                common += ahead * (ahead * lead < 0.0)  # a hit that moves up counts itself
             common *= lead
             np.abs(common, out=common)
             common *= scale

@@ -34,7 +34,10 @@ class CpuRanker:
         gains = portable_exp(labels * LN2) - 1.0 if relevance.exponential else labels
         self.gains = flushed(gains).astype(np.float32).astype(np.float64)
         self.best_order = self.rank(self.gains)
-        self.best_scores = self._score_queries(self.best_order)
+        if relevance.score == QueryScore.PRECISION:
+            self.best_scores = queries.lengths_within(relevance.cutoff)
+        else:
+            self.best_scores = self._score_queries(self.best_order)
 
     def by_position(self, values: Array) -> Array:
         return values if self.queries.rows is None else values[self.queries.rows]
@@ -75,6 +78,8 @@ class CpuRanker:
         hits, size = np.bincount(run, gains)[run], np.bincount(run)[run]
         if score == QueryScore.DISCOUNTED_GAIN:
             terms = hits / size * self.discount_of_place
+        elif score == QueryScore.PRECISION:
+            terms = hits / size
         else:
             first = np.flatnonzero(begins)[run]
             before = np.cumsum(gains) - gains

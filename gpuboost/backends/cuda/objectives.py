@@ -59,6 +59,15 @@ class CudaObjectives:
         rows = labels, margins, row_count
         self._launch("write_softmax_gradients", grid, class_count, *rows, gradients.view(np.uint64))
 
+    def write_stacked_gradients(
+        self, formula: Formula, labels: Array, margins: Array, gradients: Array
+    ) -> None:
+        trees, row_count = margins.shape
+        outputs = formula.parameters.shape[0]
+        grid = -(-row_count // BLOCK), outputs, trees // outputs
+        loss = int(formula.kind), formula.parameters
+        self._launch("write_stacked_gradients", grid, *loss, labels, margins, row_count, gradients)
+
     def write_derivative(self, derivative: Derivative, side: int, gradients: Array) -> None:
         outputs, row_count, _ = gradients.shape
         cells = derivative.cells

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.backends.contracts.ranking import Pairing, Queries, Relevance
+from gpuboost.backends.contracts.ranking import Pairing, Queries, QueryScore, Relevance
 from gpuboost.backends.cuda.device import Device, Kernel
 from gpuboost.backends.cuda.rows import BLOCK, WARP_LANES, row_blocks
 
@@ -13,7 +13,7 @@ COUNTED_RUN = 128  # keys sorted by counting; longer queries are merged from suc
 REACH = 128  # the most partners that a thread takes for a top row
 
 RANKED = np.dtype([(name, np.float64) for name in ("margin", "power", "gain", "discount")])
-SWITCHES = ("sampled", "count", "weigh_by_gain", "divide_by_distance", "normalise")
+SWITCHES = ("sampled", "count", "weigh_by_gain", "divide_by_distance", "normalise", "by_precision")
 PAIRING = np.dtype(
     [("seed", np.uint64), ("first_row", np.int64), ("factor", np.float64)]
     + [(name, np.int32) for name in SWITCHES],
@@ -45,7 +45,10 @@ class CudaRanker:
             *("prepare_positions", size, self.starts, queries.count, size, self.rows, labels),
             *(int(relevance.exponential), self.query_of_position, self.gains),
         )
-        self._score_queries(self.rank_best(), self.best_scores)
+        if relevance.score == QueryScore.PRECISION:
+            device.upload(queries.lengths_within(relevance.cutoff), self.best_scores)
+        else:
+            self._score_queries(self.rank_best(), self.best_scores)
 
     def rank(self, margins: Array) -> Array:
         """Keys in rank order, valid until the next ranking."""
@@ -106,6 +109,7 @@ class CudaPairs:
         self._ranker = CudaRanker(device, queries, labels, relevance)
         fields = tuple(getattr(pairing, name) for name in PAIRING.names or ())
         self._pairing = device.upload(np.array([fields], PAIRING))
+        self._by_precision = pairing.by_precision
         self._ranked = device.empty(queries.size, RANKED)
         self._pushes = device.empty((queries.size, 2), np.int64)
         self._totals = device.empty(queries.count, np.int64)
@@ -125,6 +129,9 @@ class CudaPairs:
             *("gather_ranked", size, *layout, keys, ranker.gains, ranker.discounts),
             *(self._ranked, self._place_of_position),
         )
+        if self._by_precision:
+            count = self._totals.shape[0]
+            self._launch("discount_by_precision", count, ranker.starts, count, self._ranked)
         self._device.zero(self._totals)
         pairs = self._ranked, ranker.best_scores, self._pushes
         if self._place_of_position is not None:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from gpuboost.model.model import Model
 from gpuboost.params import Link
+from gpuboost.params.objectives import LEAST_GAP
 from gpuboost.predict.onnx.graph import ROWS, Graph, Shape, Tensor
 from gpuboost.predict.onnx.inputs import read_features
 from gpuboost.predict.onnx.trees import tree_margins
@@ -35,11 +36,12 @@ def _graph(model: Model, has_base_margin: bool) -> Graph:
         given = graph.input(graph.free_name("base_margin"), np.float64, _shape(outputs))
         margins += given if outputs > 1 else given.as_column()
     traits = model.params.traits
-    if model.classes is None or traits.scale not in (Link.SIGMOID, Link.SOFTMAX):
+    link = Link.STEP if traits.link == Link.STEP else traits.scale
+    if model.classes is None or link not in (Link.SIGMOID, Link.SOFTMAX, Link.STEP):
         width = 1 if traits.link == Link.ARGMAX else outputs
         _add_output("prediction", _linked(traits.link, margins, outputs), np.float64, width)
     else:
-        _add_class_outputs(traits.scale, margins, outputs, _storable_labels(model.classes))
+        _add_class_outputs(link, margins, outputs, _storable_labels(model.classes))
     return graph
 
 
@@ -72,6 +74,13 @@ def _linked(link: Link, margins: Tensor, outputs: int) -> Tensor:
         case Link.SORTED:  # with a spare row, as no rows crash TopK in older releases
             padded = margins.apply("Concat", np.zeros((1, outputs)), axis=0)
             return padded.apply("TopK", [outputs], axis=1, largest=0).without_last_row()
+        case Link.STEP:
+            return margins.apply("Greater", 0.0).cast(np.float64)
+        case Link.STACKED:  # ONNX Runtime has no Softplus of doubles
+            tail = (margins.apply("Abs").apply("Neg").apply("Exp") + 1.0).apply("Log")
+            gaps = margins.apply("Max", 0.0) + tail + LEAST_GAP
+            steps = margins.graph.add("Where", np.arange(outputs) == 0, margins, gaps)
+            return steps.apply("CumSum", np.int64(1))
         case Link.SOFTMAX:
             return margins.apply("Softmax", axis=1)
         case Link.ARGMAX:
