@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from gpuboost.auto import AutoClassifier, AutoRegressor
     from gpuboost.booster import Booster
     from gpuboost.config import config_context, get_config, set_config
+    from gpuboost.data.external import ExtMemQuantileDMatrix
     from gpuboost.data.matrix import DataIter, DMatrix, QuantileDMatrix
     from gpuboost.explain.candidates import plot_split_candidates, split_candidates
     from gpuboost.explain.explanation import shap_explanation
@@ -41,6 +42,7 @@ __all__ = [
     "Booster",
     "DMatrix",
     "DataIter",
+    "ExtMemQuantileDMatrix",
     "GPUBoostClassifier",
     "GPUBoostModel",
     "GPUBoostRanker",
@@ -76,6 +78,7 @@ __all__ = [
 _SUBMODULES = ("callback", "core", "dask", "plotting", "sklearn", "training")
 _MODULE_OF = {
     "Booster": "booster",
+    "ExtMemQuantileDMatrix": "data.external",
     "SearchCV": "sklearn.search",
     "on_device": "objectives.custom",
     "shap_explanation": "explain.explanation",

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from gpuboost.params import Params
 
@@ -13,17 +14,26 @@ def get_config() -> dict[str, int]:
     return {"verbosity": _verbosity.get()}
 
 
-def set_config(*, verbosity: int | None = None) -> None:
-    """A `verbosity` of 0 hides the progress bar of every fit in this thread."""
+def set_config(
+    *,
+    verbosity: int | None = None,
+    use_rmm: bool = False,
+    use_cuda_async_pool: bool = False,
+    nthread: int = 0,
+) -> None:
+    """A `verbosity` of 0 hides the progress bar of every fit in this thread.
+
+    The other settings are XGBoost's, and have no effect.
+    """
     if verbosity is not None:
         _verbosity.set(Params.parse({"verbosity": verbosity}).verbosity)
 
 
 @contextmanager
-def config_context(*, verbosity: int | None = None) -> Iterator[None]:
+def config_context(**settings: Any) -> Iterator[None]:
     """`set_config` for the length of a `with` block."""
     before = _verbosity.get()
-    set_config(verbosity=verbosity)
+    set_config(**settings)
     try:
         yield
     finally:

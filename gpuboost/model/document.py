@@ -76,7 +76,7 @@ def from_document(document: Mapping[str, Any]) -> Model:
         forest=forest,
         round_starts=read_array(starts, np.int64, "round_starts"),
         intercepts=intercepts,
-        params=Params.parse(document["params"]),
+        params=Params.from_dict(document["params"]),
         schema=Schema.from_dict(document["schema"]),
         classes=document["classes"],
         best_iteration=document["best_iteration"],

@@ -32,6 +32,7 @@ from gpuboost.model.model import Model
 from gpuboost.model.validation import check_model, require
 from gpuboost.model.xgboost_export import unusable_name, xgboost_document
 from gpuboost.model.xgboost_import import UnsupportedModelError, from_xgboost
+from gpuboost.runtime.errors import file_errors
 from gpuboost.runtime.user_warnings import warn
 
 MAX_FILE_BYTES = 4 << 30
@@ -112,6 +113,7 @@ def _crc(pieces: Iterable[bytes | memoryview]) -> str:
     return f"{crc:08x}"
 
 
+@file_errors()
 def read_model(source: FilePath | bytes | bytearray | memoryview) -> Model:
     """The model in a file, or in a file's content."""
     if isinstance(source, bytes | bytearray | memoryview):

@@ -43,7 +43,8 @@ STRAY = {
 # Ours -> LightGBM's, CatBoost's and scikit-learn's names for the same thing.
 _OTHER_NAMES = {
     "n_estimators": "iterations num_iterations num_iteration num_trees num_tree n_iter max_iter",
-    "early_stopping_rounds": "early_stopping_round early_stopping n_iter_no_change od_wait patience",
+    "early_stopping_rounds": "early_stopping_round early_stopping n_iter_no_change od_wait "
+    "patience",
     "learning_rate": "shrinkage_rate lr",
     "max_depth": "depth",
     "max_leaves": "num_leaves num_leaf max_leaf max_leaf_nodes",

@@ -10,11 +10,12 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.class_weight import compute_class_weight
 
-from gpuboost.backends.select import is_device_array
+from gpuboost.backends.select import is_device_array, shape_of
 from gpuboost.model.model import Model
 from gpuboost.params import Task
 from gpuboost.params.values import read_non_negative
 from gpuboost.predict.predictor import Predictor
+from gpuboost.runtime.positional import by_position
 from gpuboost.sklearn.base import GPUBoostModel, on_host
 from gpuboost.sklearn.rows import Rows, beside
 from gpuboost.training.classes import (
@@ -23,10 +24,10 @@ from gpuboost.training.classes import (
     check_objective,
     classes_of,
     codes_among,
-    find_classes,
     is_multiclass,
     probability_model,
     read_labels,
+    training_classes,
     with_class_count,
     with_complement,
 )
@@ -41,6 +42,7 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostModel):  # type: ignore[misc]
     _default_objective = Task.BINARY.value
     _xgboost_class = "XGBClassifier"
 
+    @by_position("objective")
     def __init__(
         self, *, class_weight: Mapping[Any, float] | str | None = None, **kwargs: Any
     ) -> None:
@@ -58,7 +60,6 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostModel):  # type: ignore[misc]
     def predict(
         self,
         X: Any,
-        *,
         output_margin: bool = False,
         validate_features: bool = True,
         base_margin: Any = None,
@@ -73,7 +74,7 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostModel):  # type: ignore[misc]
             return margins
         host = on_host(margins)
         codes = host.argmax(axis=1) if is_multiclass(model) else (host > 0).view(np.uint8)
-        return beside(classes_of(model).take(codes), margins)
+        return beside(classes_of(model).take(codes, mode="clip"), margins)
 
     def predict_proba(
         self,
@@ -87,6 +88,10 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostModel):  # type: ignore[misc]
         probabilities = Predictor(
             model, X, iteration_range, False, validate_features, self.missing, base_margin
         ).values(output_margin=False)
+        if len(self.classes_) == 1:
+            shape = shape_of(probabilities)
+            is_one_label = is_multiclass(model) or model.output_count == 1
+            return beside(np.ones((shape[0], 1) if is_one_label else shape), probabilities)
         if model.output_count > 1:
             return probabilities
         return beside(with_complement(on_host(probabilities)), probabilities)
@@ -110,7 +115,7 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostModel):  # type: ignore[misc]
     ) -> tuple[list[Rows], Mapping[str, Any], NDArray[Any] | None]:
         labels = [read_labels(rows.y) for rows in sets]
         if start is None:
-            classes, first = find_classes(labels[0])
+            classes, first = training_classes(labels[0])
         else:
             classes = classes_of(start)
             first = codes_among(labels[0], classes, "y")

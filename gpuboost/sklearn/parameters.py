@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from gpuboost.callback import TrainingCallback
 from gpuboost.params import Task
 from gpuboost.params.values import whole_between
+from gpuboost.runtime.positional import by_position
 
 DEFAULT_ROUNDS = 100
 
@@ -38,6 +39,7 @@ class BoosterParameters(BaseEstimator):  # type: ignore[misc]
     min_child_samples: int | None = None
     path_smooth: float | None = None
 
+    @by_position("objective")
     def __init__(
         self,
         *,

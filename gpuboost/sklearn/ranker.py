@@ -15,6 +15,7 @@ from gpuboost.objectives import make_objective
 from gpuboost.params import Task
 from gpuboost.params.objectives import objectives_where
 from gpuboost.predict import evaluation
+from gpuboost.runtime.positional import by_position
 from gpuboost.sklearn.base import GPUBoostModel
 from gpuboost.sklearn.functions import as_metric, by_query
 from gpuboost.sklearn.rows import Rows, evaluation_rows
@@ -32,12 +33,16 @@ class GPUBoostRanker(GPUBoostModel):
     _default_objective = Task.RANKING.value
     _xgboost_class = "XGBRanker"
 
+    @by_position(
+        "group qid sample_weight base_margin eval_set eval_group eval_qid verbose "
+        "xgb_model sample_weight_eval_set base_margin_eval_set feature_weights"
+    )
     def fit(
         self,
         X: Any,
         y: Any,
-        sample_weight: Any = None,
         *,
+        sample_weight: Any = None,
         group: Any = None,
         qid: Any = None,
         base_margin: Any = None,
@@ -71,7 +76,6 @@ class GPUBoostRanker(GPUBoostModel):
     def predict(
         self,
         X: Any,
-        *,
         output_margin: bool = False,
         validate_features: bool = True,
         base_margin: Any = None,

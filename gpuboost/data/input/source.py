@@ -20,8 +20,16 @@ from gpuboost.data.input.columns import (
     sorted_categories,
 )
 from gpuboost.data.input.schemas import categories_are_comparable, checked_names, match_columns
-from gpuboost.data.input.tables import ColumnTable, Indices, JoinedTable, Table, as_index
+from gpuboost.data.input.tables import (
+    ColumnTable,
+    Indices,
+    JoinedTable,
+    SparseTable,
+    Table,
+    as_index,
+)
 from gpuboost.model.calendar import calendar_of
+from gpuboost.model.feature_categories import FeatureCategories
 from gpuboost.model.provenance import PLAIN_NUMBERS
 from gpuboost.model.schema import CATEGORY, DATE, DURATION, NUMBER, Categories, Schema
 
@@ -37,6 +45,8 @@ class Source:
     coded: dict[int, CodedColumn] = field(default_factory=dict)  # by feature, in order
     # The category type of each feature that came as a declared category, and is one no longer.
     converted: dict[int, str] = field(default_factory=dict)
+    # As a LIBSVM file does: absent entries are missing, and so are any columns after the last.
+    omits_missing: bool = False
 
     @classmethod
     def of_table(cls, table: Table) -> "Source":
@@ -61,7 +71,8 @@ class Source:
             used = set(column.order or column.used_categories().values())
             categories[feature] = sorted_categories(self._name(feature), used)
         orders = tuple((f, each.order) for f, each in self.coded.items() if each.order)
-        return Schema(self.names, self.types, tuple(categories), orders=orders)
+        rules = self.omits_missing and not self.coded
+        return Schema(self.names, self.types, tuple(categories), rules, orders=orders)
 
     @property
     def marked(self) -> set[int]:
@@ -79,6 +90,8 @@ class Source:
 
     def retyped(self, given: Sequence[str] | str) -> "Source":
         """With the types of XGBoost's `feature_types`, where "c" makes numbers categories."""
+        if isinstance(given, FeatureCategories):  # categories are matched by value anyway
+            return self
         given = [given] * len(self.types) if isinstance(given, str) else given
         types = tuple(_XGBOOST_TYPES.get(kind, kind) for kind in given)
         if len(types) != len(self.types) or not set(types) <= set(_WORDS):
@@ -96,6 +109,15 @@ class Source:
         marked = {f: replace(each, is_marked=True) for f, each in source.coded.items()}
         return replace(source, coded=marked) if marked else source
 
+    def widened(self, schema: Schema) -> "Source":
+        """With the schema's last columns, if they were omitted for having no values."""
+        lacking, numbers = schema.feature_count - len(self.types), self.numbers
+        if self.omits_missing and lacking > 0 and not self.names:
+            assert isinstance(numbers, SparseTable)
+            types = self.types + (NUMBER,) * lacking
+            return replace(self, types=types, numbers=numbers.widened(lacking))
+        return self
+
     def typed_as(self, schema: Schema) -> "Source":
         """With categories in those columns where a model has them, so that new categories show."""
         if schema.xgboost_rules or not schema.category_features:
@@ -107,6 +129,8 @@ class Source:
 
     def conform(self, schema: Schema) -> "Source":
         """With the schema's order of columns, types and codes."""
+        if self.omits_missing and (whole := self.widened(schema)) is not self:
+            return whole.conform(schema)
         order = match_columns(self.names, len(self.types), schema)
         source = self
         if schema.xgboost_rules:
