@@ -7,8 +7,10 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 import gpuboost
+from gpuboost.cli.app import app
 
 random = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -113,3 +115,23 @@ def test_a_model_without_names_takes_a_row_in_order_and_a_dict_by_f0():
     assert booster.predict(row) == booster.predict({"f1": rooms, "f0": size}) == expected
     with pytest.raises(ValueError, match="lacks 'f0'"):
         booster.predict(row.to_dict())
+
+
+def test_a_model_from_the_command_reads_a_request_as_it_read_its_file(tmp_path):
+    table = pd.DataFrame({"code": ["007", "042", "x1"] * 20, "price": [1.5, 5.5, 9.5] * 20})
+    table.to_csv(data := tmp_path / "data.csv", index=False)
+    arguments = [
+        "train",
+        str(data),
+        "--target",
+        "price",
+        "--rounds",
+        "3",
+        "-o",
+        str(tmp_path / "m"),
+    ]
+    assert CliRunner().invoke(app, arguments).exit_code == 0
+    booster = gpuboost.Booster(model_file=tmp_path / "m")
+    expected = booster.predict(table[:1])
+    assert booster.predict({"code": 7}) == booster.predict({"code": "007"}) == expected
+    assert booster.predict({"code": None}) == booster.predict({"code": "new"})
