@@ -24,6 +24,7 @@ from bench.tables import LISTS, TABLES, Part, load
 
 PROTOCOLS = {"equal": (0.7, 0.15), "defaults": (0.7,)}  # the shares that are not scored
 EQUAL = {"n_estimators": 1000, "learning_rate": 0.1, "early_stopping_rounds": 30}
+COVERAGE = 0.9
 
 Results = dict[str, dict[str, dict[str, dict[str, float]]]]  # by protocol, table and library
 
@@ -89,8 +90,26 @@ def catboost(problem: Problem) -> float:
     return problem.loss(model)
 
 
-# A contender is a function from a problem to its held-out loss.
-OURS = {"gpuboost": partial(like_xgboost, "gpuboost")}
+def auto(problem: Problem, **settings: Any) -> dict[str, float]:
+    """It holds out rows for itself, so it trains on all that are not scored."""
+    frames, labels = zip(*problem.parts[:-1], strict=True)
+    problem = replace(problem, parts=[(pd.concat(frames), np.hstack(labels)), problem.parts[-1]])
+    model = problem.estimator("gpuboost", "Auto", n_jobs=problem.threads, verbosity=0, **settings)
+    model.fit(*problem.parts[0])
+    found = {"loss": problem.loss(model), "cv_score": model.cv_score_}
+    if problem.task == "regression":
+        frame, truth = problem.parts[-1]
+        low, high = model.predict_interval(frame, COVERAGE).T
+        found["coverage"] = float(np.mean((low <= truth) & (truth <= high)))
+    return found | {"trees": model.get_booster().model.forest.tree_count}
+
+
+# A contender is a function from a problem to its held-out loss, or to that among other figures.
+OURS = {
+    "gpuboost": partial(like_xgboost, "gpuboost"),
+    "Auto": auto,
+    "Auto-1000": partial(auto, max_trees=1000),
+}
 PEERS = {
     "XGBoost": lambda problem: like_xgboost("xgboost", problem.with_categories()),
     "LightGBM": lightgbm,
@@ -111,7 +130,8 @@ def scores(protocol: str, table: str, options: argparse.Namespace) -> dict[str, 
     for name in due:
         began = time.process_time()
         loss = CONTENDERS[name](Problem(TABLES[table].task, parts, options.threads))
-        found[name] = {"loss": loss, "cpu_seconds": round(time.process_time() - began, 1)}
+        figures = loss if isinstance(loss, dict) else {"loss": loss}
+        found[name] = {**figures, "cpu_seconds": round(time.process_time() - began, 1)}
         print(protocol, table, name, found[name], flush=True)
         results = read_results(options.json)  # again, as another run may share the file
         results.setdefault(protocol, {}).setdefault(table, {})[name] = found[name]
@@ -136,18 +156,39 @@ def render(protocol: str, losses: dict[str, dict[str, float]]) -> str:
     return "\n".join([f"\n{title}\n", *(f"| {' | '.join(line)} |" for line in lines)])
 
 
+def render_claims(by_table: dict[str, dict[str, float]]) -> str:
+    """How an automatic fit's own score and intervals fared on the held-out rows."""
+    frame = pd.DataFrame.from_dict(by_table, orient="index")
+    frame["ratio"] = frame["cv_score"] / frame["loss"]
+    frame = frame.reindex(columns=["ratio", "coverage", "trees", "cpu_seconds"])
+    means = frame.mean()
+    means["ratio"] = statistics.geometric_mean(frame["ratio"])
+    frame.loc["Mean"] = means
+    lines = [
+        f"| Table | cv_score_ over the loss | A {COVERAGE:.0%} interval covers | Trees | CPU s |",
+        "| --- " * 5 + "|",
+    ]
+    for table, ratio, coverage, trees, seconds in frame.itertuples():
+        covered = "" if np.isnan(coverage) else f"{coverage:.1%}"
+        lines.append(f"| {table} | {ratio:.3f} | {covered} | {trees:,.0f} | {seconds:.0f} |")
+    return "\n".join(["", *lines])
+
+
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add, names = parser.add_argument, [*LISTS, *TABLES]
     add("--tables", nargs="+", default=["design"], choices=names, metavar="NAME", help=str(names))
     add("--protocols", nargs="+", choices=PROTOCOLS, default=list(PROTOCOLS))
-    add("--libraries", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    add("--libraries", nargs="+", choices=CONTENDERS, default=["gpuboost", *PEERS])
     add("--threads", type=int, default=-1, help="by default every core")
     add("--json", type=Path, default=Path("accuracy.json"), help="peers found there are not rerun")
     options = parser.parse_args(arguments)
     tables = [table for name in options.tables for table in LISTS.get(name, [name])]
     for protocol in options.protocols:
         print(render(protocol, {table: scores(protocol, table, options) for table in tables}))
+        if "Auto" in options.libraries:
+            results = read_results(options.json)[protocol]
+            print(render_claims({table: results[table]["Auto"] for table in tables}))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from bench.contender import WARM_UP_ROUNDS, Contender, Work
 from bench.jobs import FOLDS
 
 CANDIDATES, CPU_CANDIDATES = 64, 8
+USUAL_ROUNDS = 100
 DEPTHS = [8, 3, 6, 5, 7, 4]  # the first few already load every kernel
 SEARCHED = {
     "learning_rate": loguniform(0.02, 0.3),
@@ -41,6 +42,17 @@ def cv_many(c: Contender) -> Work:
         return gpuboost.cv_many(candidates, matrix, c.case.rounds, FOLDS)
 
     return Work(run, loss=lambda tables: min(t["test-logloss-mean"].iloc[-1] for t in tables))
+
+
+def auto(c: Contender) -> Work:
+    """An automatic fit, whose effort is 1 at a case's usual rounds. XGBoost has no such fit."""
+    model = gpuboost.AutoClassifier(
+        effort=c.case.rounds / USUAL_ROUNDS, device=c.device, n_jobs=c.threads or None, verbosity=0
+    )
+    return Work(
+        lambda: model.fit(c.training.features, c.training.labels),
+        loss=lambda model: c.loss(model.get_booster()),
+    )
 
 
 def search(c: Contender) -> Work:

@@ -22,6 +22,9 @@ from gpuboost.params.constraints import monotone_signs
 
 RAW, PARTS, LEFT_OUT = "raw", "calendar parts", "left out"
 MIN_HOURS = 3  # local midnight is already two hours of UTC, with summer time
+# A part that never comes round again is the raw date in disguise, until it wraps and misleads.
+PERIOD_DAYS = {"hour": 1, "weekday": 7, "day of month": 31, "month": 365, "day of year": 365}
+MIN_PERIODS = 1.1
 
 
 def date_options(sample: Sample, params: Params) -> dict[int, tuple[str, ...]]:
@@ -59,10 +62,9 @@ class View:
             return matrix
         blank = np.full(source.row_count, np.nan, np.float32)
         made: list[NDArray[Any]] = [blank] * len(self._hidden)
-        for feature, pattern in self._patterns.items():
-            calendar = calendar_of(pattern)
-            codes = calendar.codes(feature_values(source, feature))
-            made += [np.where(codes < 0, blank, part[codes]) for part in calendar.parts.values()]
+        for feature, table in self._parts:
+            codes = calendar_of(self._patterns[feature]).codes(self._seconds[feature])
+            made.append(np.where(codes < 0, blank, table[codes]))
         count, added = len(schema.number_features), len(self._parts)
         blanked = [schema.number_features.index(feature) for feature in self._hidden]
         kept = [place for place in range(count) if place not in blanked]
@@ -114,13 +116,17 @@ class View:
         return sorted(feature for feature, reading in self.readings.items() if reading != RAW)
 
     @cached_property
+    def _seconds(self) -> dict[int, NDArray[np.float64]]:
+        """The dates that are read as parts."""
+        features = (feature for feature in self._hidden if self.readings[feature] == PARTS)
+        return {feature: feature_values(self.sample.source, feature) for feature in features}
+
+    @cached_property
     def _patterns(self) -> dict[int, str]:
         patterns = {}
-        for feature in self._hidden:
-            if self.readings[feature] == PARTS:
-                seconds = feature_values(self.sample.source, feature)
-                hours = np.unique(seconds[np.isfinite(seconds)] % DAY_SECONDS // HOUR_SECONDS)
-                patterns[feature] = HOURS if len(hours) >= MIN_HOURS else DAYS
+        for feature, seconds in self._seconds.items():
+            hours = np.unique(seconds[np.isfinite(seconds)] % DAY_SECONDS // HOUR_SECONDS)
+            patterns[feature] = HOURS if len(hours) >= MIN_HOURS else DAYS
         return patterns
 
     @cached_property
@@ -129,5 +135,11 @@ class View:
         return [
             (feature, table)
             for feature, pattern in self._patterns.items()
-            for table in calendar_of(pattern).parts.values()
+            for part, table in calendar_of(pattern).parts.items()
+            if _span_in_days(self._seconds[feature]) > MIN_PERIODS * PERIOD_DAYS[part]
         ]
+
+
+def _span_in_days(seconds: NDArray[np.float64]) -> float:
+    known = seconds[np.isfinite(seconds)]
+    return float(np.ptp(known)) / DAY_SECONDS if len(known) else 0.0

@@ -9,7 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.explain.rules import Rule, depth_first, tree_rules
-from gpuboost.explain.wording import amount_text, category_question, number_question
+from gpuboost.explain.wording import (
+    amount_text,
+    calendar_question,
+    category_question,
+    number_question,
+)
 from gpuboost.model.forest import Forest
 from gpuboost.model.model import Model
 from gpuboost.model.structure import node_scores
@@ -118,6 +123,10 @@ def _statistics(amounts: Mapping[str, NDArray[np.float64]], node: int) -> list[s
 def _question(model: Model, rule: Rule, name: str) -> list[str]:
     if rule.categories is None:
         return number_question(name, rule.threshold, model.schema.feature_types[rule.feature])
+    if rule.categories and (pattern := dict(model.schema.calendars).get(rule.feature)):
+        codes = model.schema.category_codes[rule.feature]
+        if lines := calendar_question(name, [codes[each] for each in rule.categories], pattern):
+            return lines
     return category_question(
         name, rule.categories, len(rule.categories) + len(rule.other_categories)
     )

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
+from gpuboost.model.calendar import calendar_of
 from gpuboost.model.schema import DATE, DURATION, Categories
 
 LINE_WIDTH = 22  # characters: eight boxes of this width fit across a page
@@ -88,6 +89,17 @@ def category_question(name: str, categories: Categories, category_count: int) ->
             lines.append(f"{len(categories):,} of {category_count:,} categories")
             break
     return _joined(name_lines(name), lines)
+
+
+def calendar_question(name: str, codes: list[int], pattern: str) -> list[str] | None:
+    """A calendar's categories as a range of one part, such as the weekday; None if they are not."""
+    calendar = calendar_of(pattern)
+    for part, values in calendar.parts.items():
+        low, high = values[codes].min(), values[codes].max()
+        if np.count_nonzero((values >= low) & (values <= high)) == len(codes):
+            first, last = (calendar.part_text(part, code) for code in (min(codes), max(codes)))
+            return _joined(name_lines(name), [f"{part} {first}" + f" to {last}" * (last != first)])
+    return None
 
 
 def _joined(name: list[str], question: list[str]) -> list[str]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 DAY_SECONDS, HOUR_SECONDS = 86_400, 3_600
 CYCLE_DAYS = 146_097  # 400 years, after which dates and weekdays repeat
 _SIZES = {"%m": 12, "%d": 31, "%u": 7, "%H": 24}
+_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,14 @@ class Calendar:
             # In steps of two days, since an entry is a byte.
             found = {"weekday": weekday, "day of year": month * 16 + day // 2, "day of month": day}
         return {name: (values + 1).astype(np.uint8) for name, values in found.items()}
+
+    def part_text(self, part: str, code: int) -> str:
+        """One part of a category, for a reader."""
+        if part == "weekday":
+            return _WEEKDAYS[self.fields["%u"][code]]
+        if part == "day of year":
+            return self.categories[code][: len("12-31")]
+        return str(self.parts[part][code] - (part == "hour"))
 
     @cached_property
     def day_codes(self) -> NDArray[np.int16]:

@@ -28,3 +28,14 @@ def test_a_peer_runs_once_and_gpuboost_every_time(tmp_path, monkeypatch, capsys)
         accuracy.main([*options, "--libraries", "gpuboost", "CatBoost"])
     assert "| concrete | 3 (0.750) | 4 (1.000) |" in capsys.readouterr().out
     assert json.loads(path.read_text())["defaults"]["concrete"]["CatBoost"]["loss"] == 4
+
+
+def test_an_automatic_fit_also_shows_how_its_claims_fared(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(accuracy.CONTENDERS, "Auto", lambda p: accuracy.auto(p, effort=0.004))
+    path = tmp_path / "accuracy.json"
+    options = ["--tables", "concrete", "--protocols", "defaults", "--json", str(path)]
+    accuracy.main([*options, "--libraries", "Auto"])
+    found = json.loads(path.read_text())["defaults"]["concrete"]["Auto"]
+    row = f"| concrete | {found['cv_score'] / found['loss']:.3f} | {found['coverage']:.1%} |"
+    assert row in capsys.readouterr().out
+    assert 0.8 < found["coverage"] < 1
