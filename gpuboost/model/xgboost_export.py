@@ -78,6 +78,12 @@ def xgboost_document(
     base_margin: bool = False,
 ) -> dict[str, Any]:
     """The rounds up to the best one; ValueError if XGBoost would predict otherwise."""
+    if model.schema.calendars:
+        name = model.schema.display_names[model.schema.calendars[0][0]]
+        raise ValueError(
+            f"cannot export: the model splits the dates in {name!r} by weekday, month and the "
+            "like, which XGBoost cannot work out from a date. Use export_onnx instead."
+        )
     model = model.within()  # XGBoost's Booster and treelite ignore best_iteration
     if not allow_rounding:
         check_thresholds_survive(model)

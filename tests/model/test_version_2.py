@@ -11,6 +11,7 @@ import xgboost
 
 import gpuboost
 from gpuboost.model import file, ubjson
+from gpuboost.model.calendar import DAYS, calendar_of
 from tests.model.version_1 import estimator_for, predictions
 from tests.model.version_2 import CASES, path_of
 
@@ -103,6 +104,22 @@ def test_endless_lists_of_categories_are_left_out(monkeypatch, tmp_path):
     monkeypatch.setattr(file, "MAX_LISTED_CATEGORIES", 5)
     with pytest.warns(UserWarning, match="categories at its splits"):
         trained().save_model(tmp_path / "model.json")
+
+
+def test_a_model_that_reads_a_calendar_is_not_handed_to_xgboost(tmp_path):
+    days = calendar_of(DAYS).categories
+    model = trained(
+        pd.DataFrame({"day": pd.Categorical.from_codes(GRADE, days, ordered=True)})
+    ).model
+    booster = gpuboost.Booster.from_model(
+        replace(model, schema=replace(model.schema, calendars=((0, DAYS),)))
+    )
+    with pytest.warns(UserWarning, match="dates in 'day' by weekday"):
+        booster.save_model(tmp_path / "model.ubj")
+    opened = gpuboost.Booster(model_file=tmp_path / "model.ubj")
+    assert opened.predict({"day": "2024-01-01"}) == booster.predict(
+        pd.DataFrame({"day": [pd.Timestamp("2024")]})
+    )
 
 
 def test_checkpoints_do_not_warn(tmp_path):
