@@ -33,7 +33,6 @@ _FILE_ERRORS: dict[type[OSError], type[FileError]] = {
     IsADirectoryError: FolderError,
     PermissionError: FilePermissionError,
     OSError: FileError,
-    NotADirectoryError: FileError,
 }
 
 
