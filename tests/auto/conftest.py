@@ -7,6 +7,10 @@ from gpuboost import AutoRegressor
 QUICK = {"effort": 0.05, "verbosity": 0, "device": "cpu"}
 
 
+def rmse(errors):
+    return np.sqrt(np.mean(errors**2))
+
+
 def shop_table(row_count, seed=0):
     """Noise grows with `size`. Some shops are so rare that a fold never sees them."""
     rng = np.random.default_rng(seed)

@@ -7,11 +7,7 @@ import xgboost
 
 from gpuboost import AutoClassifier, AutoRegressor, Booster, DMatrix, GPUBoostRegressor, cv
 from gpuboost.auto.merge import merge
-from tests.auto.conftest import QUICK, shop_table
-
-
-def rmse(errors):
-    return np.sqrt(np.mean(errors**2))
+from tests.auto.conftest import QUICK, rmse, shop_table
 
 
 def test_the_score_is_that_of_new_rows(shop_model):

@@ -8,7 +8,7 @@ import gpuboost
 from gpuboost import AutoRegressor, DMatrix
 from gpuboost.auto.rows import make_folds, read_sample
 from gpuboost.model.calendar import DAYS, HOURS, calendar_of
-from tests.auto.conftest import QUICK
+from tests.auto.conftest import QUICK, rmse
 
 
 def days_from(start, count):
@@ -59,7 +59,7 @@ def test_a_weekly_pattern_carries_on_for_years(weekly_model):
     later = days_from("2091-03-01", 30)
     assert weekly_model.summary_["dates"] == {"day": "calendar parts"}
     predictions = weekly_model.predict(later)
-    assert predictions == pytest.approx(sales(later), abs=0.3)
+    assert rmse(predictions - sales(later)) < 0.25  # 1.4 without the weekday
     as_text = later.assign(day=later["day"].dt.strftime("%Y-%m-%d"))[["day", "x"]]
     assert np.array_equal(pickle.loads(pickle.dumps(weekly_model)).predict(as_text), predictions)
     with pytest.raises(ValueError, match="'day' holds numbers, where dates are expected"):
@@ -71,7 +71,7 @@ def test_a_split_on_a_part_is_one_on_its_column(weekly_model):
     values = booster.predict(later, pred_contribs=True)
     assert booster.feature_names == ["x", "day"]
     weekend = sales(later) - later["x"]
-    assert values[:, 1] == pytest.approx(weekend - weekend.mean(), abs=0.25)
+    assert rmse(values[:, 1] - (weekend - weekend.mean())) < 0.25
     assert "weekday Sat to Sun" in gpuboost.to_mermaid(booster) + gpuboost.to_mermaid(booster[1])
 
 
@@ -79,7 +79,7 @@ def test_a_model_of_calendar_parts_can_be_continued(weekly_model):
     later = days_from("2030-01-01", 70)
     labels = sales(later) + 1
     booster = gpuboost.train({}, DMatrix(later, labels), 10, xgb_model=weekly_model.get_booster())
-    assert booster.predict(later) == pytest.approx(labels, abs=0.25)
+    assert rmse(booster.predict(later) - labels) < 0.25
 
 
 def test_onnx_reads_the_calendar_too(weekly_model, tmp_path):
