@@ -43,14 +43,18 @@ def train(
     num_boost_round: int = 10,
     evals: Sequence[tuple[DaskDMatrix, str]] | None = None,
     obj: ObjectiveFunction | None = None,
-    maximize: bool | None = None,
     early_stopping_rounds: int | None = None,
     xgb_model: ModelSource | None = None,
     verbose_eval: bool | int | None = True,
     callbacks: Sequence[TrainingCallback] | None = None,
     custom_metric: MetricFunction | None = None,
+    coll_cfg: object = None,
+    *,
+    maximize: bool | None = None,
 ) -> Trained:
     """As `gpuboost.train`, and with the same model, on all of the client's workers.
+
+    `coll_cfg` sets up XGBoost's own network layer, and has no effect.
 
     Each worker runs its own copy of `callbacks`, and gives `obj` its own rows, and `custom_metric`
     those of all workers. The first worker prints scores and writes checkpoints. A lost worker is a
