@@ -3,6 +3,7 @@
 // Only 32-bit adds are native in shared memory, so a block sums one tile of one node there and
 // sends whatever does not fit to the 64-bit histogram in global memory. The sums are exact.
 // A tile's sums fill shared memory, so rows are counted in a pass of their own, with COUNTING.
+#include "shared_sums.cuh"
 #include "tree.cuh"
 
 #ifndef BLOCK_THREADS
@@ -20,26 +21,6 @@
 
 constexpr int LANE_COLUMNS = 16;  // two lanes share a row's 32 bytes
 constexpr int WORD_COLUMNS = 4;
-
-// Shared cells are unsigned and start at BIAS, so that a sum near zero is far from wrapping.
-constexpr uint32 BIAS = 1u << 31;
-constexpr double HEAVY = 1 << 30;
-
-struct Addend {
-  int32 amount;
-
-  // The add wrapped the cell exactly when this is below the amount's magnitude. So the least
-  // clearance of several adds tells whether any did, for about one instruction each.
-  __device__ __forceinline__ uint32 clearance(uint32 before) const {
-    return before + max(amount, 0);
-  }
-  __device__ __forceinline__ bool wraps(uint32 clearance) const {
-    return clearance < (uint32)max(amount, -amount);
-  }
-  __device__ __forceinline__ void carry_if_wrapped(uint32 before, int64* total) const {
-    if (wraps(clearance(before))) atomic_add(total, amount < 0 ? -(1ll << 32) : 1ll << 32);
-  }
-};
 
 // Reorders a lane's 16 bins so that byte j is that of column j ^ twist.
 __device__ __forceinline__ uint4 twist_bins(uint4 bins, uint32 twist) {
@@ -206,12 +187,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_MULTIPROC
   // The first tile is the tallest.
   for (int cell = threadIdx.x; cell < tile_cells(tile_starts, 0); cell += BLOCK_THREADS)
     cells[cell] = BIAS;
-  int task_index = -1;
-  for (int first = 0; first < task_totals->task_count; first += BLOCK_THREADS) {
-    const int other = first + threadIdx.x;
-    task_index += __syncthreads_count(other < task_totals->task_count &&
-                                      tasks[other].first_work * tile_count <= done);
-  }
+  int task_index = task_at(done, tile_count, tasks, task_totals);
 
   while (done < stop) {
     const Task task = tasks[task_index];

@@ -4,11 +4,12 @@
 // Rows stay in their order, each with a node id, so that every pass streams through memory.
 // `node_of_row` and `margins` start at the page's first row, with `row_stride` between trees.
 // A page has fewer than 2^31 rows.
+#include "entries.cuh"
 #include "prefix.cuh"
 #include "tree.cuh"
 
 #ifndef PAGE_WIDTH
-#define PAGE_WIDTH TILE_COLUMNS  // or 1, for the column-major copy
+#define PAGE_WIDTH TILE_COLUMNS  // or 1, for the column-major copy, or 0 for a sparse table's keys
 #endif
 #ifndef ANY_UNORDERED
 #define ANY_UNORDERED true
@@ -24,16 +25,28 @@ constexpr int64 NOT_BUILT = -1;
 
 // One tree, and the bins of one page.
 struct Walk {
-  const uint8* bins;
+  const void* bins;
+  const int64* row_starts;  // this and the next are a sparse table's
+  const uint32* absent_keys;
   uint32 row_count;
   const Route* routes;
   const GrowingNode* nodes;
+
+  // Of row `first + further`.
+  __device__ __forceinline__ uint32 bin_at(uint32 first, int further, uint32 column) const {
+#if PAGE_WIDTH
+    const uint32 in_tile = column % PAGE_WIDTH;
+    const uint8* first_bins = (const uint8*)bins + (uint64)first * PAGE_WIDTH;
+    return (first_bins + (uint64)(column - in_tile) * row_count + in_tile)[further * PAGE_WIDTH];
+#else
+    return Entries{row_starts, (const uint32*)bins, absent_keys}.bin(first + further, column);
+#endif
+  }
 
   // Takes rows `first`, `first + ROW_THREADS`... one node down. Returns whether any was not in a
   // leaf.
   template <int ROWS>
   __device__ __forceinline__ bool step(uint32 first, uint32 (&ids)[ROWS]) const {
-    const uint8* first_bins = bins + (uint64)first * PAGE_WIDTH;
     uint2 route[ROWS];
     uint32 bin[ROWS], any_left = 0;
 #pragma unroll
@@ -41,9 +54,8 @@ struct Walk {
       route[turn] = *(const uint2*)&routes[ids[turn] & ~UNSAMPLED_BIT];
 #pragma unroll
     for (int turn = 0; turn < ROWS; turn++) {
-      const uint32 column = route[turn].y >> COLUMN_SHIFT, in_tile = column % PAGE_WIDTH;
-      const uint8* column_bins = first_bins + (uint64)(column - in_tile) * row_count + in_tile;
-      bin[turn] = route[turn].x ? column_bins[turn * ROW_THREADS * PAGE_WIDTH] : 0;
+      const uint32 column = route[turn].y >> COLUMN_SHIFT;
+      bin[turn] = route[turn].x ? bin_at(first, turn * ROW_THREADS, column) : 0;
     }
 #pragma unroll
     for (int turn = 0; turn < ROWS; turn++) {
@@ -99,15 +111,16 @@ struct Router {
 extern "C" __global__ void __launch_bounds__(ROW_THREADS)
     route_rows(const TreeSettings* __restrict__ settings, const TreeState* __restrict__ trees,
                const GrowingNode* __restrict__ nodes, const Route* __restrict__ routes,
-               int64 node_capacity, const uint8* __restrict__ bins, uint32 row_count,
-               int64 row_stride, NodeId* __restrict__ node_of_row, int32 children,
-               uint32* frontier_rows) {
+               int64 node_capacity, const void* __restrict__ bins,
+               const int64* __restrict__ row_starts, const uint32* __restrict__ absent_keys,
+               uint32 row_count, int64 row_stride, NodeId* __restrict__ node_of_row,
+               int32 children, uint32* frontier_rows) {
   extern __shared__ uint32 counts[];
   for (int child = threadIdx.x; child < children; child += ROW_THREADS) counts[child] = 0;
   __syncthreads();
 
   const int64 tree = blockIdx.y;
-  const Walk walk = {bins, row_count, routes + tree * node_capacity,
+  const Walk walk = {bins, row_starts, absent_keys, row_count, routes + tree * node_capacity,
                      nodes + tree * node_capacity};
   const uint32 first_frontier = trees[tree].first_frontier,
                frontier_count = trees[tree].node_count - first_frontier;
@@ -250,10 +263,12 @@ struct Descender {
 extern "C" __global__ void __launch_bounds__(ROW_THREADS)
     descend_rows(const TreeSettings* __restrict__ settings, const TreeState* __restrict__ trees,
                  const GrowingNode* __restrict__ nodes, const Route* __restrict__ routes,
-                 int64 node_capacity, const uint8* __restrict__ bins, uint32 row_count,
-                 int64 row_stride, NodeId* __restrict__ node_of_row, double* __restrict__ margins) {
+                 int64 node_capacity, const void* __restrict__ bins,
+                 const int64* __restrict__ row_starts, const uint32* __restrict__ absent_keys,
+                 uint32 row_count, int64 row_stride, NodeId* __restrict__ node_of_row,
+                 double* __restrict__ margins) {
   const int64 tree = blockIdx.y;
-  const Walk walk = {bins, row_count, routes + tree * node_capacity,
+  const Walk walk = {bins, row_starts, absent_keys, row_count, routes + tree * node_capacity,
                      nodes + tree * node_capacity};
   if (node_of_row) node_of_row += tree * row_stride;
   if (margins) margins += settings[tree].margin * row_stride;

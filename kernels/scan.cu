@@ -5,22 +5,32 @@
 #ifndef BOUNDED_WEIGHTS
 #define BOUNDED_WEIGHTS false
 #endif
+#ifndef STRIP_WIDTH
+#define STRIP_WIDTH 8
+#endif
 
 // A block takes a strip of a tile's columns, and a thread a run of one column's bins. Narrow
 // strips spread a level of few nodes over many multiprocessors, and still load whole sectors.
-constexpr int STRIP_COLUMNS = 8;
-constexpr int RUN_COUNT = WARP_LANES;
-constexpr int RUN_BINS = COLUMN_BINS / RUN_COUNT;
-constexpr int SCAN_THREADS = STRIP_COLUMNS * RUN_COUNT;
+// Columns with few bins, such as most of a sparse table's, take fewer runs and wider strips.
+constexpr int STRIP_COLUMNS = STRIP_WIDTH;
+constexpr int SCAN_THREADS = 256;
+constexpr int RUN_COUNT = SCAN_THREADS / STRIP_COLUMNS;
+constexpr int RUN_BINS = COLUMN_BINS / WARP_LANES;
 constexpr int SCAN_BLOCKS = COUNTS_ROWS ? 2 : 3;  // per multiprocessor: counts take registers
 
-// Turns each run's sums into those of all runs up to it, for which warp w takes column w.
+// Turns each run's sums into those of all runs up to it. A warp takes a column of many runs, and a
+// thread one of few.
 __device__ __forceinline__ void accumulate_runs(int64 (*runs)[STRIP_COLUMNS + 1]) {
-  int64& cell = runs[threadIdx.x % WARP_LANES][threadIdx.x / WARP_LANES];
-  cell = warp_inclusive_sum(cell);
+  if (RUN_COUNT == WARP_LANES) {
+    int64& cell = runs[threadIdx.x % RUN_COUNT][threadIdx.x / RUN_COUNT];
+    cell = warp_inclusive_sum(cell);
+  } else if (threadIdx.x < STRIP_COLUMNS) {
+#pragma unroll
+    for (int run = 1; run < RUN_COUNT; run++) runs[run][threadIdx.x] += runs[run - 1][threadIdx.x];
+  }
 }
 
-// Writes each strip's best split to candidates[tree][child][strip].
+// Writes each strip's best split to candidates[tree][child][first_strip + strip].
 // Grid: (children * strips, trees). `siblings` is `histograms` if they are to be kept, else null.
 extern "C" __global__ void __launch_bounds__(SCAN_THREADS, SCAN_BLOCKS)
     scan_splits(const TreeSettings* __restrict__ settings, const TreeState* __restrict__ trees,
@@ -29,12 +39,12 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, SCAN_BLOCKS)
                 const int64* __restrict__ tile_starts, int32 tile_count,
                 const int64* histograms, const int64* parents, int32 built_slots,
                 Split* candidates, int32 candidate_count,
-                int32 column_count, int64* siblings) {
+                int32 first_column, int32 column_end, int32 first_strip, int64* siblings) {
   // The extra cell per row keeps the transposed reads in different banks.
   __shared__ int64 run_gradients[RUN_COUNT][STRIP_COLUMNS + 1],
       run_hessians[RUN_COUNT][STRIP_COLUMNS + 1], run_rows[RUN_COUNT][STRIP_COLUMNS + 1];
   __shared__ bool allowed[STRIP_COLUMNS];
-  const int strip_count = (column_count + STRIP_COLUMNS - 1) / STRIP_COLUMNS;
+  const int strip_count = (column_end - first_column + STRIP_COLUMNS - 1) / STRIP_COLUMNS;
   const int tree = blockIdx.y, child = blockIdx.x / strip_count, strip = blockIdx.x % strip_count;
   const TreeState state = trees[tree];
   const int node = state.first_frontier + child;
@@ -42,11 +52,14 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, SCAN_BLOCKS)
   nodes += tree * node_capacity, settings += tree;
 
   const int lane = threadIdx.x % STRIP_COLUMNS, run = threadIdx.x / STRIP_COLUMNS;
-  const int column_index = strip * STRIP_COLUMNS + lane, tile = column_index / TILE_COLUMNS;
-  const Column column = columns[min(column_index, column_count - 1)];
+  // Lanes past the last column look at it too, and see no bins.
+  const bool exists = first_column + strip * STRIP_COLUMNS + lane < column_end;
+  const int column_index = min(first_column + strip * STRIP_COLUMNS + lane, column_end - 1);
+  const int tile = column_index / TILE_COLUMNS;
+  const Column column = columns[column_index];
   const int64 cells = tile_starts[tile_count],
               first_cell = tile_starts[tile] + column_index % TILE_COLUMNS;
-  const int bin_count = (tile_starts[tile + 1] - tile_starts[tile]) / BIN_CELLS;
+  const int bin_count = exists ? (tile_starts[tile + 1] - tile_starts[tile]) / BIN_CELLS : 0;
   const NodeHistogram histogram =
       node_histogram(nodes, node, histograms, parents, built_slots, cells);
 
@@ -73,7 +86,7 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, SCAN_BLOCKS)
   run_hessians[run][lane] = in_run.hessian;
   if (COUNTS_ROWS) run_rows[run][lane] = in_run.rows;
   if (run == RUN_COUNT - 1) {
-    allowed[lane] = column_index < column_count && !column.unordered &&
+    allowed[lane] = exists && !column.unordered &&
                     column_is_allowed(column, *settings, state.round, nodes, node, columns,
                                       feature_groups);
   }
@@ -93,7 +106,7 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, SCAN_BLOCKS)
   // A root's weight is not stored yet.
   if (COUNTS_ROWS)
     split_params.weight = node ? nodes[node].weight : leaf_weight(total, split_params);
-  if (node == 0 && strip == 0 && threadIdx.x == 0) {
+  if (node == 0 && first_strip + strip == 0 && threadIdx.x == 0) {
     nodes[0].gradient = total.gradient;
     nodes[0].hessian = total.hessian;
     nodes[0].rows = total.rows;
@@ -130,8 +143,8 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, SCAN_BLOCKS)
   }
 
   const Rank winner = block_best(best);
-  Split& candidate =
-      candidates[((int64)tree * (gridDim.x / strip_count) + child) * candidate_count + strip];
+  const int64 children_before = (int64)tree * (gridDim.x / strip_count) + child;
+  Split& candidate = candidates[children_before * candidate_count + first_strip + strip];
   if (winner.gain == 0) {
     if (threadIdx.x == 0) candidate = {};
   } else if (best.gain == winner.gain && best.tie_order == winner.tie_order) {

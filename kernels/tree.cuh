@@ -69,6 +69,19 @@ struct TaskTotals {
   int64 work, task_count;
 };
 
+// The task at a point on the line of work, along which each is `passes` times as long as its work.
+// The whole block must call it.
+__device__ __forceinline__ int task_at(int64 point, int passes, const Task* tasks,
+                                       const TaskTotals* totals) {
+  int index = -1;
+  for (int first = 0; first < totals->task_count; first += blockDim.x) {
+    const int other = first + threadIdx.x;
+    index += __syncthreads_count(other < totals->task_count &&
+                                 tasks[other].first_work * passes <= point);
+  }
+  return index;
+}
+
 // A histogram is [tile][bin][gradient | hessian][column], in shared and in global memory.
 constexpr int BIN_CELLS = 2 * TILE_COLUMNS;
 

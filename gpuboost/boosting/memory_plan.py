@@ -13,6 +13,7 @@ from gpuboost.backends.contracts.growth import (
 )
 from gpuboost.backends.contracts.sums import SUM_WORDS
 from gpuboost.backends.contracts.targets import Targets
+from gpuboost.backends.entry_store import EntryStore, entries_bytes
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.storage import BinStore, Placement, placed_bytes
 from gpuboost.backends.workspace import Budget, pairs_bytes, quantiles_bytes
@@ -46,6 +47,8 @@ class FitShape:
     training_scores: int  # how many of the scored sets are made of the training rows
     metrics: Sequence[Metric]
     others: Sequence[Params] = ()  # the candidates that grow beside `params`, the deepest
+    # Of the training set and then each of `eval_rows`, or None where every cell has a bin.
+    entry_counts: Sequence[int | None] = ()
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,15 @@ class Width:
         bins = full_tiles * COLUMN_BINS + (tiles - full_tiles) * (other_cuts + 2)
         return cls(columns, 2 * TILE_COLUMNS * bins)
 
+    @classmethod
+    def of_entries(cls, feature_count: int, max_bin: int, entry_count: int) -> "Width":
+        """That of a sparse table whose every entry has a bin of its own, while bins last."""
+        filled = cls.of_numbers(feature_count, max_bin)
+        columns = min(filled.column_count, feature_count + entry_count // COLUMN_CUTS)
+        # Heights fall, so all tiles' padding is less than one full tile.
+        bins = entry_count + FEWEST_BINS * columns + TILE_COLUMNS * COLUMN_BINS
+        return cls(columns, min(filled.cells, 2 * bins))
+
 
 class FitMemory:
     """What a fit needs besides its labels and weights, with the least room that a layout allows."""
@@ -70,7 +82,12 @@ class FitMemory:
     def __init__(self, shape: FitShape, width: Width, placement: Placement) -> None:
         self.shape, self.width, self.placement = shape, width, placement
         sets = (shape.row_count, *shape.eval_rows)
-        self.bins = sum(placed_bytes(placement, rows, width.column_count) for rows in sets)
+        self.bins = sum(
+            placed_bytes(placement, rows, width.column_count)
+            if entries is None
+            else entries_bytes(rows, width.column_count, entries)
+            for rows, entries in zip(sets, shape.entry_counts or [None] * len(sets), strict=True)
+        )
         budget = {
             Placement.FAST: MOST_HISTOGRAM_BYTES,
             Placement.TIGHT: min(self.bins // TIGHT_HISTOGRAM_SHARE, MOST_HISTOGRAM_BYTES),
@@ -141,7 +158,10 @@ class MemoryPlan:
         least = FitMemory(shape, narrowest, Placement.PAGED).total
         if least > (free := backend.free_bytes(least)):
             if least > (available := free + storage.movable_bytes(backend)):
-                widest = Width.of_numbers(shape.feature_count, shape.params.max_bin)
+                features, entries = (shape.feature_count, shape.params.max_bin), shape.entry_counts
+                widest = Width.of_numbers(*features)
+                if entries and entries[0] is not None:
+                    widest = Width.of_entries(*features, entries[0])
                 raise self._refusal(FitMemory(shape, widest, Placement.PAGED), available)
             storage.make_room(backend, least)
 
@@ -150,6 +170,8 @@ class MemoryPlan:
         backend, layout = self._backend, bins[0].layout
         stores = [each for each in bins if isinstance(each, BinStore)]
         assert len(stores) == len(bins)
+        counts = [len(s.entries.keys) if isinstance(s, EntryStore) else None for s in stores]
+        self._shape = replace(self._shape, entry_counts=counts)
         cells = backend.growth.histogram_cells(layout)
         self._width = width = Width(layout.column_count, cells, int(layout.unordered.sum()))
         self._placement = Placement.FAST

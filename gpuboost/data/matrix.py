@@ -17,8 +17,16 @@ from gpuboost.backends.contracts.workers import ALONE, Workers
 from gpuboost.backends.interrupts import interruptible
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.select import select_backend
-from gpuboost.data.binning.binned import BinnedTable, Numbers, bin_numbers, quantize
+from gpuboost.data.binning.binned import (
+    BinnedTable,
+    Numbers,
+    SparseBinnedTable,
+    bin_numbers,
+    binned_by,
+    quantize,
+)
 from gpuboost.data.binning.cuts import value_bins
+from gpuboost.data.binning.sparse import is_binned_by_entry
 from gpuboost.data.categorical import assembly
 from gpuboost.data.categorical.encoding import encode_categories
 from gpuboost.data.categorical.target_statistics import fold_outcomes
@@ -33,6 +41,7 @@ from gpuboost.data.input.schemas import (
     with_text_dates,
 )
 from gpuboost.data.input.source import Source
+from gpuboost.data.input.tables import SparseChunks
 from gpuboost.data.iterator import DataIter, Stream
 from gpuboost.data.row_info import FIELDS, RowInfo
 from gpuboost.model.forest import Forest
@@ -113,6 +122,8 @@ class DMatrix:
 
     def num_nonmissing(self) -> int:
         chunks = self.feature_chunks(select_backend("cpu", 0), self.schema)
+        if isinstance(chunks, SparseChunks):
+            return chunks.table.present_count()
         return sum(int(np.count_nonzero(chunk.values == chunk.values)) for chunk in chunks)
 
     @property
@@ -227,6 +238,14 @@ class DMatrix:
     def device(self) -> str | None:
         """The GPU that holds the raw table, if one does."""
         return self.source.numbers.device
+
+    @property
+    def entry_count(self) -> int | None:
+        """How many entries are stored, if bins are kept for those alone."""
+        numbers = self.source.numbers
+        if isinstance(numbers, SparseBinnedTable):
+            return len(numbers.store.entries.keys)
+        return numbers.entry_count if is_binned_by_entry(numbers) else None
 
     @property
     def query_of_row(self) -> NDArray[np.int32] | None:
@@ -408,7 +427,7 @@ class QuantileDMatrix(DMatrix):
         else:
             like = ref.source.conform(trained)
             cuts = ref._number_bins(backend, like, trained, self.max_bin, workers).cuts
-            binned = BinnedTable(cuts, bin_numbers(backend, numbers, cuts.layout))
+            binned = binned_by(backend, numbers, cuts)
         is_streamed = isinstance(data, DataIter)
         coded = stream.coded(schema) if is_streamed else self.source.coded
         self.source = Source(schema.feature_names, schema.feature_types, binned, coded)

@@ -11,6 +11,7 @@ from gpuboost.backends.contracts.prediction import PreparedForest
 from gpuboost.backends.protocol import Backend
 from gpuboost.model.forest import Forest
 from gpuboost.model.model import Model
+from gpuboost.predict.narrowing import narrowed
 
 # A prepared forest, and the device memory that it holds, lasts as long as its forest.
 _prepared: WeakKeyDictionary[Forest, dict[Backend, PreparedForest]] = WeakKeyDictionary()
@@ -28,7 +29,8 @@ def predict_margins(
     shape = (model.output_count, row_count)
     check_base_margin(model, base_margin)
     intercepts = backend.upload(model.intercepts_for(base_margin is not None))
-    forest = _prepare(backend, model.forest_of(rounds), model.output_count)
+    trees, chunks, _ = narrowed(backend, model.forest_of(rounds), chunks)
+    forest = _prepare(backend, trees, model.output_count)
     margins = backend.empty(shape, np.float64)
     for chunk in chunks:
         backend.prediction.write_margins(forest, chunk, intercepts, base_margin, margins)
@@ -43,7 +45,7 @@ def predict_leaves(
     rounds: range | None = None,
 ) -> Array:
     """float32 [rows, trees]: the node of each tree in which each row ends."""
-    trees = model.forest_of(rounds)
+    trees, chunks, _ = narrowed(backend, model.forest_of(rounds), chunks)
     forest = _prepare(backend, trees, model.output_count)
     leaves = backend.empty((row_count, trees.tree_count), np.float32)
     for chunk in chunks:

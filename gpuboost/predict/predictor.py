@@ -124,9 +124,26 @@ class Predictor:
             return self._deliver(backend, values, shape)
         return values.reshape(shape)
 
+    @interruptible
+    def sparse_shap_values(self, interactions: bool) -> Any:
+        """The same as a SciPy CSR array, with all of a row's axes laid end to end."""
+        model = self._model.of_rounds(self._rounds)
+        backend = self._backend(len(model.forest.nodes) * WALKS_PER_SHAP_LEAF // 2)
+        chunks, base_margin = self._table.chunks(backend), self._base_margin(backend)
+        check_base_margin(model, base_margin)
+        rows, outputs = self._row_count, model.output_count
+        values = shap.sparse_values(backend, model, chunks, rows, base_margin, interactions)
+        if outputs > 1 and model.params.traits.link == Link.SORTED:
+            values = values[(self._sorting(backend) + outputs * np.arange(rows)[:, None]).ravel()]
+        return values.reshape(rows, outputs * values.shape[1]).tocsr()
+
+    def _sorting(self, backend: Backend) -> NDArray[np.intp]:
+        """[rows, outputs]: each row's outputs, by rising margin."""
+        return np.argsort(backend.download(self._margins(backend)).T, axis=1, kind="stable")
+
     def _in_order_of_predictions(self, backend: Backend, values: Array) -> Array:
         """Where a row's quantiles cross they are sorted, and their SHAP values go with them."""
-        order = np.argsort(backend.download(self._margins(backend)).T, axis=1, kind="stable")
+        order = self._sorting(backend)
         crossing = np.flatnonzero((order != np.arange(order.shape[1])).any(axis=1))
         if not len(crossing):
             return values

@@ -276,7 +276,7 @@ def test_unusable_tables_are_refused(data, message):
 
 def test_too_many_fine_bins_are_refused():
     with pytest.raises(ValueError, match="Lower max_bin"):
-        gb.QuantileDMatrix(sparse.coo_array((2, limits.MAX_FEATURES)), max_bin=4096)
+        gb.QuantileDMatrix(np.zeros((2, limits.MAX_FEATURES)), max_bin=4096)
 
 
 def test_too_many_categories_are_refused(raw, monkeypatch):

@@ -9,7 +9,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.features import DeviceCells, FeatureChunk, HostRows
+from gpuboost.backends.contracts.entries import Entries
+from gpuboost.backends.contracts.features import DeviceCells, FeatureChunk, HostRows, SparseRows
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.model.forest import starts_of
 
@@ -57,6 +58,11 @@ class BinLayout:
         return -(-self.column_count // TILE_COLUMNS)
 
     @cached_property
+    def by_rank(self) -> NDArray[np.intp]:
+        """The columns in the order of their features, which is the order that breaks ties."""
+        return self.feature.argsort(kind="stable")
+
+    @cached_property
     def cut_starts(self) -> NDArray[np.int64]:
         """[columns + 1]: where each column's `cuts` start."""
         return starts_of(self.bin_count - 2)
@@ -93,6 +99,7 @@ class BinPage:
     tiles: Array | None
     # uint8 [columns, rows]. Always there on the CPU; on a GPU an optional copy for faster routing.
     columns: Array | None
+    entries: Entries | None = None  # of a sparse table, which has neither of the others
 
 
 class Bins(Protocol):
@@ -156,6 +163,9 @@ class Binner(Protocol):
 class Binning(Protocol):
     def stream(self, table: HostRows, whole: bool = False) -> Iterator[FeatureChunk]:
         """A host table on the backend: in bounded chunks, or if `whole` in one, which lasts."""
+
+    def expand(self, table: SparseRows, whole: bool = False) -> Iterator[FeatureChunk]:
+        """As `stream`, with the absent entries filled in on the backend."""
 
     def gather(self, cells: DeviceCells, whole: bool = False) -> Iterator[FeatureChunk]:
         """As `stream`, with no copy of floats that can be read where they lie. GPU only."""

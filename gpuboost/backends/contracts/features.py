@@ -42,6 +42,16 @@ class HostRows(Protocol):
         """Write rows from `start` on into `out` [rows, features]. Threads call it at once."""
 
 
+class SparseRows(HostRows, Protocol):
+    """A host table in CSR form."""
+
+    row_starts: NDArray[np.integer]  # [rows + 1]
+    absent: NDArray[np.float64]  # [features]: the value of an entry that is not stored
+
+    def entries(self, rows: slice) -> tuple[NDArray[np.integer], NDArray[Any]]:
+        """The features and values of these rows' stored entries. Features ascend in a row."""
+
+
 @dataclass(frozen=True, eq=False)
 class DeviceCells:
     """Some rows and features of a GPU array of any real type.

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.bins import BinLayout, BinPage
+from gpuboost.backends.contracts.entries import Entries
 from gpuboost.backends.contracts.memory import Array
 
 # One record for each tree of the batch; tree/batch.py explains its first integers.
@@ -246,6 +247,9 @@ class Growth(Protocol):
 
     def by_column(self, layout: BinLayout, histogram: NDArray[np.int64]) -> NDArray[np.int64]:
         """A host copy of one histogram as [kinds of sum, columns, COLUMN_BINS]."""
+
+    def place_entries(self, layout: BinLayout, entries: Entries) -> Entries:
+        """The bins of a sparse table, from the host, as a page holds them."""
 
     def start_margins(self, intercepts: Array, base_margin: Array | None, margins: Array) -> None:
         """Write base_margin [outputs, rows] + intercepts to margins [members * outputs, rows]."""

@@ -14,7 +14,7 @@ from gpuboost.backends.contracts.bins import (
     MissedValues,
     Watch,
 )
-from gpuboost.backends.contracts.features import DeviceCells, FeatureChunk, HostRows
+from gpuboost.backends.contracts.features import DeviceCells, FeatureChunk, HostRows, SparseRows
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cpu import cuts, features
 from gpuboost.numerics.threads import Threads
@@ -33,6 +33,9 @@ class CpuBinning:
 
     def stream(self, table: HostRows, whole: bool = False) -> Iterator[FeatureChunk]:
         return features.stream(table, self._threads, whole)
+
+    def expand(self, table: SparseRows, whole: bool = False) -> Iterator[FeatureChunk]:
+        return self.stream(table, whole)
 
     def gather(self, cells: DeviceCells, whole: bool = False) -> Iterator[FeatureChunk]:
         raise TypeError("the CPU backend cannot read GPU memory")

@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.bins import ANY_FOLD, COLUMN_BINS, BinLayout, BinPage
+from gpuboost.backends.contracts.entries import Entries
 from gpuboost.backends.contracts.growth import GrowthState, Level
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cpu import expand, packing, partition, roots, scan, split
+from gpuboost.backends.cpu.entries import EntryCells
 from gpuboost.backends.cpu.histogram import HistogramLayout, Summation
 from gpuboost.backends.cpu.partition import Families, Frontier, choose_families
 from gpuboost.numerics.threads import Threads
@@ -37,6 +39,9 @@ class CpuGrowth:
         sums[:, cells.columns[cells.place_of_cell], cells.bin_of_cell] = by_kind
         return sums
 
+    def place_entries(self, layout: BinLayout, entries: Entries) -> Entries:
+        return entries
+
     def start_margins(self, intercepts: Array, base_margin: Array | None, margins: Array) -> None:
         roots.start_margins(intercepts, base_margin, margins)
 
@@ -55,6 +60,7 @@ class CpuGrowthSteps:
         self.cells = [self.every_column for _ in self.trees]
         self.sums_fit_float64 = [False for _ in self.trees]
         self.lanes: list[packing.Lane] = []
+        self.entry_cells: EntryCells | None = None
 
     def start_trees(self) -> None:
         for tree in self.trees:
@@ -151,7 +157,10 @@ class CpuGrowthSteps:
         return [(first, end - first) for first, end in spans]
 
     def _sum(self, summation: Summation) -> None:
-        if packing.pays(summation) and self.sums_fit_float64[summation.tree]:
+        if (entries := summation.page.entries) is not None:
+            self.entry_cells = self.entry_cells or EntryCells(entries, self.every_column)
+            self.entry_cells.add(summation)
+        elif packing.pays(summation) and self.sums_fit_float64[summation.tree]:
             assert summation.page.columns is not None
             self.lanes = self.lanes or packing.pack(summation.page.columns, self.state.layout)
             shares = self._thread_count(summation.listed.row_count)

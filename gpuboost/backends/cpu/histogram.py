@@ -31,7 +31,7 @@ class HistogramLayout:
     """
 
     def __init__(self, layout: BinLayout, usable: NDArray[np.bool_] | None = None) -> None:
-        by_rank = layout.feature.argsort(kind="stable")
+        by_rank = layout.by_rank
         self.tie_ranks = np.arange(len(by_rank)) if usable is None else usable[by_rank].nonzero()[0]
         self.columns = by_rank[self.tie_ranks]
         self.stored_columns = np.sort(self.columns)  # in the order of a page

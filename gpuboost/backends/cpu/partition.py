@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.bins import BinPage
+from gpuboost.backends.contracts.entries import KEY_BIN_MASK, KEY_RANK_SHIFT, Entries
 from gpuboost.backends.contracts.growth import (
     BIN_MASK,
     COLUMN_SHIFT,
@@ -16,6 +17,7 @@ from gpuboost.backends.contracts.growth import (
     unsampled_bit,
 )
 from gpuboost.backends.cpu.split import Floats, Indices
+from gpuboost.numerics.ragged import search_runs
 
 CHUNK_ROWS = 1 << 15  # temporaries stay in cache
 THREADED_CHUNK_ROWS = 1 << 17  # longer calls, between which threads wait for the GIL less often
@@ -76,6 +78,18 @@ def page_node_ids(state: GrowthState, tree: int, page: BinPage) -> NDArray[Any]:
     return node_ids[page.first_row : page.first_row + page.row_count]
 
 
+def entry_bins(entries: Entries, rows: slice, columns: Indices) -> NDArray[np.uint8]:
+    """Each row's bin in a column of its own. Twin: kernels/entries.cuh."""
+    keys = entries.absent_keys.take(columns)
+    if len(entries.keys):
+        starts, ends = entries.row_starts[rows], entries.row_starts[1:][rows]
+        places = search_runs(entries.keys, starts, ends, keys | KEY_BIN_MASK)
+        found = entries.keys.take(places - 1, mode="wrap")
+        keys = np.where((places > starts) & ((found ^ keys) >> KEY_RANK_SHIFT == 0), found, keys)
+    bins: NDArray[np.uint8] = keys.astype(np.uint8)
+    return bins
+
+
 class Router:
     """Takes rows of a page one node down their trees. No training row is ever further behind.
 
@@ -84,8 +98,7 @@ class Router:
 
     def __init__(self, state: GrowthState, page: BinPage, undone_splits: bool = False) -> None:
         """`undone_splits`: some routes may lead up the tree, from nodes that were dropped."""
-        assert page.columns is not None
-        self.state, self.page, self.bins = state, page, page.columns.reshape(-1)
+        self.state, self.page = state, page
         self.unsampled = unsampled_bit(state.node_of_row.dtype)
         self.node_counts = state.trees["node_count"].tolist()
         routes = state.routes[:, : max(self.node_counts)]
@@ -103,10 +116,14 @@ class Router:
 
     def step(self, tree: int, nodes: NDArray[Any], rows: slice) -> NDArray[np.int32]:
         nodes = nodes.astype(np.intp)
-        cells = self.column_start[tree].take(nodes, mode="wrap")
-        cells += np.arange(len(nodes))
-        bins = self.bins[rows.start :].take(cells, mode="wrap")
         test = self.test[tree].take(nodes, mode="wrap")
+        if self.page.columns is None:
+            assert self.page.entries is not None
+            bins = entry_bins(self.page.entries, rows, test >> COLUMN_SHIFT)
+        else:
+            cells = self.column_start[tree].take(nodes, mode="wrap")
+            cells += np.arange(len(nodes))
+            bins = self.page.columns.reshape(-1)[rows.start :].take(cells, mode="wrap")
         # Subtracting one in uint8 moves the missing bin from below all others to above them.
         offset = (test & MISSING_LEFT_BIT == 0).view(np.uint8)
         goes_right = bins - offset > test.astype(np.uint8) - offset

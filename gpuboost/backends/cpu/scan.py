@@ -93,13 +93,16 @@ class PickedCells:
 
 
 def choose_candidates(
-    hessians: Fixed, usable: NDArray[np.bool_] | None, cells: HistogramLayout
+    hessians: Fixed, total: Fixed, usable: NDArray[np.bool_] | None, cells: HistogramLayout
 ) -> EveryCell | PickedCells:
-    """An empty bin repeats the split before it, which wins the tie, so it may be left out."""
+    """An empty bin repeats the split before it, which wins the tie, so it may be left out.
+
+    So may a bin with the `total` hessian of its node, as most columns of a sparse table have.
+    """
     if usable is not None:
         usable = usable.repeat(cells.bin_counts, axis=1)
     if hessians.size >= PICKED_CELLS:
-        offered = hessians != 0
+        offered = (hessians != 0) & (hessians != total[:, None])
         if usable is not None:
             offered &= usable
         if np.count_nonzero(offered) < PICKED_SHARE * offered.size:
@@ -139,7 +142,7 @@ def threshold_gains(
     signs: Indices,
 ) -> Thresholds:
     """Arrays are as in `Scanned`. `signs` holds the monotone constraint of every column."""
-    candidates = choose_candidates(histograms[:, 1], usable, cells)
+    candidates = choose_candidates(histograms[:, 1], total[1], usable, cells)
     through = running_sums(histograms, total, cells)
     parent_score = candidates.of_nodes(node_score(total[0], total[1], params))
     monotone: Indices | int = 0

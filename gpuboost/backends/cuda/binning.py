@@ -15,9 +15,10 @@ from gpuboost.backends.contracts.bins import (
     MissedValues,
     Watch,
 )
-from gpuboost.backends.contracts.features import DeviceCells, FeatureChunk, HostRows
+from gpuboost.backends.contracts.features import DeviceCells, FeatureChunk, HostRows, SparseRows
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cpu.features import order_keys, rounded_up
+from gpuboost.backends.cuda import entries
 from gpuboost.backends.cuda.device import Device, Kernel
 from gpuboost.backends.cuda.rows import BLOCK, WARP_LANES, row_blocks
 from gpuboost.backends.cuda.upload import Uploader, chunk_rows
@@ -55,6 +56,9 @@ class CudaBinning:
 
     def stream(self, table: HostRows, whole: bool = False) -> Iterator[FeatureChunk]:
         return self._uploader.stream(table, whole)
+
+    def expand(self, table: SparseRows, whole: bool = False) -> Iterator[FeatureChunk]:
+        return entries.expand(self._device, table, whole)
 
     def gather(self, cells: DeviceCells, whole: bool = False) -> Iterator[FeatureChunk]:
         in_place = (

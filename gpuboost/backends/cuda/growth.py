@@ -1,22 +1,28 @@
 """Launches the kernels that grow trees."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.bins import COLUMN_BINS, TILE_COLUMNS, BinLayout, BinPage
-from gpuboost.backends.contracts.growth import MAGNITUDE_KINDS, SPLIT, GrowthState, Level
+from gpuboost.backends.contracts.entries import Entries
+from gpuboost.backends.contracts.growth import MAGNITUDE_KINDS, SPLIT, SUM_KINDS, GrowthState, Level
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cuda.device import Device, Kernel
-from gpuboost.backends.cuda.rows import WARP_LANES
+from gpuboost.backends.cuda.entries import BIN_CELLS, DeviceEntries, place_entries
+from gpuboost.backends.cuda.rows import WARP_LANES, row_blocks
 
 # These mirror constants and structs of the kernels.
-BIN_CELLS = 2 * TILE_COLUMNS
 ROW_THREADS = 256
 SCATTER_ROWS_PER_THREAD = 16
 STRIP_COLUMNS = 8
 SCAN_THREADS = STRIP_COLUMNS * WARP_LANES
+RUN_BINS = COLUMN_BINS // WARP_LANES
+WIDE_STRIPS = (32, 256)  # their columns have fewer threads, and so up to 64 and 8 bins
+ENTRY_THREADS = 768
+ENTRY_BLOCKS = 2  # per multiprocessor
 PLAN_THREADS = 256
 TASK = np.dtype(
     [
@@ -43,12 +49,37 @@ class Tuning:
     rows_in_flight: int = 4  # per thread, when routing
     row_blocks: int = 12  # per multiprocessor, in the passes over all rows
     column_copy: bool = True  # route by the column-major bins where a page has them
+    least_entry_rows: int = 256  # per block, as for the histogram
+    least_short_columns: int = 1024  # so many with few bins repay a scan launch of their own
 
 
 def tile_starts(layout: BinLayout) -> NDArray[np.int64]:
     """Where each tile's cells start in a histogram, and where the last ends; shape [tiles + 1]."""
     heights = layout.bin_count[::TILE_COLUMNS].astype(np.int64)
     return np.concatenate([[0], np.cumsum(heights * BIN_CELLS)])
+
+
+class ScanRange(NamedTuple):
+    """Columns that one launch scans."""
+
+    first: int
+    end: int
+    strip_columns: int
+
+    @property
+    def strip_count(self) -> int:
+        return -(-(self.end - self.first) // self.strip_columns)
+
+
+def scan_ranges(layout: BinLayout, least_short_columns: int) -> list[ScanRange]:
+    """Columns fall in height, so the later ones may go in wider strips."""
+    heights, ranges, end = layout.bin_count[::TILE_COLUMNS], [], layout.column_count
+    for width in reversed(WIDE_STRIPS):
+        first = TILE_COLUMNS * int((heights > SCAN_THREADS // width * RUN_BINS).sum())
+        if end - first >= least_short_columns:
+            ranges.append(ScanRange(first, end, width))
+            end = first
+    return [*ranges, ScanRange(0, end, STRIP_COLUMNS)]
 
 
 def from_row(array: Array | None, row: int, values_per_row: int = 1) -> Array | None:
@@ -80,6 +111,9 @@ class CudaGrowth:
         by_kind = tiles.transpose(2, 0, 3, 1).reshape(3, -1, COLUMN_BINS)
         return by_kind[: 3 if len(counts) else 2, : layout.column_count]
 
+    def place_entries(self, layout: BinLayout, entries: Entries) -> Entries:
+        return place_entries(self.device, layout, tile_starts(layout), entries)
+
     def start_margins(self, intercepts: Array, base_margin: Array | None, margins: Array) -> None:
         margin_count, row_count = margins.shape
         kernel = Kernel("roots", "start_margins", (("NODE_ID", "uint8"),))
@@ -94,7 +128,8 @@ class CudaGrowth:
 def steps_bytes(listed_rows: int, children: int, column_count: int, unordered_count: int) -> int:
     """The rows and children are those of all trees."""
     candidates = -(-column_count // STRIP_COLUMNS) + unordered_count
-    return 4 * listed_rows + children * (4 + 8 + TASK.itemsize + candidates * SPLIT.itemsize)
+    per_child = 4 + 8 + TASK.itemsize + 8 * len(SUM_KINDS) + candidates * SPLIT.itemsize
+    return 4 * listed_rows + children * per_child
 
 
 class CudaGrowthSteps:
@@ -110,19 +145,20 @@ class CudaGrowthSteps:
             ("ANY_UNORDERED", "true" if state.layout.unordered.any() else "false"),
         )
         self.histogram_shared_bytes = int(starts[1]) * 4
-        self.tile_starts = device.upload(starts)
+        self.tile_starts, self.cells = device.upload(starts), int(starts[-1])
         self.listed_rows = device.empty(state.tree_count * state.row_count, np.uint32)
         self.frontier_rows = device.empty(children, np.uint32)
         device.zero(self.frontier_rows)
         self.cursors = device.empty(children, np.int64)
         self.tasks = device.empty(children, TASK)
         self.task_totals = device.empty(1, TASK_TOTALS)
-        self.strip_count = -(-state.layout.column_count // STRIP_COLUMNS)
+        self.task_sums = device.empty((children, len(SUM_KINDS)), np.int64)
+        self.scan_ranges = scan_ranges(state.layout, tuning.least_short_columns)
         unordered = np.flatnonzero(state.layout.unordered).astype(np.int32)
         self.unordered = device.upload(unordered)
         widest = int(state.layout.bin_count[unordered].max(initial=1))
         self.category_threads = -(-widest // WARP_LANES) * WARP_LANES
-        self.candidate_count = self.strip_count + len(unordered)
+        self.candidate_count = sum(each.strip_count for each in self.scan_ranges) + len(unordered)
         self.candidates = device.empty(children * self.candidate_count, SPLIT)
 
     def start_trees(self) -> None:
@@ -157,6 +193,9 @@ class CudaGrowthSteps:
         self.device.launch(kernel, grid, ROW_THREADS, *rows, *lists, shared_bytes=12 * children)
 
     def build_histograms(self, level: Level, page: BinPage) -> None:
+        if isinstance(page.entries, DeviceEntries):
+            self._sum_entries(level, page.entries)
+            return
         state, tuning, limits = self.state, self.tuning, self.device.limits
         blocks_each = min(
             tuning.histogram_blocks,
@@ -182,6 +221,30 @@ class CudaGrowthSteps:
                 shared_bytes=self.histogram_shared_bytes,
             )
 
+    def _sum_entries(self, level: Level, entries: DeviceEntries) -> None:
+        state, device, slots = self.state, self.device, self.state.tree_count * level.built
+        hot_count, tasks = len(entries.hot_cells), (self.tasks, self.task_totals)
+        device.zero(self.task_sums[:slots])
+        device.launch(
+            Kernel("entries", "sum_entries", self.counts_rows),
+            device.limits.multiprocessors * ENTRY_BLOCKS,
+            ENTRY_THREADS,
+            *(entries.row_starts, entries.keys, entries.places, entries.hot_cells, hot_count),
+            *(entries.row_lanes, state.gradients, state.row_count, state.weights),
+            *(state.settings, state.trees, None if level.all_rows else self.listed_rows, *tasks),
+            *(self.tuning.least_entry_rows, self.cells, level.histograms, self.task_sums),
+            shared_bytes=4 * len(state.sum_kinds) * hot_count,
+        )
+        column_count = state.layout.column_count
+        column_blocks = -(-column_count // ROW_THREADS)
+        device.launch(
+            Kernel("entries", "add_absent", self.counts_rows),
+            (column_blocks, row_blocks(device, slots * ROW_THREADS, column_blocks)),
+            ROW_THREADS,
+            *(entries.absent_keys, column_count, self.tile_starts, self.cells, *tasks),
+            *(self.task_sums, level.histograms),
+        )
+
     def scan_splits(self, level: Level) -> None:
         state, layout, trees = self.state, self.state.layout, self.state.tree_count
         defines = (
@@ -193,15 +256,19 @@ class CudaGrowthSteps:
         scanned = *columns, level.histograms, level.parents, trees * level.built, *candidates
 
         siblings = level.histograms if level.keeps_siblings(trees) else None
-        kernel = Kernel("scan", "scan_splits", defines)
-        grid = level.children * self.strip_count, trees
-        self._launch(kernel, grid, SCAN_THREADS, *scanned, layout.column_count, siblings)
+        first_strip = 0
+        for span in self.scan_ranges:
+            width = ("STRIP_WIDTH", str(span.strip_columns))
+            kernel = Kernel("scan", "scan_splits", (*defines, width))
+            grid, strips = (level.children * span.strip_count, trees), (span.first, span.end)
+            self._launch(kernel, grid, SCAN_THREADS, *scanned, *strips, first_strip, siblings)
+            first_strip += span.strip_count
 
         kernel, count = Kernel("category_scan", "scan_categories", defines), len(self.unordered)
         grid = level.children * count, trees
         self._launch(kernel, grid, self.category_threads, *scanned, self.unordered, count)
 
-        kernel = Kernel("scan", "choose_splits", defines)
+        kernel = Kernel("scan", "choose_splits", (*defines, width))
         self._launch(kernel, (level.children, trees), WARP_LANES, *candidates, state.frontier_gains)
 
     def expand_nodes(self, chosen: Array | None) -> None:
@@ -226,7 +293,7 @@ class CudaGrowthSteps:
 
     def _walk(self, name: str, page: BinPage, *rest: Array, shared: int = 0) -> None:
         (kernel, bins), grid = self._walker(name, page), self._row_grid(page.row_count)
-        self._launch(kernel, grid, ROW_THREADS, bins, page.row_count, *rest, shared=shared)
+        self._launch(kernel, grid, ROW_THREADS, *bins, page.row_count, *rest, shared=shared)
 
     def _plan_tasks(self, level: Level, page: BinPage) -> None:
         state, all_rows = self.state, page.row_count if level.all_rows else -1
@@ -235,11 +302,13 @@ class CudaGrowthSteps:
         plan = self.frontier_rows, self.cursors, self.tasks, self.task_totals
         self._launch(self._walker("plan_tasks", page)[0], 1, PLAN_THREADS, *slots, *rules, *plan)
 
-    def _walker(self, name: str, page: BinPage) -> tuple[Kernel, Array]:
+    def _walker(self, name: str, page: BinPage) -> tuple[Kernel, tuple[Array, Array, Array]]:
         """A kernel of partition.cu, compiled for the bins that it is to route by."""
-        bins, width = page.tiles, TILE_COLUMNS
-        if page.columns is not None and self.tuning.column_copy:
-            bins, width = page.columns, 1
+        bins, width = (page.tiles, None, None), TILE_COLUMNS
+        if (entries := page.entries) is not None:
+            bins, width = (entries.keys, entries.row_starts, entries.absent_keys), 0
+        elif page.columns is not None and self.tuning.column_copy:
+            bins, width = (page.columns, None, None), 1
         return Kernel("partition", name, (*self.walking, ("PAGE_WIDTH", str(width)))), bins
 
     def _row_grid(self, row_count: int) -> tuple[int, int]:

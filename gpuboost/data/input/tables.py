@@ -13,6 +13,7 @@ from gpuboost.backends.contracts.features import DeviceCells, FeatureChunk, floa
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.select import host_threads
 from gpuboost.data.input.columns import MAX_EXACT_FLOAT
+from gpuboost.model.forest import starts_of
 from gpuboost.numerics.threads import pieces
 
 Indices: TypeAlias = range | NDArray[np.int64]  # a range has step 1
@@ -192,33 +193,83 @@ class ColumnTable(HostTable):
 
 
 class SparseTable(HostTable):
-    """A SciPy CSR matrix without duplicate entries."""
+    """A SciPy CSR matrix without duplicate entries. Fulfils the `SparseRows` contract."""
 
-    def __init__(self, matrix: Any, missing: float = np.nan, absent: float = 0.0) -> None:
-        self._matrix, self._missing = matrix, missing
-        self._absent = np.nan if missing == 0 else absent
+    def __init__(
+        self, matrix: Any, missing: float = np.nan, absent: float | NDArray[np.float64] = 0.0
+    ) -> None:
+        self._matrix, self._missing, self.row_starts = matrix, missing, matrix.indptr
         self.row_count, self.feature_count = matrix.shape
-        self.dtype = float_type(matrix.dtype)
+        self.entry_count, self.dtype = int(matrix.indptr[-1]), float_type(matrix.dtype)
+        self.absent = np.broadcast_to(np.nan if missing == 0 else absent, self.feature_count)
+
+    @classmethod
+    def of_entries(
+        cls,
+        row_starts: NDArray[np.integer],
+        features: NDArray[np.integer],
+        values: NDArray[Any],
+        absent: NDArray[np.float64],
+    ) -> "SparseTable":
+        from scipy.sparse import csr_array  # slow to import
+
+        shape = len(row_starts) - 1, len(absent)
+        return cls(csr_array((values, features, row_starts), shape), absent=absent)
+
+    @classmethod
+    def of_stacked(cls, parts: Sequence["SparseTable"]) -> "SparseTable":
+        """The rows of tables that agree on what absent means."""
+        entries = [part.entries(slice(0, part.row_count)) for part in parts]
+        features, values = map(np.concatenate, zip(*entries, strict=True))
+        row_starts = starts_of(np.concatenate([np.diff(part.row_starts) for part in parts]))
+        return cls.of_entries(row_starts, features, values, parts[0].absent)
+
+    @classmethod
+    def of_table(cls, table: Table, absent: NDArray[np.float64]) -> "SparseTable":
+        """A dense table, as one in which `absent` stands for these values."""
+        values = table.to_numpy()
+        stored = (values != absent) & ((values == values) | (absent == absent))
+        row_starts = starts_of(stored.sum(axis=1))
+        return cls.of_entries(row_starts, stored.nonzero()[1], values[stored], absent)
+
+    def entries(self, rows: slice) -> tuple[NDArray[np.integer], NDArray[Any]]:
+        stored = slice(self.row_starts[rows.start], self.row_starts[rows.stop])
+        values = np.empty(stored.stop - stored.start, self.dtype)
+        copy_numbers(values, self._matrix.data[stored], self._missing)
+        return self._matrix.indices[stored], values
+
+    def entry_counts(self) -> NDArray[np.intp]:
+        """[features]"""
+        return np.bincount(self._matrix.indices[: self.entry_count], minlength=self.feature_count)
+
+    def present_count(self) -> int:
+        """The cells that are not missing."""
+        values = self.entries(slice(0, self.row_count))[1]
+        absent_counts = (self.row_count - self.entry_counts())[self.absent == self.absent]
+        return int(np.count_nonzero(values == values) + absent_counts.sum())
+
+    def chunks(self, backend: Backend, whole: bool = False) -> "SparseChunks":
+        return SparseChunks(self, backend, whole)
 
     def fill(self, out: NDArray[Any], start: int) -> None:
-        bounds = self._matrix.indptr[start : start + len(out) + 1]
-        stored = slice(bounds[0], bounds[-1])
-        values = np.empty(bounds[-1] - bounds[0], out.dtype)
-        copy_numbers(values, self._matrix.data[stored], self._missing)
-        out.fill(self._absent)
-        out[np.repeat(np.arange(len(out)), np.diff(bounds)), self._matrix.indices[stored]] = values
+        features, values = self.entries(slice(start, start + len(out)))
+        sizes = np.diff(self.row_starts[start : start + len(out) + 1])
+        out[...] = self.absent.astype(out.dtype)
+        out[np.arange(len(out)).repeat(sizes), features] = values
 
-    def take(self, rows: Indices) -> Table:
-        return SparseTable(self._matrix[as_index(rows)], self._missing, self._absent)
+    def take(self, rows: Indices) -> "SparseTable":
+        return SparseTable(self._matrix[as_index(rows)], self._missing, self.absent)
 
     def with_missing(self, missing: float) -> Table:
-        return SparseTable(self._matrix, missing, self._absent)
+        return SparseTable(self._matrix, missing, self.absent)
 
-    def select(self, features: Indices) -> Table:
-        return SparseTable(self._matrix[:, as_index(features)], self._missing, self._absent)
+    def select(self, features: Indices) -> "SparseTable":
+        matrix = self._matrix[:, as_index(features)]
+        matrix.sort_indices()
+        return SparseTable(matrix, self._missing, self.absent[as_index(features)])
 
     def snapshot(self) -> Table:
-        return SparseTable(self._matrix.copy(), self._missing, self._absent)
+        return SparseTable(self._matrix.copy(), self._missing, self.absent)
 
     def has_missing(self) -> NDArray[np.bool_]:
         """[features]: whether a stored entry is missing."""
@@ -228,6 +279,16 @@ class SparseTable(HostTable):
 
     def with_absent_missing(self) -> Table:
         return SparseTable(self._matrix, self._missing, np.nan)
+
+
+class SparseChunks(Iterator[FeatureChunk]):
+    """Chunks that are made only as they are taken, so a reader can first ask for fewer features."""
+
+    def __init__(self, table: SparseTable, backend: Backend, whole: bool) -> None:
+        self.table, self._chunks = table, backend.binning.expand(table, whole)
+
+    def __next__(self) -> FeatureChunk:
+        return next(self._chunks)
 
 
 class DeviceTable(Table):
@@ -344,4 +405,7 @@ class StackedTable(HostTable):
 
 
 def stacked(parts: Sequence[Table]) -> Table:
-    return parts[0] if len(parts) == 1 else StackedTable(parts)
+    sparse = [part for part in parts if isinstance(part, SparseTable)]
+    if len(parts) == 1:
+        return parts[0]
+    return SparseTable.of_stacked(sparse) if len(sparse) == len(parts) else StackedTable(parts)

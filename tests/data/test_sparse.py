@@ -1,0 +1,142 @@
+"""A sparse table gives the bits of its dense form, at a cost that follows its stored entries."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import gpuboost
+from gpuboost.backends.cuda import entries
+from gpuboost.backends.cuda.growth import Tuning
+from gpuboost.backends.entry_store import EntryStore
+from gpuboost.data.binning import cuts
+
+ROWS, FEATURES = 700, 90
+
+
+def table(seed, dtype=np.float32, rows=ROWS):
+    """Two common features of many values, flags, counts, empty features, and odd stored values."""
+    random = np.random.default_rng(seed)
+    shares = np.append([0.9, 0.6], np.geomspace(0.3, 0.001, FEATURES - 2))
+    stored = random.random((rows, FEATURES)) < shares
+    stored[:, [5, 60]] = stored[::50] = False
+    values = random.normal(size=stored.shape)
+    values[:, 2::3] = 1
+    values[:, 3::3] = random.integers(-1, 4, values[:, 3::3].shape)
+    odd = random.random(stored.shape) < 0.03
+    values[odd] = random.choice([np.nan, 0.0, -0.0, 1e-42, 3.0], odd.sum())
+    matrix = scipy.sparse.csr_array((values[stored].astype(dtype), stored.nonzero()), stored.shape)
+    present = np.nan_to_num(matrix.toarray())
+    labels = present[:, :30] @ random.normal(size=30) + 3 * np.isnan(matrix.toarray()[:, 0])
+    return matrix, labels + random.normal(size=rows)
+
+
+def trees(booster):
+    nodes = booster.model.forest.nodes
+    return {name: nodes[name].tobytes() for name in nodes.dtype.names}
+
+
+def fitted(features, labels, params, make=gpuboost.DMatrix, **fields):
+    binning = {"max_bin": params.get("max_bin")} if make is gpuboost.QuantileDMatrix else {}
+    data, scores = make(features, labels, **fields, **binning), {}
+    held_out = gpuboost.DMatrix(features[100:400], labels[100:400], missing=fields.get("missing"))
+    options = {"evals": [(held_out, "held out")], "evals_result": scores, "verbose_eval": False}
+    booster = gpuboost.train({"max_depth": 4, **params}, data, 2, **options)
+    return trees(booster), scores, booster.predict(data).tobytes()
+
+
+def binned(features, **options):
+    return gpuboost.QuantileDMatrix(features, device="cpu", **options).source.numbers
+
+
+WEIGHTS = np.geomspace(1e-3, 1e6, ROWS) * (np.arange(ROWS) % 7 > 0)  # some overflow a shared cell
+FITS = {
+    "plain": ({}, {}),
+    "zero is missing": ({}, {"missing": 0}),
+    "three is missing": ({"max_bin": 8}, {"missing": 3}),
+    "weights": ({}, {"weight": WEIGHTS}),
+    "sampling": ({"subsample": 0.7, "colsample_bytree": 0.6, "colsample_bynode": 0.7}, {}),
+    "spread features": ({"max_bin": 600, "grow_policy": "lossguide", "max_leaves": 6}, {}),
+    "counted": ({"min_child_samples": 9, "path_smooth": 5}, {"weight": WEIGHTS}),
+    "drawn": ({"extra_trees": True}, {}),
+    "monotone": ({"monotone_constraints": [1, -1, 1] * (FEATURES // 3)}, {}),
+    "quantiles": ({"objective": "reg:quantileerror", "quantile_alpha": [0.3, 0.7]}, {}),
+    "binned at once": ({"max_bin": 600}, {"make": gpuboost.QuantileDMatrix}),
+}
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_a_fit_has_the_bits_of_the_dense_form(name, device, backend, monkeypatch):
+    monkeypatch.setattr(entries, "HOT_BINS", 60)
+    monkeypatch.setattr(backend.growth, "tuning", Tuning(least_short_columns=1), raising=False)
+    (matrix, labels), (params, fields) = table(len(name)), FITS[name]
+    dense = fitted(matrix.toarray(), labels, {**params, "device": "cpu"}, **fields)
+    assert fitted(matrix, labels, {**params, "device": device}, **fields) == dense
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_cuts_and_bins_are_those_of_the_dense_form(seed, monkeypatch):
+    """Most rows are outside the sample, so that values are missed and bins run out."""
+    monkeypatch.setattr(cuts, "MAX_SAMPLE_ROWS", 128 if seed % 4 else 1024)
+    cuts._fractions.cache_clear()
+    matrix, _ = table(seed, [np.float32, np.float64][seed % 2])
+    options = {"max_bin": [4, 40, 600][seed % 3], "missing": [None, None, 0, 1][seed // 3]}
+    options["weight"] = WEIGHTS if seed % 5 < 2 else None
+    sparse, dense = binned(matrix, **options), binned(matrix.toarray(), **options)
+    cuts._fractions.cache_clear()
+    assert isinstance(sparse.store, EntryStore)
+    np.testing.assert_array_equal(sparse.cuts.edge_counts, dense.cuts.edge_counts)
+    assert sparse.cuts.edges.tobytes() == dense.cuts.edges.tobytes()
+    np.testing.assert_array_equal(sparse.store.host_columns(), dense.store.host_columns())
+    rows, features = np.array([7, 3, 0, 650]), np.array([4, 0, 5, 33])
+    parts = [each.take(rows).select(features).to_numpy() for each in (sparse, dense)]
+    np.testing.assert_array_equal(*parts)
+
+
+class Batches(gpuboost.DataIter):
+    def __init__(self, parts):
+        super().__init__()
+        self.parts, self.left = parts, []
+
+    def reset(self):
+        self.left = list(self.parts)
+
+    def next(self, input_data):
+        if self.left:
+            input_data(data=self.left.pop(0))
+            return True
+        return False
+
+
+@pytest.mark.parametrize("last_is_dense", [False, True])
+def test_batches_are_binned_as_the_whole_table(last_is_dense):
+    matrix, _ = table(1)
+    parts = [matrix[:300], matrix[300:].toarray() if last_is_dense else matrix[300:]]
+    whole = gpuboost.QuantileDMatrix(matrix, device="cpu")
+    in_parts = binned(Batches(parts), ref=whole if last_is_dense else None)
+    assert isinstance(in_parts.store, EntryStore)
+    expected = whole.source.numbers.store.host_columns()
+    np.testing.assert_array_equal(in_parts.store.host_columns(), expected)
+
+
+def test_cross_validation_has_the_bits_of_the_dense_form(device):
+    matrix, labels = table(2, rows=300)
+    copied = np.arange(400) % 300  # folds keep a row's copies together
+    histories = [
+        gpuboost.cv({"max_depth": 3, "device": on}, gpuboost.DMatrix(each, labels[copied]), 2)
+        for each, on in ((matrix[copied], device), (matrix[copied].toarray(), "cpu"))
+    ]
+    assert histories[0].equals(histories[1])
+
+
+def test_a_category_among_sparse_columns_is_one_as_in_the_dense_form(device):
+    matrix, labels = table(3)
+    types = {"feature_types": ["q", "q", "c", *["q"] * (FEATURES - 3)]}
+    dense = fitted(matrix.toarray(), labels, {"device": "cpu"}, **types)
+    assert fitted(matrix, labels, {"device": device}, **types) == dense
+
+
+@pytest.mark.parametrize("missing", [None, 0, 1])
+def test_present_cells_are_counted_as_in_the_dense_form(missing):
+    matrix, _ = table(4)
+    sparse, dense = (gpuboost.DMatrix(x, missing=missing) for x in (matrix, matrix.toarray()))
+    assert sparse.num_nonmissing() == dense.num_nonmissing()
