@@ -9,6 +9,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from gpuboost.backends.interrupts import interruptible
+from gpuboost.boosting.open_fit import OpenFit
 from gpuboost.boosting.trainer import Trainer
 from gpuboost.data.matrix import DMatrix
 from gpuboost.explain.booster_methods import ExplainsModel
@@ -23,24 +24,28 @@ from gpuboost.model.schema import Schema
 from gpuboost.model.structure import prune
 from gpuboost.model.validation import check_outputs
 from gpuboost.model.xgboost_export import ExportOptions, xgboost_bytes
+from gpuboost.objectives.custom import given_gradients
 from gpuboost.params import Params
-from gpuboost.params.effects import names_objective, warn_of_unused
+from gpuboost.params.effects import names_objective
 from gpuboost.predict import evaluation
+from gpuboost.predict.kept import KeptPredictor, Margins
 from gpuboost.predict.predictor import Predictor
 
 ModelSource = FilePath | bytes | bytearray | memoryview
 
 
 class Booster(ExplainsModel):
-    """Boosted trees from `train` or a file. It holds no GPU state, so it pickles anywhere.
+    """Boosted trees from `train` or a file. It pickles anywhere.
 
-    Everything it knows is in `model`, which is immutable: a change replaces it.
+    Everything it knows is in `model`, which is immutable: a change replaces it. After `update`
+    it also holds the fit open, which only saves time.
     """
 
     _model: Model
     # Only until there is a model: the parameters to train with, and the matrix to start from.
     _pending: Params | None = None
     _first_matrix: DMatrix | None = None
+    _fit: OpenFit | None = None  # its latest trees join `_model` only when they are asked for
 
     def __init__(
         self,
@@ -71,15 +76,40 @@ class Booster(ExplainsModel):
                 raise ValueError("this Booster holds no model yet: use train, or load_model")
             with Trainer([self._pending], self._first_matrix) as trainer:
                 self.model = trainer.model()
+        if self._fit is not None and self._fit.rounds != self._model.round_count:
+            self._catch_up(self._fit)
         return self._model
 
     @model.setter
     def model(self, model: Model) -> None:
         self._model, self._pending, self._first_matrix = model, None, None
+        self._fit = None
+
+    @property
+    def _outline(self) -> Model:
+        """The model, perhaps without its latest trees."""
+        return self.model if self._fit is None else self._model
+
+    def _amend(self, **fields: Any) -> None:
+        """Change some of the model's `_AMENDABLE` fields."""
+        if self._fit is None:
+            self.model = replace(self.model, **fields)
+        else:
+            self._model = replace(self._model, **fields)
+
+    def _catch_up(self, fit: OpenFit) -> None:
+        kept = {name: getattr(self._model, name) for name in _AMENDABLE}
+        self._model = replace(fit.model(), **kept)
+
+    def _kept_margins(self, matrix: object) -> Margins | None:
+        """Those that predict by default, if the open fit has them."""
+        if self._fit is None or self._model.best_iteration is not None:
+            return None
+        return self._fit.margins(matrix)
 
     @property
     def params(self) -> Params:
-        return self._pending or self.model.params
+        return self._pending or self._outline.params
 
     def predict(
         self,
@@ -100,6 +130,12 @@ class Booster(ExplainsModel):
         """
         if pred_leaf + pred_contribs + pred_interactions > 1:
             raise ValueError("choose one of pred_leaf, pred_contribs and pred_interactions")
+        all_rounds = ((0, 0), (0, self.num_boosted_rounds()))
+        if not (pred_leaf or pred_contribs or pred_interactions):
+            is_whole = isinstance(iteration_range, tuple) and iteration_range in all_rounds
+            if is_whole and (kept := self._kept_margins(data)):
+                table = self._outline, data, None, strict_shape, validate_features
+                return KeptPredictor(kept, *table).values(output_margin)
         predictor = Predictor(self.model, data, iteration_range, strict_shape, validate_features)
         if pred_leaf:
             return predictor.leaves()
@@ -136,23 +172,26 @@ class Booster(ExplainsModel):
         feval: MetricFunction | None = None,
         output_margin: bool = True,
     ) -> str:
-        return evaluation.score_line(self.model, evals, iteration, feval, output_margin)
+        return evaluation.score_line(self, evals, iteration, feval, output_margin)
 
     @interruptible
     def update(
         self, dtrain: DMatrix, iteration: int = 0, fobj: Callable[..., Any] | None = None
     ) -> None:
-        """Grow one more round. Each call first predicts `dtrain`, so `train` is much faster."""
-        start = None if self._pending else self.model
-        if start is not None and start.has_custom_objective and fobj is None:
+        """Grow one more round. The fit stays open for the next, until `reset`."""
+        if not self._pending and self._outline.has_custom_objective and fobj is None:
             raise ValueError(
                 "this model was trained with a custom objective: pass it as fobj, or name "
                 'another with set_param("objective", ...)'
             )
-        warn_of_unused(self.params, fobj is not None)
-        with Trainer([self.params], dtrain, start=start, objective=fobj) as trainer:
-            trainer.advance(1)
-            self.model = trainer.model()
+        params, is_custom = self.params, fobj is not None
+        if self._fit is not None and self._fit.grow(params, dtrain, fobj):
+            self._amend(best_iteration=None, best_score=None, has_custom_objective=is_custom)
+            return
+        start = None if self._pending else self.model
+        fit = OpenFit.after(self._fit, params, dtrain, start, fobj)
+        self.model = replace(fit.model(), params=params)
+        self._fit = fit
 
     def boost(
         self,
@@ -165,7 +204,7 @@ class Booster(ExplainsModel):
         """Grow one more round from these gradients and hessians, or from those of `fobj`."""
         if (grad is None or hess is None) == (fobj is None):
             raise ValueError("boost needs either grad and hess, or fobj")
-        self.update(dtrain, iteration, fobj or (lambda *_: (grad, hess)))
+        self.update(dtrain, iteration, fobj or given_gradients(lambda *_: (grad, hess)))
 
     def prune(self, gamma: float) -> "Booster":
         """A new booster without the splits that gain less than `gamma`, removed bottom-up."""
@@ -236,9 +275,9 @@ class Booster(ExplainsModel):
         if self._pending:
             self._pending = updated
         else:
-            check_outputs(updated, self.model.output_count)
-            is_custom = self.model.has_custom_objective and not names_objective(settings)
-            self.model = replace(self.model, params=updated, has_custom_objective=is_custom)
+            check_outputs(updated, self._outline.output_count)
+            is_custom = self._outline.has_custom_objective and not names_objective(settings)
+            self._amend(params=updated, has_custom_objective=is_custom)
 
     def save_config(self) -> str:
         """Every parameter, as JSON for `load_config`."""
@@ -250,7 +289,7 @@ class Booster(ExplainsModel):
     def attributes(self) -> dict[str, str]:
         best = {name: self._get_best(name) for name in _BEST}
         found = {name: str(value) for name, value in best.items() if value is not None}
-        return {**self.model.attributes, **found}
+        return {**self._outline.attributes, **found}
 
     def attr(self, key: str) -> str | None:
         return self.attributes().get(key)
@@ -262,9 +301,9 @@ class Booster(ExplainsModel):
                 value = kwargs.pop(name)
                 self._set_best(name, None if value is None else read(value))
         if kwargs:
-            merged = {**self.model.attributes, **kwargs}.items()
+            merged = {**self._outline.attributes, **kwargs}.items()
             kept = {key: str(value) for key, value in merged if value is not None}
-            self.model = replace(self.model, attributes=kept)
+            self._amend(attributes=kept)
 
     @property
     def best_iteration(self) -> int:
@@ -288,13 +327,13 @@ class Booster(ExplainsModel):
         return float(value)
 
     def _get_best(self, name: str) -> Any:
-        return None if self._pending else getattr(self.model, name)
+        return None if self._pending else getattr(self._outline, name)
 
     def _set_best(self, name: str, value: Any) -> None:
-        model = self.model
-        if name == "best_iteration" and value is not None and not 0 <= value < model.round_count:
-            raise ValueError(f"best_iteration must be one of the {model.round_count} rounds")
-        self.model = replace(model, **{name: value})
+        rounds = self.num_boosted_rounds()
+        if name == "best_iteration" and value is not None and not 0 <= value < rounds:
+            raise ValueError(f"best_iteration must be one of the {rounds} rounds")
+        self._amend(**{name: value})
 
     @property
     def feature_names(self) -> list[str] | None:
@@ -319,6 +358,8 @@ class Booster(ExplainsModel):
         return self.model.schema.feature_count
 
     def num_boosted_rounds(self) -> int:
+        if self._fit is not None:
+            return self._fit.rounds
         return 0 if self._pending else self.model.round_count
 
     def __getitem__(self, rounds: int | slice) -> "Booster":
@@ -338,7 +379,9 @@ class Booster(ExplainsModel):
         return (self[index] for index in range(self.num_boosted_rounds()))
 
     def reset(self) -> "Booster":
-        """XGBoost drops its training caches here. A gpuboost booster keeps none."""
+        """Free the memory of the fit that `update` keeps open."""
+        if self._fit is not None:
+            self.model = self.model
         return self
 
     def copy(self) -> "Booster":
@@ -367,4 +410,5 @@ class Booster(ExplainsModel):
         return f"<Booster: {self.params.objective}, {self.num_boosted_rounds()} rounds>"
 
 
+_AMENDABLE = ("params", "attributes", "best_iteration", "best_score", "has_custom_objective")
 _BEST: dict[str, Callable[[Any], float]] = {"best_iteration": int, "best_score": float}

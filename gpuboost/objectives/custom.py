@@ -38,6 +38,16 @@ class on_device:
         return self.function(*arguments, **keywords)
 
 
+class given_gradients:
+    """Marks a custom objective that reads no margins, which then stay where they are."""
+
+    def __init__(self, function: UserFunction) -> None:
+        self.function = function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+
 def for_function(function: UserFunction, backend: Backend, predictions: Array) -> Any:
     """The function's own copy of predictions [rows, outputs]; as in XGBoost, 1-D for one output."""
     row_count, outputs = predictions.shape
@@ -98,9 +108,10 @@ class CustomLoss(Loss):
         return self._given_intercepts(DEFAULT_BASE_SCORE)
 
     def _call(self, margins: Array, matrix: "DMatrix", round_index: int, gradients: Array) -> None:
-        backend = self.backend
-        by_row = apply_link(backend, Link.IDENTITY, margins)
-        returned = self._function(for_function(self._function, backend, by_row), matrix)
+        backend, function, shown = self.backend, self._function, None
+        if not isinstance(function, given_gradients):
+            shown = for_function(function, backend, apply_link(backend, Link.IDENTITY, margins))
+        returned = function(shown, matrix)
         if not isinstance(returned, (tuple, list)) or len(returned) != 2:
             raise TypeError(
                 f"In round {round_index} the custom objective returned a "
@@ -109,7 +120,7 @@ class CustomLoss(Loss):
         for side, name in enumerate(("gradient", "hessian")):
             about = f"In round {round_index} the custom objective's {name}"
             source = self._on_backend(returned[side], about)  # alive until the kernel has read it
-            derivative = _by_row_and_output(source, by_row.shape, about)
+            derivative = _by_row_and_output(source, margins.shape[::-1], about)
             backend.objectives.write_derivative(derivative, side, gradients)
 
     def _on_backend(self, values: Any, about: str) -> StridedArray:

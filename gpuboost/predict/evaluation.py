@@ -1,6 +1,7 @@
 """Scoring a finished model on labelled rows."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from gpuboost.model import structure
 from gpuboost.model.model import Model
 from gpuboost.objectives import Objective, make_objective
 from gpuboost.predict.inference import predict_margins
+from gpuboost.predict.kept import Margins
 from gpuboost.predict.predictor import backend_for
 
 PATH_LENGTH = 20
@@ -25,15 +27,23 @@ def scores(
     """Each of the model's metrics, and then the custom one's, by name, after these rounds."""
     if not isinstance(matrix, DMatrix):
         raise TypeError(f"evaluation needs a DMatrix with labels, not {type(matrix).__name__}")
-    params, row_count, matrix = model.params, matrix.num_row(), matrix.with_missing(model.missing)
-    objective = make_objective(params, model.output_count)
-    backend = backend_for(params, matrix.device, row_count * len(rounds) * model.output_count)
-    targets = matrix.targets(backend)
+    row_count, matrix = matrix.num_row(), matrix.with_missing(model.missing)
+    walks = row_count * len(rounds) * model.output_count
+    backend = backend_for(model.params, matrix.device, walks)
+    base_margin = matrix.targets(backend).base_margin
     chunks = matrix.feature_chunks(backend, model.schema)
-    margins = predict_margins(backend, model, chunks, row_count, targets.base_margin, rounds)
-    found = score_margins(backend, objective, targets, margins, params.metric_names)
+    margins = predict_margins(backend, model, chunks, row_count, base_margin, rounds)
+    return _scores_of(Margins(backend, margins), model, matrix, rounds.stop - 1, custom)
+
+
+def _scores_of(
+    kept: Margins, model: Model, matrix: DMatrix, last_round: int, custom: CustomMetric | None
+) -> dict[str, float]:
+    (backend, margins), params = kept, model.params
+    objective = make_objective(params, model.output_count)
+    found = score_margins(backend, objective, matrix.targets(backend), margins, params.metric_names)
     if custom is not None:
-        extra = custom.scores(backend, margins, matrix, rounds.stop - 1)
+        extra = custom.scores(backend, margins, matrix, last_round)
         found = {name: value for name, value in found.items() if name not in extra} | extra
     return found
 
@@ -50,20 +60,37 @@ def score_margins(
     return found
 
 
+class Scored(Protocol):
+    """A booster, whose model need not be assembled to score margins that it has kept."""
+
+    @property
+    def model(self) -> Model: ...
+
+    @property
+    def _outline(self) -> Model: ...
+
+    def _kept_margins(self, matrix: object) -> Margins | None: ...
+
+    def num_boosted_rounds(self) -> int: ...
+
+
 def score_line(
-    model: Model,
+    booster: Scored,
     evals: Sequence[tuple[DMatrix, str]],
     iteration: int,
     function: MetricFunction | None,
     output_margin: bool,
 ) -> str:
     """XGBoost's line of scores: `[iteration]`, then a tab and `set-metric:value` for each."""
-    line = f"[{iteration}]"
+    line, model = f"[{iteration}]", booster._outline
     objective = make_objective(model.params, model.output_count)
     custom = None if function is None else CustomMetric(function, objective, output_margin)
     for matrix, set_name in evals:
-        found = scores(model, matrix, model.rounds_in(), custom).items()
-        line += "".join(f"\t{set_name}-{name}:{value!r}" for name, value in found)
+        if (kept := booster._kept_margins(matrix)) is None:
+            found = scores(booster.model, matrix, booster.model.rounds_in(), custom)
+        else:
+            found = _scores_of(kept, model, matrix, booster.num_boosted_rounds() - 1, custom)
+        line += "".join(f"\t{set_name}-{name}:{value!r}" for name, value in found.items())
     return line
 
 

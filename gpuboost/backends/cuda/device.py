@@ -30,6 +30,7 @@ from gpuboost.backends.cuda.sources import (
     read_signatures,
 )
 from gpuboost.backends.cuda.staging import LEAST_STAGED_BYTES, Staging
+from gpuboost.backends.idle_fits import close_idle_fits
 from gpuboost.numerics.bfloat16 import BFLOAT16, as_bits, is_bfloat16, widened
 from gpuboost.runtime.errors import OutOfMemoryError
 
@@ -214,12 +215,12 @@ class Device:
     def free_bytes(self, enough: float = math.inf) -> int:
         self._outside_capture("measure memory")
         free = self.driver.free_bytes()
-        if free < enough:
-            self.driver.release_caches()
+        if self._within_limit(free) < enough:
+            close_idle_fits()
+            if free < enough:
+                self.driver.release_caches()
             free = self.driver.free_bytes()
-        if self.memory_limit is None:
-            return free
-        return min(free, max(self.memory_limit - self.driver.pool_bytes()[0], 0))
+        return self._within_limit(free)
 
     def affordable_bytes(self, wanted: int) -> int:
         return min(wanted, self.free_bytes(2 * wanted) // 2)
@@ -296,6 +297,7 @@ class Device:
         """Memory that pools merely cache is no reason to fail."""
         with suppress(MemoryError):
             return allocate(*arguments)
+        close_idle_fits()
         self.driver.release()
         self.driver.release_caches()
         try:
@@ -303,8 +305,16 @@ class Device:
         except MemoryError:
             raise self._out_of_memory(nbytes) from None
 
+    def _within_limit(self, free: int) -> int:
+        if self.memory_limit is None:
+            return free
+        return min(free, max(self.memory_limit - self.driver.pool_bytes()[0], 0))
+
     def _keep_within(self, limit: int, nbytes: int) -> None:
         used, held = self.driver.pool_bytes()
+        if used + nbytes > limit:
+            close_idle_fits()
+            used, held = self.driver.pool_bytes()
         if used + nbytes > limit:
             raise self._out_of_memory(nbytes)
         if held + nbytes > limit:
