@@ -2,6 +2,7 @@
 
 import copy
 import math
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -31,6 +32,8 @@ from gpuboost.data.categorical import assembly
 from gpuboost.data.categorical.encoding import encode_categories
 from gpuboost.data.categorical.target_statistics import fold_outcomes
 from gpuboost.data.copies import copy_groups
+from gpuboost.data.files import read_file
+from gpuboost.data.getters import present_values, quantile_cuts
 from gpuboost.data.input.containers import read_source
 from gpuboost.data.input.fields import RowField, host_vector
 from gpuboost.data.input.provenance import Given, provenance_of
@@ -41,13 +44,17 @@ from gpuboost.data.input.schemas import (
     with_text_dates,
 )
 from gpuboost.data.input.source import Source
-from gpuboost.data.input.tables import SparseChunks
+from gpuboost.data.input.tables import SparseChunks, stacked
 from gpuboost.data.iterator import DataIter, Stream
 from gpuboost.data.row_info import FIELDS, RowInfo
+from gpuboost.data.saved import write_saved
+from gpuboost.model.atomic import FilePath
+from gpuboost.model.feature_categories import FeatureCategories
 from gpuboost.model.forest import Forest
 from gpuboost.model.provenance import Provenance
 from gpuboost.model.schema import Schema
 from gpuboost.params import Params
+from gpuboost.runtime.positional import by_position
 
 __all__ = ["DMatrix", "DataIter", "QuantileDMatrix", "borrowed_matrix"]
 
@@ -64,7 +71,8 @@ class DMatrix:
     """A copy of a table, with its labels. It is binned when it is first trained on.
 
     Args:
-        data: a frame, an array on the host or a GPU, a sparse matrix, or a list of rows.
+        data: a frame, an array on the host or a GPU, a sparse matrix, a list of rows, a `DataIter`,
+            or a path: of `save_binary`'s file, or of text with `?format=libsvm` or `?format=csv`.
         weight: for each row or, with `group` or `qid`, for each query in order of appearance.
         missing: a number that stands for a missing value, as NaN always does.
         feature_types: "c" makes a column of numbers a category.
@@ -77,6 +85,11 @@ class DMatrix:
     _given: Sequence[Given] = ()  # only where `source` no longer shows it
     _binned: tuple[tuple[int, Schema], BinnedTable] | None = None
 
+    @by_position(
+        "weight base_margin missing silent feature_names feature_types nthread group qid "
+        "label_lower_bound label_upper_bound feature_weights enable_categorical "
+        "data_split_mode"
+    )
     @interruptible
     def __init__(
         self,
@@ -94,12 +107,31 @@ class DMatrix:
         **options: Any,
     ) -> None:
         check_options(options)
-        if isinstance(data, DataIter):
-            raise TypeError("DMatrix holds its table whole; give a DataIter to QuantileDMatrix.")
         fields = {"label": label, "weight": weight, "base_margin": base_margin}
-        self._borrow(data, missing, feature_names, feature_types, group=group, qid=qid, **fields)
-        self._info.settle()
-        self.source = self.source.snapshot()
+        fields |= {"group": group, "qid": qid}
+        if isinstance(data, DataIter):
+            self._gather(
+                Stream(data, missing, feature_names, feature_types), missing_marker(missing)
+            )
+            self.set_info(**fields)
+        elif isinstance(data, str | os.PathLike):
+            found = read_file(data, missing_marker(missing))
+            self.source, self.missing = found.source, found.missing
+            self._info = RowInfo(found.source.row_count).updated(**found.fields)
+            self.set_info(feature_names=feature_names, feature_types=feature_types, **fields)
+        else:
+            self._borrow(data, missing, feature_names, feature_types, **fields)
+            self._info.settle()
+            self.source = self.source.snapshot()
+
+    def _gather(self, stream: Stream, missing: float | None) -> None:
+        schema = _agreed_schema(stream, ALONE, None)
+        numbers = stacked([table.snapshot() for table in stream.numbers(schema).read()]).snapshot()
+        self.source = Source(
+            schema.feature_names, schema.feature_types, numbers, stream.coded(schema)
+        )
+        self.missing, self._info = missing, stream.info
+        self._given = [given.conform(schema) for given in stream.given]
 
     def _borrow(
         self,
@@ -146,6 +178,10 @@ class DMatrix:
             raise ValueError("A QuantileDMatrix is already binned: give feature_types to make it.")
         self.source = source
 
+    @by_position(
+        "label weight base_margin group qid label_lower_bound label_upper_bound "
+        "feature_names feature_types feature_weights"
+    )
     def set_info(
         self,
         *,
@@ -211,6 +247,31 @@ class DMatrix:
             raise ValueError(f'field must be "group_ptr", not {field!r}.')
         sizes = self.get_group()
         return np.cumsum(np.append(0, sizes)) if len(sizes) else sizes
+
+    def set_uint_info(self, field: str, data: Any) -> None:
+        self.set_info(**{field: data})
+
+    def get_data(self) -> Any:
+        """The values that are not missing, as a CSR matrix. A category's is its code."""
+        return present_values(self.source.conform(self.training_schema()).table())
+
+    def get_quantile_cut(self) -> tuple[NDArray[np.uint64], NDArray[np.float64]]:
+        """Where each feature's values start, and the values: its bins' bounds, or its codes."""
+        if isinstance(self.source.numbers, BinnedTable):
+            return quantile_cuts(self.schema, self.source.numbers.cuts)
+        if (kept := self._binned) is None:
+            raise ValueError("A DMatrix has no cuts until it is trained on. Use a QuantileDMatrix.")
+        return quantile_cuts(kept[0][1], kept[1].cuts)
+
+    def get_categories(self, export_to_arrow: bool = False) -> FeatureCategories:
+        """The categories of each categorical feature, by its name."""
+        return FeatureCategories.of(self.training_schema())
+
+    def save_binary(self, fname: FilePath, silent: bool = True) -> None:
+        """Write a file that `DMatrix(fname)` reads. A failure leaves an old file whole."""
+        if isinstance(self.source.numbers, BinnedTable):
+            raise ValueError("A QuantileDMatrix no longer has its values: save a DMatrix instead.")
+        write_saved(fname, self.source, self.missing, self._info)
 
     def slice(self, rindex: Any, allow_groups: bool = False) -> "DMatrix":
         """The rows at these positions, with their labels, weights, margins and queries."""
@@ -284,7 +345,7 @@ class DMatrix:
 
     def training_schema(self, workers: Workers = ALONE, schema: Schema | None = None) -> Schema:
         """That of all workers' rows, or a continued model's `schema`, with new categories."""
-        source = self.source if schema is None else self.source.typed_as(schema)
+        source = self.source if schema is None else self.source.widened(schema).typed_as(schema)
         return _agreed_schema(source, workers, schema)
 
     def training_bins(
@@ -334,7 +395,9 @@ class DMatrix:
             binned = self._number_bins(
                 backend, self.source.conform(schema), schema, max_bin, workers
             )
-        return provenance_of(self._given or [Given.of(self.source)], schema, binned.cuts, workers)
+        return provenance_of(
+            self._given or [Given.of(self.source.widened(schema))], schema, binned.cuts, workers
+        )
 
     def as_trained(
         self, backend: Backend, schema: Schema, layout: BinLayout, forest: Forest
@@ -373,6 +436,11 @@ class QuantileDMatrix(DMatrix):
         device: where to bin. By default where the data lies, or else on a GPU if there is one.
     """
 
+    @by_position(
+        "weight base_margin missing silent feature_names feature_types nthread max_bin "
+        "ref group qid label_lower_bound label_upper_bound feature_weights "
+        "enable_categorical max_quantile_batches data_split_mode"
+    )
     @interruptible
     def __init__(
         self,

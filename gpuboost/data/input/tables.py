@@ -271,6 +271,11 @@ class SparseTable(HostTable):
     def snapshot(self) -> Table:
         return SparseTable(self._matrix.copy(), self._missing, self.absent)
 
+    def widened(self, count: int) -> "SparseTable":
+        """With `count` more features, which are missing in every row."""
+        absent = np.append(self.absent, np.full(count, np.nan))
+        return self.of_entries(self.row_starts, *self.entries(slice(0, self.row_count)), absent)
+
     def has_missing(self) -> NDArray[np.bool_]:
         """[features]: whether a stored entry is missing."""
         values = self._matrix.data
