@@ -11,10 +11,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from gpuboost.auto.dates import with_signs_by_position
+from gpuboost.auto.findings import findings
 from gpuboost.auto.fit import Search, search
 from gpuboost.auto.intervals import Intervals, fit_intervals
 from gpuboost.auto.notice import announce
 from gpuboost.auto.portfolio import Plan
+from gpuboost.auto.report import Report
 from gpuboost.auto.rows import make_folds, read_sample
 from gpuboost.backends import select
 from gpuboost.backends.interrupts import interruptible
@@ -30,7 +32,7 @@ from gpuboost.sklearn.rows import Rows, beside
 from gpuboost.sklearn.stored import split_settings
 
 # The model's attributes that hold what a fit found, as JSON.
-SUMMARY, INTERVALS = "auto.summary", "auto.intervals"
+SUMMARY, INTERVALS, FINDINGS = "auto.summary", "auto.intervals", "auto.findings"
 _STORED = ("effort", "max_trees")
 MAX_EFFORT = 100
 _read_effort = number_where(lambda n: 0 < n <= MAX_EFFORT, f"above 0 and at most {MAX_EFFORT}")
@@ -105,6 +107,10 @@ class AutoModel(GPUBoostModel):
         """The metric on rows that chose neither their trees, nor the rounds, nor the blend."""
         return float(self.summary_["cv_score"])
 
+    def report(self) -> Report:
+        """What the fit found, to print, to plot or to show in a notebook."""
+        return Report(self.summary_, json.loads(self.get_booster().model.attributes[FINDINGS]))
+
     def get_xgb_params(self) -> dict[str, Any]:
         """The parameters that all candidates share."""
         return {name: v for name, v in super().get_xgb_params().items() if name not in _STORED}
@@ -154,7 +160,8 @@ class AutoModel(GPUBoostModel):
 
     def _attributes(self, found: Search, **more: Any) -> dict[str, str]:
         settings = {name: getattr(found.plan, name) for name in _STORED}
-        return {SUMMARY: json.dumps({**found.summary(), "settings": settings, **more})}
+        summary = {**found.summary(), "settings": settings, **more}
+        return {SUMMARY: json.dumps(summary), FINDINGS: json.dumps(findings(found))}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

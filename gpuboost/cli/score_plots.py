@@ -12,14 +12,13 @@ from sklearn.metrics import roc_curve
 
 from gpuboost.cli.decisions import Decision
 from gpuboost.cli.scores import Scored
-from gpuboost.explain.plots import PLAIN_TEXT
+from gpuboost.explain.plots import IDEAL_LINE, PLAIN_TEXT, label_axes
 from gpuboost.explain.wording import amount_text, shortened
 
 PANEL_INCHES = 4.4
 MOST_POINTS = 5000  # more would hide each other
 CALIBRATION_BINS = 10
 NAME_LETTERS = 24
-_IDEAL: dict[str, Any] = {"color": "gray", "ls": "--", "lw": 1}
 
 
 def of_regression(scored: Scored, target: str, quantiles: Sequence[str], path: Path) -> None:
@@ -33,11 +32,11 @@ def of_regression(scored: Scored, target: str, quantiles: Sequence[str], path: P
         errors.hist(difference, edges, weights=scored.weights, alpha=0.7)
     if predictions.shape[1] > 1:
         points.legend(quantiles, title="Quantile", markerscale=2)
-    points.axline((float(scored.labels.mean()),) * 2, slope=1, **_IDEAL)
-    errors.axvline(0, **_IDEAL)
+    points.axline((float(scored.labels.mean()),) * 2, slope=1, **IDEAL_LINE)
+    errors.axvline(0, **IDEAL_LINE)
     sample = f" ({len(some):,} random rows)" if len(some) < len(predictions) else ""
-    _label(points, f"Predictions{sample}", f"Predicted {name}", f"Actual {name}")
-    _label(errors, "Errors", "Predicted minus actual", _counted(scored))
+    label_axes(points, f"Predictions{sample}", f"Predicted {name}", f"Actual {name}")
+    label_axes(errors, "Errors", "Predicted minus actual", _counted(scored))
     figure.savefig(path, dpi=150)
 
 
@@ -62,7 +61,7 @@ def of_classes(
         happened, chances = scored.labels == predicted, probabilities.max(axis=1)
         words = "Probability of the predicted class", "Share that is right"
     _draw_calibration(axes[1], happened, chances, scored.weights)
-    _label(axes[1], "Calibration", *words)
+    label_axes(axes[1], "Calibration", *words)
     figure.savefig(path, dpi=150)
 
 
@@ -83,14 +82,14 @@ def _draw_confusion(
     labels = [names[code] for code in shown]
     axes.set_xticks(range(size), labels, rotation=40, ha="right", **PLAIN_TEXT)
     axes.set_yticks(range(size), labels, **PLAIN_TEXT)
-    _label(axes, f"{_counted(scored)} by class", "Predicted", "Actual")
+    label_axes(axes, f"{_counted(scored)} by class", "Predicted", "Actual")
 
 
 def _draw_roc(axes: Axes, happened: NDArray[Any], chances: Any, weights: Any, name: str) -> None:
     if 0 < happened.sum() < len(happened):
         axes.plot(*roc_curve(happened, chances, sample_weight=weights)[:2])
-    axes.plot([0, 1], [0, 1], **_IDEAL)
-    _label(axes, f"ROC curve for {name}", "False positive rate", "True positive rate")
+    axes.plot([0, 1], [0, 1], **IDEAL_LINE)
+    label_axes(axes, f"ROC curve for {name}", "False positive rate", "True positive rate")
 
 
 def _draw_calibration(axes: Axes, happened: NDArray[Any], chances: Any, weights: Any) -> None:
@@ -101,18 +100,12 @@ def _draw_calibration(axes: Axes, happened: NDArray[Any], chances: Any, weights:
     totals, expected, observed = (np.bincount(bins, weights * x) for x in (1, chances, happened))
     used = totals > 0
     axes.plot(expected[used] / totals[used], observed[used] / totals[used], marker="o")
-    axes.axline((float(chances.mean()),) * 2, slope=1, **_IDEAL)
+    axes.axline((float(chances.mean()),) * 2, slope=1, **IDEAL_LINE)
 
 
 def _panels(count: int, inches: float) -> tuple[Figure, Any]:
     figure = Figure((1.1 * inches * count, inches), layout="constrained")
     return figure, figure.subplots(1, count)
-
-
-def _label(axes: Axes, title: str, across: str, up: str) -> None:
-    axes.set_title(title, **PLAIN_TEXT)
-    axes.set_xlabel(across, **PLAIN_TEXT)
-    axes.set_ylabel(up, **PLAIN_TEXT)
 
 
 def _counted(scored: Scored) -> str:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 # Users' names must not be read as TeX.
 PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+IDEAL_LINE: dict[str, Any] = {"color": "gray", "ls": "--", "lw": 1}
 
 _MAX_BARS_INCHES = 100.0
 
@@ -229,3 +230,9 @@ def _add_legend(ax: "Axes", entries: Mapping[Any, str]) -> None:
     legend = ax.legend(list(entries), ["label"] * len(entries))
     for text, label in zip(legend.get_texts(), entries.values(), strict=True):
         text.set(text=label, **PLAIN_TEXT)
+
+
+def label_axes(axes: "Axes", title: str, across: str, up: str) -> None:
+    axes.set_title(title, **PLAIN_TEXT)
+    axes.set_xlabel(across, **PLAIN_TEXT)
+    axes.set_ylabel(up, **PLAIN_TEXT)
