@@ -27,6 +27,7 @@ class SmallFit:
     container: str = "cupy"
     dtype: type = np.float32
     explained: bool = False
+    has_copies: bool = False  # of its rows
     objective: Callable[[Any, Any], Any] | None = None
 
 
@@ -62,6 +63,7 @@ FITS = {
         matrix={**CATEGORIES, **WEIGHTED},
         container="numpy",
     ),
+    "copies": SmallFit({}, matrix=CATEGORIES, has_copies=True),
     "categories": SmallFit({}, matrix=CATEGORIES, container="numpy", explained=True),
 }
 
@@ -74,6 +76,8 @@ def make_table(fit: SmallFit) -> Table:
     if fit.classes:
         labels = labels.argsort().argsort() * fit.classes // ROWS
     features[random.random(features.shape) < 0.05] = np.nan
+    if fit.has_copies:
+        features[-50:], labels[-50:] = features[:50], labels[:50]
     return Table(features.astype(fit.dtype), labels.astype(np.float32))
 
 

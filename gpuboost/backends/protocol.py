@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from gpuboost.backends.contracts.bins import Binning
+from gpuboost.backends.contracts.categories import CategoryRows
 from gpuboost.backends.contracts.growth import Growth
 from gpuboost.backends.contracts.memory import Array, Memory
 from gpuboost.backends.contracts.metrics import Metrics
@@ -47,6 +48,9 @@ class Backend(Memory, Protocol):
 
     @property
     def binning(self) -> Binning: ...
+
+    @property
+    def categories(self) -> CategoryRows: ...
 
     @property
     def growth(self) -> Growth: ...

@@ -10,6 +10,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from gpuboost.backends.contracts.categories import GpuCategoryRows
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cuda import nvml
 from gpuboost.backends.cuda.backend import CudaBackend
@@ -39,6 +40,11 @@ def select_backend(device: str, nthread: int) -> Backend:
     if device == "auto":
         return gpus.automatic() or _cpu_backend(nthread)
     return gpus.numbered(_gpu_index(device))
+
+
+def gpu_categories(backend: Backend) -> GpuCategoryRows:
+    assert isinstance(backend, CudaBackend)
+    return backend.categories
 
 
 def host_threads() -> Threads:

@@ -82,6 +82,12 @@ class BinStore:
         shape = self.row_count, self.layout.column_count
         return placed_bytes(self.placement, *shape) if self.resident else 0
 
+    @property
+    def column_copy(self) -> Array | None:
+        """The bins [columns, rows] on the backend, if the placement has them so."""
+        bins = self._bins
+        return bins.columns if isinstance(bins, BinPage) else None
+
     def pages(self) -> Iterator[BinPage]:
         return self.held().pages()
 
@@ -104,6 +110,12 @@ class BinStore:
         """Take all bins from a host array [columns, rows]."""
         for page, rows in self._filling(range(self.row_count)):
             self.backend.binning.place(columns[:, rows.start : rows.stop], page)
+
+    def place_from_column_copy(self) -> None:
+        """Take all bins from `column_copy`, once it has been written."""
+        if self.backend.on_gpu:
+            for page, _ in self._filling(range(self.row_count)):
+                _gpu(self.backend).categories.fill_tiles(page)
 
     def host_columns(self) -> NDArray[np.uint8]:
         """All bins [columns, rows], not to be written to."""

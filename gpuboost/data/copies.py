@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.contracts.categories import mix_hashes
 from gpuboost.data.input.tables import Indices, Table, as_index, compose
 from gpuboost.numerics.random import random_bits
 
@@ -24,10 +25,7 @@ def hash_rows(columns: Sequence[NDArray[Any]], start: NDArray[np.uint64]) -> NDA
     for first in range(0, len(hashes), CACHED_ROWS):
         part = hashes[first : first + CACHED_ROWS]
         for column in columns:
-            part += _bits(column[first : first + CACHED_ROWS])
-            part ^= part >> 32
-            part *= 0x9E3779B97F4A7C15
-            part ^= part >> 29
+            mix_hashes(part, _bits(column[first : first + CACHED_ROWS]))
     return hashes
 
 
@@ -38,11 +36,11 @@ def repeats_are_copies(hashes: NDArray[np.uint64], labels: NDArray[Any]) -> bool
     is decided for the whole table: a choice made row by row would depend on the row's own label.
     `labels` is [targets, rows].
     """
+    if not MIN_DISTINCT_ROWS <= distinct_rows(hashes) <= len(hashes) - MIN_REPEATS:
+        return False
     shuffled = np.argsort(random_bits(0, np.arange(len(hashes))))
     grouped = shuffled[np.argsort(hashes[shuffled], kind="stable")]
     repeats = np.diff(hashes[grouped]) == 0
-    if not MIN_REPEATS <= np.count_nonzero(repeats) <= len(hashes) - MIN_DISTINCT_ROWS:
-        return False
     by_chance, in_groups = (np.diff(labels[:, rows]).any(axis=0) for rows in (shuffled, grouped))
     return bool(np.sum(in_groups & repeats) <= MAX_DISAGREEMENT * by_chance.mean() * repeats.sum())
 

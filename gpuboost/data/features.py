@@ -3,7 +3,6 @@
 import math
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -69,13 +68,14 @@ def _may_be_from_pandas(data: Any) -> bool:
 
 def _warn_of_new_categories(given: Source, conformed: Source, schema: Schema) -> None:
     for feature, share in schema.new_shares:
-        unknown = np.flatnonzero(conformed.coded[feature].codes == NO_CATEGORY)
         most = SURPRISING_ROWS + (share + SURPRISING_SHARE) * given.row_count
-        if len(unknown) <= most:
+        if conformed.coded[feature].row_codes.count([NO_CATEGORY]) <= most:
             continue
         own = given.column_codes(match_columns(given.names, len(given.types), schema)[feature])
-        new = replace(own, codes=own.codes[unknown]).used_categories()  # the others are missing
-        if (count := np.isin(own.codes, list(new)).sum()) > most:
+        known = schema.category_codes[feature]
+        used = own.used_categories(schema.matches_exactly)  # any other stands for missing
+        new = {code: category for code, category in used.items() if category not in known}
+        if (count := own.row_codes.count(list(new))) > most:
             warn(
                 f"In {count:,} of {given.row_count:,} rows, column "
                 f"{schema.display_names[feature]!r} has a category that training did not, such as "

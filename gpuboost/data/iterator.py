@@ -106,7 +106,7 @@ class Stream:
                 pass
         batches = self._codes or [{}]
         return {
-            feature: replace(first, codes=np.concatenate([b[feature].codes for b in batches]))
+            feature: replace(first, stored=np.concatenate([b[feature].codes for b in batches]))
             for feature, first in batches[0].items()
         }
 
@@ -116,7 +116,8 @@ class Stream:
             if self._fingerprints[index : index + 1] != [_fingerprint(source)]:
                 raise _changed(f"batch {index} is not what it was")
             conformed = source.conform(schema)
-            codes.append(conformed.coded if self._codes is None else {})
+            kept = conformed.coded if self._codes is None else {}
+            codes.append({f: replace(c, stored=c.codes.copy()) for f, c in kept.items()})
             yield conformed.numbers
         if len(codes) < len(self._fingerprints):
             raise _changed(f"it gave {len(self._fingerprints)} batches, and then {len(codes)}")

@@ -30,6 +30,7 @@ from gpuboost.data.binning.cuts import value_bins
 from gpuboost.data.binning.sparse import is_binned_by_entry
 from gpuboost.data.categorical import assembly
 from gpuboost.data.categorical.encoding import encode_categories
+from gpuboost.data.categorical.rows import CodedRows
 from gpuboost.data.categorical.target_statistics import fold_outcomes
 from gpuboost.data.copies import copy_groups
 from gpuboost.data.files import read_file
@@ -362,10 +363,10 @@ class DMatrix:
         numbers = self._number_bins(backend, source, schema, params.max_bin, workers)
         if not source.coded:
             return numbers.store_on(backend)
-        number_bins = numbers.store.host_columns()
-        outcomes = fold_outcomes(backend, params, targets, workers)
-        encoding = encode_categories(source, schema, number_bins, outcomes, params, workers)
-        return assembly.training_bins(backend, numbers.cuts.layout, number_bins, source, encoding)
+        table = CodedRows.of(backend, source, numbers.store)
+        outcomes = fold_outcomes(backend, targets, table.backend, params, workers)
+        encoding = encode_categories(table, schema, outcomes, params, workers)
+        return assembly.training_bins(backend, numbers.cuts.layout, table, encoding)
 
     def evaluation_bins(self, backend: Backend, schema: Schema, layout: BinLayout) -> Bins:
         source, of_numbers = self.source.conform(schema), assembly.number_layout(schema, layout)
@@ -498,7 +499,7 @@ class QuantileDMatrix(DMatrix):
             binned = binned_by(backend, numbers, cuts)
         is_streamed = isinstance(data, DataIter)
         coded = stream.coded(schema) if is_streamed else self.source.coded
-        self.source = Source(schema.feature_names, schema.feature_types, binned, coded)
+        self.source = Source(schema.feature_names, schema.feature_types, binned, coded).snapshot()
 
 
 def borrowed_matrix(data: Any, label: Any = None, **arguments: Any) -> DMatrix:

@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 import gpuboost
 from gpuboost.backends.select import is_device_array
 from gpuboost.data.input.containers import read_source
+from gpuboost.data.input.cudf_frames import stays_on_gpu
 from tests.emulator import UserArray
 from tests.emulator.memory import InterfaceArray
 
@@ -95,11 +96,26 @@ def test_labels_that_cannot_export_a_host_copy_are_downloaded(emulator, fitted_o
 
 
 class GpuFrame:
-    """The part of a cuDF frame that does not lead to the host."""
+    """The part of a cuDF frame or series that does not lead to the host."""
 
     def __init__(self, frame):
         self._frame = frame
-        self.shape, self.dtypes, self.columns = frame.shape, frame.dtypes, frame.columns
+
+    def __getattr__(self, name):
+        if name not in ("shape", "dtype", "dtypes", "columns", "count", "min", "max"):
+            raise AttributeError(name)
+        return getattr(self._frame, name)
+
+    def __getitem__(self, names):
+        return GpuFrame(self._frame[names])
+
+    @property
+    def cat(self):
+        own = self._frame.cat
+        codes = GpuCodes(np.ma.masked_less(own.codes.to_numpy(), 0).astype(np.uint32))
+        return SimpleNamespace(
+            categories=GpuIndex(own.categories), ordered=own.ordered, codes=codes
+        )
 
     def astype(self, dtype):
         return GpuFrame(self._frame.astype(dtype))
@@ -108,17 +124,70 @@ class GpuFrame:
         return UserArray(self._frame.to_numpy(na_value=na_value))
 
 
+class GpuCodes:
+    """cuDF's codes are unsigned, and null where the category is."""
+
+    def __init__(self, codes):
+        self._codes = codes
+
+    def astype(self, dtype):
+        return GpuCodes(self._codes.astype(dtype))
+
+    def fillna(self, value):
+        return GpuCodes(self._codes.filled(value))
+
+    def to_cupy(self):
+        assert not np.ma.is_masked(self._codes)
+        return UserArray(self._codes)
+
+
+class GpuIndex:
+    def __init__(self, index):
+        self._index = index
+
+    def __getitem__(self, part):
+        return GpuIndex(self._index[part])
+
+    def to_pandas(self):
+        return self._index
+
+
+@pytest.fixture
+def cudf(monkeypatch):
+    module = SimpleNamespace(DataFrame=GpuFrame, Series=GpuFrame, Index=GpuFrame)
+    monkeypatch.setitem(sys.modules, "cudf", module)
+
+
+def with_categories(frame):
+    words = pd.Series(np.arange(120) % 30).map("w{}".format).mask(np.arange(120) % 7 == 0)
+    sizes = pd.Categorical.from_codes(np.arange(120) % 4 - 1, ["S", "M", "L", "XL"], ordered=True)
+    return frame.assign(word=words, size=sizes, shop=pd.Categorical(np.arange(120) % 5))
+
+
 def mixed_numbers():
     frame = pd.DataFrame(FEATURES, columns=["a", "b", "c"])
     return frame.assign(c=frame.c.mask(frame.c > 9), count=np.arange(120) + 2**24, odd=frame.a > 0)
 
 
-def test_a_cudf_frame_of_numbers_stays_on_the_gpu(emulator, monkeypatch):
-    cudf = SimpleNamespace(DataFrame=GpuFrame, Series=GpuFrame, Index=GpuFrame)
-    monkeypatch.setitem(sys.modules, "cudf", cudf)
+def test_a_cudf_frame_of_numbers_stays_on_the_gpu(emulator, cudf):
     frame = mixed_numbers()
     assert read_source(GpuFrame(frame)).numbers.device == "cuda:0"
     assert_read_as_numpy(GpuFrame(frame), CLASSES, frame)
+
+
+@pytest.mark.parametrize("first", ["a", "word"])
+def test_a_cudf_frame_with_categories_stays_on_the_gpu(emulator, cudf, first):
+    frame = with_categories(mixed_numbers()).loc[:, first:]
+    assert all(each.row_codes.gpu for each in read_source(GpuFrame(frame)).coded.values())
+    assert read_source(GpuFrame(frame)).schema == read_source(frame).schema
+    assert_read_as_numpy(GpuFrame(frame), CLASSES, frame)
+
+
+@pytest.mark.parametrize(
+    "column", [np.arange(120) + 2**60, pd.Categorical(pd.date_range("2026", periods=120))]
+)
+def test_long_ids_and_dates_in_a_cudf_frame_are_left_to_the_host(cudf, column):
+    assert not stays_on_gpu(GpuFrame(mixed_numbers().assign(other=column)))
 
 
 @pytest.mark.gpu
@@ -126,7 +195,8 @@ def test_cudf_itself():
     cudf, frame = pytest.importorskip("cudf"), mixed_numbers()
     assert read_source(cudf.from_pandas(frame)).numbers.device == "cuda:0"
     assert_read_as_numpy(cudf.from_pandas(frame), cudf.Series(CLASSES), frame)
-    frame["word"] = np.where(CLASSES, "yes", "no")
+    frame = with_categories(frame)
+    assert read_source(cudf.from_pandas(frame)).numbers.device == "cuda:0"
     assert_read_as_numpy(cudf.from_pandas(frame), cudf.Series(CLASSES), frame)
 
 

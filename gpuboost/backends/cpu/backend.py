@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from gpuboost.backends.contracts.memory import Array, Shape
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.cpu.binning import CpuBinning
+from gpuboost.backends.cpu.categories import CpuCategoryRows
 from gpuboost.backends.cpu.growth import CpuGrowth
 from gpuboost.backends.cpu.metrics import CpuMetrics
 from gpuboost.backends.cpu.objectives import CpuObjectives
@@ -37,6 +38,7 @@ class CpuBackend:
         self._fetch = fetch
         self.threads = Threads(nthread if nthread > 0 else usable_cores())
         self.binning = CpuBinning(self.threads)
+        self.categories = CpuCategoryRows(self.threads)
         self.growth = CpuGrowth(self.threads)
         self.objectives = CpuObjectives(self.threads)
         self.metrics = CpuMetrics(self.threads)

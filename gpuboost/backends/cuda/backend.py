@@ -8,6 +8,7 @@ from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.cuda.arrays import DeviceArray
 from gpuboost.backends.cuda.binning import CudaBinning
+from gpuboost.backends.cuda.categories import CudaCategoryRows
 from gpuboost.backends.cuda.device import Device
 from gpuboost.backends.cuda.growth import CudaGrowth
 from gpuboost.backends.cuda.metrics import CudaMetrics
@@ -27,6 +28,7 @@ class CudaBackend:
         self.stores: WeakSet[Any] = WeakSet()  # the written `BinStore`s, which can make room
 
         self.binning = CudaBinning(device)
+        self.categories = CudaCategoryRows(device)
         self.growth = CudaGrowth(device)
         self.objectives = CudaObjectives(device)
         self.metrics = CudaMetrics(device)

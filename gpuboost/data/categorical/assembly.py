@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.bins import MISSING_BIN, BinLayout, Bins
+from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.protocol import Backend
-from gpuboost.backends.storage import BinStore, store_columns
+from gpuboost.backends.storage import BinStore
 from gpuboost.data.categorical.encoding import Encoding
+from gpuboost.data.categorical.rows import CodedRows
 from gpuboost.data.input.columns import CodedColumn
 from gpuboost.data.input.limits import check_byte_columns
 from gpuboost.data.input.source import Source
@@ -27,30 +29,35 @@ class EncodedLayout(BinLayout):
 
 
 def training_bins(
-    backend: Backend,
-    numbers: BinLayout,
-    number_bins: NDArray[np.uint8],
-    source: Source,
-    encoding: Encoding,
+    backend: Backend, numbers: BinLayout, table: CodedRows, encoding: Encoding
 ) -> Bins:
     check_byte_columns(numbers.column_count + len(encoding.columns))
-    layout = _joined_layout(numbers, encoding)
-    bins = _with_numbers(layout, number_bins)
-    for place in np.flatnonzero(layout.category_table >= 0):
+    layout, look_up = _joined_layout(numbers, encoding), table.backend.categories.look_up
+    uploaded: dict[int, Array] = {}  # many columns share their draws
+
+    def write(place: int, out: Array) -> None:
         column = encoding.columns[layout.category_table[place]]
-        tables, codes = column.training_tables(), source.coded[column.feature].codes
-        _look_up(tables, column.training_codes(codes), bins[place])
-    return store_columns(backend, layout, bins)
+        codes, entries = table.codes[column.feature], _with_missing(column.training_tables())
+        if column.cross_fit is None:
+            return look_up(codes, entries, out)
+        draws = column.cross_fit.draws
+        if id(draws) not in uploaded:
+            uploaded[id(draws)] = table.backend.upload(draws)
+        return look_up(codes, entries, out, uploaded[id(draws)], column.starts(column.cross_fit))
+
+    return _assembled(backend, layout, table, write)
 
 
 def evaluation_bins(backend: Backend, layout: BinLayout, numbers: BinStore, source: Source) -> Bins:
     if not source.coded:
         return numbers
-    bins = _with_numbers(layout, numbers.host_columns())
-    for place in np.flatnonzero(layout.category_table >= 0):
-        codes = source.coded[int(layout.feature[place])].codes
-        _look_up(layout.category_tables[layout.category_table[place]], codes, bins[place])
-    return store_columns(backend, layout, bins)
+    table = CodedRows.of(backend, source, numbers)
+
+    def write(place: int, out: Array) -> None:
+        entries = _with_missing(layout.category_tables[layout.category_table[place]])
+        table.backend.categories.look_up(table.codes[int(layout.feature[place])], entries, out)
+
+    return _assembled(backend, layout, table, write)
 
 
 def number_layout(schema: Schema, layout: BinLayout) -> BinLayout:
@@ -173,12 +180,33 @@ def _joined_layout(numbers: BinLayout, encoding: Encoding) -> BinLayout:
     )
 
 
-def _with_numbers(layout: BinLayout, numbers: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    bins = np.empty((layout.column_count, numbers.shape[1]), np.uint8)
-    bins[layout.category_table < 0] = numbers
-    return bins
+def _assembled(
+    backend: Backend, layout: BinLayout, table: CodedRows, write: Callable[[int, Array], None]
+) -> BinStore:
+    """`write` fills a column of categories, on the table's backend."""
+    store, worker = BinStore(backend, layout, table.row_count), table.backend
+    number_places = np.cumsum(layout.category_table < 0) - 1
+
+    def fill(place: int, out: Array) -> None:
+        if layout.category_table[place] < 0:
+            worker.copy(table.number_bins[int(number_places[place])], out)
+        else:
+            write(place, out)
+
+    if worker is backend and (columns := store.column_copy) is not None:
+        for place in range(layout.column_count):
+            fill(place, columns[place])
+        store.place_from_column_copy()
+        return store
+    # The GPU is short of memory, so the bins are put together on the host.
+    bins = np.empty((layout.column_count, table.row_count), np.uint8)
+    column = worker.empty(table.row_count, np.uint8)
+    for place in range(layout.column_count):
+        fill(place, column)
+        worker.download(column, bins[place])
+    store.place(bins)
+    return store
 
 
-def _look_up(table: NDArray[np.uint8], codes: NDArray[np.integer], out: NDArray[np.uint8]) -> None:
-    """NO_CATEGORY wraps round to the entry that is added."""
-    np.append(table, np.uint8(MISSING_BIN)).take(codes, out=out, mode="wrap")
+def _with_missing(table: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    return np.append(table, np.uint8(MISSING_BIN))

@@ -12,13 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.bins import ANY_FOLD, COLUMN_BINS, MISSING_BIN, bin_starts
+from gpuboost.backends.contracts.categories import DRAWS, NO_CATEGORY, ROW_WEIGHT, crossed_codes
 from gpuboost.backends.contracts.workers import Workers
-from gpuboost.data.categorical.parts import DRAWS, draw_rows
+from gpuboost.data.categorical.parts import draw_rows
+from gpuboost.data.categorical.rows import CodedRows
 from gpuboost.data.categorical.target_means import PARTS, category_sums, shrunk_means
-from gpuboost.data.categorical.target_statistics import ROW_WEIGHT, Outcomes
-from gpuboost.data.input.columns import NO_CATEGORY
-from gpuboost.data.input.source import Source
-from gpuboost.data.input.tables import as_index
+from gpuboost.data.categorical.target_statistics import Outcomes
 from gpuboost.model.schema import Schema
 from gpuboost.params import Params
 from gpuboost.params.constraints import monotone_signs
@@ -62,13 +61,14 @@ class CategoryColumn:
         """A code for each pair of part and category; NO_CATEGORY where the category is hidden."""
         if self.cross_fit is None:
             return codes
-        draw, draws = np.arange(DRAWS), self.cross_fit.draws
-        starts = np.append(draw % PARTS, PARTS).astype(np.int32) * np.int32(len(self.table))
-        hides = (draw + self.feature * HIDDEN_IF_RARE) % DRAWS < self.cross_fit.hidden_percent
-        crossed: NDArray[np.int32] = starts.take(draws)
-        crossed += codes
-        crossed[(codes == NO_CATEGORY) | np.append(hides, False).take(draws)] = NO_CATEGORY
-        return crossed
+        return crossed_codes(codes, self.starts(self.cross_fit).take(self.cross_fit.draws))
+
+    def starts(self, cross_fit: CrossFit) -> NDArray[np.int32]:
+        """For each draw, where its part's table begins; NO_CATEGORY if it hides the category."""
+        draw = np.arange(DRAWS)
+        hides = (draw + self.feature * HIDDEN_IF_RARE) % DRAWS < cross_fit.hidden_percent
+        starts = np.where(hides, NO_CATEGORY, draw % PARTS * len(self.table))
+        return np.append(starts, PARTS * len(self.table)).astype(np.int32)
 
     def repeated(self, table: NDArray[np.uint8]) -> NDArray[np.uint8]:
         """Another table of this feature, as it is, for each of `training_codes`."""
@@ -88,20 +88,19 @@ class Encoding:
 
 
 def encode_categories(
-    source: Source,
+    table: CodedRows,
     schema: Schema,
-    number_bins: NDArray[np.uint8],
     folds: Iterable[Outcomes],
     params: Params,
     workers: Workers,
 ) -> Encoding:
-    """`source` has the codes of `schema`, and `number_bins` is [columns, rows]."""
+    """`table` has the codes of `schema`."""
+    backend, codes = table.backend, table.codes
     signs = monotone_signs(params.monotone_constraints, schema.feature_names, schema.feature_count)
     by_fold: list[dict[int, list[CategoryColumn]]] = []
     known, new_shares = [], []
     for outcomes in folds:
-        codes = {f: each.codes[as_index(outcomes.rows)] for f, each in source.coded.items()}
-        counts = {f: _counts(own, schema, f, workers) for f, own in codes.items()}
+        counts = {f: _counts(table, schema, f, outcomes, workers) for f in codes}
         seen = {f: own[:-1] > 0 for f, own in counts.items()}
         many = [f for f in codes if seen[f].sum() > FEW_CATEGORIES]
         many = [f for f in many if signs is None or not (signs[f] and f in schema.ranks)]
@@ -110,15 +109,13 @@ def encode_categories(
             columns[feature] = [_order_column(feature, ranks, counts[feature][:-1])]
             seen[feature] = np.ones_like(seen[feature])
         shares = {f: _share(own[:-1], own[:-1] == 1) for f, own in counts.items()}
-        if many:
-            by_feature = draw_rows(source, seen, many, number_bins, outcomes, workers)
-        for feature in many:
-            draws = by_feature[feature]
-            parts = draws[as_index(outcomes.rows)] % PARTS
-            sums = category_sums(codes[feature], len(seen[feature]), parts, outcomes, workers)
-            shares[feature] = _share(sums[0, -1], sums[0].min(axis=0) == 0)
-            is_ordered, has_missing = feature in schema.ranks, bool(counts[feature][-1])
-            columns[feature] += _encoded(feature, sums, outcomes, draws, is_ordered, has_missing)
+        for draws, features in draw_rows(table, seen, many, outcomes, workers) if many else ():
+            kept = backend.download(draws)  # the layout outlives the fit, so it holds no GPU memory
+            for f in features:
+                sums = category_sums(backend, codes[f], len(seen[f]), draws, outcomes, workers)
+                shares[f] = _share(sums[0, -1], sums[0].min(axis=0) == 0)
+                is_ordered, has_missing = f in schema.ranks, bool(counts[f][-1])
+                columns[f] += _encoded(f, sums, outcomes, kept, is_ordered, has_missing)
         by_fold.append(columns)
         known.append(seen)
         new_shares.append(shares)
@@ -126,11 +123,12 @@ def encode_categories(
 
 
 def _counts(
-    codes: NDArray[np.integer], schema: Schema, feature: int, workers: Workers
+    table: CodedRows, schema: Schema, feature: int, outcomes: Outcomes, workers: Workers
 ) -> NDArray[np.int64]:
     """The rows of each category, and last those with none."""
     size = len(schema.categories[feature] or ()) + schema.xgboost_rules
-    own = np.roll(np.bincount(codes.astype(np.intp) + 1, minlength=size + 1), -1)
+    sums = table.backend.categories.sums(table.codes[feature], size, outcomes.outside)
+    own = np.roll(sums[0, 0], -1)
     counts: NDArray[np.int64] = np.sum(workers.gather(own), axis=0)
     return counts
 

@@ -1,12 +1,14 @@
 """Dealing a fold's training rows into the parts of cross-fitting, with copies kept together."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.workers import Workers
+from gpuboost.data.categorical.rows import CodedRows
 from gpuboost.data.categorical.target_statistics import Outcomes
 from gpuboost.data.copies import (
     MAX_DISAGREEMENT,
@@ -15,52 +17,75 @@ from gpuboost.data.copies import (
     repeats_are_copies,
     telling_column,
 )
-from gpuboost.data.input.source import Source
-from gpuboost.data.input.tables import Indices, as_index, compose
-from gpuboost.numerics.random import Purpose, random_below, random_bits, stream_key
-
-DRAWS = 100
+from gpuboost.data.input.tables import as_index
 
 
 def draw_rows(
-    source: Source,
+    table: CodedRows,
     seen: dict[int, NDArray[np.bool_]],
     features: list[int],
-    number_bins: NDArray[np.uint8],
     outcomes: Outcomes,
     workers: Workers,
-) -> dict[int, NDArray[np.uint8]]:
-    """For each feature, a random number below DRAWS for each row, and DRAWS outside the fold.
+) -> Iterator[tuple[Array, list[int]]]:
+    """The rows' draws, each with the features that use them.
 
     The rows of a query share theirs, and so do copies. No row's own label moves it.
     """
-    rows, queries = outcomes.rows, outcomes.queries
-    units = np.arange(len(rows)) if queries is None else queries
-    units = units + sum(workers.gather(int(units.max(initial=-1)) + 1)[: workers.rank])
+    backend, rows, queries = table.backend, outcomes.rows, outcomes.queries
+    unit_count = len(rows) if queries is None else int(queries.max(initial=-1)) + 1
+    first_unit = sum(workers.gather(unit_count)[: workers.rank])
+    # Categories count among the fold's own, which those of other rows cannot shift.
+    places = {f: np.append(own.cumsum(), 0).astype(np.uint32) for f, own in seen.items()}
+    by_shared: dict[tuple[int, ...], list[int]] = {(): features}
+    if queries is None:
+        by_worker = workers.gather(_sample(table, places, outcomes.sample))
+        sample = [np.concatenate(parts) for parts in zip(*by_worker, strict=True)]
+        encoded = [len(table.number_bins) + list(table.codes).index(f) for f in features]
+        shared = dict(
+            zip(features, _shared_by_copies(sample, encoded, outcomes.labels), strict=True)
+        )
+        by_shared = {own: [f for f in features if shared[f] == own] for own in shared.values()}
+    for columns, users in by_shared.items():
+        keys = _row_hashes(table, places, columns) if columns else None
+        if not columns and (queries is not None or outcomes.outside is not None):
+            units = np.zeros(table.row_count, np.uint64)
+            units[as_index(rows)] = first_unit + (
+                np.arange(len(rows)) if queries is None else queries
+            )
+            keys = backend.upload(units)
+        draws = backend.empty(table.row_count, np.uint8)
+        backend.categories.draw(keys, first_unit, outcomes.outside, draws)
+        yield draws, users
 
-    def columns(rows: Indices) -> list[NDArray[Any]]:
-        # Categories count among the fold's own, which those of other rows cannot shift.
-        places = [
-            np.append(seen[feature].cumsum(), 0).take(column.codes[as_index(rows)])
-            for feature, column in source.coded.items()
-        ]
-        return [*number_bins[:, as_index(rows)], *places]
 
-    def draws(shared: tuple[int, ...]) -> NDArray[np.uint8]:
-        keys = _hashes(columns(rows), shared) if shared else units
-        drawn = np.full(source.row_count, DRAWS, np.uint8)
-        bits = random_bits(stream_key(0, Purpose.CROSS_FITTING), keys)
-        drawn[as_index(rows)] = random_below(bits, DRAWS)
-        return drawn
+def _sample(
+    table: CodedRows, places: dict[int, NDArray[np.uint32]], rows: NDArray[np.int64]
+) -> list[NDArray[Any]]:
+    """These rows of each column of numbers, and then of each categorical feature."""
+    backend = table.backend
+    taken = backend.categories.take([table.number_bins, *table.codes.values()], rows)
+    bins, *codes = map(backend.download, taken)
+    return [*bins, *(places[f].take(own) for f, own in zip(table.codes, codes, strict=True))]
 
-    if queries is not None:
-        return dict.fromkeys(features, draws(()))
-    by_worker = workers.gather(columns(compose(rows, outcomes.sample)))
-    sample = [np.concatenate(parts) for parts in zip(*by_worker, strict=True)]
-    encoded = [len(number_bins) + list(source.coded).index(feature) for feature in features]
-    shared = _shared_by_copies(sample, encoded, outcomes.labels)
-    by_shared = {each: draws(each) for each in sorted(set(shared))}
-    return {feature: by_shared[each] for feature, each in zip(features, shared, strict=True)}
+
+def _row_hashes(
+    table: CodedRows, places: dict[int, NDArray[np.uint32]], chosen: Sequence[int]
+) -> Array:
+    """As `_hashes` of a `_sample`, for all rows."""
+    backend, features = table.backend, list(table.codes)
+    hashes, own = (
+        backend.empty(table.row_count, np.uint64),
+        backend.empty(table.row_count, np.uint32),
+    )
+    backend.zero(hashes)
+    for column in chosen:
+        if column < len(table.number_bins):
+            backend.categories.hash_column(table.number_bins[column], hashes)
+        else:
+            feature = features[column - len(table.number_bins)]
+            backend.categories.look_up(table.codes[feature], places[feature], own)
+            backend.categories.hash_column(own, hashes)
+    return hashes
 
 
 def _shared_by_copies(

@@ -6,32 +6,30 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.contracts.categories import ROW_WEIGHT
+from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.workers import Workers
-from gpuboost.data.categorical.target_statistics import ROW_WEIGHT, Outcomes, exact_sum
+from gpuboost.backends.protocol import Backend
+from gpuboost.data.categorical.target_statistics import Outcomes, exact_sum
 
 PARTS = 10  # a training row's means come from the other parts
 STEPS_PER_ERROR = 2  # finer differences are noise, and would mostly tell the parts apart
 
 
 def category_sums(
-    codes: NDArray[np.integer],
+    backend: Backend,
+    codes: Array,
     size: int,
-    parts: NDArray[np.uint8],
+    draws: Array,
     outcomes: Outcomes,
     workers: Workers,
 ) -> NDArray[np.int64]:
     """[weight, then each amount; parts + 1; categories]: over the other parts, then over all."""
-    cells = parts * np.intp(size + 1)
-    cells += codes
-    cells += 1  # makes room for NO_CATEGORY
-    sums = np.zeros((1 + len(outcomes.amounts), (PARTS + 1) * (size + 1)), np.int64)
+    amounts = [outcomes.fixed_weights, *outcomes.amounts]
+    sums = backend.categories.sums(codes, size, draws, PARTS, amounts)[..., 1:]
     if outcomes.fixed_weights is None:
-        sums[0] = np.bincount(cells, minlength=sums.shape[1]) * ROW_WEIGHT
-    else:
-        np.add.at(sums[0], cells, outcomes.fixed_weights)
-    for total, amounts in zip(sums[1:], outcomes.amounts, strict=True):
-        np.add.at(total, cells, amounts)
-    by_part = np.sum(workers.gather(sums), axis=0).reshape(len(sums), PARTS + 1, size + 1)[..., 1:]
+        sums[0] *= ROW_WEIGHT
+    by_part = np.pad(np.sum(workers.gather(sums), axis=0), [(0, 0), (0, 1), (0, 0)])
     others: NDArray[np.int64] = by_part.sum(axis=1, keepdims=True) - by_part
     return others
 

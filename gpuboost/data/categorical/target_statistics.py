@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.contracts.categories import DRAWS, ROW_WEIGHT, Outcome
+from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.protocol import Backend
@@ -18,64 +20,88 @@ from gpuboost.params import Link, Params, Task
 SCALE_SAMPLE_ROWS = 1 << 16
 MAX_OUTCOMES = 8  # each costs a column for every category
 TRIMMED_SHARE = 0.001  # at each end, so that one wild label does not flatten the others
-# A fixed-point weight times an outcome, summed over 2^31 rows, stays below 2^63.
-ROW_WEIGHT = 1 << 10  # of a row's worth of evidence
+# A fixed-point weight times an outcome fits 32 bits, and their sum over 2^31 rows 63.
 MAX_ROW_WEIGHT = 1 << 18
 OUTCOME_RANGE = 1 << 13
 
 
 @dataclass(frozen=True, eq=False)
 class Outcomes:
-    """The labels of one fold's training rows. Arrays have a value for each of `rows`."""
+    """The labels of one fold's training rows. An `Array` has a value for every row of the table."""
 
     rows: Indices  # those that the fold trains on, and that have weight
-    sample: Indices  # evenly spread positions in `rows`
+    outside: Array | None  # uint8: 0 for `rows` and DRAWS for the others, if there are any
+    sample: NDArray[np.int64]  # evenly spread among `rows`
     labels: NDArray[np.float64]  # [targets, rows of every worker's sample], as they were given
-    queries: NDArray[np.intp] | None  # in ranking
-    fixed_weights: NDArray[np.int64] | None  # without weights each row has ROW_WEIGHT
-    amounts: NDArray[np.int64]  # [outcomes, rows]: fixed-point weight times outcome
+    queries: NDArray[np.intp] | None  # of each of `rows`, in ranking
+    fixed_weights: Array | None  # uint32; without weights each row has ROW_WEIGHT
+    amounts: list[Array]  # uint32, for each outcome: fixed-point weight times outcome
     variances: list[float]  # of each outcome
 
 
 def fold_outcomes(
-    backend: Backend, params: Params, targets: Targets, workers: Workers
+    holder: Backend, targets: Targets, backend: Backend, params: Params, workers: Workers
 ) -> Iterator[Outcomes]:
-    labels = given = backend.download(targets.labels)
-    weights = given_weights = None if targets.weights is None else backend.download(targets.weights)
-    counts = np.ones(targets.row_count, np.bool_) if weights is None else weights > 0
+    """`holder` has the targets, and `backend` gets the outcomes."""
+    labels = given = targets.labels if holder is backend else holder.download(targets.labels)
+    weights = given_weights = None if targets.weights is None else holder.download(targets.weights)
     if targets.base_margin is not None and targets.base_margin.shape == labels.shape:
-        labels, weights = _without_margin(
-            params, labels, weights, backend.download(targets.base_margin)
-        )
+        margins = holder.download(targets.base_margin)
+        left, weights = _without_margin(params, backend.download(labels), weights, margins)
+        labels = backend.upload(left)
     queries = targets.query_of_row if params.traits.task == Task.RANKING else None
-    membership = [True] if targets.membership is None else backend.download(targets.membership) > 0
-    for members in membership:
-        counted = counts & members
-        rows = range(len(counted)) if counted.all() else np.flatnonzero(counted)
-        own, own_queries = labels[:, as_index(rows)], None
+
+    def sample_of(values: Array, rows: NDArray[np.int64]) -> NDArray[np.float64]:
+        own = backend.download(backend.categories.take([values], rows)[0])
+        return np.concatenate(workers.gather(own), axis=1)
+
+    for counted in _counted_rows(holder, targets, given_weights):
+        rows: Indices = range(targets.row_count)
+        own, own_queries, outside = labels, None, None
+        if counted is not None and not counted.all():
+            rows, outside = np.flatnonzero(counted), backend.upload(~counted * np.uint8(DRAWS))
         if queries is not None:
             own_queries = np.unique(queries[as_index(rows)], return_inverse=True)[1]
-            own = own - (np.bincount(own_queries, own[0]) / np.bincount(own_queries))[own_queries]
-        sampled = spread_rows(range(len(rows)), SCALE_SAMPLE_ROWS, workers)[0]
-        in_table = as_index(compose(rows, sampled))
-        sample, as_given = (
-            np.concatenate(workers.gather(part), axis=1)
-            for part in (own[:, as_index(sampled)], given[:, in_table])
-        )
-        outcomes, of_sample = zip(*_outcomes(params, own, sample), strict=True)
+            own = backend.upload(_without_query_means(backend.download(labels), rows, own_queries))
+        spread = spread_rows(range(len(rows)), SCALE_SAMPLE_ROWS, workers)[0]
+        sampled = np.asarray(compose(rows, spread), np.int64)
+        sample = sample_of(own, sampled)
+        as_given = sample if own is given else sample_of(given, sampled)
+        outcomes = [_scaled(outcome, sample) for outcome in _outcomes(params, sample)]
+        of_sample = [outcome.of(sample) for outcome in outcomes]
         fixed_weights, sample_weights = None, np.full(sample.shape[1], ROW_WEIGHT)
         if weights is not None:
-            sample_weights = np.concatenate(workers.gather(weights[in_table]))
+            sample_weights = np.concatenate(workers.gather(weights[sampled]))
             unit = exact_sum(sample_weights) / len(sample_weights)
             if given_weights is not None:  # exposures are known to measure evidence
-                of_user = np.concatenate(workers.gather(given_weights[in_table]))
+                of_user = np.concatenate(workers.gather(given_weights[sampled]))
                 unit *= _design_effect(of_sample[0], of_user)
-            fixed_weights = _fixed_weights(weights[as_index(rows)] / unit)
+            fixed_weights = backend.upload(_fixed_weights(weights / unit))
             sample_weights = _fixed_weights(sample_weights / unit)
-        amounts = np.stack(outcomes)
-        amounts *= ROW_WEIGHT if fixed_weights is None else fixed_weights
+        amounts = [backend.categories.amounts(own, each, fixed_weights) for each in outcomes]
         variances = [_variance(values, sample_weights) for values in of_sample]
-        yield Outcomes(rows, sampled, as_given, own_queries, fixed_weights, amounts, variances)
+        yield Outcomes(
+            rows, outside, sampled, as_given, own_queries, fixed_weights, amounts, variances
+        )
+
+
+def _counted_rows(
+    holder: Backend, targets: Targets, weights: NDArray[np.float64] | None
+) -> list[NDArray[np.bool_] | None]:
+    """For each fold, the rows that it trains on and that have weight; None is all."""
+    has_weight = None if weights is None else weights > 0
+    if targets.membership is None:
+        return [has_weight]
+    members = holder.download(targets.membership) > 0
+    return list(members if has_weight is None else members & has_weight)
+
+
+def _without_query_means(
+    labels: NDArray[np.float64], rows: Indices, queries: NDArray[np.intp]
+) -> NDArray[np.float64]:
+    means = np.bincount(queries, labels[0, as_index(rows)]) / np.bincount(queries)
+    labels[:, as_index(rows)] -= means[queries]
+    return labels
 
 
 def _without_margin(
@@ -93,35 +119,29 @@ def _without_margin(
     return labels / exposures, exposures[0] if weights is None else exposures[0] * weights
 
 
-def _outcomes(
-    params: Params, labels: NDArray[np.float64], sample: NDArray[np.float64]
-) -> Iterator[list[NDArray[np.int64]]]:
-    """Each target, or each of the commonest classes as 0 or 1: in all rows, and in the sample.
+def _outcomes(params: Params, sample: NDArray[np.float64]) -> list[Outcome]:
+    """Each target, or each of the commonest classes as 0 or 1.
 
     Any further classes are told apart by the binary digits of their numbers.
     """
-    if params.traits.task == Task.MULTICLASS:
-        classes, counts = np.unique(sample[0], return_counts=True)
-        commonest = classes[np.argsort(-counts, kind="stable")[:MAX_OUTCOMES], None]
-        digits = np.arange(int(classes[-1]).bit_length() if len(classes) > MAX_OUTCOMES else 0)
-        labels, sample = (
-            np.concatenate([part == commonest, part.astype(np.int64) >> digits[:, None] & 1]) * 1.0
-            for part in (labels, sample)
-        )
-    else:
-        labels = labels[:MAX_OUTCOMES]
-    for values, sampled in zip(labels, sample, strict=False):
-        ordered, trimmed = np.sort(sampled), int(len(sampled) * TRIMMED_SHARE)
-        low, high = ordered[trimmed], ordered[-1 - trimmed]
-        if low == high:  # what there is to learn is rare
-            low, high = ordered[0], ordered[-1]
-        if low == high:
-            low, high = low - 1, high + 1
-        scale = OUTCOME_RANGE / max(high - low, np.finfo(np.float64).tiny * OUTCOME_RANGE)
-        yield [
-            np.rint((part.clip(low, high) - low) * scale).astype(np.int64)
-            for part in (values, sampled)
-        ]
+    if params.traits.task != Task.MULTICLASS:
+        return [Outcome(target) for target in range(min(len(sample), MAX_OUTCOMES))]
+    classes, counts = np.unique(sample[0], return_counts=True)
+    commonest = classes[np.argsort(-counts, kind="stable")[:MAX_OUTCOMES]]
+    digits = range(int(classes[-1]).bit_length() if len(classes) > MAX_OUTCOMES else 0)
+    return [Outcome(of_class=int(c)) for c in commonest] + [Outcome(digit=d) for d in digits]
+
+
+def _scaled(outcome: Outcome, sample: NDArray[np.float64]) -> Outcome:
+    ordered = np.sort(outcome.unscaled(sample))
+    trimmed = int(len(ordered) * TRIMMED_SHARE)
+    low, high = ordered[trimmed], ordered[-1 - trimmed]
+    if low == high:  # what there is to learn is rare
+        low, high = ordered[0], ordered[-1]
+    if low == high:
+        low, high = low - 1, high + 1
+    scale = OUTCOME_RANGE / max(high - low, np.finfo(np.float64).tiny * OUTCOME_RANGE)
+    return replace(outcome, low=low, high=high, scale=scale)
 
 
 def _design_effect(values: NDArray[np.int64], weights: NDArray[np.float64]) -> float:
@@ -140,15 +160,15 @@ def exact_sum(values: NDArray[np.float64]) -> float:
     return math.fsum(values.tolist())
 
 
-def _variance(values: NDArray[np.int64], fixed_weights: NDArray[np.int64]) -> float:
+def _variance(values: NDArray[np.int64], fixed_weights: NDArray[np.integer]) -> float:
     fixed_weight, total, squares = (
         int((fixed_weights * values**power).sum()) for power in range(3)
     )
     return (fixed_weight * squares - total * total) / fixed_weight**2
 
 
-def _fixed_weights(relative_weights: NDArray[np.float64]) -> NDArray[np.int64]:
+def _fixed_weights(relative_weights: NDArray[np.float64]) -> NDArray[np.uint32]:
     fixed_weights: NDArray[np.float64] = np.rint(relative_weights * ROW_WEIGHT).clip(
         1, MAX_ROW_WEIGHT
     )
-    return fixed_weights.astype(np.int64)
+    return fixed_weights.astype(np.uint32)

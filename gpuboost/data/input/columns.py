@@ -6,17 +6,19 @@ import math
 import numbers
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.contracts.categories import NO_CATEGORY as NO_CATEGORY
+from gpuboost.data.input.codes import Codes, code_type
 from gpuboost.data.input.limits import check_category_count
 from gpuboost.model.provenance import PLAIN_NUMBERS
 from gpuboost.model.schema import CATEGORY, DATE, DURATION, NUMBER, Categories, Category
 
-NO_CATEGORY = -1
 MAX_EXACT_FLOAT = 1 << 53
 _MISSING_TYPES = {"NoneType", "NAType", "NaTType"}  # by name, so that pandas need not be imported
 _ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:.+)?)?")
@@ -25,7 +27,7 @@ _TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9, "ps": 10**12}
 
 @dataclass(frozen=True, eq=False)
 class CodedColumn:
-    codes: NDArray[np.integer]  # positions in `categories`, or NO_CATEGORY
+    stored: NDArray[np.integer] | Codes  # positions in `categories`, or NO_CATEGORY
     categories: Sequence[Any]  # as the container holds them: in any order, and not all in use
     # The categories' dtype where the user declared them, so that the codes are the user's own;
     # PLAIN_NUMBERS where they are a column's distinct numbers; None where only values count.
@@ -40,6 +42,22 @@ class CodedColumn:
         categories, codes[is_present] = np.unique(values[is_present], return_inverse=True)
         return cls(codes, categories.tolist(), PLAIN_NUMBERS)
 
+    @cached_property
+    def row_codes(self) -> Codes:
+        stored = self.stored
+        return stored if isinstance(stored, Codes) else Codes(stored, len(self.categories))
+
+    @property
+    def codes(self) -> NDArray[np.integer]:
+        """On the host, which may cost a pass over the rows."""
+        return self.row_codes.host()
+
+    def take(self, rows: range | NDArray[np.int64]) -> "CodedColumn":
+        return replace(self, stored=self.row_codes.take(rows))
+
+    def snapshot(self) -> "CodedColumn":
+        return replace(self, stored=self.row_codes.snapshot())
+
     @property
     def is_declared(self) -> bool:
         """Whether the codes are the user's own, as those of a pandas category column are."""
@@ -47,13 +65,7 @@ class CodedColumn:
 
     def used_categories(self, exactly: bool = True) -> dict[int, Category]:
         """The categories that some row has, by code. See `Schema.matches_exactly`."""
-        if len(self.codes) < len(self.categories):
-            used = set(self.codes.tolist()) - {NO_CATEGORY}
-        else:
-            is_used = np.zeros(len(self.categories) + 1, np.bool_)
-            is_used[self.codes] = True
-            used = set(np.flatnonzero(is_used[:-1]).tolist())
-        given = {code: self.categories[code] for code in used}
+        given = {code: self.categories[code] for code in self.row_codes.used()}
         if not exactly and self.category_type == PLAIN_NUMBERS:
             given = {code: float(category) for code, category in given.items()}
         plain = ((code, _plain_category(category, exactly)) for code, category in given.items())
@@ -63,20 +75,12 @@ class CodedColumn:
         self, new_codes: Mapping[int, int], categories: Categories, order: Categories | None
     ) -> "CodedColumn":
         """Codes that `new_codes` lacks become missing."""
-        lookup = np.full(
-            len(self.categories) + 1, NO_CATEGORY, np.min_scalar_type(-len(categories) - 2)
-        )
+        lookup = np.full(len(self.categories) + 1, NO_CATEGORY, code_type(len(categories)))
         lookup[list(new_codes)] = list(new_codes.values())
         category_type = PLAIN_NUMBERS if self.category_type == PLAIN_NUMBERS else None
         return CodedColumn(
-            lookup.take(self.codes), categories, category_type, order, is_marked=True
+            self.row_codes.recoded(lookup), categories, category_type, order, is_marked=True
         )
-
-    def as_floats(self) -> NDArray[Any]:
-        """Codes, with NaN for missing."""
-        floats = self.codes.astype(np.float32 if len(self.categories) <= 1 << 24 else np.float64)
-        floats[self.codes == NO_CATEGORY] = np.nan
-        return floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,18 +102,22 @@ def sorted_categories(name: str, categories: set[Category]) -> Categories:
     return (*sorted(category for category in categories if not isinstance(category, str)), *texts)
 
 
+def are_times(categories: Sequence[Any]) -> bool:
+    return bool(categories) and isinstance(categories[0], (datetime.date, *_SPANS))
+
+
 def coded_column(
     name: str,
-    codes: NDArray[np.integer],
+    codes: NDArray[np.integer] | Codes,
     categories: list[Any],
     category_type: str | None,
     is_ordered: bool,
 ) -> Column:
     """A column that its container stores as codes. Dates and durations keep their order."""
-    if categories and isinstance(categories[0], (datetime.date, *_SPANS)):
+    if are_times(categories):
         times = object_column(name, [*categories, None])
         assert isinstance(times, Measure)
-        return Measure(times.values[codes], times.kind)
+        return Measure(times.values[CodedColumn(codes, categories).codes], times.kind)
     plain = (category for category in map(_plain_category, categories) if category is not None)
     return CodedColumn(
         codes, categories, category_type, tuple(dict.fromkeys(plain)) if is_ordered else None

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.features import DeviceCells, float_type
+from gpuboost.backends.contracts.features import DeviceCells
 from gpuboost.backends.select import device_of, is_device_array, select_backend, shape_of
 from gpuboost.data.input.columns import Column, array_column
+from gpuboost.data.input.cudf_frames import cudf_categories, cudf_numbers, stays_on_gpu
 from gpuboost.data.input.limits import check_shape
 from gpuboost.data.input.source import Source
-from gpuboost.data.input.tables import DenseTable, DeviceTable, SparseTable, Table
+from gpuboost.data.input.tables import ColumnTable, DenseTable, DeviceTable, SparseTable, Table
+from gpuboost.model.schema import CATEGORY, NUMBER
 from gpuboost.numerics import bfloat16
 
 
@@ -32,8 +34,8 @@ def read_source(data: Any, missing: float | None = None) -> Source:
         return Source.of_table(_sparse_table(data, missing))
     if isinstance(data, str | os.PathLike):
         raise TypeError("data must be a table, not a path. Read the file with pandas or polars.")
-    if _is_cudf_frame_of_numbers(data):
-        return _read_cudf_numbers(data, missing)
+    if stays_on_gpu(data):
+        return _read_cudf(data, missing)
 
     from gpuboost.data.input.frames import read_frame  # narwhals is slow to import
 
@@ -103,19 +105,12 @@ def _read_array(data: Any, missing: float) -> Source:
     return Source.of_columns(len(values), columns, missing)
 
 
-def _is_cudf_frame_of_numbers(data: Any) -> bool:
-    cudf = sys.modules.get("cudf")
-    if cudf is None or not isinstance(data, cudf.DataFrame):
-        return False
-    return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in data.dtypes)
-
-
-def _read_cudf_numbers(frame: Any, missing: float) -> Source:
-    """Its columns lie apart, so they are copied into one array on their GPU."""
+def _read_cudf(frame: Any, missing: float) -> Source:
     _check_table_shape(frame.shape)
-    dtype = np.result_type(*map(float_type, set(frame.dtypes)))
-    table = device_table(frame.astype(dtype).to_cupy(na_value=np.nan), missing)
-    return Source.of_table(table).renamed(map(str, frame.columns))
+    (row_count, width), values, coded = frame.shape, cudf_numbers(frame), cudf_categories(frame)
+    numbers = ColumnTable(row_count, []) if values is None else device_table(values, missing)
+    types = tuple(CATEGORY if feature in coded else NUMBER for feature in range(width))
+    return Source(None, types, numbers, coded).renamed(map(str, frame.columns))
 
 
 def _sparse_table(matrix: Any, missing: float) -> Table:

@@ -8,7 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.select import gpu_categories, select_backend
+from gpuboost.data.input.coded_table import CodedTable
+from gpuboost.data.input.codes import Codes
 from gpuboost.data.input.columns import (
+    MAX_EXACT_FLOAT,
     NO_CATEGORY,
     CodedColumn,
     Column,
@@ -26,7 +30,6 @@ from gpuboost.data.input.tables import (
     JoinedTable,
     SparseTable,
     Table,
-    as_index,
 )
 from gpuboost.model.calendar import calendar_of
 from gpuboost.model.feature_categories import FeatureCategories
@@ -83,7 +86,9 @@ class Source:
         """A feature as a category, which for numbers has their distinct values as categories."""
         if feature in self.coded:
             return self.coded[feature]
-        return CodedColumn.of_numbers(*self.numbers.column(self._number_features.index(feature)))
+        place = self._number_features.index(feature)
+        on_gpu = _coded_on_gpu(self.numbers, place)
+        return on_gpu or CodedColumn.of_numbers(*self.numbers.column(place))
 
     def renamed(self, names: Iterable[object] | None) -> "Source":
         return replace(self, names=None if names is None else checked_names(names, len(self.types)))
@@ -152,18 +157,14 @@ class Source:
         """Every feature as a number, a category's being its code."""
         if not self.coded:
             return self.numbers
-        codes = ColumnTable(self.row_count, [c.as_floats() for c in self.coded.values()])
-        return JoinedTable([(self.numbers, self._number_features), (codes, list(self.coded))])
+        return CodedTable(self.numbers, self.coded)
 
     def take(self, rows: Indices) -> "Source":
-        coded = {
-            feature: replace(column, codes=column.codes[as_index(rows)])
-            for feature, column in self.coded.items()
-        }
+        coded = {feature: column.take(rows) for feature, column in self.coded.items()}
         return replace(self, numbers=self.numbers.take(rows), coded=coded)
 
     def snapshot(self) -> "Source":
-        coded = {f: replace(c, codes=c.codes.copy()) for f, c in self.coded.items()}
+        coded = {feature: column.snapshot() for feature, column in self.coded.items()}
         return replace(self, numbers=self.numbers.snapshot(), coded=coded)
 
     @property
@@ -261,6 +262,18 @@ class Source:
             f"Column {self._name(feature)!r} holds {found}, where {_WORDS[kind]} are expected. "
             "Give it the type that it had in training."
         )
+
+
+def _coded_on_gpu(numbers: Table, place: int) -> CodedColumn | None:
+    """None for a host table, and for values so large that floats may have merged them."""
+    if numbers.device is None or not numbers.row_count:
+        return None
+    gpu = select_backend(numbers.device, 0)
+    (column,) = numbers.select(range(place, place + 1)).chunks(gpu, whole=True)
+    codes, values = gpu_categories(gpu).code_values(column)
+    if (np.abs(values) >= MAX_EXACT_FLOAT).any():
+        return None
+    return CodedColumn(Codes(codes, len(values), gpu), values.tolist(), PLAIN_NUMBERS)
 
 
 def _recode(column: CodedColumn, schema: Schema, feature: int, is_bare: bool) -> CodedColumn:

@@ -1,0 +1,94 @@
+"""What is done for each row of a categorical column. Twin: kernels/categories.cu."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.categories import (
+    DRAWS,
+    ROW_WEIGHT,
+    Outcome,
+    crossed_codes,
+    mix_hashes,
+)
+from gpuboost.backends.contracts.memory import Array
+from gpuboost.numerics.random import Purpose, random_below, random_bits, stream_key
+from gpuboost.numerics.threads import Threads
+
+BLOCK_ROWS = 1 << 16  # with its temporaries, a block stays in the second-level cache
+
+
+class CpuCategoryRows:
+    def __init__(self, threads: Threads) -> None:
+        self._threads = threads
+
+    def look_up(
+        self,
+        codes: Array,
+        table: NDArray[Any],
+        out: Array,
+        draws: Array | None = None,
+        starts: NDArray[np.int32] | None = None,
+    ) -> None:
+        def write(rows: slice) -> None:
+            entries = codes[rows]
+            if draws is not None and starts is not None:
+                entries = crossed_codes(entries, starts.take(draws[rows]))
+            table.take(entries, out=out[rows], mode="wrap")
+
+        self._in_blocks(write, len(codes))
+
+    def take(self, arrays: Sequence[Array], rows: NDArray[np.int64]) -> list[Array]:
+        return [array.take(rows, axis=-1) for array in arrays]
+
+    def amounts(self, labels: Array, outcome: Outcome, fixed_weights: Array | None) -> Array:
+        out = np.empty(labels.shape[1], np.uint32)
+
+        def write(rows: slice) -> None:
+            weights = ROW_WEIGHT if fixed_weights is None else fixed_weights[rows]
+            out[rows] = outcome.of(labels[:, rows]) * weights
+
+        self._in_blocks(write, len(out))
+        return out
+
+    def sums(
+        self,
+        codes: Array,
+        category_count: int,
+        draws: Array | None = None,
+        parts: int = 1,
+        amounts: Sequence[Array | None] = (None,),
+    ) -> NDArray[np.int64]:
+        width = category_count + 1
+        # Rows outside the fold go to one more part, which is dropped.
+        sums = np.zeros((len(amounts), (parts + 1) * width), np.int64)
+        starts = np.append(np.arange(DRAWS) % parts, parts) * width + 1
+        for rows in _blocks(len(codes)):
+            cells = codes[rows] + (starts[:1] if draws is None else starts.take(draws[rows]))
+            for total, own in zip(sums, amounts, strict=True):
+                np.add.at(total, cells, 1 if own is None else own[rows].astype(np.int64))
+        return sums.reshape(len(amounts), parts + 1, width)[:, :-1]
+
+    def hash_column(self, column: Array, hashes: Array) -> None:
+        self._in_blocks(lambda rows: mix_hashes(hashes[rows], column[rows]), len(hashes))
+
+    def draw(self, keys: Array | None, first_key: int, outside: Array | None, out: Array) -> None:
+        stream = stream_key(0, Purpose.CROSS_FITTING)
+
+        def write(rows: slice) -> None:
+            own = np.arange(rows.start, rows.stop) + first_key if keys is None else keys[rows]
+            out[rows] = random_below(random_bits(stream, own), DRAWS)
+
+        self._in_blocks(write, len(out))
+        if outside is not None:
+            np.maximum(out, outside, out=out)
+
+    def _in_blocks(self, write: Callable[[slice], None], row_count: int) -> None:
+        self._threads.map(write, _blocks(row_count))
+
+
+def _blocks(row_count: int) -> list[slice]:
+    starts = range(0, row_count, BLOCK_ROWS)
+    return [slice(start, min(start + BLOCK_ROWS, row_count)) for start in starts]
