@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import gpuboost as gb
 from gpuboost.data.categorical.target_means import PARTS
@@ -123,6 +124,23 @@ def test_out_of_fold_margins_are_those_of_their_own_bins(cpu_backend):
     assert [t.tolist() for t in before.category_tables] == [
         t.tolist() for t in after.category_tables
     ]
+
+
+def test_an_id_that_settles_the_class_costs_nothing_on_new_ids():
+    def panel(ids, rows_each, seed):
+        rng = np.random.default_rng(seed)
+        traits, own = rng.normal(size=(len(ids), 4)), np.arange(len(ids)).repeat(rows_each)
+        frame = pd.DataFrame(traits[own] + 0.7 * rng.normal(size=(len(own), 4))).add_prefix("x")
+        return frame.assign(id=pd.Categorical(ids[own])), (traits.sum(axis=1) > 0)[own]
+
+    (frame, labels), (new, truth) = panel(np.arange(150), 25, 0), panel(-np.arange(1, 2000), 1, 1)
+    params = CPU | {"objective": "binary:logistic"}
+    model = gb.train(params, gb.DMatrix(frame, labels), 15)
+    without = gb.train(params, gb.DMatrix(frame.drop(columns="id"), labels), 15)
+    with pytest.warns(UserWarning, match="a category that training did not"):
+        score = roc_auc_score(truth, model.predict(new))
+    assert score > roc_auc_score(truth, without.predict(new.drop(columns="id"))) - 0.015
+    assert np.array_equal(model.predict(frame) > 0.5, labels)
 
 
 def test_continued_training_learns_new_categories():

@@ -29,6 +29,11 @@ SET_COLUMN_SIZE = COLUMN_BINS - 2  # besides the missing bin, and one for all ot
 MAX_SET_COLUMNS = 2
 # Percent of training rows that show a feature as new: where categories are common, and rare.
 HIDDEN_IF_COMMON, HIDDEN_IF_RARE = 1, 10
+# A category that settles the class leaves nothing to learn from the rows that show it, so all that
+# trees know of the other features comes from those that do not. Amounts are left alone: hiding
+# that many rows would blur the exact amount of each known category.
+HIDDEN_IF_SETTLED = 50
+SETTLED_PRIOR = 0.01  # the variance of labels within categories, over that between them
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +160,8 @@ def _encoded(
     ] = False
     has_sets = 2 * fixed_weights[-1, is_common].sum() >= fixed_weights[-1].sum() and not is_ordered
     hidden = HIDDEN_IF_COMMON if has_sets else HIDDEN_IF_RARE
+    if outcomes.are_classes and all(prior < SETTLED_PRIOR for _, prior in means):
+        hidden = HIDDEN_IF_SETTLED
     if has_missing or is_ordered:  # a new category counts as missing, whose meaning must not blur
         hidden = 0
     columns = []

@@ -37,6 +37,7 @@ class Outcomes:
     fixed_weights: Array | None  # uint32; without weights each row has ROW_WEIGHT
     amounts: list[Array]  # uint32, for each outcome: fixed-point weight times outcome
     variances: list[float]  # of each outcome
+    are_classes: bool
 
 
 def fold_outcomes(
@@ -81,7 +82,8 @@ def fold_outcomes(
         amounts = [backend.categories.amounts(own, each, fixed_weights) for each in outcomes]
         variances = [_variance(values, sample_weights) for values in of_sample]
         yield Outcomes(
-            rows, outside, sampled, as_given, own_queries, fixed_weights, amounts, variances
+            *(rows, outside, sampled, as_given, own_queries, fixed_weights, amounts, variances),
+            are_classes=params.traits.task in (Task.BINARY, Task.MULTICLASS),
         )
 
 
