@@ -36,6 +36,7 @@ extern "C" __global__ void __launch_bounds__(COLUMN_BINS)
     scan_categories(const TreeSettings* __restrict__ settings, const TreeState* __restrict__ trees,
                     GrowingNode* nodes, Route* routes, int64 node_capacity,
                     const Column* __restrict__ columns, const uint32* feature_groups,
+                    const uint64* waits,
                     const int64* __restrict__ tile_starts, int32 tile_count,
                     const int64* histograms, const int64* parents, int32 built_slots,
                     Split* candidates, int32 candidate_count,
@@ -53,8 +54,9 @@ extern "C" __global__ void __launch_bounds__(COLUMN_BINS)
   const int column_index = unordered[place];
   const Column column = columns[column_index];
   const FixedSums total = {nodes[node].gradient, nodes[node].hessian, nodes[node].rows};
-  if (total.hessian == 0 ||
-      !column_is_allowed(column, *settings, state.round, nodes, node, columns, feature_groups)) {
+  if (waits) waits += children_before * settings->feature_count;
+  if (total.hessian == 0 || !column_is_allowed(column, *settings, state.round, nodes, node, columns,
+                                               feature_groups, waits)) {
     if (bin == 0) candidate = {};
     return;
   }

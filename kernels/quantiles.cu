@@ -61,17 +61,19 @@ extern "C" __global__ void write_residual_keys(const double* __restrict__ labels
   keys[tree * row_count + row] = narrowed_key(label - (shifts ? margin + shifts[tree] : margin));
 }
 
-// Grid: (row blocks, outputs, members). Histograms are [trees, groups, 2, digits].
+// Grid: (row blocks, outputs * parallel, members). Histograms are [trees, groups, 2, digits].
+// `parallel` trees in a row share their residuals.
 extern "C" __global__ void count_residual_digits(
     const uint32* __restrict__ keys, const NodeId* __restrict__ node_of_row,
     const double* __restrict__ weights, const uint8* __restrict__ membership, int64 row_count,
     const double* scales, int group_count, int bits, int shift, const Search* __restrict__ searches,
-    int64* histograms) {
+    int64* histograms, int parallel) {
   __shared__ CellCache cache;
   cache.clear();
   const int64 tree = (int64)blockIdx.z * gridDim.y + blockIdx.y;
   const MemberRows rows = {weights, membership, row_count, (int)blockIdx.z};
   const double scale = scales[blockIdx.z];
+  keys += tree / parallel * row_count;
   searches += tree * group_count * 2;
   histograms += tree * group_count * 2 << bits;
   constexpr int BATCH = 4;  // rows loaded before any is counted, to keep bytes in flight
@@ -80,7 +82,7 @@ extern "C" __global__ void count_residual_digits(
 #pragma unroll
     for (int step = 0; step < BATCH; step++) {
       const int64 row = first + step * grid_stride();
-      digits[step] = row < row_count ? keys[tree * row_count + row] >> shift : 0;
+      digits[step] = row < row_count ? keys[row] >> shift : 0;
       groups[step] = row >= row_count ? UNSAMPLED_BIT
                      : node_of_row    ? node_of_row[tree * row_count + row]
                                       : 0;
@@ -141,14 +143,14 @@ __device__ __forceinline__ Search narrow(Search search, DigitWeights histogram, 
 extern "C" __global__ void narrow_searches(const TreeSettings* settings, const double* anchors,
                                            const double* alphas, int output_count, int group_count,
                                            int64 all_groups, int bits, int shift, int64* histograms,
-                                           Search* searches, double* quantiles) {
+                                           Search* searches, double* quantiles, int parallel) {
   const int64 group = first_index() / WARP_LANES;
   if (group >= all_groups) return;
   const int lane = threadIdx.x % WARP_LANES, size = 1 << bits, share = max(1, size / WARP_LANES);
   const LaneDigits digits = {min(lane * share, size), min((lane + 1) * share, size)};
   histograms += 2 * group * size;
-  const int64 tree = group / group_count;
-  const double fixed_weight = settings ? ceil(settings[tree].reg_lambda) * anchors[tree] : 0.0;
+  const int64 tree = group / group_count, margin = tree / parallel;
+  const double fixed_weight = settings ? ceil(settings[tree].reg_lambda) * anchors[margin] : 0.0;
   const int64 anchor = (int64)fmin(fixed_weight, MOST_ANCHOR_WEIGHT);
   const auto fixed_weights = [&](const int64* counted, uint64 prefix) {
     const int zero_digit = (int)(KEY_OF_ZERO >> shift) & (size - 1);
@@ -162,7 +164,7 @@ extern "C" __global__ void narrow_searches(const TreeSettings* settings, const d
   const int64 total =
       __shfl_sync(ALL_LANES, warp_inclusive_sum(digits.sum(of_lower)), WARP_LANES - 1);
   if (shift + bits == KEY_BITS) {
-    const double wanted = alphas[tree % output_count] * (double)total;
+    const double wanted = alphas[margin % output_count] * (double)total;
     lower = {max(min((int64)ceil(wanted), total), 1ll), 0};
     upper = {max(min((int64)wanted + 1, total), 1ll), 0};
   }

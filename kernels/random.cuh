@@ -10,7 +10,8 @@ enum Purpose {
   LEVEL_COLUMNS,
   NODE_COLUMNS,
   CROSS_FITTING,
-  RANK_PAIRS
+  RANK_PAIRS,
+  DROPOUT
 };
 
 // Output number `index` of the SplitMix64 generator seeded with `key`.

@@ -36,6 +36,7 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, SCAN_BLOCKS)
     scan_splits(const TreeSettings* __restrict__ settings, const TreeState* __restrict__ trees,
                 GrowingNode* nodes, Route* routes, int64 node_capacity,
                 const Column* __restrict__ columns, const uint32* feature_groups,
+                const uint64* waits,
                 const int64* __restrict__ tile_starts, int32 tile_count,
                 const int64* histograms, const int64* parents, int32 built_slots,
                 Split* candidates, int32 candidate_count,
@@ -86,9 +87,10 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, SCAN_BLOCKS)
   run_hessians[run][lane] = in_run.hessian;
   if (COUNTS_ROWS) run_rows[run][lane] = in_run.rows;
   if (run == RUN_COUNT - 1) {
+    if (waits) waits += ((int64)tree * (gridDim.x / strip_count) + child) * settings->feature_count;
     allowed[lane] = exists && !column.unordered &&
                     column_is_allowed(column, *settings, state.round, nodes, node, columns,
-                                      feature_groups);
+                                      feature_groups, waits);
   }
   __syncthreads();
   accumulate_runs(run_gradients);

@@ -126,20 +126,33 @@ __device__ __forceinline__ double split_gain(FixedSums left, FixedSums total, do
   return gain > fabs(score) * GAIN_NOISE && gain >= split_params.gamma ? gain : 0;
 }
 
+// The tree's, the level's and the node's: each keeps sizes[draw + 1] of sizes[draw] features.
+struct FeatureDraws {
+  uint64 keys[3];
+  int sizes[4];
+
+  __device__ FeatureDraws(const TreeSettings& settings, int round, const GrowingNode& node)
+      : keys{stream_key(settings.seed, TREE_COLUMNS, round, settings.stream),
+             random_bits(stream_key(settings.seed, LEVEL_COLUMNS, round, settings.stream),
+                         node.depth),
+             node.path_key},
+        sizes{settings.feature_count, settings.tree_features, settings.level_features,
+              settings.node_features} {}
+};
+
+constexpr uint64 NOT_DRAWN = ~0ull;
+
 // Each draw shuffles the positions that the one before it kept.
+// With feature weights, draw_features has already drawn, and `waits` are the node's.
 __device__ inline bool feature_is_sampled(uint32 feature, const TreeSettings& settings, int round,
-                                          const GrowingNode& node) {
-  const uint64 keys[3] = {
-      stream_key(settings.seed, TREE_COLUMNS, round, settings.stream),
-      random_bits(stream_key(settings.seed, LEVEL_COLUMNS, round, settings.stream), node.depth),
-      node.path_key};
-  const int sizes[4] = {settings.feature_count, settings.tree_features, settings.level_features,
-                        settings.node_features};
+                                          const GrowingNode& node, const uint64* waits) {
+  if (waits) return waits[feature] != NOT_DRAWN;
+  const FeatureDraws draws(settings, round, node);
 #pragma unroll
   for (int draw = 0; draw < 3; draw++) {
-    if (sizes[draw + 1] == sizes[draw]) continue;
-    feature = shuffled_position(keys[draw], feature, sizes[draw]);
-    if (feature >= (uint32)sizes[draw + 1]) return false;
+    if (draws.sizes[draw + 1] == draws.sizes[draw]) continue;
+    feature = shuffled_position(draws.keys[draw], feature, draws.sizes[draw]);
+    if (feature >= (uint32)draws.sizes[draw + 1]) return false;
   }
   return true;
 }
@@ -164,10 +177,11 @@ __device__ inline bool feature_may_interact(int feature, const GrowingNode* node
 // `nodes` are those of the tree, and `node` an index into them.
 __device__ inline bool column_is_allowed(const Column& column, const TreeSettings& settings,
                                          int round, const GrowingNode* nodes, int node,
-                                         const Column* columns, const uint32* feature_groups) {
+                                         const Column* columns, const uint32* feature_groups,
+                                         const uint64* waits) {
   return (column.fold == ANY_FOLD || column.fold == settings.fold) &&
          (settings.node_features == settings.feature_count ||
-          feature_is_sampled(column.feature, settings, round, nodes[node])) &&
+          feature_is_sampled(column.feature, settings, round, nodes[node], waits)) &&
          feature_may_interact(column.feature, nodes, node, columns, feature_groups,
                               settings.group_words);
 }

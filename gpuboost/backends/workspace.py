@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from gpuboost.backends.cuda.binning import binner_bytes as binner_bytes
 from gpuboost.backends.cuda.binning import sorting_bytes as sorting_bytes
+from gpuboost.backends.cuda.growth import feature_draws_bytes as feature_draws_bytes
 from gpuboost.backends.cuda.growth import steps_bytes as steps_bytes
 from gpuboost.backends.cuda.metrics import curves_bytes as curves_bytes
 from gpuboost.backends.cuda.quantiles import quantiles_bytes as quantiles_bytes

@@ -18,6 +18,7 @@ class Purpose(IntEnum):
     NODE_COLUMNS = 4
     CROSS_FITTING = 5
     RANK_PAIRS = 6
+    DROPOUT = 7
 
 
 def random_bits(key: ArrayLike, index: ArrayLike) -> NDArray[np.uint64]:

@@ -13,7 +13,7 @@ SHARED = ("objective", "monotone_constraints", "interaction_constraints")
 class Member:
     """One model in training, with margins of its own."""
 
-    params: Params
+    params: Params  # with the learning rate of one tree
     fold: int = 0  # its training rows, and the category columns that were encoded from them
 
 
@@ -30,6 +30,7 @@ class BatchTree(NamedTuple):
 class Batch:
     members: tuple[Member, ...]
     output_count: int
+    parallel: range = range(1)  # which of a forest's trees each output grows
 
     def __post_init__(self) -> None:
         for name in SHARED:
@@ -46,11 +47,16 @@ class Batch:
         return self.members[0].params
 
     @property
+    def margin_count(self) -> int:
+        return len(self.members) * self.output_count
+
+    @property
     def trees(self) -> list[BatchTree]:
-        """Member by member, and then output by output."""
+        """Member by member, then output by output, with the trees of a forest side by side."""
         outputs = self.output_count
         return [
-            BatchTree(member.params, index, member.fold, output, index * outputs + output, output)
+            BatchTree(member.params, index, member.fold, output, index * outputs + output, stream)
             for index, member in enumerate(self.members)
             for output in range(outputs)
+            for stream in (place * outputs + output for place in self.parallel)
         ]

@@ -161,6 +161,7 @@ class GrowthState:
     routes: Array  # ROUTE [trees, node capacity]
     node_of_row: Array  # uint8, uint16 or uint32 [trees, rows]; see `unsampled_bit`
     frontier_gains: Array  # float64 [trees * 2 * pair_capacity], used as [trees, level.children]
+    feature_weights: Array | None = None  # float64 [features], above 0: features are drawn by them
 
     @property
     def tree_count(self) -> int:
@@ -230,6 +231,9 @@ class GrowthSteps(Protocol):
 
     def assign_leaves(self, page: BinPage) -> None:
         """Move rows all the way down to their leaves."""
+
+    def find_leaves(self, page: BinPage, leaves: Array) -> None:
+        """Write the leaves of other rows to `leaves`, which is like `node_of_row` and zeroed."""
 
     def add_leaves(self, page: BinPage, margins: Array, from_root: bool) -> None:
         """Add each row's leaf value to its tree's row of the float64 margins.

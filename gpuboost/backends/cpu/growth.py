@@ -125,6 +125,14 @@ class CpuGrowthSteps:
         router = partition.Router(self.state, page, undone_splits=True)
         self._on_rows(router.move, self.trees, page)
 
+    def find_leaves(self, page: BinPage, leaves: Array) -> None:
+        router = partition.Router(self.state, page)
+
+        def find(tree: int, rows: slice) -> None:
+            leaves[tree, page.first_row :][rows] = router.descend(tree, rows)
+
+        self._on_rows(find, self.trees, page)
+
     def add_leaves(self, page: BinPage, margins: Array, from_root: bool) -> None:
         router = partition.Router(self.state, page, undone_splits=not from_root)
         self._on_rows(partial(router.add_leaves, margins, from_root), self.trees, page)

@@ -142,12 +142,17 @@ class Router:
         ids &= self.unsampled
         ids |= moved.astype(ids.dtype)
 
+    def descend(self, tree: int, rows: slice) -> NDArray[np.int32]:
+        """From the root to the leaves."""
+        nodes = np.zeros(rows.stop - rows.start, np.int32)
+        for _ in range(self.state.nodes["depth"][tree, : self.node_counts[tree]].max()):
+            nodes = self.step(tree, nodes, rows)
+        return nodes
+
     def add_leaves(self, margins: Floats, from_root: bool, tree: int, rows: slice) -> None:
         node_count = self.node_counts[tree]
         if from_root:
-            nodes = np.zeros(rows.stop - rows.start, np.int32)
-            for _ in range(self.state.nodes["depth"][tree, :node_count].max()):
-                nodes = self.step(tree, nodes, rows)
+            nodes = self.descend(tree, rows)
         else:
             ids = page_node_ids(self.state, tree, self.page)[rows]
             nodes = self.step(tree, ids & self.unsampled - 1, rows)

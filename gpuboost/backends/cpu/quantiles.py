@@ -38,9 +38,10 @@ class CpuQuantiles:
     def refit(self, state: GrowthState, margins: Array) -> None:
         for tree, count in enumerate(state.trees["node_count"]):
             settings, nodes = state.settings[tree], state.nodes[tree, :count]
-            fixed_weight = np.ceil(settings["reg_lambda"]) * self._settings.anchors[tree]
+            margin = int(settings["margin"])
+            fixed_weight = np.ceil(settings["reg_lambda"]) * self._settings.anchors[margin]
             anchor = int(min(fixed_weight, MOST_ANCHOR_WEIGHT))
-            weight = self._select(tree, margins[tree], state.node_of_row[tree], count, anchor)
+            weight = self._select(margin, margins[margin], state.node_of_row[tree], count, anchor)
             splits = np.flatnonzero(nodes["left"])
             depths = nodes["depth"][splits]
             levels = [splits[depths == depth] for depth in range(nodes["depth"].max())]

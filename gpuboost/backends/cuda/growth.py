@@ -132,6 +132,11 @@ def steps_bytes(listed_rows: int, children: int, column_count: int, unordered_co
     return 4 * listed_rows + children * per_child
 
 
+def feature_draws_bytes(children: int, feature_count: int) -> int:
+    """With `feature_weights`. The children are those of all trees."""
+    return 8 * feature_count * (children + 1)
+
+
 class CudaGrowthSteps:
     def __init__(self, device: Device, state: GrowthState, tuning: Tuning) -> None:
         self.device, self.state, self.tuning = device, state, tuning
@@ -160,6 +165,9 @@ class CudaGrowthSteps:
         self.category_threads = -(-widest // WARP_LANES) * WARP_LANES
         self.candidate_count = sum(each.strip_count for each in self.scan_ranges) + len(unordered)
         self.candidates = device.empty(children * self.candidate_count, SPLIT)
+        self.waits: Array | None = None
+        if state.feature_weights is not None:
+            self.waits = device.empty((children, state.feature_weights.shape[0]), np.uint64)
 
     def start_trees(self) -> None:
         state, kernel = self.state, Kernel("roots", "start_trees", self.node_ids)
@@ -251,7 +259,11 @@ class CudaGrowthSteps:
             ("BOUNDED_WEIGHTS", "true" if state.bounds_weights else "false"),
             *self.counts_rows,
         )
-        columns = state.columns, state.feature_groups, self.tile_starts, layout.tile_count
+        if self.waits is not None:
+            kernel, grid = Kernel("feature_draws", "draw_features"), (level.children, trees)
+            self._launch(kernel, grid, WARP_LANES, state.feature_weights, self.waits)
+        allowed = state.columns, state.feature_groups, self.waits
+        columns = *allowed, self.tile_starts, layout.tile_count
         candidates = self.candidates, self.candidate_count
         scanned = *columns, level.histograms, level.parents, trees * level.built, *candidates
 
@@ -279,6 +291,9 @@ class CudaGrowthSteps:
     def assign_leaves(self, page: BinPage) -> None:
         node_of_row = from_row(self.state.node_of_row, page.first_row)
         self._walk("descend_rows", page, self.state.row_count, node_of_row, None)
+
+    def find_leaves(self, page: BinPage, leaves: Array) -> None:
+        self._walk("descend_rows", page, leaves.shape[1], from_row(leaves, page.first_row), None)
 
     def add_leaves(self, page: BinPage, margins: Array, from_root: bool) -> None:
         node_of_row = None if from_root else from_row(self.state.node_of_row, page.first_row)

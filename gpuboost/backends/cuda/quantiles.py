@@ -36,28 +36,28 @@ class CudaQuantiles:
         self._scales = device.upload(settings.scales)
         self._anchors = device.upload(settings.anchors)
         self._keys = device.empty((self._trees, targets.row_count), np.uint32)
-        self._group_count = 0
+        self._group_count = self._parallel = 0
         self._defines: tuple[tuple[str, str], ...] = (("NODE_ID", "uint8"),)
 
     def of_all_rows(self, shifts: NDArray[np.float64]) -> NDArray[np.float64]:
-        self._reserve(1)
+        self._reserve(1, 1)
         self._write_keys(self._targets.base_margin, self._device.upload(shifts))
         self._select(None, self._targets.membership, None)
         return self._device.download(self._quantiles)
 
     def refit(self, state: GrowthState, margins: Array) -> None:
         self._defines = (("NODE_ID", state.node_of_row.dtype.name),)
-        self._reserve(state.node_capacity)
+        self._reserve(state.node_capacity, state.tree_count // self._trees)
         self._write_keys(margins, None)
         self._select(state.node_of_row, None, state.settings)
         tables = tree_tables(state)
-        self._launch("refit_trees", self._trees, *tables, state.columns, self._quantiles)
+        self._launch("refit_trees", state.tree_count, *tables, state.columns, self._quantiles)
 
-    def _reserve(self, group_count: int) -> None:
-        if group_count == self._group_count:
+    def _reserve(self, group_count: int, parallel: int) -> None:
+        if (group_count, parallel) == (self._group_count, self._parallel):
             return
-        self._group_count = group_count
-        groups = self._trees * group_count
+        self._group_count, self._parallel = group_count, parallel
+        groups = self._trees * parallel * group_count
         self._bits = digit_bits(groups)
         self._searches = self._device.empty((groups, 2), SEARCH)
         self._quantiles = self._device.empty(groups, np.float64)
@@ -76,18 +76,19 @@ class CudaQuantiles:
         self, node_of_row: Array | None, membership: Array | None, settings: Array | None
     ) -> None:
         targets, bits, groups = self._targets, self._bits, self._searches.shape[0]
-        grid = sum_grid(self._device, targets.row_count, self._outputs, targets.member_count)
+        member_trees = self._outputs * self._parallel
+        grid = sum_grid(self._device, targets.row_count, member_trees, targets.member_count)
         for shift in range(KEY_BITS - bits, -1, -bits):
             self._launch(
                 *("count_residual_digits", grid, self._keys, node_of_row, targets.weights),
                 *(membership, targets.row_count, self._scales, self._group_count, bits, shift),
-                *(self._searches, self._histograms),
+                *(self._searches, self._histograms, self._parallel),
             )
             self._all_reduce(self._histograms)
             self._launch(
                 *("narrow_searches", -(-groups * WARP_LANES // BLOCK), settings, self._anchors),
                 *(self._alphas, self._outputs, self._group_count, groups, bits, shift),
-                *(self._histograms, self._searches, self._quantiles),
+                *(self._histograms, self._searches, self._quantiles, self._parallel),
             )
 
     def _launch(self, name: str, grid: int | tuple[int, ...], *arguments: Array) -> None:
