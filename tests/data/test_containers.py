@@ -259,7 +259,7 @@ def test_a_table_unlike_that_of_training_is_refused(raw, change, message):
         (np.zeros((3, 0)), "0 feature"),
         (np.zeros((3, 2), complex), "Complex"),
         ([[1, 2], [3]], "same length"),
-        ("train.csv", "not a path"),
+        ("train.csv", "No such file"),
         ({"a": [1]}, "not dict"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "unique; rename 'a'"),
         (pd.DataFrame({"a": [1.5, "n/a"]}), "'a' mixes text .* 'n/a' and 1.5"),
