@@ -23,7 +23,7 @@ def our_positions(function):
 
 
 def shared_functions(theirs, ours):
-    for name in set(theirs.__all__) & set(dir(ours)):
+    for name in set(theirs.__all__) & {*dir(ours), *getattr(ours, "__all__", ())}:
         their, our = getattr(theirs, name), getattr(ours, name)
         if inspect.isfunction(their):
             yield name, their, our

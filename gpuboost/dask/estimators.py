@@ -18,6 +18,7 @@ from gpuboost.dask.partitions import Part, delayed_parts, usable_client
 from gpuboost.dask.prediction import map_rows, on_cpu, with_index
 from gpuboost.dask.training import run_fit
 from gpuboost.model.model import Model
+from gpuboost.runtime.positional import by_position
 from gpuboost.sklearn import GPUBoostClassifier, GPUBoostModel, GPUBoostRanker, GPUBoostRegressor
 from gpuboost.sklearn.ranker import QUERY_COLUMN
 from gpuboost.sklearn.rows import Rows
@@ -31,6 +32,7 @@ class DaskModel(GPUBoostModel):
     client: Client | None = None
     _local: type[GPUBoostModel]
 
+    @by_position("output_margin validate_features base_margin iteration_range")
     def predict(self, X: Any, *, base_margin: Any = None, **options: Any) -> Any:
         return self._map(self._local.predict, X, base_margin, **options)
 
@@ -90,6 +92,7 @@ class DaskXGBRanker(DaskModel, GPUBoostRanker):
 class DaskXGBClassifier(DaskModel, GPUBoostClassifier):
     _local = GPUBoostClassifier
 
+    @by_position("validate_features base_margin iteration_range")
     def predict_proba(  # type: ignore[override]
         self, X: Any, *, base_margin: Any = None, **options: Any
     ) -> Any:
