@@ -45,6 +45,7 @@ def test_every_argument_has_its_position_in_xgboost(module):
         if (wanted := their_positions(their)) != our_positions(our)[: len(wanted)]
     }
     differing.pop("XGBModel.__init__", None)  # an abstract base, whose order its subclasses lack
+    differing.pop("DaskXGBRanker.__init__", None)  # after objective come options that we lack
     assert differing == {}
 
 

@@ -53,6 +53,11 @@ def read_sample(matrix: DMatrix, classes: NDArray[Any] | None, groups: Any, time
     """`time` is a column's name or position, or a value for each row."""
     row_count, weights = matrix.num_row(), matrix.get_weight()
     kept = np.flatnonzero(weights) if len(weights) else np.arange(row_count)
+    if classes is not None and len(np.unique(matrix.get_label())) == 1:
+        raise ValueError(
+            "The labels hold only one class, so there is nothing to tune. "
+            "GPUBoostClassifier trains on such labels."
+        )
     sample = Sample(matrix, kept, classes)
     if groups is not None:
         sample = replace(sample, groups=_group_codes(groups, row_count)[kept])
