@@ -8,10 +8,12 @@ from typing import Any, Protocol
 from gpuboost.backends.contracts.bins import Binning
 from gpuboost.backends.contracts.categories import CategoryRows
 from gpuboost.backends.contracts.growth import Growth
+from gpuboost.backends.contracts.leaves import Leaves
 from gpuboost.backends.contracts.memory import Array, Memory
 from gpuboost.backends.contracts.metrics import Metrics
 from gpuboost.backends.contracts.objectives import Objectives
 from gpuboost.backends.contracts.prediction import Prediction
+from gpuboost.backends.contracts.sampling import Sampling
 from gpuboost.backends.contracts.shap import Shap
 from gpuboost.backends.contracts.workers import DirectWorkers, Workers
 
@@ -54,6 +56,12 @@ class Backend(Memory, Protocol):
 
     @property
     def growth(self) -> Growth: ...
+
+    @property
+    def sampling(self) -> Sampling: ...
+
+    @property
+    def leaves(self) -> Leaves: ...
 
     @property
     def objectives(self) -> Objectives: ...

@@ -15,9 +15,11 @@ from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.cpu.binning import CpuBinning
 from gpuboost.backends.cpu.categories import CpuCategoryRows
 from gpuboost.backends.cpu.growth import CpuGrowth
+from gpuboost.backends.cpu.leaves import CpuLeaves
 from gpuboost.backends.cpu.metrics import CpuMetrics
 from gpuboost.backends.cpu.objectives import CpuObjectives
 from gpuboost.backends.cpu.prediction import CpuPrediction
+from gpuboost.backends.cpu.sampling import CpuSampling
 from gpuboost.backends.cpu.shap import CpuShap
 from gpuboost.backends.protocol import StridedArray
 from gpuboost.numerics.threads import Threads
@@ -40,6 +42,8 @@ class CpuBackend:
         self.binning = CpuBinning(self.threads)
         self.categories = CpuCategoryRows(self.threads)
         self.growth = CpuGrowth(self.threads)
+        self.sampling = CpuSampling()
+        self.leaves = CpuLeaves()
         self.objectives = CpuObjectives(self.threads)
         self.metrics = CpuMetrics(self.threads)
         self.prediction = CpuPrediction(self.threads)

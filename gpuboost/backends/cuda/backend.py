@@ -11,10 +11,12 @@ from gpuboost.backends.cuda.binning import CudaBinning
 from gpuboost.backends.cuda.categories import CudaCategoryRows
 from gpuboost.backends.cuda.device import Device
 from gpuboost.backends.cuda.growth import CudaGrowth
+from gpuboost.backends.cuda.leaves import CudaLeaves
 from gpuboost.backends.cuda.metrics import CudaMetrics
 from gpuboost.backends.cuda.nccl import NcclWorkers, can_use_nccl
 from gpuboost.backends.cuda.objectives import CudaObjectives
 from gpuboost.backends.cuda.prediction import CudaPrediction
+from gpuboost.backends.cuda.sampling import CudaSampling
 from gpuboost.backends.cuda.shap import CudaShap
 from gpuboost.backends.protocol import StridedArray
 
@@ -30,6 +32,8 @@ class CudaBackend:
         self.binning = CudaBinning(device)
         self.categories = CudaCategoryRows(device)
         self.growth = CudaGrowth(device)
+        self.sampling = CudaSampling(device)
+        self.leaves = CudaLeaves(device)
         self.objectives = CudaObjectives(device)
         self.metrics = CudaMetrics(device)
         self.prediction = CudaPrediction(device)
