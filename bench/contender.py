@@ -21,6 +21,7 @@ OBJECTIVES = {
     "counts": "count:poisson",
     "classes": "multi:softprob",
     "ranking": "rank:ndcg",
+    "times": "survival:cox",
 }
 WARM_UP_ROUNDS = 3
 

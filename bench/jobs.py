@@ -57,6 +57,20 @@ def bare_fit(c: Contender) -> Work:
     return Work(c.fit, loss=c.loss)
 
 
+def bounded_fit(c: Contender) -> Work:
+    labels = make_tables(c.case.shape)[0].labels
+    bounds = {
+        "label_lower_bound": np.abs(labels),
+        "label_upper_bound": np.where(labels > 0, labels, np.inf),
+    }
+    return Work(lambda: c.train(c.matrix(c.training.features, **bounds)), loss=c.loss)
+
+
+def fit_to_hits(c: Contender) -> Work:
+    hits = (make_tables(c.case.shape)[0].labels > 1).astype(np.float32)
+    return Work(lambda: c.train(c.matrix(c.training.features, hits)), loss=c.loss)
+
+
 def scored_fit(c: Contender) -> Work:
     def run() -> Any:
         matrix = c.training_matrix()

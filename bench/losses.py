@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import stats
 from sklearn import metrics
 
 QUANTILES = [0.1, 0.5, 0.9]
@@ -12,6 +13,25 @@ QUANTILES = [0.1, 0.5, 0.9]
 def pinball(labels: Any, predictions: Any) -> Any:
     errors = labels[:, None] - predictions
     return np.mean(errors * (np.array(QUANTILES) - (errors < 0)))
+
+
+def expectile_loss(labels: Any, predictions: Any) -> Any:
+    errors = labels[:, None] - predictions
+    return np.mean(errors**2 * np.abs(np.array(QUANTILES) - (errors < 0)))
+
+
+def cox_loss(labels: Any, hazards: Any) -> Any:
+    """As for `aft_loss`, a negative label is a censored time."""
+    order = np.argsort(np.abs(labels))
+    risks = hazards[order][::-1].cumsum()[::-1][
+        np.searchsorted(np.abs(labels[order]), labels)[labels > 0]
+    ]
+    return np.mean(np.log(risks / hazards[labels > 0]))
+
+
+def aft_loss(labels: Any, times: Any) -> Any:
+    noise = stats.lognorm(1, scale=times)
+    return -np.mean(np.where(labels > 0, noise.logpdf(labels), noise.logsf(-labels)))
 
 
 def ndcg_shortfall(labels: Any, scores: Any, queries: Any) -> Any:
@@ -36,6 +56,11 @@ LOSSES = {
     "count:poisson": ("Poisson deviance", metrics.mean_poisson_deviance),
     "binary:logistic": ("log loss", metrics.log_loss),
     "multi:softprob": ("log loss", lambda y, p: -np.log(p[range(len(y)), y.astype(int)]).mean()),
+    "reg:expectileerror": ("expectile", expectile_loss),
+    "binary:hinge": ("error", metrics.zero_one_loss),
+    "survival:cox": ("cox-nloglik", cox_loss),
+    "survival:aft": ("aft-nloglik", aft_loss),
+    "rank:map": ("1 - ndcg@10", ndcg_shortfall),
     "rank:ndcg": ("1 - ndcg@10", ndcg_shortfall),
     "rank:pairwise": ("1 - ndcg@10", ndcg_shortfall),
 }

@@ -51,7 +51,7 @@ def mostly_missing(normal: Floats, random: np.random.Generator) -> Floats:
 class Shape:
     rows: int
     features: int
-    task: Literal["binary", "regression", "counts", "classes", "ranking"] = "binary"
+    task: Literal["binary", "regression", "counts", "classes", "ranking", "times"] = "binary"
     classes: int = 1
     columns: Callable[[Floats, np.random.Generator], Floats] = normal_columns
     # "cupy" is NumPy on the CPU. "text" is a frame whose categories are plain strings.
@@ -132,6 +132,9 @@ def _labels(shape: Shape, scores: Floats, random: np.random.Generator) -> NDArra
         return (scores + random.gumbel(size=scores.shape)).argmax(axis=1)
     if shape.task == "counts":
         return random.poisson(np.exp(scores[:, 0] / 4))
+    if shape.task == "times":  # negative where a row is censored
+        times, ends = np.exp(scores[:, 0] / 4 + random.normal(size=(2, len(scores))) * [[1], [2]])
+        return np.where(times < 3 * ends, times, -3 * ends)
     noisy = scores[:, 0] + random.logistic(size=len(scores))
     if shape.task == "ranking":
         return np.digitize(noisy, [0, 2, 3.5, 5])

@@ -133,6 +133,7 @@ extern "C" __global__ void write_softmax_gradients(int class_count,
 
 // A margin moves its own output and all above it, so it gets the sum of their derivatives.
 extern "C" __global__ void write_stacked_gradients(int kind, const double* parameters,
+                                                   const double* scales,
                                                    const double* __restrict__ labels,
                                                    const double* __restrict__ margins,
                                                    int64 row_count,
@@ -151,8 +152,12 @@ extern "C" __global__ void write_stacked_gradients(int kind, const double* param
     hessian += found.hessian;
   }
   const double slope = moved ? sigmoid(own[moved]) : 1.0;
-  gradients[block_model() * row_count + row] =
-      gradient_pair({gradient * slope, hessian * slope * slope});
+  const double scale = scales ? scales[block_model()] : 1.0;
+  gradient = gradient * slope * scale;
+  hessian = hessian * slope * slope * scale;
+  // Once scaled, reg_lambda no longer damps a step in what is the logarithm of a small gap.
+  if (scale != 1.0) hessian = at_least(hessian, fabs(gradient));
+  gradients[block_model() * row_count + row] = gradient_pair({gradient, hessian});
 }
 
 // Grid: (row blocks, outputs). One of the two sources is null.

@@ -47,6 +47,10 @@ FRAME = pd.DataFrame(
     }
 )
 QUERIES = {"qid": np.arange(ROWS) // 20}
+BOUNDS = {
+    "label_lower_bound": POSITIVE * np.resize([1, 1, 0, 0.5], ROWS),
+    "label_upper_bound": POSITIVE * np.resize([1, np.inf, 1, 1], ROWS),
+}
 SAMPLED = {"subsample": 0.7, "colsample_bytree": 0.9, "colsample_bylevel": 0.9, "seed": 5}
 CLASSES = {"objective": "multi:softprob", "num_class": 3}
 
@@ -69,6 +73,19 @@ CASES = {
     "squared-log": ({"objective": "reg:squaredlogerror"}, X, POSITIVE, {}),
     "absolute": ({"objective": "reg:absoluteerror"}, X, REAL, {}),
     "quantiles": ({"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.8]}, X, REAL, {}),
+    "expectiles": ({"objective": "reg:expectileerror", "expectile_alpha": [0.2, 0.8]}, X, REAL, {}),
+    "hinge": ({"objective": "binary:hinge"}, X, BINARY, {}),
+    "map": ({"objective": "rank:map", "eval_metric": "pre@5"}, X, BINARY, QUERIES),
+    "cox": ({"objective": "survival:cox"}, FRAME, np.where(WEIGHT > 1, POSITIVE, -POSITIVE), {}),
+    **{
+        f"aft-{noise}": (
+            {"objective": "survival:aft", "aft_loss_distribution": noise},
+            table,
+            None,
+            BOUNDS,
+        )
+        for noise, table in [("normal", FRAME), ("logistic", X), ("extreme", X)]
+    },
     "ndcg": ({"objective": "rank:ndcg"}, FRAME, GRADE, QUERIES),
     "pairwise": ({"objective": "rank:pairwise"}, X, GRADE, QUERIES),
     "categories": ({}, FRAME, REAL, {}),
@@ -77,7 +94,7 @@ CASES = {
     "counted": ({"min_child_samples": 20, "path_smooth": 15}, FRAME, REAL, {"weight": WEIGHT}),
     "smooth-refit": ({"objective": "reg:absoluteerror", "path_smooth": 15}, X, REAL, {}),
 }
-CROSS_VALIDATED = ("logistic", "absolute", "categories-of-classes")
+CROSS_VALIDATED = ("logistic", "absolute", "categories-of-classes", "cox", "aft-normal")
 
 
 def digest(name, device):

@@ -78,6 +78,8 @@ def evaluate_file(
 def _check_can_be_scored(model: Model, decision: Decision | None) -> None:
     traits = model.params.traits
     has_one_target = model.output_count == 1 or decision or model.params.levels
+    if traits.censoring is not None:
+        raise ValueError("Only the Python interface scores a model of censored times.")
     if traits.task == Task.RANKING or not has_one_target:
         raise ValueError("Only the Python interface scores a ranking, or several targets.")
 

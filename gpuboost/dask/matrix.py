@@ -50,6 +50,8 @@ class DaskDMatrix:
         feature_types: Sequence[str] | None = None,
         group: None = None,
         qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
         **options: Any,
     ) -> None:
         check_options(options)
@@ -57,6 +59,7 @@ class DaskDMatrix:
             raise ValueError("On Dask, name each row's query with qid in place of group.")
         client = usable_client(client)
         fields = {"label": label, "weight": weight, "base_margin": base_margin, "qid": qid}
+        fields |= {"label_lower_bound": label_lower_bound, "label_upper_bound": label_upper_bound}
         delayed = delayed_parts({"data": data, **fields})
         if data.ndim != 2:
             raise ValueError(f"data must have rows and columns, not {data.ndim} dimension(s).")

@@ -17,7 +17,7 @@ from gpuboost.data.input.provenance import Given
 from gpuboost.data.input.schemas import merge_schemas
 from gpuboost.data.input.source import Source
 from gpuboost.data.input.tables import Table
-from gpuboost.data.row_info import RowInfo, join_row_info
+from gpuboost.data.row_info import FIELDS, RowInfo, join_row_info
 from gpuboost.model.schema import Schema
 
 FINGERPRINT_CELLS = 1 << 16
@@ -61,6 +61,8 @@ class _Batch:
     qid: Any = None
     feature_names: Any = None
     feature_types: Any = None
+    label_lower_bound: Any = None
+    label_upper_bound: Any = None
 
 
 class Stream:
@@ -86,7 +88,7 @@ class Stream:
             self.marked |= source.marked
             check_shape(sum(info.row_count for info in infos) + source.row_count, 1)
             schemas = [merge_schemas([*schemas, source.schema])]
-            fields = {name: getattr(batch, name) for name in ("label", "weight", "base_margin")}
+            fields = {name: getattr(batch, name) for name in FIELDS}
             infos.append(RowInfo(source.row_count).updated(batch.group, batch.qid, **fields))
             infos[-1].settle()
             if batch.qid is not None:

@@ -61,8 +61,6 @@ __all__ = ["DMatrix", "DataIter", "QuantileDMatrix", "borrowed_matrix"]
 
 _HARMLESS_OPTIONS = ("silent", "enable_categorical", "max_quantile_batches")
 _UNIMPLEMENTED_OPTIONS = (
-    "label_lower_bound",
-    "label_upper_bound",
     "feature_weights",
     "data_split_mode",
 )
@@ -78,6 +76,7 @@ class DMatrix:
         missing: a number that stands for a missing value, as NaN always does.
         feature_types: "c" makes a column of numbers a category.
         group: the number of rows of each query. `qid` names each row's query instead.
+        label_lower_bound, label_upper_bound: for survival analysis, the bounds on each row's time.
     """
 
     source: Source
@@ -105,11 +104,14 @@ class DMatrix:
         nthread: int | None = None,
         group: Any = None,
         qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
         **options: Any,
     ) -> None:
         check_options(options)
         fields = {"label": label, "weight": weight, "base_margin": base_margin}
         fields |= {"group": group, "qid": qid}
+        fields |= {"label_lower_bound": label_lower_bound, "label_upper_bound": label_upper_bound}
         if isinstance(data, DataIter):
             self._gather(
                 Stream(data, missing, feature_names, feature_types), missing_marker(missing)
@@ -193,11 +195,15 @@ class DMatrix:
         qid: Any = None,
         feature_names: Sequence[str] | None = None,
         feature_types: Sequence[str] | None = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
         **options: Any,
     ) -> None:
         """Replace each field that is given."""
         check_options(options)
-        info = self._info.updated(group, qid, label=label, weight=weight, base_margin=base_margin)
+        fields = {"label": label, "weight": weight, "base_margin": base_margin}
+        fields |= {"label_lower_bound": label_lower_bound, "label_upper_bound": label_upper_bound}
+        info = self._info.updated(group, qid, **fields)
         info.settle()
         if feature_names is not None:
             self.feature_names = list(feature_names)
@@ -315,9 +321,12 @@ class DMatrix:
 
     def row_groups(self) -> NDArray[np.integer] | None:
         """A dense code shared by rows that no split may part: a query's, or a row's copies."""
-        if self.query_of_row is not None or self._info.label is None:
+        label = self._info.label or self._info.label_lower_bound
+        if self.query_of_row is not None or label is None:
             return self.query_of_row
-        return copy_groups(self.source.conform(self.schema).table(), self.get_label())
+        return copy_groups(
+            self.source.conform(self.schema).table(), self.get_float_info(label.name)
+        )
 
     def with_source(self, source: Source) -> "DMatrix":
         """The same rows and labels, with other features."""
@@ -458,6 +467,8 @@ class QuantileDMatrix(DMatrix):
         ref: DMatrix | None = None,
         group: Any = None,
         qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
         device: str | None = None,
         workers: Workers = ALONE,
         **options: Any,
@@ -472,6 +483,7 @@ class QuantileDMatrix(DMatrix):
         self.max_bin: int = params.max_bin
         fields = {"label": label, "weight": weight, "base_margin": base_margin}
         fields |= {"group": group, "qid": qid}
+        fields |= {"label_lower_bound": label_lower_bound, "label_upper_bound": label_upper_bound}
         trained = None if ref is None else ref.training_schema(workers)
         numbers: Numbers
         if isinstance(data, DataIter):

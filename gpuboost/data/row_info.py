@@ -9,15 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.bins import Found
+from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.select import select_backend
 from gpuboost.data.input.columns import CodedColumn, array_column
-from gpuboost.data.input.fields import RowField, host_vector
+from gpuboost.data.input.fields import BOUNDS, RowField, host_vector
 from gpuboost.data.input.tables import Indices, as_index, stacked
 
-FIELDS = ("label", "weight", "base_margin")
+FIELDS = ("label", "weight", "base_margin", *BOUNDS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,8 @@ class RowInfo:
     base_margin: RowField | None = None
     query_of_row: NDArray[np.int32] | None = None  # numbered in the order of their first rows
     query_ids: NDArray[Any] | None = None  # each query's qid
+    label_lower_bound: RowField | None = None
+    label_upper_bound: RowField | None = None
 
     def updated(self, group: Any = None, qid: Any = None, **values: Any) -> "RowInfo":
         """With each of FIELDS, `group` and `qid` that is not None."""
@@ -52,7 +55,7 @@ class RowInfo:
 
     def settle(self, backend: Backend | None = None) -> None:
         """Convert every field: on `backend`, or else where it lies."""
-        for field in (self.label, self.weight, self.base_margin):
+        for field in (getattr(self, name) for name in FIELDS):
             if field is not None:
                 field.settle(backend or select_backend(field.table.device or "cpu", 0))
         if self.weight is not None:
@@ -88,38 +91,53 @@ class RowInfo:
         return weight
 
     def targets(self, backend: Backend, workers: Workers) -> Targets:
-        if self.label is None:
+        bounds = self._bounds(backend)
+        if self.label is None and bounds is None:
             raise ValueError("The matrix has no label: pass label=, or call set_label.")
         weight = self.checked_weight(backend, workers)
         if workers.count > 1:
             _check_queries_are_whole(workers.gather(self.query_ids))
         return Targets(
             self.row_count,
-            self.label.on(backend),
+            backend.empty((0, self.row_count), np.float64)
+            if self.label is None
+            else self.label.on(backend),
             None if weight is None else weight.on(backend)[0],
             None if self.base_margin is None else self.base_margin.on(backend),
             self.query_of_row,
             first_row=sum(workers.gather(self.row_count)[: workers.rank]),
+            bounds=bounds,
         )
 
+    def _bounds(self, backend: Backend) -> tuple[Array, Array] | None:
+        lower, upper = self.label_lower_bound, self.label_upper_bound
+        if lower is None and upper is None:
+            return None
+        if lower is None or upper is None:
+            raise ValueError("Give both label_lower_bound and label_upper_bound, or neither.")
+        return lower.on(backend)[0], upper.on(backend)[0]
+
+    def row_fields(self) -> dict[str, Any]:
+        """Each of FIELDS, with a weight for each row."""
+        return {name: getattr(self, name) for name in FIELDS} | {"weight": self.row_weight}
+
     def take(self, rows: Indices) -> "RowInfo":
-        fields = (self.label, self.row_weight, self.base_margin)
-        label, weight, margin = (None if field is None else field.take(rows) for field in fields)
+        fields = {name: field and field.take(rows) for name, field in self.row_fields().items()}
         queries = self.query_of_row
         if queries is not None:
             queries = query_codes(queries[as_index(rows)], len(rows))
-        return RowInfo(len(rows), label, weight, margin, queries)
+        return RowInfo(len(rows), query_of_row=queries, **fields)
 
 
 def join_row_info(parts: Sequence[RowInfo], qid: NDArray[Any] | None) -> RowInfo:
     """The rows of each part in turn. Without `qid`, no query runs on from one into the next."""
-    fields: list[RowField | None] = []
-    for name, attribute in zip(FIELDS, ("label", "row_weight", "base_margin"), strict=True):
-        given = [getattr(part, attribute) for part in parts]
+    fields: dict[str, Any] = {}
+    for name in FIELDS:
+        given = [part.row_fields()[name] for part in parts]
         widths = {None if field is None else field.table.feature_count for field in given}
         if len(widths) > 1:
             raise ValueError(f"Every batch must give the same columns of {name}, or none may.")
-        fields.append(given[0] and RowField(name, stacked([field.table for field in given])))
+        fields[name] = given[0] and RowField(name, stacked([field.table for field in given]))
     row_count = sum(part.row_count for part in parts)
     queries: list[NDArray[np.int32]] = []
     for part in parts:
@@ -127,8 +145,7 @@ def join_row_info(parts: Sequence[RowInfo], qid: NDArray[Any] | None) -> RowInfo
             queries.append(part.query_of_row + (queries[-1].max() + 1 if queries else 0))
     if qid is None and queries:
         qid = np.concatenate(queries)
-    label, weight, margin = fields
-    return RowInfo(row_count, label, weight, margin).updated(qid=qid)
+    return RowInfo(row_count, **fields).updated(qid=qid)
 
 
 def query_codes(ids: NDArray[Any], row_count: int) -> NDArray[np.int32]:

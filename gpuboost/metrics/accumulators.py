@@ -11,10 +11,13 @@ from gpuboost.backends.contracts.metrics import CurveSettings, ErrorFormula, Err
 from gpuboost.backends.contracts.objectives import Link
 from gpuboost.backends.contracts.ranking import QueryScore
 from gpuboost.backends.contracts.sums import SUM_WORDS, sum_values
+from gpuboost.backends.contracts.survival import AftTerm
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.numerics.elementary import Floats
 from gpuboost.objectives.labels import LabelledRows
 from gpuboost.objectives.ranking import NO_CUTOFF, queries_of_members, relevance_of
+from gpuboost.objectives.survival import aft_of, risk_sets_of_members
+from gpuboost.params import Params
 from gpuboost.params.domains import ZERO_OR_ONE
 
 ROOTED = (ErrorKind.SQUARED_ERROR, ErrorKind.SQUARED_LOG_ERROR)
@@ -88,6 +91,32 @@ class QueryAccumulator(Accumulator):
         weights = self.rows.targets.weights
         for member, ranker in enumerate(self._rankers):
             ranker.sum_scores(margins[member], weights, self._blank, self.sums[member])
+
+
+class AftAccumulator(Accumulator):
+    """The weighted mean of a term of times between bounds."""
+
+    def __init__(self, rows: LabelledRows, name: str, params: Params, term: AftTerm) -> None:
+        super().__init__(rows, (len(AftTerm),))
+        self._aft, self._term = aft_of(rows, params, f"The metric {name}"), term
+
+    def _add_up(self, margins: Array) -> None:
+        self._aft.sum_terms(margins, None, self.sums)
+
+    def _score(self, totals: Floats) -> Floats:
+        return totals[:, self._term] / totals[:, AftTerm.WEIGHT]
+
+
+class CoxAccumulator(Accumulator):
+    """The negative log partial likelihood for each unit of the events' weight."""
+
+    def __init__(self, rows: LabelledRows, name: str) -> None:
+        super().__init__(rows)
+        self._members, _ = risk_sets_of_members(rows, f"the metric {name}")
+
+    def _add_up(self, margins: Array) -> None:
+        for member, risk_sets in enumerate(self._members):
+            risk_sets.sum_losses(margins[member], self.sums[member])
 
 
 def of_areas(outputs: int, as_classes: bool, of_precision: bool, rows: LabelledRows) -> Accumulator:

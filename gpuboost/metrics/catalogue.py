@@ -8,11 +8,19 @@ import numpy as np
 
 from gpuboost.backends.contracts.metrics import CLASS_ERRORS, ErrorKind
 from gpuboost.backends.contracts.ranking import QueryScore
+from gpuboost.backends.contracts.survival import AftTerm
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import ALONE, Workers
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.workspace import curves_bytes, ranker_bytes
-from gpuboost.metrics.accumulators import Accumulator, MeanAccumulator, QueryAccumulator, of_areas
+from gpuboost.metrics.accumulators import (
+    Accumulator,
+    AftAccumulator,
+    CoxAccumulator,
+    MeanAccumulator,
+    QueryAccumulator,
+    of_areas,
+)
 from gpuboost.objectives import Objective
 from gpuboost.objectives.labels import LabelledRows
 from gpuboost.objectives.ranking import NO_CUTOFF
@@ -41,8 +49,10 @@ RANKED = {
     "map": QueryScore.PRECISION_AT_HITS,
     "pre": QueryScore.PRECISION,
 }
+OF_BOUNDS = {"aft-nloglik": AftTerm.LOSS, "interval-regression-accuracy": AftTerm.INSIDE}
+SURVIVAL = (*OF_BOUNDS, "cox-nloglik")
 TAKE_ARGUMENT = ("error", "tweedie-nloglik", *RANKED)
-METRICS = (*MEANS, "auc", "aucpr", *RANKED)
+METRICS = (*MEANS, "auc", "aucpr", *RANKED, *SURVIVAL)
 PRECISION_CUTOFF = 32  # XGBoost's. Over a whole query, precision would ignore the order.
 
 
@@ -51,7 +61,7 @@ class Metric:
     name: str
     make_accumulator: Callable[[LabelledRows], Accumulator]
     domain: domains.Domain
-    target_count: int  # label columns
+    target_count: int | None  # label columns; None if it reads bounds
     maximize: bool = False
     # What a GPU holds for each member: bytes for so many rows, and a number of exact sums.
     workspace_bytes: Callable[[int], int] = lambda row_count: 0
@@ -59,10 +69,10 @@ class Metric:
 
     def bind(self, backend: Backend, targets: Targets, workers: Workers = ALONE) -> Accumulator:
         """Check the labels and allocate what every round needs."""
-        if targets.labels.shape[0] != self.target_count:
+        if self.target_count not in (None, targets.labels.shape[0]):
             raise ValueError(
                 f"An evaluation set has {targets.labels.shape[0]} label columns, but the model "
-                f"is trained on {self.target_count}."
+                f"is trained on {self.target_count}, as the metric {self.name} expects."
             )
         rows = LabelledRows(backend, targets, workers)
         rows.check(self.domain, f"The metric {self.name}")
@@ -85,6 +95,8 @@ def make_metric(name: str, params: Params, objective: Objective) -> Metric:
         return _mean_metric(name, stem, number, params, objective)
     if stem in ("auc", "aucpr"):
         return _area_metric(name, params, objective)
+    if stem in SURVIVAL:
+        return _survival_metric(name, params, objective)
     if objective.output_count > 1:
         raise ValueError(f"eval_metric {name} needs a model with one output to rank rows by.")
     if number is not None and not (number.is_integer() and number >= 1):
@@ -100,6 +112,17 @@ def make_metric(name: str, params: Params, objective: Objective) -> Metric:
     )
     domain = domains.gains(params.ndcg_exp_gain) if by_gain else domains.ZERO_OR_ONE
     return Metric(name, accumulator, domain, 1, maximize=True, workspace_bytes=ranker_bytes)
+
+
+def _survival_metric(name: str, params: Params, objective: Objective) -> Metric:
+    if objective.output_count > 1:
+        raise ValueError(f"eval_metric {name} needs a model with one output, a logarithm.")
+    if (term := OF_BOUNDS.get(name)) is None:
+        of_risks = partial(CoxAccumulator, name=name)
+        return Metric(name, of_risks, domains.ANY_NUMBER, 1)
+    accumulator = partial(AftAccumulator, name=name, params=params, term=term)
+    maximize = term == AftTerm.INSIDE
+    return Metric(name, accumulator, domains.ANY_NUMBER, None, maximize, sum_count=len(AftTerm))
 
 
 def _area_metric(name: str, params: Params, objective: Objective) -> Metric:

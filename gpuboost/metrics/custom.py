@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -11,9 +11,11 @@ import numpy as np
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.objectives import Link
 from gpuboost.backends.protocol import Backend
+from gpuboost.data.censoring import censored_labels
 from gpuboost.numerics.elementary import Floats
 from gpuboost.objectives.base import Objective, apply_link, margins_of
 from gpuboost.objectives.custom import for_function
+from gpuboost.params.objectives import Censoring
 
 if TYPE_CHECKING:
     from gpuboost.data.matrix import DMatrix
@@ -56,7 +58,7 @@ class CustomMetric:
 
     def rises(self, backend: Backend, name: str, matrix: "DMatrix") -> bool | None:
         """Whether true labels score above poor predictions; None if all score the same."""
-        trials = _trial_predictions(matrix.get_label(), self.objective)
+        trials = _trial_predictions(self._truth(backend, matrix), self.objective)
         on_average = None
         for margins in _as_margins(trials, self.objective.params.traits.scale):
             true, *poor = (self._tried(backend, each, name, matrix) for each in margins)
@@ -70,6 +72,18 @@ class CustomMetric:
             if leads and on_average is None:  # such as a gap in coverage, which a constant closes
                 on_average = sum(leads) > 0
         return on_average
+
+    def _truth(self, backend: Backend, matrix: "DMatrix") -> Floats:
+        """The labels, or what a perfect model of censored times predicts."""
+        params = self.objective.params
+        if params.traits.censoring is None:
+            return matrix.get_label()
+        targets = replace(matrix.targets(backend), base_margin=None)
+        times: Floats = censored_labels(backend, params, targets)[0]
+        if params.traits.censoring == Censoring.BOUNDS:
+            return times
+        ranks = np.unique(-times, return_inverse=True)[1]  # hazards fall with time
+        return np.asarray(ranks + 1, np.float64)
 
     def _tried(self, backend: Backend, margins: Floats, name: str, matrix: "DMatrix") -> float:
         """NaN where the metric is not defined, as a correlation is not for a constant."""

@@ -13,7 +13,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.numerics.elementary import Floats, portable_log
 from gpuboost.objectives.labels import LabelledRows
 from gpuboost.params import Link, Params
-from gpuboost.params.objectives import stacked_margins
+from gpuboost.params.objectives import Censoring, stacked_margins
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,8 @@ class Objective:
 
     def bind(self, backend: Backend, targets: Targets, workers: Workers = ALONE) -> "Loss":
         """Check the labels and allocate what every round needs."""
-        if targets.labels.shape[0] != self.target_count:
+        reads_bounds = self.params.traits.censoring == Censoring.BOUNDS
+        if targets.labels.shape[0] != self.target_count and not reads_bounds:
             raise ValueError(
                 f"{self.name} takes {self.target_count} label per row here, but the labels have "
                 f"{targets.labels.shape[0]} columns."

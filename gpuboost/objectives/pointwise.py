@@ -7,10 +7,10 @@ import numpy as np
 
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.objectives import Formula
-from gpuboost.numerics.elementary import Floats
+from gpuboost.numerics.elementary import Floats, sigmoid
 from gpuboost.objectives.base import Loss, Objective, margins_of
 from gpuboost.objectives.labels import LabelledRows, warn_of_one_class
-from gpuboost.objectives.safeguards import safeguards
+from gpuboost.objectives.safeguards import hessian_scales, safeguards
 from gpuboost.params import Link, Task
 
 # Stands in for a mean label of 0 (or 1 minus it, for 1), whose margin would be infinite.
@@ -96,11 +96,22 @@ class PointwiseLoss(Loss):
 class StepLoss(PointwiseLoss):
     def _fit_intercepts(self) -> Floats:
         """XGBoost's choice: the commoner class, 0 or 1, taken as a margin."""
-        return (self._means > 0.5) * float(self.targets.base_margin is None)
+        return np.where(self._means > 0.5, float(self.targets.base_margin is None), 0.0)
 
 
 class StackedLoss(PointwiseLoss):
     """Outputs that cannot cross, since each but the first is a positive gap above the last."""
+
+    def __init__(self, objective: Objective, rows: LabelledRows) -> None:
+        super().__init__(objective, rows)
+        if objective.output_count > 1 and self.targets.base_margin is None:
+            slopes = sigmoid(self._fit_intercepts())
+            slopes[:, 0] = 1.0
+            weights = np.broadcast_to(rows.weight_totals()[:, None], slopes.shape)
+            scales = hessian_scales(weights * slopes * slopes, weights)
+            self._formula = dataclasses.replace(
+                self._formula, scales=self.backend.upload(scales.ravel())
+            )
 
     def write_gradients(self, margins: Array, round_counter: Array, gradients: Array) -> None:
         labels = self.targets.labels

@@ -19,6 +19,12 @@ LEAST_HESSIAN_SUM = 16.0
 WIDEST_DISPERSION = 3.0
 
 
+def hessian_scales(hessian: Floats, weight: Floats) -> Floats:
+    """What brings each tiny total of hessians up to the total weight, and 1 for the others."""
+    tiny = (hessian > 0) & (hessian < np.minimum(LEAST_HESSIAN_SUM, LEAST_MEAN_HESSIAN * weight))
+    return np.divide(weight, hessian, np.ones_like(weight), where=tiny)
+
+
 def safeguards(params: Params, means: Floats, sums: Floats) -> tuple[Floats, NDArray[np.bool_]]:
     """`Formula.scales` and `Formula.cautious`, in the shape of the mean labels.
 
@@ -33,6 +39,5 @@ def safeguards(params: Params, means: Floats, sums: Floats) -> tuple[Floats, NDA
         span = 1.0 + (means if of_logs else loss / weight / np.square(traits.parameter(params)))
         wide = span > WIDEST_SPAN  # once scaled, reg_lambda no longer damps their steps
         return np.where(wide, span * span if of_logs else span, 1.0), wide
-    tiny = (hessian > 0) & (hessian < np.minimum(LEAST_HESSIAN_SUM, LEAST_MEAN_HESSIAN * weight))
-    scales = np.divide(weight, hessian, np.ones_like(weight), where=tiny)
+    scales = hessian_scales(hessian, weight)
     return scales, traits.long_steps(params) & (2.0 * loss > WIDEST_DISPERSION * hessian)

@@ -8,6 +8,8 @@ from gpuboost.runtime.user_warnings import warn
 _METRICS = {
     "quantile_alpha": "quantile",
     "expectile_alpha": "expectile",
+    "aft_loss_distribution": "aft-nloglik",
+    "aft_loss_distribution_scale": "aft-nloglik",
     "huber_slope": "mphe",
     "tweedie_variance_power": "tweedie-nloglik",
     "ndcg_exp_gain": "ndcg",

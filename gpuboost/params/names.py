@@ -55,7 +55,6 @@ LACKING = {
         ("sample_type", "normalize_type", "rate_drop", "one_drop", "skip_drop"), "dart"
     ),
     **dict.fromkeys(("feature_selector", "top_k"), "gblinear"),
-    **dict.fromkeys(("aft_loss_distribution", "aft_loss_distribution_scale"), "survival analysis"),
     "feature_weights": "weighted column sampling",
     "lambdarank_bias_norm": "unbiased ranking",
     "refresh_leaf": "refreshing existing trees",

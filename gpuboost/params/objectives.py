@@ -64,6 +64,13 @@ def stacked_margins(predictions: Floats) -> Floats:
     return np.concatenate([predictions[..., :1], inverse_softplus(gaps)], axis=-1)
 
 
+class Censoring(Enum):
+    """How labels say that only a bound on a time is known."""
+
+    SIGN = 1  # a negative label is a time that the row outlasted
+    BOUNDS = 2  # each row has a lower and an upper bound
+
+
 class Safeguard(Enum):
     """What makes plain Newton steps fail, for objectives/safeguards.py to look for."""
 
@@ -76,7 +83,7 @@ class Safeguard(Enum):
 class Traits:
     """A row of the table. A fact that depends on the settings is a function of them."""
 
-    loss: LossKind | None  # None for softmax and ranking, whose losses join several margins
+    loss: LossKind | None  # None unless the loss is of one margin and one label
     metric: str  # the default one
     task: Task = Task.REGRESSION
     link: Link = Link.IDENTITY  # from margins to predictions, of which base_score is one
@@ -93,6 +100,7 @@ class Traits:
     refits_leaves: bool = False  # to the quantile `parameter` of their residuals
     weighs_by_gain: bool = False  # a pair counts by the change in NDCG from swapping it
     weighs_by_precision: bool = False  # or by the change in average precision
+    censoring: Censoring | None = None
     safeguard: Safeguard | None = None
     long_steps: Callable[["Params"], bool] = lambda _: False  # to damp if labels are dispersed
     # The section of XGBoost's file that holds its settings, then their names; None if XGBoost
@@ -117,6 +125,7 @@ _PAIRING = (
     "lambdarank_normalization",
     "lambdarank_score_normalization",
 )
+_AFT_NOISE = ("aft_loss_distribution", "aft_loss_distribution_scale")
 _REG_LOSS = ("reg_loss_param", "scale_pos_weight")
 _SQUARED = Traits(
     LossKind.SQUARED, "rmse", uses=("scale_pos_weight",), least_at_mean=True, xgboost=_REG_LOSS
@@ -250,9 +259,25 @@ OBJECTIVES = {
         _PAIRWISE, metric="map", labels=lambda _: domains.ZERO_OR_ONE, weighs_by_precision=True
     ),
     "rank:pairwise": _PAIRWISE,
+    "survival:aft": Traits(
+        None,
+        "aft-nloglik",
+        link=Link.EXP,
+        outputs=lambda _: 1,
+        uses=_AFT_NOISE,
+        censoring=Censoring.BOUNDS,
+        xgboost=("aft_loss_param", *_AFT_NOISE),
+    ),
+    "survival:cox": Traits(
+        None,
+        "cox-nloglik",
+        link=Link.EXP,
+        outputs=lambda _: 1,
+        censoring=Censoring.SIGN,
+        xgboost=("",),
+    ),
 }
 ALIASES = {"reg:linear": "reg:squarederror"}
-LACKING = ("survival:aft", "survival:cox")
 FOR_NUM_CLASS_ALONE = "multi:softmax"  # as in XGBoost
 
 

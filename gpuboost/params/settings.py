@@ -71,6 +71,8 @@ class Params:
     tweedie_variance_power: float = _setting(
         1.5, values.number_where(lambda power: 1 < power < 2, "above 1 and below 2")
     )
+    aft_loss_distribution: str = _setting("normal", values.one_of("normal", "logistic", "extreme"))
+    aft_loss_distribution_scale: float = _setting(1.0, read_positive)
     lambdarank_pair_method: str = _setting("topk", values.one_of("topk", "mean"))
     lambdarank_num_pair_per_sample: int = _setting(32, whole_between(1))
     lambdarank_normalization: bool = _setting(True, read_flag)

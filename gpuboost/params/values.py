@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gpuboost.params import names
-from gpuboost.params.objectives import ALIASES, LACKING, OBJECTIVES
+from gpuboost.params.objectives import ALIASES, OBJECTIVES
 from gpuboost.runtime.errors import ParameterTypeError
 
 Reader: TypeAlias = Callable[[str, Any], Any]
@@ -123,10 +123,6 @@ def read_metrics(name: str, value: Any) -> tuple[str, ...]:
 def read_objective(name: str, value: Any) -> str:
     if not isinstance(value, str):
         raise ParameterTypeError(f"{name} must be a name, not {value!r}. Pass a function as obj.")
-    if value in LACKING:
-        raise ValueError(
-            f"gpuboost does not implement {name} {value!r}. It has {', '.join(OBJECTIVES)}."
-        )
     return str(one_of(*OBJECTIVES)(name, ALIASES.get(value, value)))
 
 

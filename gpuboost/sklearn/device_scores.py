@@ -125,6 +125,8 @@ def device_scores(
     named = scoring if isinstance(scoring, Mapping) else {None: scoring}
     is_known = all(isinstance(name, str | None) and name in table for name in named.values())
     stops_early = bool(fit.callbacks)  # the margins are then past the best round
+    if params.traits.censoring is not None:
+        return None
     if not is_known or stops_early or (classes is None and params.output_count(1) > 1):
         return None
     if "average_precision" in named.values() and classes.tolist()[-1] != 1:

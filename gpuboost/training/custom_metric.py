@@ -93,5 +93,5 @@ def _all_labels(matrix: DMatrix, workers: Workers) -> DMatrix:
         if (parts := [each[name] for each in by_worker if each[name].size])
     }
     return borrowed_matrix(
-        np.broadcast_to(np.nan, (len(fields["label"]), matrix.num_col())), **fields
+        np.broadcast_to(np.nan, (sum(workers.gather(matrix.num_row())), matrix.num_col())), **fields
     )

@@ -16,6 +16,7 @@ from gpuboost.metrics.custom import MetricFunction
 from gpuboost.model.model import Model
 from gpuboost.params import Link, Params, Settings, Task
 from gpuboost.params.effects import names_objective, warn_of_unused
+from gpuboost.params.objectives import Censoring
 from gpuboost.params.values import whole_between
 from gpuboost.training.custom_metric import CustomMetrics, MetricRows
 from gpuboost.training.loop import Candidate, LiveBooster, boost
@@ -203,4 +204,8 @@ def _check_same_scale(start: Model, params: Params) -> None:
 
 def _scale(params: Params) -> str:
     traits = params.traits
+    if traits.censoring == Censoring.SIGN:
+        return "logarithms of hazard ratios"
+    if traits.link == Link.STACKED and len(params.levels) > 1:
+        return "gaps between outputs"
     return "ranking scores" if traits.task == Task.RANKING else _SCALE_OF_LINK[traits.scale]

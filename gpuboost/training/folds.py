@@ -28,7 +28,7 @@ def make_folds(
         options = {"shuffle": shuffle, "random_state": seed if shuffle else None}
         if groups is not None or matrix.query_of_row is not None:
             return given_folds(matrix, StratifiedGroupKFold(count, **options), codes)
-        labels = _of_groups(matrix.get_label(), codes)  # copies share their label
+        labels = _of_groups(_strata(matrix), codes)  # copies share their label
         parts = [rows for _, rows in StratifiedKFold(count, **options).split(labels, labels)]
     else:
         order = np.random.RandomState(seed).permutation(units) if shuffle else np.arange(units)
@@ -45,9 +45,7 @@ def given_folds(matrix: DMatrix, folds: Any, groups: Any) -> Folds:
     """From a scikit-learn splitter, or from pairs of training rows and test rows."""
     row_count = matrix.num_row()
     if hasattr(folds, "get_n_splits"):
-        folds = folds.split(
-            np.empty((row_count, 0)), matrix.get_label(), _group_codes(matrix, groups)
-        )
+        folds = folds.split(np.empty((row_count, 0)), _strata(matrix), _group_codes(matrix, groups))
     pairs = list(folds) if isinstance(folds, Iterable) else []
     if not pairs or not all(hasattr(pair, "__len__") and len(pair) == 2 for pair in pairs):
         raise TypeError(
@@ -56,6 +54,12 @@ def given_folds(matrix: DMatrix, folds: Any, groups: Any) -> Folds:
         )
     train, test = (np.stack([_mask(pair[side], row_count) for pair in pairs]) for side in (0, 1))
     return Folds(train, test)
+
+
+def _strata(matrix: DMatrix) -> NDArray[Any]:
+    """The labels or, with only bounds on times, whether each row's event has happened."""
+    labels = matrix.get_label()
+    return labels if labels.size else np.isfinite(matrix.get_float_info("label_upper_bound"))
 
 
 def _mask(rows: Any, row_count: int) -> NDArray[np.bool_]:

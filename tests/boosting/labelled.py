@@ -140,6 +140,11 @@ def random_case(objective, row_count=300, weighted=False, folds=0, targets=1, se
         queries = np.sort(random.integers(0, max(1, row_count // 25), row_count))
     elif objective.startswith("binary:"):
         labels = (signal > 0.3) * 1.0
+    elif objective == "survival:cox":
+        labels = np.exp(-signal) * random.choice([1, 1, -1], row_count)
+    elif objective == "survival:aft":  # exact, between bounds, and censored on either side
+        factors = np.array([[1, 1], [0.5, 2], [1, np.inf], [0, 1]])[np.arange(row_count) % 4]
+        labels = (np.exp(signal[0]) * factors.T).clip(max=np.finfo(float).max)
     elif objective == "reg:logistic":
         labels = 1 / (1 + np.exp(-signal))
     elif objective in ("count:poisson", "reg:tweedie"):

@@ -12,6 +12,8 @@ TASKS = {
     "reg:expectileerror": {"expectile_alpha": [0.25, 0.5, 0.75]},
     "binary:hinge": {},
     "rank:map": {},
+    "survival:aft": {"aft_loss_distribution": "logistic", "aft_loss_distribution_scale": 1.5},
+    "survival:cox": {},
     "reg:logistic": {},
     "reg:gamma": {},
     "reg:tweedie": {"tweedie_variance_power": 1.25},
@@ -46,6 +48,12 @@ def task(name):
     if name.startswith("rank"):
         grades = grades // 2 if name == "rank:map" else grades
         return params, rows, {"label": grades, "qid": np.arange(len(rows)) // 20}
+    is_censored = np.arange(len(rows)) % 3 == 0
+    if name == "survival:aft":
+        upper = np.where(is_censored, np.inf, signal)
+        return params, rows, {"label_lower_bound": signal, "label_upper_bound": upper}
+    if name == "survival:cox":
+        return params, rows, {"label": np.where(is_censored, -signal, signal)}
     if name.startswith("several"):
         return params, rows, {"label": np.stack([grades > 0, grades > 1], axis=1) * 1.0}
     if "logi" in name or "hinge" in name:

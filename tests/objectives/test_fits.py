@@ -8,7 +8,9 @@ from gpuboost.params import OBJECTIVES
 from tests.boosting.labelled import assert_same_bits, random_case
 
 ROWS = 400
-SMOOTH = [name for name in OBJECTIVES if name not in ("reg:absoluteerror", "reg:quantileerror")]
+SMOOTH = [
+    name for name, row in OBJECTIVES.items() if not row.refits_leaves and row.censoring is None
+]
 
 
 def features_of(case):
@@ -106,6 +108,14 @@ def test_shorter_digits_find_the_same_quantiles(device, monkeypatch):
     expected = predictions(case, features_of(case), rounds=1)
     monkeypatch.setattr("gpuboost.backends.contracts.quantiles.MOST_HISTOGRAM_CELLS", 16)
     assert_same_bits(predictions(case, features_of(case), rounds=1, device=device), expected)
+
+
+def test_the_gap_between_expectiles_of_small_labels_is_learnt(device):
+    features = np.arange(400.0)[:, None] // 200
+    labels = np.random.default_rng(0).normal(size=400) * (1 + 4 * features.T) * 1e-3
+    case = random_case("reg:expectileerror", expectile_alpha=[0.1, 0.9]).but(labels=labels)
+    narrow, wide = np.diff(predictions(case, features, rounds=20, device=device))[[0, -1], 0]
+    assert 3.5 < wide / narrow < 6.5
 
 
 def test_quantiles_cover_their_share_and_never_cross():

@@ -7,7 +7,7 @@ from scipy.special import expit
 from gpuboost.params import OBJECTIVES
 from tests.boosting.labelled import Case, assert_same_bits, random_case
 
-FITTED = [name for name in OBJECTIVES if not name.startswith("rank:")]
+FITTED = [name for name in OBJECTIVES if not name.startswith(("rank:", "survival:cox"))]
 QUANTILES = ["reg:absoluteerror", "reg:quantileerror"]
 AS_XGBOOST = ["binary:hinge", "reg:expectileerror"]  # whose intercept is not the best constant
 

@@ -15,6 +15,8 @@ CHANGES = {
     "scale_pos_weight": 5,
     "quantile_alpha": 0.9,
     "expectile_alpha": 0.9,
+    "aft_loss_distribution": "logistic",
+    "aft_loss_distribution_scale": 2,
     "huber_slope": 0.1,
     "tweedie_variance_power": 1.1,
     "lambdarank_pair_method": "mean",
@@ -33,6 +35,7 @@ def test_a_parameter_is_named_if_and_only_if_it_has_no_effect(objective):
     params |= {"expectile_alpha": 0.3} if "expectile" in objective else {}
     is_binary = any(word in objective for word in ("logi", "hinge", "map"))
     labels = grades > 1 if is_binary else grades + (objective == "reg:gamma")
+    labels = np.c_[grades, grades + 1] if objective == "survival:aft" else labels
     data = xgb.DMatrix(X, labels, qid=np.arange(60) // 10 if "rank" in objective else None)
 
     def outcome(changes):

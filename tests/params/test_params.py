@@ -60,7 +60,7 @@ def test_harmless_settings_and_none_change_nothing():
         ({"num_parallel_tree": 4}, "num_parallel_tree=4"),
         ({"sampling_method": "gradient_based"}, "gradient_based"),
         ({"feature_weights": [1, 2]}, "feature_weights"),
-        ({"objective": "survival:cox"}, "not implement objective 'survival:cox'"),
+        ({"aft_loss_distribution": "weibull"}, "normal, logistic, extreme"),
         ({"objective": "multi:softprob"}, "needs num_class"),
         ({"objective": "reg:quantileerror"}, "needs quantile_alpha"),
         ({"quantile_alpha": [0.9, 0.1]}, "rising order"),

@@ -11,6 +11,7 @@ from typing import Protocol
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.quantiles import Quantiles, QuantileSettings
 from gpuboost.backends.contracts.ranking import Pairing, Pairs, Queries, Relevance
+from gpuboost.backends.contracts.survival import Aft, AftFormula, EventSteps, RiskSets
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.params.domains import Domain
 from gpuboost.params.objectives import Link, LossKind
@@ -79,6 +80,12 @@ class Objectives(Protocol):
         self, queries: Queries, labels: Array, relevance: Relevance, pairing: Pairing
     ) -> Pairs:
         """Prepare for ranking gradients, from labels [rows]."""
+
+    def aft(self, formula: AftFormula, targets: Targets) -> Aft:
+        """Prepare for the likelihood of times between bounds."""
+
+    def risk_sets(self, steps: EventSteps, targets: Targets) -> RiskSets:
+        """Prepare for Cox's partial likelihood of one member."""
 
     def quantiles(self, targets: Targets, settings: QuantileSettings) -> Quantiles:
         """Prepare for quantiles of residuals."""

@@ -17,12 +17,13 @@ class Targets:
     """
 
     row_count: int
-    labels: Array  # float64 [targets, rows]
+    labels: Array  # float64 [targets, rows]; no targets if there are only bounds
     weights: Array | None = None  # float64 [rows]; a query's weight is repeated on its rows
     base_margin: Array | None = None  # float64 [outputs, rows]
     query_of_row: NDArray[np.int32] | None = None  # host [rows]: dense codes, in any order
     membership: Array | None = None  # uint8 [members, rows]: 1 where the member counts the row
     first_row: int = 0  # this worker's first row among all workers' rows
+    bounds: tuple[Array, Array] | None = None  # float64 [rows] each, and maybe infinite
 
     @property
     def member_count(self) -> int:

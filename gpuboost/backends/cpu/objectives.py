@@ -10,7 +10,10 @@ from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.objectives import Derivative, Domain, Formula, Link
 from gpuboost.backends.contracts.quantiles import QuantileSettings
 from gpuboost.backends.contracts.ranking import Pairing, Queries, Relevance
+from gpuboost.backends.contracts.survival import AftFormula, EventSteps
 from gpuboost.backends.contracts.targets import Targets
+from gpuboost.backends.cpu.aft import CpuAft
+from gpuboost.backends.cpu.cox import CpuRiskSets
 from gpuboost.backends.cpu.links import predict, softmax
 from gpuboost.backends.cpu.losses import LOSSES, PROBABILITY_HESSIAN_FLOOR
 from gpuboost.backends.cpu.pairs import CpuPairs
@@ -122,10 +125,14 @@ class CpuObjectives:
                     for loss, prediction in zip(losses, predict(Link.STACKED, own), strict=True)
                 ]
                 for moved in range(len(losses)):
-                    gradient, hessian = map(sum, zip(*found[moved:], strict=True))
+                    gradient: Any = sum(each[0] for each in found[moved:])
+                    hessian: Any = sum(each[1] for each in found[moved:])
                     slope = sigmoid(own[moved]) if moved else 1.0
-                    pair = gradient * slope, hessian * slope * slope
-                    write_pairs(pair, gradients[first + moved, rows])
+                    scale = 1.0 if formula.scales is None else formula.scales[first + moved]
+                    gradient, hessian = gradient * slope * scale, hessian * slope * slope * scale
+                    if scale != 1.0:
+                        hessian = np.maximum(hessian, np.abs(gradient))
+                    write_pairs((gradient, hessian), gradients[first + moved, rows])
 
         map_chunks(self._threads, write_chunk, margins.shape[1], len(losses))
 
@@ -146,6 +153,12 @@ class CpuObjectives:
         self, queries: Queries, labels: Array, relevance: Relevance, pairing: Pairing
     ) -> CpuPairs:
         return CpuPairs(queries, labels, relevance, pairing)
+
+    def aft(self, formula: AftFormula, targets: Targets) -> CpuAft:
+        return CpuAft(self._threads, formula, targets)
+
+    def risk_sets(self, steps: EventSteps, targets: Targets) -> CpuRiskSets:
+        return CpuRiskSets(steps, targets)
 
     def quantiles(self, targets: Targets, settings: QuantileSettings) -> CpuQuantiles:
         return CpuQuantiles(self._threads, targets, settings)

@@ -8,11 +8,13 @@ from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.objectives import Derivative, Domain, Formula, Link
 from gpuboost.backends.contracts.quantiles import QuantileSettings
 from gpuboost.backends.contracts.ranking import Pairing, Queries, Relevance
+from gpuboost.backends.contracts.survival import AftFormula, EventSteps
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.cuda.device import Device, Kernel
 from gpuboost.backends.cuda.quantiles import CudaQuantiles
 from gpuboost.backends.cuda.ranking import CudaPairs
 from gpuboost.backends.cuda.rows import BLOCK, labelled_rows, row_blocks, sum_grid
+from gpuboost.backends.cuda.survival import CudaAft, CudaRiskSets
 
 
 class CudaObjectives:
@@ -65,7 +67,7 @@ class CudaObjectives:
         trees, row_count = margins.shape
         outputs = formula.parameters.shape[0]
         grid = -(-row_count // BLOCK), outputs, trees // outputs
-        loss = int(formula.kind), formula.parameters
+        loss = int(formula.kind), formula.parameters, formula.scales
         self._launch("write_stacked_gradients", grid, *loss, labels, margins, row_count, gradients)
 
     def write_derivative(self, derivative: Derivative, side: int, gradients: Array) -> None:
@@ -87,6 +89,12 @@ class CudaObjectives:
         self, queries: Queries, labels: Array, relevance: Relevance, pairing: Pairing
     ) -> CudaPairs:
         return CudaPairs(self._device, queries, labels, relevance, pairing)
+
+    def aft(self, formula: AftFormula, targets: Targets) -> CudaAft:
+        return CudaAft(self._device, formula, targets)
+
+    def risk_sets(self, steps: EventSteps, targets: Targets) -> CudaRiskSets:
+        return CudaRiskSets(self._device, steps, targets)
 
     def quantiles(self, targets: Targets, settings: QuantileSettings) -> CudaQuantiles:
         return CudaQuantiles(self._device, targets, settings)

@@ -13,6 +13,7 @@ from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.binning.cuts import spread_rows
+from gpuboost.data.censoring import censored_labels, excess_events
 from gpuboost.data.input.tables import Indices, as_index, compose
 from gpuboost.numerics.elementary import portable_exp
 from gpuboost.params import Link, Params, Task
@@ -45,6 +46,9 @@ def fold_outcomes(
 ) -> Iterator[Outcomes]:
     """`holder` has the targets, and `backend` gets the outcomes."""
     labels = given = targets.labels if holder is backend else holder.download(targets.labels)
+    if is_censored := params.traits.censoring is not None:
+        times = censored_labels(holder, params, targets)
+        labels = given = backend.upload(times)
     weights = given_weights = None if targets.weights is None else holder.download(targets.weights)
     if targets.base_margin is not None and targets.base_margin.shape == labels.shape:
         margins = holder.download(targets.base_margin)
@@ -68,6 +72,12 @@ def fold_outcomes(
         sampled = np.asarray(compose(rows, spread), np.int64)
         sample = sample_of(own, sampled)
         as_given = sample if own is given else sample_of(given, sampled)
+        if is_censored:  # a mean of times would take each censored one for an event
+            counted_as = (
+                None if weights is None else np.concatenate(workers.gather(weights[sampled]))
+            )
+            own = backend.upload(excess_events(times, as_given, counted_as))
+            sample = sample_of(own, sampled)
         outcomes = [_scaled(outcome, sample) for outcome in _outcomes(params, sample)]
         of_sample = [outcome.of(sample) for outcome in outcomes]
         fixed_weights, sample_weights = None, np.full(sample.shape[1], ROW_WEIGHT)

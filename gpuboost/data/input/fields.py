@@ -15,6 +15,8 @@ from gpuboost.data.input.containers import device_table, host_array
 from gpuboost.data.input.tables import DenseTable, DeviceTable, Indices, Table
 from gpuboost.model.schema import NUMBER
 
+BOUNDS = ("label_lower_bound", "label_upper_bound")  # the only fields that may be infinite
+
 
 def host_vector(values: Any) -> NDArray[Any]:
     """A user's list, series, frame or array, on the host and with its own dtype and shape."""
@@ -53,6 +55,8 @@ class RowField:
         shape = shape_of(values)
         if len(shape) not in (1, 2) or 0 in shape[1:]:
             raise ValueError(f"{name} must have a value for each row, but its shape is {shape}.")
+        if name in BOUNDS and shape[1:] not in ((), (1,)):
+            raise ValueError(f"{name} must have one column, not {shape[1]}.")
         if on_device:
             return cls(name, device_table(values))
         if values.dtype.kind not in "biuf":
@@ -74,7 +78,10 @@ class RowField:
             for chunk in self.table.chunks(backend):
                 backend.binning.widen(chunk, array, found)
             self._found = Found(int(backend.download(found)[0]))
-            if Found.NON_FINITE in self._found:
+            if Found.NON_FINITE in self._found and self.name in BOUNDS:
+                if (is_missing := np.isnan(self.host())).any():
+                    self.refuse(is_missing, "a number", "With no bound, give 0 or infinity.")
+            elif Found.NON_FINITE in self._found:
                 self.refuse(~np.isfinite(self.host()), "finite", "Drop such rows, or fill them in.")
             self._arrays[backend.name] = array
         return self._arrays[backend.name]
