@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 import gpuboost
 from bench.machine import Gpu, Machine, open_machine
@@ -64,6 +65,8 @@ FITS = {
         container="numpy",
     ),
     "copies": SmallFit({}, matrix=CATEGORIES, has_copies=True),
+    "sparse": SmallFit({}, container="sparse"),
+    "sparse-counted": SmallFit({"min_child_samples": 5}, matrix=WEIGHTED, container="sparse"),
     "categories": SmallFit({}, matrix=CATEGORIES, container="numpy", explained=True),
 }
 
@@ -78,12 +81,17 @@ def make_table(fit: SmallFit) -> Table:
     features[random.random(features.shape) < 0.05] = np.nan
     if fit.has_copies:
         features[-50:], labels[-50:] = features[:50], labels[:50]
+    if fit.container == "sparse":  # enough rare columns, of two heights, for each kind of scan
+        rare = [random.normal(size=(ROWS, 1100)) for _ in range(2)]
+        features = np.hstack([features, rare[0] * (rare[0] > 2), rare[1] > 2.5])
     return Table(features.astype(fit.dtype), labels.astype(np.float32))
 
 
 def outcome(fit: SmallFit, machine: Machine) -> list[bytes]:
     """The model, its scores and its predictions."""
     table = machine.place(make_table(fit), fit.container)
+    if fit.container == "sparse":
+        table = Table(scipy.sparse.csr_array(table.features), table.labels)
     matrix = gpuboost.DMatrix(table.features, table.labels, **fit.matrix)
     scored = gpuboost.DMatrix(table.features, table.labels, **fit.matrix)
     params, scores = {"max_depth": 4, **fit.params, "device": machine.device}, {}
@@ -92,6 +100,8 @@ def outcome(fit: SmallFit, machine: Machine) -> list[bytes]:
     rows = machine.place(make_table(fit), "cupy").features  # a few host rows would stay on the CPU
     predictions = booster.inplace_predict(rows, base_margin=fit.matrix.get("base_margin"))
     arrays = [predictions, booster.predict(rows, pred_leaf=True)]
+    if fit.container == "sparse":  # SHAP is work enough to take host rows to the GPU
+        arrays.append(booster.predict(table.features, pred_contribs=True))
     if fit.explained:
         arrays.append(booster.predict(rows[:40], pred_contribs=True))
         arrays.append(booster.predict(rows[:3], pred_interactions=True))

@@ -272,7 +272,8 @@ class Trainer:
         self.metrics = [make_metric(name, params, self.objective) for name in params.metric_names]
         held_out = {name: matrix for matrix, name in evals if matrix is not dtrain}
         scored = {name: matrix.targets(backend, workers) for name, matrix in held_out.items()}
-        self._plan = self._plan_memory(params, dtrain, targets, list(scored.values()), len(evals))
+        matrices = [dtrain, *held_out.values()]
+        self._plan = self._plan_memory(params, matrices, [targets, *scored.values()], len(evals))
         loss = self.objective.bind(backend, targets, workers)
         if params.scale_pos_weight != 1 and not any(workers.gather(1 in dtrain.get_label())):
             warn_of_no_positives(params)
@@ -334,14 +335,10 @@ class Trainer:
         self._new_round()
 
     def _plan_memory(
-        self,
-        params: Params,
-        dtrain: DMatrix,
-        targets: Targets,
-        held_out: list[Targets],
-        eval_count: int,
+        self, params: Params, matrices: list[DMatrix], labelled: list[Targets], eval_count: int
     ) -> MemoryPlan:
-        """For one candidate: the deepest."""
+        """For one candidate: the deepest. The training set comes first in both lists."""
+        (dtrain, *_), (targets, *held_out) = matrices, labelled
         shape = FitShape(
             params,
             row_count=targets.row_count,
@@ -352,8 +349,9 @@ class Trainer:
             eval_rows=tuple(each.row_count for each in held_out),
             training_scores=eval_count - len(held_out) + len(self._scored_sides),
             metrics=self.metrics,
+            entry_counts=[matrix.entry_count for matrix in matrices],
         )
-        return MemoryPlan(self.backend, shape, [targets, *held_out])
+        return MemoryPlan(self.backend, shape, labelled)
 
     def _starting_margins(self, rows: RowSet, candidate_count: int) -> Array:
         matrix, targets, training = rows.matrix, rows.targets, rows.bins is None

@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.categories import mix_hashes
-from gpuboost.data.input.tables import Indices, Table, as_index, compose
+from gpuboost.data.binning.sparse import is_binned_by_entry
+from gpuboost.data.input.tables import Indices, SparseTable, Table, as_index, compose
+from gpuboost.numerics.ragged import balanced_runs
 from gpuboost.numerics.random import random_bits
 
 # With fewer, the rows are all the cases that there are, and a model must see each of them.
@@ -66,6 +68,20 @@ def copy_groups(table: Table, labels: NDArray[Any]) -> NDArray[np.intp] | None:
     Copies may differ in row numbers. `labels` is [rows] or [rows, targets].
     Codes count up in order of first appearance.
     """
+    sparse = table.as_sparse()
+    hashes = _entry_hashes(sparse) if is_binned_by_entry(sparse) else _cell_hashes(table)
+    if hashes is None or not repeats_are_copies(hashes, np.atleast_2d(labels.T)):
+        return None
+    _, firsts, groups, sizes = np.unique(
+        hashes, return_index=True, return_inverse=True, return_counts=True
+    )
+    is_common = sizes[groups] > MAX_COPIED_SHARE * len(hashes)
+    originals = np.where(is_common, np.arange(len(hashes)), firsts[groups])
+    return np.unique(originals, return_inverse=True)[1]
+
+
+def _cell_hashes(table: Table) -> NDArray[np.uint64] | None:
+    """None if all rows differ."""
     hashes = np.zeros(table.row_count, np.uint64)
     rows: Indices = range(table.row_count)
     # Most rows are told apart by their first columns, so the others are read for few of them.
@@ -79,14 +95,25 @@ def copy_groups(table: Table, labels: NDArray[Any]) -> NDArray[np.intp] | None:
         rows = compose(rows, np.flatnonzero(np.isin(found, repeated)))
         if not len(rows):
             return None
-    if not repeats_are_copies(hashes, np.atleast_2d(labels.T)):
-        return None
-    _, firsts, groups, sizes = np.unique(
-        hashes, return_index=True, return_inverse=True, return_counts=True
-    )
-    is_common = sizes[groups] > MAX_COPIED_SHARE * len(hashes)
-    originals = np.where(is_common, np.arange(len(hashes)), firsts[groups])
-    return np.unique(originals, return_inverse=True)[1]
+    return hashes
+
+
+def _entry_hashes(table: SparseTable) -> NDArray[np.uint64]:
+    """Sums over each row's stored entries, to which one that equals an absent entry adds 0."""
+    nearly_full = np.flatnonzero(table.entry_counts() >= table.row_count - 1)
+    candidates = table.select(nearly_full).to_numpy().T
+    counts = np.ones(table.feature_count, np.bool_)
+    counts[nearly_full] = [not _numbers_rows(column) for column in candidates]
+    salts = random_bits(0, np.arange(table.feature_count))
+    of_absent = random_bits(salts ^ _bits(table.absent), 0)
+    hashes = np.empty(table.row_count, np.uint64)
+    for rows in balanced_runs(table.row_starts, CACHED_ROWS):
+        features, values = table.entries(rows)
+        terms = random_bits(salts[features] ^ _bits(values), 0) - of_absent[features]
+        through = np.append(np.uint64(0), (terms * counts[features]).cumsum())
+        starts = table.row_starts[rows.start : rows.stop + 1]
+        hashes[rows] = np.diff(through[starts - starts[0]])
+    return hashes
 
 
 def _numbers_rows(column: NDArray[Any]) -> bool:

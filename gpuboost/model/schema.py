@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress, count, repeat
+from operator import is_, is_not
 from typing import Any, TypeAlias
 
 from gpuboost.model.calendar import calendar_of
@@ -56,20 +58,19 @@ class Schema:
     @cached_property
     def category_features(self) -> tuple[int, ...]:
         """The features that have categories."""
-        return tuple(index for index, own in enumerate(self.categories) if own is not None)
+        return tuple(compress(count(), map(is_not, self.categories, repeat(None))))
 
     @cached_property
     def number_features(self) -> tuple[int, ...]:
         """All other features: dates and durations are numbers too."""
-        return tuple(index for index, own in enumerate(self.categories) if own is None)
+        return tuple(compress(count(), map(is_, self.categories, repeat(None))))
 
     @cached_property
     def category_codes(self) -> dict[int, dict[Category, int]]:
         """The code of each category, by feature."""
         return {
-            feature: {category: code for code, category in enumerate(categories)}
-            for feature, categories in enumerate(self.categories)
-            if categories is not None
+            feature: {name: code for code, name in enumerate(self.categories[feature] or ())}
+            for feature in self.category_features
         }
 
     @cached_property

@@ -12,6 +12,7 @@ from gpuboost.backends.storage import Placement, placed_bytes
 from gpuboost.backends.workspace import binner_bytes, upload_bytes
 from gpuboost.boosting.memory_plan import FitMemory, FitShape, Width
 from gpuboost.data.binning.cuts import sample_size, select_cuts_bytes
+from gpuboost.data.binning.sparse import is_few
 from gpuboost.metrics import make_metric
 from gpuboost.objectives import make_objective
 from gpuboost.params import Params, Settings
@@ -44,6 +45,7 @@ def estimate_memory(
     targets: int = 1,
     folds: int = 0,
     dtype: DTypeLike = np.float32,
+    entries: int | None = None,
 ) -> MemoryEstimate:
     """The GPU memory of a fit, from its shape alone. It needs no GPU.
 
@@ -56,6 +58,8 @@ def estimate_memory(
         targets: the number of label columns.
         folds: the number of folds, for `cv`.
         dtype: that of the table.
+        entries: how many a sparse table stores. Evaluation sets are taken to be as sparse, and
+            values to differ: for flags or small counts, lower `max_bin` to their number.
     """
     settings = Params.parse(params)
     rows, features = whole_between(1)("rows", rows), whole_between(1)("features", features)
@@ -63,6 +67,11 @@ def estimate_memory(
     evaluated = tuple(whole_between(0)("eval_rows", count) for count in eval_rows)
     objective = make_objective(settings, targets)
     width = Width.of_numbers(features, settings.max_bin)
+    entry_counts = []
+    if entries is not None and is_few(whole_between(0)("entries", entries), rows, features):
+        keys = entries * width.column_count // features
+        entry_counts = [keys * count // rows for count in (rows, *evaluated)]
+        width = Width.of_entries(features, settings.max_bin, entries)
     shape = FitShape(
         settings,
         row_count=rows,
@@ -73,13 +82,15 @@ def estimate_memory(
         eval_rows=evaluated,
         training_scores=2 if folds else int(scores_training),
         metrics=[make_metric(name, settings, objective) for name in settings.metric_names],
+        entry_counts=entry_counts,
     )
     labels = (rows + sum(evaluated)) * 8 * (targets + weighted) + rows * 2 * folds
     value_bytes = float_type(np.dtype(dtype)).itemsize
     needs = []
     for placement in reversed(Placement):
         fit = FitMemory(shape, width, placement)
-        needs.append(labels + max(fit.total, fit.loss + _binning_bytes(fit, value_bytes)))
+        binning = 0 if entry_counts else _binning_bytes(fit, value_bytes)  # entries: on the host
+        needs.append(labels + max(fit.total, fit.loss + binning))
     fast, tight, paged = needs
     return MemoryEstimate(fast, min(tight, fast), min(paged, tight, fast))
 

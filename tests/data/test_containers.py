@@ -266,7 +266,8 @@ def test_a_table_unlike_that_of_training_is_refused(raw, change, message):
         (pd.DataFrame({"a": [[1], [2]]}), "'a' must hold numbers, text or dates"),
         (pa.table({"a": [{"b": 1}]}), "'a' must hold numbers, text or dates"),
         (np.broadcast_to(0.0, (limits.MAX_ROWS + 1, 1)), "limit is 2,147,483,647"),
-        (sparse.coo_array((2, limits.MAX_FEATURES + 1)), "limit is 262,144"),
+        (np.broadcast_to(0.0, (2, limits.MAX_FEATURES + 1)), "limit is 262,144"),
+        (sparse.coo_array((2, limits.MAX_SPARSE_COLUMNS + 1)), "limit is 4,194,304"),
     ],
 )
 def test_unusable_tables_are_refused(data, message):

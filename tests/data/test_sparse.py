@@ -140,3 +140,18 @@ def test_present_cells_are_counted_as_in_the_dense_form(missing):
     matrix, _ = table(4)
     sparse, dense = (gpuboost.DMatrix(x, missing=missing) for x in (matrix, matrix.toarray()))
     assert sparse.num_nonmissing() == dense.num_nonmissing()
+
+
+@pytest.mark.parametrize("numbered", [False, True])
+def test_copies_are_found_as_in_the_dense_form(numbered):
+    matrix, labels = table(5, rows=300)
+    copied = np.arange(400) % 300
+    dense = matrix[copied].toarray()
+    dense[:, 5] = np.arange(400) * numbered
+    stored = scipy.sparse.csr_array(dense)
+    stored.data[stored.indptr[7]] = dense[7, stored.indices[stored.indptr[7]]] = 0  # a stored zero
+    dense[307] = dense[7] + 300 * numbered * (np.arange(FEATURES) == 5)
+    stored = scipy.sparse.vstack([stored[:300], scipy.sparse.csr_array(dense[300:])])
+    groups = [gpuboost.DMatrix(each, labels[copied]).row_groups() for each in (stored, dense)]
+    assert groups[1][7] == groups[1][307]
+    np.testing.assert_array_equal(*groups)

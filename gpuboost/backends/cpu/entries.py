@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gpuboost.backends.contracts.entries import KEY_BIN_MASK, KEY_RANK_SHIFT, Entries
 from gpuboost.backends.cpu.histogram import HistogramLayout, Summation
 from gpuboost.backends.cpu.split import Fixed, Indices
-from gpuboost.model.forest import joined_ranges
+from gpuboost.model.forest import joined_ranges, starts_of
 from gpuboost.numerics.ragged import balanced_runs
 
 CHUNK_ENTRIES = 1 << 18  # the least in one product; its copies stay in cache
@@ -51,32 +51,33 @@ class EntryCells:
         if cells is not every:
             own = joined_ranges(every.starts[cells.tie_ranks], cells.bin_counts)
         for slot, rows, values in _by_slot(summation):
-            sums = self._product(rows, values)
-            sums[self._absent_cells] += values.sum(axis=0) - np.add.reduceat(sums, every.starts)
-            histogram = summation.histograms[slot, : values.shape[1] * cells.bin_total]
-            histogram.reshape(-1, cells.bin_total)[:] += sums[own].T
+            histogram = summation.histograms[slot, : len(values) * cells.bin_total]
+            for run in self._chunks(rows):
+                ones = self._matrix[rows[run]].T
+                for totals, kind in zip(histogram.reshape(len(values), -1), values, strict=True):
+                    sums = ones @ kind[run]
+                    # The running sum may wrap, which leaves its differences exact.
+                    stored = np.diff(sums.cumsum()[every.ends - 1], prepend=0)
+                    sums[self._absent_cells] += kind[run].sum() - stored
+                    totals += sums[own]
 
-    def _product(self, rows: Indices, values: Fixed) -> Fixed:
-        """[cells, kinds of sum]. A chunk is large enough to repay a pass over the cells."""
-        starts, cell_count = self.entries.row_starts, self.every_column.bin_total
-        ends = np.append(0, (starts[rows + 1] - starts[rows]).cumsum())
-        first, *others = balanced_runs(ends, max(CHUNK_ENTRIES, 4 * cell_count))
-        sums: Fixed = self._matrix[rows[first]].T @ values[first]
-        for run in others:
-            sums += self._matrix[rows[run]].T @ values[run]
-        return sums
+    def _chunks(self, rows: Indices) -> list[slice]:
+        """Each is large enough to repay a pass over the cells."""
+        starts = self.entries.row_starts
+        size = max(CHUNK_ENTRIES, 8 * self.every_column.bin_total)
+        return balanced_runs(starts_of(starts[rows + 1] - starts[rows]), size)
 
 
 def _by_slot(summation: Summation) -> Iterator[tuple[int, Indices, Fixed]]:
-    """Each slot that has rows, with those and their values [rows, kinds of sum]."""
+    """Each slot that has rows, with those and their values [kinds of sum, rows]."""
     for listed, slots, pairs in summation.chunks(max(summation.listed.row_count, 1)):
         rows = np.arange(len(pairs)) if isinstance(listed, slice) else listed
-        values = np.ones((len(pairs), 3 if summation.counts_rows else 2), np.int64)
-        values[:, 0], values[:, 1] = pairs.real, pairs.imag
+        values = np.ones((3 if summation.counts_rows else 2, len(pairs)), np.int64)
+        values[0], values[1] = pairs.real, pairs.imag
         if slots is None:
             yield 0, rows, values
             continue
         order = slots.astype(np.uint16).argsort(kind="stable")
         for slot, (start, stop) in enumerate(pairwise([0, *np.bincount(slots).cumsum()])):
             if start < stop:
-                yield slot, rows[order[start:stop]], values[order[start:stop]]
+                yield slot, rows[order[start:stop]], values.take(order[start:stop], axis=1)

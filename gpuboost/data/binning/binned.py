@@ -144,6 +144,9 @@ class SparseBinnedTable(BinnedTable):
     def on_host(self) -> HostTable:
         return self._values
 
+    def as_sparse(self) -> SparseTable:
+        return self._values
+
     def chunks(self, backend: Backend, whole: bool = False) -> Iterator[FeatureChunk]:
         return self._values.chunks(backend, whole)
 

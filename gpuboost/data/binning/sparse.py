@@ -15,7 +15,7 @@ from gpuboost.backends.contracts.entries import KEY_BIN_MASK, KEY_RANK_SHIFT, En
 from gpuboost.backends.select import host_threads
 from gpuboost.data.binning.cuts import Cuts, value_bins
 from gpuboost.data.input.limits import MAX_FEATURES
-from gpuboost.data.input.tables import SparseTable, Table
+from gpuboost.data.input.tables import SparseTable
 from gpuboost.model.forest import joined_ranges, starts_of
 from gpuboost.numerics.ragged import balanced_runs, distinct_pairs, search_runs
 
@@ -25,10 +25,14 @@ PIECE_ENTRIES = 1 << 16  # with its temporaries, a piece stays in cache
 Pairs = tuple[NDArray[np.integer], NDArray[Any]]  # features, and a value of each
 
 
-def is_binned_by_entry(table: Table) -> TypeGuard[SparseTable]:
-    return isinstance(table, SparseTable) and (
-        table.entry_count * CELLS_PER_ENTRY < table.row_count * table.feature_count
-        or table.feature_count > MAX_FEATURES
+def is_few(entry_count: int, row_count: int, feature_count: int) -> bool:
+    """Whether a sparse table of this shape keeps a bin for each entry, not for each cell."""
+    return entry_count * CELLS_PER_ENTRY < row_count * feature_count or feature_count > MAX_FEATURES
+
+
+def is_binned_by_entry(table: object) -> TypeGuard[SparseTable]:
+    return isinstance(table, SparseTable) and is_few(
+        table.entry_count, table.row_count, table.feature_count
     )
 
 

@@ -114,7 +114,7 @@ def _read_cudf(frame: Any, missing: float) -> Source:
 
 
 def _sparse_table(matrix: Any, missing: float) -> Table:
-    _check_table_shape(matrix.shape)
+    _check_table_shape(matrix.shape, is_sparse=True)
     if matrix.dtype.kind == "c":
         raise ValueError("Complex data not supported: pass the real and imaginary parts apart.")
     rows = matrix.tocsr()
@@ -124,7 +124,7 @@ def _sparse_table(matrix: Any, missing: float) -> Table:
     return SparseTable(rows, missing)
 
 
-def _check_table_shape(shape: tuple[int, ...]) -> None:
+def _check_table_shape(shape: tuple[int, ...], is_sparse: bool = False) -> None:
     if len(shape) != 2:
         raise ValueError(
             f"data must have rows and columns, but its shape is {shape}. Reshape your data: "
@@ -132,4 +132,4 @@ def _check_table_shape(shape: tuple[int, ...]) -> None:
         )
     if not shape[1]:
         raise ValueError(f"data has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
-    check_shape(*shape)
+    check_shape(shape[0], shape[1], is_sparse)

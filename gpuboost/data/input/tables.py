@@ -73,6 +73,10 @@ class Table(ABC):
         """The table as XGBoost reads it: entries absent from a sparse matrix are missing."""
         return self
 
+    def as_sparse(self) -> "SparseTable | None":
+        """Its stored entries, if it has only some."""
+        return None
+
     def column(self, feature: int) -> tuple[NDArray[Any], float]:
         """A feature's values, with no integer rounded, and the number that stands for NaN."""
         return self.select(range(feature, feature + 1)).to_numpy()[:, 0], np.nan
@@ -237,6 +241,9 @@ class SparseTable(HostTable):
         values = np.empty(stored.stop - stored.start, self.dtype)
         copy_numbers(values, self._matrix.data[stored], self._missing)
         return self._matrix.indices[stored], values
+
+    def as_sparse(self) -> "SparseTable":
+        return self
 
     def entry_counts(self) -> NDArray[np.intp]:
         """[features]"""
