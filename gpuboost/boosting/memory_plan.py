@@ -16,11 +16,12 @@ from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.entry_store import EntryStore, entries_bytes
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.storage import BinStore, Placement, placed_bytes
-from gpuboost.backends.workspace import Budget, pairs_bytes, quantiles_bytes
+from gpuboost.backends.workspace import Budget, pairs_bytes, quantiles_bytes, risk_sets_bytes
 from gpuboost.boosting.result_buffer import round_capacity
 from gpuboost.data.binning.cuts import COLUMN_CUTS, value_bins
 from gpuboost.metrics import Metric
 from gpuboost.params import Params, Task
+from gpuboost.params.objectives import Censoring
 from gpuboost.runtime.errors import OutOfMemoryError
 from gpuboost.tree.capacity import TreeCapacity, plan_capacity
 from gpuboost.tree.grower import grower_bytes
@@ -128,6 +129,8 @@ class FitMemory:
         total = SMALL_ARRAYS_BYTES + params.traits.refits_leaves * quantiles_bytes(rows, 0)
         if params.traits.task == Task.RANKING:
             total += pairs_bytes(rows, sampled=params.lambdarank_pair_method == "mean")
+        if params.traits.censoring == Censoring.SIGN:
+            total += risk_sets_bytes(rows)
         return total
 
     def _tree_bytes(self, capacity: TreeCapacity) -> int:
@@ -237,7 +240,10 @@ class MemoryPlan:
         raise self._refusal(estimate, available + estimate.loss)
 
     def _refusal(self, paged: FitMemory, available: int) -> MemoryError:
-        fields = [(t.labels, t.weights, t.base_margin, t.membership) for t in self._targets]
+        fields = [
+            (t.labels, t.weights, t.base_margin, t.membership, *(t.bounds or ()))
+            for t in self._targets
+        ]
         labels = sum(array.nbytes for each in fields for array in each if array is not None)
         needed, free = (labels + paged.total) / 1e6, (labels + available) / 1e6
         return OutOfMemoryError(

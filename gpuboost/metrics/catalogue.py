@@ -12,7 +12,7 @@ from gpuboost.backends.contracts.survival import AftTerm
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import ALONE, Workers
 from gpuboost.backends.protocol import Backend
-from gpuboost.backends.workspace import curves_bytes, ranker_bytes
+from gpuboost.backends.workspace import curves_bytes, ranker_bytes, risk_sets_bytes
 from gpuboost.metrics.accumulators import (
     Accumulator,
     AftAccumulator,
@@ -119,7 +119,7 @@ def _survival_metric(name: str, params: Params, objective: Objective) -> Metric:
         raise ValueError(f"eval_metric {name} needs a model with one output, a logarithm.")
     if (term := OF_BOUNDS.get(name)) is None:
         of_risks = partial(CoxAccumulator, name=name)
-        return Metric(name, of_risks, domains.ANY_NUMBER, 1)
+        return Metric(name, of_risks, domains.ANY_NUMBER, 1, workspace_bytes=risk_sets_bytes)
     accumulator = partial(AftAccumulator, name=name, params=params, term=term)
     maximize = term == AftTerm.INSIDE
     return Metric(name, accumulator, domains.ANY_NUMBER, None, maximize, sum_count=len(AftTerm))
