@@ -76,9 +76,11 @@ def test_a_label_outside_the_objectives_domain_is_an_error(fit, objective, label
 
 
 @pytest.mark.parametrize("options", [{"y": np.ones(120)}, {"y": high, "weight": high * 1.0}])
-def test_one_class_is_an_error(fit, options):
-    with pytest.raises(ValueError, match="class"):
-        fit(X, objective="binary:logistic", **options)
+@pytest.mark.filterwarnings("ignore:No tree")
+def test_one_class_trains_with_a_warning_and_is_predicted(fit, options):
+    with pytest.warns(UserWarning, match="only one class"):
+        fitted = fit(X, objective="binary:logistic", **options)
+    assert (fitted.predict(X) > 0.999).all()
 
 
 @pytest.mark.parametrize("first", [-1, np.nan, np.inf, 0])
