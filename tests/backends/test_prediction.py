@@ -9,6 +9,7 @@ import pytest
 from gpuboost.backends import select
 from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.backends.cpu import prediction as cpu_prediction
+from gpuboost.backends.cuda import prediction_nodes
 from gpuboost.model.forest import LEAF
 from gpuboost.model.schema import CATEGORY, Schema
 from gpuboost.predict.inference import predict_leaves, predict_margins
@@ -186,3 +187,18 @@ def test_a_forest_is_uploaded_once_and_freed_with_its_model(emulator):
         assert emulator.counters.live_bytes == 0
     finally:
         gc.enable()
+
+
+def test_a_first_prediction_leaves_the_nodes_to_the_gpu(emulator):
+    model = random_model(7, rounds=8)
+    margins_on(emulator, model, random_rows(0, model, 10))
+    assert emulator.counters.launches == 3
+    assert emulator.counters.synchronisations == 2  # for the survey, and for the margins
+    assert not {"is_leaf", "left_children", "nodes_by_depth"} & vars(model.forest).keys()
+
+
+def test_a_large_forest_is_encoded_in_runs_of_trees(emulator, monkeypatch):
+    model = random_model(7, rounds=9, outputs=2)
+    monkeypatch.setattr(prediction_nodes, "RUN_BYTES", model.forest.nodes.nbytes // 4)
+    assert_walks_alike(emulator, model, random_rows(0, model, 20))
+    assert emulator.counters.kernels["encode_nodes"] >= 3

@@ -1,77 +1,49 @@
-"""Launch code for kernels/prediction.cu, and the nodes that it reads."""
+"""Launch code for kernels/prediction.cu."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cuda.device import Device, Kernel
+from gpuboost.backends.cuda.prediction_nodes import EncodedNodes, encode_nodes
 from gpuboost.backends.cuda.rows import WARP_LANES
-from gpuboost.model.forest import NO_TABLE, Forest
-from gpuboost.model.thresholds import float32_ceiling
+from gpuboost.model.forest import Forest
 
 TREES_AT_ONCE = 4
 BLOCK_THREADS = 1024  # the more rows walk a tree together, the fewer times it is fetched
 STAGED_BYTES = 128 << 10  # shared memory past this is worth more as a cache for nodes
-
-COMPACT_NODE = np.dtype([("limit", np.uint32), ("test", np.uint16), ("jump", np.uint16)])
-WIDE_NODE = np.dtype([("limit", np.uint64), ("test", np.uint32), ("jump", np.uint32)])
 
 
 class CudaForest:
     def __init__(self, device: Device, forest: Forest, output_count: int) -> None:
         self._device = device
         # Not the forest itself, which is the weak key under which this object is cached.
-        self._host_nodes, self._left_children = forest.nodes, forest.left_children
+        self._forest = forest.uncached()
         self.tree_count, self.output_count = forest.tree_count, output_count
-        self.depth = len(forest.nodes_by_depth) - 1
-        is_used = np.bincount(forest.nodes["feature"][~forest.is_leaf], minlength=1) > 0
-        self._slot_of_feature = np.cumsum(is_used) - 1
-        self.slot_features = device.upload(np.flatnonzero(is_used).astype(np.int32))
-        self.slot_count = int(is_used.sum())
-        roots, outputs = forest.tree_starts[:-1].astype(np.uint32), forest.trees["output"]
+        starts, outputs = forest.tree_starts.astype(np.uint32), forest.trees["output"]
         counts = np.bincount(outputs, minlength=output_count)
         self.most_trees_per_output = int(counts.max())
-        self.roots = device.upload(roots)
-        self.roots_by_output = device.upload(roots[np.argsort(outputs, kind="stable")])
+        self.roots = device.upload(starts)  # and then where the last tree ends
+        self.roots_by_output = device.upload(starts[np.argsort(outputs, kind="stable")])
         self.output_starts = device.upload(np.cumsum([0, *counts], dtype=np.int32))
-        self.values = device.upload(np.ascontiguousarray(forest.nodes["value"]))
         self.table_starts = self.table_entries = None
         if forest.category_tables:
             sizes = [0, *map(len, forest.category_tables)]
             self.table_starts = device.upload(np.cumsum(sizes, dtype=np.int64))
             self.table_entries = device.upload(np.concatenate(forest.category_tables))
-        self._nodes: dict[int, Array] = {}
+        self._encoded: dict[int, EncodedNodes] = {}
 
-    def nodes(self, key_bytes: int) -> Array:
-        """The nodes for features of this size, built on first use."""
-        if key_bytes not in self._nodes:
-            nodes = self._encode(key_bytes)
-            self._nodes[key_bytes] = self._device.upload(nodes)
-        return self._nodes[key_bytes]
-
-    def _encode(self, key_bytes: int) -> NDArray[np.void]:
-        nodes = self._host_nodes
-        jumps = self._left_children - np.arange(len(nodes))
-        is_leaf, uses_table = jumps == 0, nodes["category_table"] != NO_TABLE
-        thresholds = np.where(is_leaf, 0.0, nodes["threshold"])
-        limits = _keys(thresholds if key_bytes == 8 else float32_ceiling(thresholds))
-        least_right_entry = np.ceil(thresholds[uses_table].clip(1, 256)).astype(np.uint64)
-        tables = nodes["category_table"][uses_table].astype(np.uint64)
-        limits[uses_table] = tables << np.uint64(32) | least_right_entry
-        limits -= ~nodes["missing_left"]
-        limits[is_leaf] = np.iinfo(np.uint64).max
-        slots = self._slot_of_feature[nodes["feature"]]
-        tests = np.where(is_leaf, 0, slots << 2 | uses_table << 1 | nodes["missing_left"])
-
-        fits = max(tests.max(initial=0), jumps.max(initial=0)) <= np.iinfo(np.uint16).max
-        is_compact = fits and key_bytes == 4 and not uses_table.any()
-        encoded = np.empty(len(nodes), COMPACT_NODE if is_compact else WIDE_NODE)
-        encoded["limit"], encoded["test"], encoded["jump"] = limits, tests, jumps
-        return encoded
+    def encoded(self, chunk: FeatureChunk) -> EncodedNodes:
+        """The nodes for features of this chunk's type, built on first use."""
+        key_bytes = chunk.values.dtype.itemsize
+        if key_bytes not in self._encoded:
+            self._encoded[key_bytes] = encode_nodes(
+                self._device, self._forest, self.roots, chunk.feature_count, key_bytes
+            )
+        return self._encoded[key_bytes]
 
 
 @dataclass(frozen=True)
@@ -98,8 +70,8 @@ class CudaPrediction:
         margins: Array,
     ) -> None:
         shape = self._block_shape(forest, chunk, forest.most_trees_per_output, leaf_bytes=8)
-        trees = (forest.roots_by_output, forest.output_starts, forest.output_count, forest.values)
-        sums = (intercepts, base_margin, margins.shape[1], margins)
+        trees = (forest.roots_by_output, forest.output_starts, forest.output_count)
+        sums = (forest.encoded(chunk).values, intercepts, base_margin, margins.shape[1], margins)
         self._launch("write_margins", shape, forest, chunk, *trees, *sums)
 
     def write_leaves(self, forest: CudaForest, chunk: FeatureChunk, leaves: Array) -> None:
@@ -111,7 +83,7 @@ class CudaPrediction:
     ) -> _BlockShape:
         """As many rows as fit and leave work for every multiprocessor; teams fill the block."""
         limits = self._device.limits
-        row_bytes = forest.slot_count * chunk.values.dtype.itemsize
+        row_bytes = forest.encoded(chunk).slot_count * chunk.values.dtype.itemsize
         useful_teams = _power_of_two_from(-(-tree_count // TREES_AT_ONCE))
 
         def shaped(rows: int, staged: bool) -> _BlockShape:
@@ -132,11 +104,10 @@ class CudaPrediction:
     def _launch(
         self, name: str, shape: _BlockShape, forest: CudaForest, chunk: FeatureChunk, *rest: Any
     ) -> None:
-        key_bytes = chunk.values.dtype.itemsize
-        nodes = forest.nodes(key_bytes)
+        key_bytes, encoded = chunk.values.dtype.itemsize, forest.encoded(chunk)
         variant = {
             "FLOAT64": key_bytes == 8,
-            "COMPACT": nodes.dtype == COMPACT_NODE,
+            "COMPACT": encoded.is_compact,
             "STAGED": shape.staged,
         }
         self._device.launch(
@@ -144,7 +115,7 @@ class CudaPrediction:
             -(-chunk.row_count // shape.rows),
             (shape.rows, shape.teams),
             *(chunk.values, chunk.row_count, chunk.row_stride, chunk.feature_stride),
-            *(forest.slot_features, forest.slot_count, nodes, forest.depth),
+            *(encoded.slot_features, encoded.slot_count, encoded.nodes, encoded.depth),
             *(forest.table_starts, forest.table_entries, chunk.first_row),
             *rest,
             shared_bytes=shape.shared_bytes,
@@ -153,10 +124,3 @@ class CudaPrediction:
 
 def _power_of_two_from(count: int) -> int:
     return 1 << (max(count, 1) - 1).bit_length()
-
-
-def _keys(numbers: NDArray[np.floating[Any]]) -> NDArray[np.uint64]:
-    """`order_key` of kernels/features.cuh."""
-    magnitudes = np.abs(numbers).view(f"u{numbers.itemsize}").astype(np.uint64)
-    zero = np.uint64(1 << (8 * numbers.itemsize - 1))
-    return np.asarray(np.where(np.signbit(numbers), zero - magnitudes, zero + magnitudes))
