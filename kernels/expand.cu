@@ -69,3 +69,41 @@ extern "C" __global__ void expand_nodes(const TreeSettings* __restrict__ setting
     trees[tree].node_count = state.node_count + 2 * pair_count;
   }
 }
+
+// Best-first growth makes a split only after all that have a greater bottleneck, which is the least
+// gain on the way from the root. So a frontier node with `max_splits` of those is never split, and
+// the others are chosen, as many as have room. This only saves waits: the host has the last word,
+// so it has no twin. A block per tree; shared memory holds a double for each node.
+extern "C" __global__ void choose_nodes(const TreeSettings* __restrict__ settings,
+                                        const TreeState* __restrict__ trees,
+                                        const GrowingNode* __restrict__ nodes,
+                                        const Route* __restrict__ routes, int64 node_capacity,
+                                        const int32* __restrict__ max_splits,
+                                        int32* __restrict__ chosen, int32 chosen_count) {
+  extern __shared__ double bottlenecks[];
+  const int64 tree = blockIdx.x;
+  const int node_count = trees[tree].node_count;
+  nodes += tree * node_capacity;
+  chosen += tree * chosen_count;
+  for (int node = threadIdx.x; node < node_count; node += blockDim.x) {
+    double least = infinity();
+    for (int above = node; above >= 0; above = nodes[above].parent)
+      least = fmin(least, nodes[above].split.gain);
+    bottlenecks[node] = least;
+  }
+  for (int place = threadIdx.x; place < chosen_count; place += blockDim.x) chosen[place] = -1;
+  __syncthreads();
+
+  const int64 room = min((int64)chosen_count, (node_capacity - node_count) / 2);
+  int64 taken = 0;
+  for (int first = trees[tree].first_frontier; first < node_count; first += blockDim.x) {
+    const int node = first + threadIdx.x;
+    const double own = node < node_count ? bottlenecks[node] : 0;
+    int earlier = 0;
+    if (own > 0)
+      for (int other = 0; other < node_count; other++) earlier += bottlenecks[other] > own;
+    const bool is_chosen = own > 0 && earlier < max_splits[tree];
+    const int64 place = block_exclusive_sum(is_chosen, taken);
+    if (is_chosen && place < room) chosen[place] = node;
+  }
+}

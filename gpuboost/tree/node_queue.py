@@ -2,9 +2,13 @@
 
 import heapq
 import math
+from bisect import bisect_left
 from collections import deque
 from itertools import compress, count
 from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.params import Params
 
@@ -37,6 +41,18 @@ class Outline:
             self.left[node] = len(self.depth)
             self.depth += [self.depth[node] + 1] * 2
         self.left += [0, 0] * len(nodes)
+
+    def read(self, nodes: NDArray[np.void], steps: int) -> list[float]:
+        """Take the shape that steps on frontier nodes alone have left; returns the gains."""
+        left, count = nodes["left"].tolist(), 1
+        for node, child in enumerate(left):
+            if node == count:  # the rest are left over from earlier trees
+                break
+            count += 2 * (child > 0)
+        self.left, self.depth = left[:count], nodes["depth"][:count].tolist()
+        self.first_frontier = bisect_left(self.depth, steps)
+        gains: list[float] = nodes["split"]["gain"][:count].tolist()
+        return gains
 
     @property
     def may_deepen(self) -> bool:

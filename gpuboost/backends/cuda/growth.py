@@ -288,6 +288,11 @@ class CudaGrowthSteps:
         count = 0 if chosen is None else chosen.shape[1]
         self._launch(kernel, state.tree_count, PLAN_THREADS, state.columns, chosen, count)
 
+    def choose_nodes(self, max_splits: Array, chosen: Array) -> None:
+        state, kernel = self.state, Kernel("expand", "choose_nodes", self.counts_rows)
+        choice, shared = (max_splits, chosen, chosen.shape[1]), 8 * state.node_capacity
+        self._launch(kernel, state.tree_count, PLAN_THREADS, *choice, shared=shared)
+
     def assign_leaves(self, page: BinPage) -> None:
         node_of_row = from_row(self.state.node_of_row, page.first_row)
         self._walk("descend_rows", page, self.state.row_count, node_of_row, None)
