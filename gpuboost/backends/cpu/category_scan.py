@@ -7,12 +7,12 @@ past the column's `free_categories`. A bin on its own is a smaller choice, and p
 Under `extra_trees` one bin with rows is drawn, and tried alone and as the end of a prefix.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.bins import ANY_FOLD, COLUMN_BINS, MISSING_BIN, BinLayout
+from gpuboost.backends.contracts.bins import COLUMN_BINS, MISSING_BIN, BinLayout
 from gpuboost.backends.contracts.growth import (
     COLUMN_SHIFT,
     MISSING_LEFT_BIT,
@@ -25,6 +25,7 @@ from gpuboost.backends.cpu.split import (
     Fixed,
     Floats,
     Indices,
+    PerNode,
     SplitParams,
     allowed_features,
     drawn_splits,
@@ -41,8 +42,10 @@ MAX_PRICED_ALONE = 6
 
 
 class Noise(NamedTuple):
-    row_hessian: float  # the mean, in fixed point
-    category_price: float  # the gain that each priced bin must bring
+    """Of one tree, or of each node's as [nodes, 1, 1]."""
+
+    row_hessian: PerNode  # the mean, in fixed point
+    category_price: PerNode  # the gain that each priced bin must bring
 
 
 class Sets(NamedTuple):
@@ -53,15 +56,15 @@ class Sets(NamedTuple):
     least_gain: Floats  # [nodes, columns, bins, alone | prefix]
 
 
-def tree_noise(tree: np.void, root_hessian: int) -> Noise:
-    """`tree` is a TREE_STATE."""
-    hessian = float(root_hessian)
-    price = tree["gradient_squares"] / (hessian * 2.0 ** -int(tree["hessian_shift"]))
-    return Noise(hessian / float(tree["row_count"]), CATEGORY_PRICE * price)
+def tree_noise(trees: Any, root_hessians: int | Fixed) -> Noise:
+    """`trees` is a TREE_STATE, or an array of them."""
+    hessians = np.asarray(root_hessians, np.float64)
+    price = trees["gradient_squares"] / np.ldexp(hessians, -trees["hessian_shift"])
+    return Noise(hessians / trees["row_count"], CATEGORY_PRICE * price)
 
 
 def list_sets(
-    sums: Fixed, total: Fixed, layout: BinLayout, columns: Indices, noise: Noise, settings: np.void
+    sums: Fixed, total: Fixed, layout: BinLayout, columns: Indices, noise: Noise, settings: Any
 ) -> Sets:
     """`sums` is [kinds of sum, nodes, columns, bins], and `total` [kinds of sum, nodes]."""
     sort_keys = _sort_keys(sums, total[:, :, None, None], noise.row_hessian)
@@ -95,7 +98,7 @@ def bins_in_set(sort_keys: Floats, bins: Indices, is_prefix: Indices) -> NDArray
 
 def offer_category_splits(
     state: GrowthState,
-    tree: int,
+    trees: Indices,
     nodes: Indices,
     histograms: Fixed,
     start_of_column: Indices,
@@ -103,14 +106,18 @@ def offer_category_splits(
 ) -> None:
     """Replace those of SPLIT [nodes] that a set of bins beats.
 
-    `histograms` is [nodes, kinds of sum, cells].
+    `histograms` is [nodes, kinds of sum, cells], and holds no column of another fold. Nodes of
+    many trees go together, since NumPy's calls cost more than their work on a small table.
     """
-    folds = state.layout.fold
-    in_fold = (folds == ANY_FOLD) | (folds == state.settings["fold"][tree])
-    unordered = np.flatnonzero(state.layout.unordered & in_fold & (start_of_column != ABSENT))
-    if not len(unordered) or state.nodes[tree, 0]["hessian"] == 0:
+    unordered = np.flatnonzero(state.layout.unordered & (start_of_column != ABSENT))
+    if not (has_rows := state.nodes["hessian"][trees, 0] != 0).all():
+        if has_rows.any():
+            some = splits[has_rows]
+            kept = trees[has_rows], nodes[has_rows], histograms[has_rows]
+            offer_category_splits(state, *kept, start_of_column, some)
+            splits[has_rows] = some
         return
-    allowed = allowed_features(state, tree, nodes)
+    allowed = allowed_features(state, trees, nodes)
     # Columns of like widths go together, padded with empty bins.
     width_classes = np.frexp(state.layout.bin_count[unordered] - 1)[1] // 2
     for width_class in np.unique(width_classes):
@@ -122,27 +129,29 @@ def offer_category_splits(
         sums = histograms.take(cells, axis=2).swapaxes(0, 1) * (bins < bin_counts)
         if allowed is not None:
             sums *= allowed[:, state.layout.feature[columns], None]
-        _offer(state, tree, nodes, columns, sums, splits)
+        _offer(state, trees, nodes, columns, sums, splits)
 
 
 def _offer(
     state: GrowthState,
-    tree: int,
+    trees: Indices,
     nodes: Indices,
     columns: Indices,
     sums: Fixed,
     splits: NDArray[np.void],
 ) -> None:
     """`sums` is [kinds of sum, nodes, columns, bins]."""
-    settings, table = state.settings[tree], state.nodes[tree]
-    total = np.stack([table[kind][nodes] for kind in state.sum_kinds])
-    noise = tree_noise(state.trees[tree], int(table["hessian"][0]))
+    table, of_node = state.nodes, trees[:, None, None]
+    settings = state.settings.take(of_node)
+    total = np.stack([table[kind][trees, nodes] for kind in state.sum_kinds])
+    noise = tree_noise(state.trees.take(of_node), table["hessian"][of_node, 0])
     sets = list_sets(sums, total, state.layout, columns, noise, settings)
-    gains = set_gains(sets, total, node_split_params(state, tree, nodes))
-    if settings["extra_trees"]:
+    gains = set_gains(sets, total, node_split_params(state, trees, nodes))
+    if settings["extra_trees"].any():
         filled, features = (sums[1] > 0).cumsum(axis=2), state.layout.feature[columns]
-        drawn = drawn_splits(table["path_key"][nodes], features, filled[:, :, -1])
-        gains *= (filled == drawn[:, :, None] + 1).reshape(len(nodes), -1).repeat(2, axis=1)
+        drawn = drawn_splits(table["path_key"][trees, nodes], features, filled[:, :, -1])
+        is_tried = (filled == drawn[:, :, None] + 1) | (settings["extra_trees"] == 0)
+        gains *= is_tried.reshape(len(nodes), -1).repeat(2, axis=1)
     best, gain = gains.argmax(axis=1), gains.max(axis=1)
     place, choice = np.divmod(best, 2 * sums.shape[3])
     tie_order = state.columns["tie_rank"][columns[place]] << TIE_RANK_SHIFT | choice
@@ -167,7 +176,7 @@ def _offer(
     splits["left_bins"][won] = np.packbits(goes_left, axis=1, bitorder="little").view("<u4")
 
 
-def _sort_keys(sums: Fixed, total: Fixed, row_hessian: float) -> Floats:
+def _sort_keys(sums: Fixed, total: Fixed, row_hessian: PerNode) -> Floats:
     """How far each bin pulls away from its node. Empty bins tie at 0."""
     gradient, hessian = sums[:2].astype(np.float64)
     sort_keys: Floats = gradient - hessian * (total[0] / total[1])

@@ -16,6 +16,7 @@ from gpuboost.backends.cpu import expand, packing, partition, roots, scan, split
 from gpuboost.backends.cpu.entries import EntryCells
 from gpuboost.backends.cpu.histogram import HistogramLayout, Summation
 from gpuboost.backends.cpu.partition import Families, Frontier, choose_families
+from gpuboost.backends.cpu.split import Indices
 from gpuboost.numerics.threads import Threads
 
 Item = TypeVar("Item")
@@ -58,6 +59,7 @@ class CpuGrowthSteps:
         self.trees = range(state.tree_count)
         self.every_column = HistogramLayout(state.layout)
         self.cells = [self.every_column for _ in self.trees]
+        self.leaders = np.zeros(state.tree_count, np.intp)  # the first tree with the same cells
         self.sums_fit_float64 = [False for _ in self.trees]
         self.lanes: list[packing.Lane] = []
         self.entry_cells: EntryCells | None = None
@@ -72,8 +74,13 @@ class CpuGrowthSteps:
         trees = np.arange(state.tree_count)
         self.frontier = Frontier(trees, 0 * trees, 0 * trees)
         has_folds = (state.layout.fold != ANY_FOLD).any()
-        if has_folds or (settings["tree_features"] < settings["feature_count"]).any():
-            self.cells = [self._tree_columns(tree) for tree in self.trees]
+        samples = settings["tree_features"] < settings["feature_count"]
+        if has_folds or samples.any():
+            # A fold's trees share their cells, and so their scans, unless they draw columns.
+            keys = np.where(samples, -1 - trees, settings["fold"] * has_folds)
+            _, firsts, key_of_tree = np.unique(keys, return_index=True, return_inverse=True)
+            distinct = [self._tree_columns(tree) for tree in firsts.tolist()]
+            self.cells, self.leaders = [distinct[key] for key in key_of_tree], firsts[key_of_tree]
 
     def clear_histograms(self, level: Level) -> None:
         family = level.children // level.built
@@ -107,14 +114,14 @@ class CpuGrowthSteps:
             self._sum(Summation(state, tree, page, listed, self.cells[tree], histograms))
 
     def scan_splits(self, level: Level) -> None:
-        state, starts = self.state, self.families.tree_starts
+        state = self.state
         state.frontier_gains[: state.tree_count * level.children] = 0
         family = level.children // level.built
-        shared = self.cells[0] is self.every_column
-        batches = []
-        for tree, (start, stop) in enumerate(pairwise([0, starts[-1]] if shared else starts)):
+        leaders, batches = self.leaders[self.frontier.trees[self.families.built]], []
+        for tree in dict.fromkeys(leaders.tolist()):
+            own = (leaders == tree).nonzero()[0]
             size = max(SCAN_CELLS // (family * self.cells[tree].bin_total), 1)
-            batches += [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
+            batches += [own[first : first + size] for first in range(0, len(own), size)]
         shares = self._thread_count(family * self.cells[0].bin_total)
         self._share(partial(self._scan, level, self._usable_columns()), batches, shares)
 
@@ -152,11 +159,9 @@ class CpuGrowthSteps:
         if by_node.any() or state.feature_groups is not None:
             if usable is None:
                 usable = np.ones((len(frontier.nodes), state.layout.column_count), np.bool_)
-            for tree in dict.fromkeys(frontier.trees.tolist()):
-                own = frontier.trees == tree
-                allowed = split.allowed_features(state, tree, frontier.nodes[own])
-                if allowed is not None:
-                    usable[own] &= allowed[:, state.layout.feature]
+            allowed = split.allowed_features(state, frontier.trees, frontier.nodes)
+            if allowed is not None:
+                usable &= allowed[:, state.layout.feature]
         return usable
 
     def _frontier_ranges(self) -> list[tuple[int, int]]:
@@ -177,9 +182,9 @@ class CpuGrowthSteps:
         else:
             summation.add_cells()
 
-    def _scan(self, level: Level, usable: NDArray[np.bool_] | None, families: slice) -> None:
+    def _scan(self, level: Level, usable: NDArray[np.bool_] | None, families: Indices) -> None:
         state, frontier = self.state, self.frontier
-        cells = self.cells[frontier.trees[self.families.built[families.start]]]
+        cells = self.cells[frontier.trees[self.families.built[families[0]]]]
         members, histograms = scan.family_histograms(
             state, level, frontier, self.families, families, len(state.sum_kinds) * cells.bin_total
         )

@@ -245,7 +245,7 @@ def family_histograms(
     level: Level,
     frontier: Frontier,
     families: Families,
-    some: slice,
+    some: Indices,
     width: int,
 ) -> tuple[Indices, Fixed]:
     """Which frontier nodes some families have, and the first `width` cells of their histograms."""
@@ -283,13 +283,7 @@ def scan_splits(state: GrowthState, scanned: Scanned, cells: HistogramLayout) ->
         weigh_roots(state, trees, total)
     splits = best_thresholds(state, scanned, total, cells)
     if cells.has_unordered:
-        for tree in dict.fromkeys(trees.tolist()):
-            own = slice(None) if state.tree_count == 1 else (trees == tree).nonzero()[0]
-            offered = splits[own]
-            offer_category_splits(
-                state, tree, nodes[own], histograms[own], cells.start_of_column, offered
-            )
-            splits[own] = offered
+        offer_category_splits(state, trees, nodes, histograms, cells.start_of_column, splits)
     splits["gain"] *= state.nodes["depth"][trees, nodes] < state.settings["max_depth"][trees]
     state.nodes["split"].view(SPLIT_BYTES)[trees, nodes] = splits.view(SPLIT_BYTES)
     gains: Floats = splits["gain"]

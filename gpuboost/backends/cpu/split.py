@@ -25,6 +25,7 @@ GAIN_NOISE = 2.0**-48
 CHILD_KEY_INDICES = 64 + SIDES
 SPLIT_KEY_INDEX = 66
 NO_BIN = -1
+SAMPLE_SIZES = ["tree_features", "level_features", "node_features"]  # each drawn from the last
 
 
 class SplitParams(NamedTuple):
@@ -266,24 +267,38 @@ def drawn_bins(path_keys: NDArray[np.uint64], columns: NDArray[np.void]) -> Indi
     return bins
 
 
-def sampled_features(state: GrowthState, tree: int, nodes: Indices | None) -> NDArray[np.bool_]:
-    """Which features each node has drawn; shape [nodes, features], or the tree's for None."""
-    settings, table = state.settings[tree], state.nodes[tree]
-    stream = (state.trees[tree]["round"], settings["stream"])
-    draws = [(stream_key(settings["seed"], Purpose.TREE_COLUMNS, *stream), "tree_features")]
-    if nodes is not None:
-        level_key = stream_key(settings["seed"], Purpose.LEVEL_COLUMNS, *stream)
-        draws.append((random_bits(level_key, table["depth"][nodes]), "level_features"))
-        draws.append((table["path_key"][nodes], "node_features"))
-    size = int(settings["feature_count"])
+def sampled_features(
+    state: GrowthState, trees: int | Indices, nodes: Indices | None
+) -> NDArray[np.bool_]:
+    """Which features each node has drawn; shape [nodes, features], or the tree's for None.
+
+    `trees` is the tree of all the nodes, or that of each. They all draw as many features.
+    """
+    settings, first = state.settings, state.settings[np.ravel(trees)[0]]
+
+    def stream(purpose: Purpose, of: int | Indices) -> NDArray[np.uint64]:
+        return stream_key(
+            settings["seed"][of], purpose, state.trees["round"][of], settings["stream"][of]
+        )
+
+    size = int(first["feature_count"])
     position = np.arange(size)[None]
     sampled = np.ones((1 if nodes is None else len(nodes), size), bool)
-    for keys, kept in draws:
-        if settings[kept] < size:
-            # Features that an earlier draw left out may land anywhere.
-            position = np.take_along_axis(shuffles(keys, size), position % size, axis=1)
-            size = int(settings[kept])
-            sampled &= position < size
+    for kept in SAMPLE_SIZES[: 1 if nodes is None else None]:
+        if first[kept] >= size:
+            continue
+        if kept == "tree_features":
+            distinct, tree_of_node = np.unique(np.ravel(trees), return_inverse=True)
+            places = shuffles(stream(Purpose.TREE_COLUMNS, distinct), size)[tree_of_node]
+        elif kept == "level_features":
+            depths = state.nodes["depth"][trees, nodes]
+            places = shuffles(random_bits(stream(Purpose.LEVEL_COLUMNS, trees), depths), size)
+        else:
+            places = shuffles(state.nodes["path_key"][trees, nodes], size)
+        # Features that an earlier draw left out may land anywhere.
+        position = np.take_along_axis(places, position % size, axis=1)
+        size = int(first[kept])
+        sampled &= position < size
     return sampled
 
 
@@ -305,13 +320,23 @@ def interacting_features(state: GrowthState, tree: int, nodes: Indices) -> NDArr
     return allowed
 
 
-def allowed_features(state: GrowthState, tree: int, nodes: Indices) -> NDArray[np.bool_] | None:
-    """Which features each node may split on; shape [nodes, features], or None for all."""
-    settings = state.settings[tree]
-    allowed = None
-    if settings["node_features"] < settings["feature_count"]:
-        allowed = sampled_features(state, tree, nodes)
-    if state.feature_groups is not None:
-        interacting = interacting_features(state, tree, nodes)
-        allowed = interacting if allowed is None else allowed & interacting
+def allowed_features(
+    state: GrowthState, trees: Indices, nodes: Indices
+) -> NDArray[np.bool_] | None:
+    """Which features each node of `trees` may split on; [nodes, features], or None for all."""
+    feature_count = state.layout.feature_count
+    alike: dict[tuple[int, ...], list[int]] = {}  # trees, by how many features they draw
+    for tree, sizes in enumerate(state.settings[SAMPLE_SIZES].tolist()):
+        if sizes[-1] < feature_count:
+            alike.setdefault(sizes, []).append(tree)
+    if not alike and state.feature_groups is None:
+        return None
+    allowed = np.ones((len(nodes), feature_count), np.bool_)
+    for group in alike.values():
+        is_in_group = np.zeros(state.tree_count, np.bool_)
+        is_in_group[group] = True
+        if len(own := is_in_group[trees].nonzero()[0]):
+            allowed[own] = sampled_features(state, trees[own], nodes[own])
+    for tree in dict.fromkeys(trees.tolist()) if state.feature_groups is not None else ():
+        allowed[trees == tree] &= interacting_features(state, tree, nodes[trees == tree])
     return allowed
