@@ -115,6 +115,10 @@ GROUPS = {
         Case("command", jobs.command, FRAME, peer_job=jobs.script),
         Case("dask", jobs.dask_fit, replace(PLAIN, container="numpy"), warm_up=False),
     ],
+    "auto": [
+        Case("auto", searches.auto, Shape(30_000, 20, container="frame"), peer=None),
+        Case("auto-tall", searches.auto, Shape(1_000_000, 50, container="frame"), peer=None),
+    ],
     # Last, as XGBoost takes minutes over them.
     "batches": [
         Case("cv_many", searches.cv_many, Shape(30_000, 30), rounds=200),

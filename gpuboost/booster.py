@@ -248,6 +248,7 @@ class Booster(ExplainsModel):
             missing: the `missing` of training, to confirm that XGBoost will be given it too.
             base_margin: XGBoost will be given one, though training had none. With several
                 outputs, only XGBoost 3.1 or later then reads the file rightly.
+            calendars: XGBoost will be given categories for the dates that are read as parts.
         """
         form = UBJSON if str(path).lower().endswith(".ubj") else JSON
         write_atomically(path, xgboost_bytes(self.model, form, **options))

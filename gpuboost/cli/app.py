@@ -186,6 +186,9 @@ def export(
     category_codes: Annotated[
         bool, Option("--category-codes", help="XGBoost will get codes, not categories' names.")
     ] = False,
+    calendars: Annotated[
+        bool, Option("--calendars", help="XGBoost will get a date's calendar parts as categories.")
+    ] = False,
     dense: Annotated[
         bool, Option("--dense", help="XGBoost will get dense input, though training's was sparse.")
     ] = False,
@@ -199,6 +202,7 @@ def export(
     given = {
         "allow_rounding": True if allow_rounding else None,
         "category_names": False if category_codes else None,
+        "calendars": True if calendars else None,
         "sparse": False if dense else None,
         "missing": missing,
     }

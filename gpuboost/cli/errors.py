@@ -8,6 +8,7 @@ EXTRAS = {"matplotlib": "plot", "graphviz": "plot", "onnx": "onnx"}
 OPTIONS = {
     r"allow_rounding=True": "--allow-rounding",
     r"category_names=False": "--category-codes",
+    r"calendars=True": "--calendars",
     r"sparse=False": "--dense",
     r"export_xgboost\(path, missing=([^)]+)\)": r"--missing=\1",
     r'device="(\w+)"': r"--device \1",

@@ -52,6 +52,7 @@ class ExportOptions(TypedDict, total=False):
     sparse: bool | None
     missing: float | None
     base_margin: bool
+    calendars: bool
 
 
 def xgboost_bytes(model: Model, form: str, **options: Unpack[ExportOptions]) -> bytearray:
@@ -76,13 +77,18 @@ def xgboost_document(
     sparse: bool | None = None,
     missing: float | None = None,
     base_margin: bool = False,
+    calendars: bool = False,
 ) -> dict[str, Any]:
     """The rounds up to the best one; ValueError if XGBoost would predict otherwise."""
-    if model.schema.calendars:
-        name = model.schema.display_names[model.schema.calendars[0][0]]
+    if model.schema.calendars and not calendars:
+        names = model.schema.display_names
+        texts = ", and ".join(
+            f"{names[f]!r} as strftime({of!r})" for f, of in model.schema.calendars
+        )
         raise ValueError(
-            f"cannot export: the model splits the dates in {name!r} by weekday, month and the "
-            "like, which XGBoost cannot work out from a date. Use export_onnx instead."
+            f"cannot export: the model splits dates by weekday, month and the like, which XGBoost "
+            f"cannot work out from a date. Use export_onnx, or give XGBoost categories of {texts}, "
+            "in UTC, and confirm that with calendars=True."
         )
     model = model.within()  # XGBoost's Booster and treelite ignore best_iteration
     if not allow_rounding:

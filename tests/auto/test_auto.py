@@ -3,7 +3,6 @@ import pickle
 
 import numpy as np
 import pytest
-import xgboost
 
 from gpuboost import AutoClassifier, AutoRegressor, Booster, DMatrix, GPUBoostRegressor, cv
 from gpuboost.auto.merge import merge
@@ -47,6 +46,7 @@ def test_the_booster_is_an_ordinary_one(shop_model, tmp_path):
     booster, frame = shop_model.get_booster(), frame.astype({"shop": "category"})[:20]
     expected = booster.predict(frame)
     assert booster.predict(frame, pred_contribs=True).sum(axis=1) == pytest.approx(expected)
+    xgboost = pytest.importorskip("xgboost")
     booster.export_xgboost(path := tmp_path / "xgboost.json")
     exported = xgboost.Booster(model_file=path).inplace_predict(frame)
     assert exported == pytest.approx(expected, abs=1e-4)

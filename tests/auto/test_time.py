@@ -92,6 +92,16 @@ def test_onnx_reads_the_calendar_too(weekly_model, tmp_path):
     assert found.ravel() == pytest.approx(weekly_model.predict(rows), abs=1e-9)
 
 
+def test_xgboost_takes_the_calendar_as_categories_once_that_is_confirmed(weekly_model):
+    pytest.importorskip("xgboost")
+    later, booster = days_from("2030-01-01", 20), weekly_model.get_booster()
+    with pytest.raises(ValueError, match=r"'day' as strftime\('%m-%d %u'\)"):
+        booster.to_xgboost()
+    given = later.assign(day=later["day"].dt.strftime("%m-%d %u").astype("category"))
+    found = booster.to_xgboost(calendars=True).inplace_predict(given)
+    assert found == pytest.approx(booster.predict(later), abs=1e-5)
+
+
 def test_a_lasting_change_keeps_the_raw_date():
     frame = days_from("2024-01-01", 300)
     model = AutoRegressor(**QUICK).fit(frame, 3.0 * (np.arange(300) > 100), time="day")

@@ -114,7 +114,7 @@ def test_a_model_that_reads_a_calendar_is_not_handed_to_xgboost(tmp_path):
     booster = gpuboost.Booster.from_model(
         replace(model, schema=replace(model.schema, calendars=((0, DAYS),)))
     )
-    with pytest.warns(UserWarning, match="dates in 'day' by weekday"):
+    with pytest.warns(UserWarning, match="dates by weekday.* 'day' as strftime"):
         booster.save_model(tmp_path / "model.ubj")
     opened = gpuboost.Booster(model_file=tmp_path / "model.ubj")
     assert opened.predict({"day": "2024-01-01"}) == booster.predict(
