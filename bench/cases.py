@@ -22,6 +22,8 @@ MIXED = Shape(10**6, 16, "regression", container="text", categories=(4, 30, 300,
 
 LOSSGUIDE = {"grow_policy": "lossguide", "max_leaves": 64, "max_depth": 0}
 PINBALL = {"objective": "reg:quantileerror", "quantile_alpha": QUANTILES}
+EXPECTILES = {"objective": "reg:expectileerror", "expectile_alpha": QUANTILES}
+AFT = {"objective": "survival:aft", "base_score": 1}  # XGBoost fits no intercept
 GROUPED = {"interaction_constraints": "[[0,1,2,3],[4,5,6,7,8,9]]"}
 
 FIVE_SHAPES = [
@@ -101,6 +103,11 @@ GROUPS = {
         Case("interaction-groups", jobs.bare_fit, PLAIN, GROUPED),
         Case("max_bin-1024", jobs.bare_fit, PLAIN, {"max_bin": 1024}),
         Case("poisson", jobs.bare_fit, replace(PLAIN, task="counts")),
+        Case("hinge", jobs.bare_fit, PLAIN, {"objective": "binary:hinge"}),
+        Case("expectiles", jobs.bare_fit, NUMBERS, EXPECTILES),
+        Case("map", jobs.fit_to_hits, replace(PLAIN, task="ranking"), {"objective": "rank:map"}),
+        Case("cox", jobs.bare_fit, replace(PLAIN, task="times")),
+        Case("aft", jobs.bounded_fit, replace(PLAIN, task="times"), AFT),
         Case("weights", jobs.weighted_fit, PLAIN),
     ],
     "interfaces": [
