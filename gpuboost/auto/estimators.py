@@ -204,6 +204,7 @@ class AutoRegressor(AutoModel, GPUBoostRegressor):  # type: ignore[misc]
         bounds = np.array(intervals.bounds(coverage))
         machine = {name: getattr(model.params, name) for name in ("device", "nthread")}
         noise = replace(intervals.noise, params=replace(intervals.noise.params, **machine))
+        noise = replace(noise, attributes=model.attributes)  # which may say how to read a table
         predictions = self.predict(X)
         sizes = on_host(Predictor(noise, X, missing=self.missing).values(output_margin=False))
         return beside(on_host(predictions)[:, None] + sizes[:, None] * bounds, predictions)

@@ -111,8 +111,8 @@ class Report:
         rows = [
             [
                 shortened(entry["feature"], NAME_LETTERS),
-                f"{entry['rise']:.4g}",
-                f"{entry['error']:.2g}",
+                _rounded(entry["rise"], 4),
+                _rounded(entry["error"], 2),
                 "#" * round(BAR_LETTERS * entry["rise"] / largest),
             ]
             for entry in entries
@@ -142,6 +142,11 @@ class Report:
         about = f"The model blends {len(rows)} of the {len(tried)} settings that were tried."
         header = ["Weight", "Rounds", self.summary["metric"], "Settings"]
         return _Section("Members", [about], [header, *rows], ">>><")
+
+
+def _rounded(number: float, digits: int) -> str:
+    """220, where the format alone would give 2.2e+02."""
+    return f"{float(f'{number:.{digits}g}'):.9g}"
 
 
 def _setting(name: str, value: Any) -> str:

@@ -32,7 +32,7 @@ def _draw_importance(panel: Axes, metric: str, entries: Sequence[Mapping[str, An
     panel.set_yticks(places, names, **PLAIN_TEXT)
     panel.invert_yaxis()
     panel.axvline(0, color="gray", lw=1)
-    across = f"Loss of {metric} with the column shuffled, ± standard error"
+    across = f"Worsening of {metric} when shuffled, ± standard error"
     label_axes(panel, "Permutation importance, out of fold", across, "")
 
 

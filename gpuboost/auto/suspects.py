@@ -1,5 +1,6 @@
 """Columns that may flatter a score: those that give the target away, and row numbers."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from gpuboost.model.schema import CATEGORY, NUMBER
 LEAK_STRENGTH = 0.9  # which a normal target reaches when the column explains 99% of its variance
 MIN_DIFFERING_PAIRS = 20  # expected by chance; fewer could all agree by luck
 MIN_NUMBERED_ROWS = 20
-MOST_SPREAD = 2  # shuffled row numbers span at most this many times their count
+MIN_EXPECTED_REPEATS = 7  # a measurement would then lack any repeat once in a thousand tables
 
 
 def suspects(
@@ -60,7 +61,7 @@ class _Labels:
 
 
 def _numbers_the_rows(sample: Sample, feature: int) -> bool:
-    """Whole numbers or texts that never repeat, and are in order or leave few gaps."""
+    """Whole numbers or texts that never repeat, and are in order or too close for that to be luck."""
     kind = sample.schema.feature_types[feature]
     if kind not in (NUMBER, CATEGORY) or feature == sample.time_feature:
         return False
@@ -68,7 +69,8 @@ def _numbers_the_rows(sample: Sample, feature: int) -> bool:
     if not _are_distinct_wholes(values):
         return False
     rises = values[1:] > values[:-1]
-    return bool(rises.all() or not rises.any() or np.ptp(values) < MOST_SPREAD * len(values))
+    repeats = math.comb(len(values), 2) / float(np.ptp(values))
+    return bool(rises.all() or not rises.any() or repeats >= MIN_EXPECTED_REPEATS)
 
 
 def _are_distinct_wholes(values: NDArray[Any]) -> bool:

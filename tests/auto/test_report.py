@@ -54,7 +54,8 @@ def test_leaks_and_row_numbers_are_named_and_strong_columns_are_not(kind):
         {
             "strong": strong,
             "refund": np.log(labels) if kind is AutoRegressor else np.where(labels, noise, np.nan),
-            "line": np.argsort(noise) + 1000,
+            "line": np.argsort(noise) * 10,  # as in a shuffled tenth of a table
+            "income": (1e7 * normal(3, 300)[2]).round(),
             "invoice": np.arange(300) ** 2,
             "code": [f"c{row}" for row in np.argsort(noise[::-1])],
             "age": np.arange(300) % 80,
