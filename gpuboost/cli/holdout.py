@@ -27,12 +27,20 @@ def hold_out(labelled: Labelled, fraction: float, seed: int) -> tuple[Rows, Rows
     return rows.among(~held), rows.among(held), how
 
 
-def _latest(rows: Rows, name: str, fraction: float) -> tuple[NDArray[np.bool_], str]:
-    """Rows of one time stay together, so the share is the nearest that allows."""
+def times_of(rows: Rows, name: str) -> NDArray[Any]:
     if rows.dataset.layout.columns[name].kind == CATEGORY:
         raise ValueError(f"--time needs dates or numbers, and {name!r} holds other text.")
-    values = _complete("--time", rows, name)
-    times = values.to_numpy(zero_copy_only=False)
+    return np.asarray(_complete("--time", rows, name).to_numpy(zero_copy_only=False))
+
+
+def groups_of(rows: Rows, name: str) -> NDArray[Any]:
+    """A dense code for each row."""
+    return np.asarray(_complete("--group", rows, name).dictionary_encode().indices)
+
+
+def _latest(rows: Rows, name: str, fraction: float) -> tuple[NDArray[np.bool_], str]:
+    """Rows of one time stay together, so the share is the nearest that allows."""
+    times = times_of(rows, name)
     starts, counts = np.unique(times, return_counts=True)
     if len(starts) < 2:
         raise ValueError(f"--time needs two different times, and {name!r} has one.")
@@ -45,7 +53,7 @@ def _latest(rows: Rows, name: str, fraction: float) -> tuple[NDArray[np.bool_], 
 def _whole_groups(
     rows: Rows, name: str, fraction: float, seed: int, strata: NDArray[np.intp] | None
 ) -> tuple[NDArray[np.bool_], str]:
-    groups = _complete("--group", rows, name).dictionary_encode().indices.to_numpy()
+    groups = groups_of(rows, name)
     count = int(groups.max()) + 1
     if count < 2:
         raise ValueError(f"--group needs two different groups, and {name!r} has one.")

@@ -30,6 +30,7 @@ class Request:
     ids: Sequence[str]
     threshold: str | None
     reasons: int
+    interval: float | None = None  # its coverage
 
 
 def predict_file(
@@ -55,6 +56,11 @@ class _Outputs:
         self._reasons = request.reasons
         if request.reasons:
             check_has_reasons(model)
+        self._intervals = None
+        if request.interval is not None:
+            from gpuboost.cli.auto import IntervalColumns  # which loads scikit-learn
+
+            self._intervals = IntervalColumns(model, request.interval)
 
     def of(self, table: pa.Table | None, cells: Sequence[Any]) -> dict[str, Any]:
         """Of no rows if there is no table. `cells` holds the features as the file has them."""
@@ -72,6 +78,8 @@ class _Outputs:
             for label, column in zip(decision.classes.tolist(), probabilities.T, strict=True):
                 columns[f"probability_{label}"] = column
             explained = codes if model.output_count > 1 else explained
+        if self._intervals is not None:
+            columns |= self._intervals.of(table)
         if self._reasons:
             columns |= reason_columns(model, table, cells, explained, self._reasons)
         return columns

@@ -10,6 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from gpuboost.backends.diagnosis import describe_device
+from gpuboost.backends.protocol import Backend
 from gpuboost.backends.select import select_backend
 from gpuboost.booster import Booster
 from gpuboost.callback import EarlyStopping, EvalsLog
@@ -17,6 +18,7 @@ from gpuboost.cli.dataset import Dataset, Roles, Rows, RowsIter
 from gpuboost.cli.describe import show_features, show_importance
 from gpuboost.cli.holdout import hold_out
 from gpuboost.cli.labels import (
+    Labelled,
     are_texts,
     check_domain,
     class_factors,
@@ -34,6 +36,7 @@ from gpuboost.data.matrix import QuantileDMatrix
 from gpuboost.model.encoding import form_of
 from gpuboost.model.forest import Forest
 from gpuboost.model.model import Model
+from gpuboost.model.schema import Schema
 from gpuboost.params import OBJECTIVES, Params
 from gpuboost.params.names import ALIASES
 from gpuboost.params.values import read_objective, read_proper_fraction, read_whole
@@ -58,6 +61,7 @@ class Recipe:
     class_weights: Sequence[str]
     all_rows: bool
     skip_unlabelled: bool
+    auto: Mapping[str, Any] | None = None  # with --auto, its effort and max_trees if given
 
 
 def train_file(
@@ -76,31 +80,16 @@ def train_file(
         if classes is not None:
             settings = class_labels.with_class_count(settings, len(classes))
             class_labels.check_objective(settings["objective"])
-        job = _Job(fit_params(settings, None, is_custom=False), recipe, dataset, classes)
-        check_domain(labelled.rows, job.params)
-        started = time.perf_counter()
-        if recipe.valid is None:
-            kept, held, how = hold_out(labelled, fraction, job.params.seed)
-            training, factors = job.binned(kept)
+        params = fit_params(settings, None, is_custom=False)
+        check_domain(labelled.rows, params)
+        job = _Job(params, recipe, dataset, classes, roles, options, backend, stack)
+        if recipe.auto is None:
+            booster = job.single(labelled, fraction)
         else:
-            kept = labelled.rows
-            training, factors = job.binned(kept)
-            trained = Trained(training.training_schema(), dataset.attributes(), Forest.empty())
-            scoring = roles.for_scoring(classes is not None and are_texts(classes))
-            valid = stack.enter_context(Dataset(recipe.valid, scoring, options, trained))
-            held = match_labels(valid, classes, recipe.skip_unlabelled)
-            check_domain(held, job.params)
-            how = f" (from {recipe.valid}{held.left_out()})"
-        counts = f"{kept.count:,} to train on, {held.count:,} held out"
-        _show_plan(dataset, classes, job.params, counts + how + labelled.rows.left_out())
-        say(f"Device:   {describe_device(backend)}")
-        booster = job.stopped_early(training, with_class_weights(held, factors), started)
-        del training
-        _show_scores(booster.model, held)
-        if recipe.all_rows:
-            booster = job.retrained(labelled.rows, booster.num_boosted_rounds())
+            booster = job.automatic(labelled.rows, settings, recipe.auto)
         scratch.write_bytes(booster.save_raw(form_of(output)))
-    show_importance(booster.model, "total_gain", TOP_FEATURES)
+    if recipe.auto is None:
+        show_importance(booster.model, "total_gain", TOP_FEATURES)
     say(f"Saved {output}")
 
 
@@ -112,6 +101,44 @@ class _Job:
     recipe: Recipe
     dataset: Dataset
     classes: NDArray[Any] | None
+    roles: Roles
+    options: ReadOptions
+    backend: Backend
+    stack: ExitStack  # closes the files
+
+    def single(self, labelled: Labelled, fraction: float) -> Booster:
+        """One setting, stopped early on held-out rows."""
+        started = time.perf_counter()
+        if self.recipe.valid is None:
+            kept, held, how = hold_out(labelled, fraction, self.params.seed)
+            training, factors = self.binned(kept)
+        else:
+            kept = labelled.rows
+            training, factors = self.binned(kept)
+            held, how = self._valid_rows(self.recipe.valid, training.training_schema())
+        self._show_plan(labelled.rows, f"{kept.count:,} to train on, {held.count:,} held out{how}")
+        booster = self.stopped_early(training, with_class_weights(held, factors), started)
+        del training
+        _show_scores(booster.model, held)
+        if self.recipe.all_rows:
+            return self.retrained(labelled.rows, booster.num_boosted_rounds())
+        return booster
+
+    def automatic(self, rows: Rows, named: Mapping[str, Any], work: Mapping[str, Any]) -> Booster:
+        """The folds make every choice, so a --valid file is only scored."""
+        from gpuboost.cli.auto import AutoFit
+
+        factors = class_factors(self.recipe.class_weights, rows, self.classes)
+        fit = AutoFit(with_class_weights(rows, factors), self.classes)
+        held, counts = None, f"{rows.count:,} to train on"
+        if self.recipe.valid is not None:
+            held, how = self._valid_rows(self.recipe.valid, fit.schema())
+            counts += f", {held.count:,} held out{how}"
+        self._show_plan(rows, counts)
+        booster = fit.run(self.params, named, work)
+        if held is not None:
+            _show_scores(booster.model, held)
+        return booster
 
     def binned(self, rows: Rows) -> tuple[QuantileDMatrix, NDArray[Any] | None]:
         """Rows to train on, and the weight that each class got among them."""
@@ -135,6 +162,20 @@ class _Job:
         booster = Fit(self.params, rounds, fields=self._fields()).run(self.binned(rows)[0], [])
         say(f"All rows: trained again on all {rows.count:,}, for {rounds:,} rounds")
         return booster
+
+    def _valid_rows(self, path: Path, schema: Schema) -> tuple[Rows, str]:
+        """With a few words on where they are from."""
+        classes = self.classes
+        trained = Trained(schema, self.dataset.attributes(), Forest.empty())
+        roles = self.roles.for_scoring(classes is not None and are_texts(classes))
+        valid = self.stack.enter_context(Dataset(path, roles, self.options, trained))
+        held = match_labels(valid, classes, self.recipe.skip_unlabelled)
+        check_domain(held, self.params)
+        return held, f" (from {path}{held.left_out()})"
+
+    def _show_plan(self, labelled: Rows, counts: str) -> None:
+        _show_plan(self.dataset, self.classes, self.params, counts + labelled.left_out())
+        say(f"Device:   {describe_device(self.backend)}")
 
     def _fields(self) -> dict[str, Any]:
         return {"classes": self.classes, "attributes": self.dataset.attributes()}
@@ -162,7 +203,11 @@ def _read_settings(recipe: Recipe) -> dict[str, Any]:
         raise ValueError("A parameter is given twice. List several values with commas: a=x,y.")
     if "num_class" in settings:
         settings["num_class"] = read_whole("num_class", settings["num_class"])
-    if "learning_rate" not in {ALIASES.get(name, name) for name in settings}:
+    if recipe.auto is not None:
+        from gpuboost.cli.auto import check_settings  # which loads scikit-learn
+
+        check_settings(settings)
+    elif "learning_rate" not in {ALIASES.get(name, name) for name in settings}:
         settings["learning_rate"] = LEARNING_RATE
     return settings
 
@@ -170,7 +215,7 @@ def _read_settings(recipe: Recipe) -> dict[str, Any]:
 def _read_validation(data: Path, roles: Roles, recipe: Recipe) -> float:
     """The share of rows to hold out, once the options are known to agree."""
     valid, fraction = recipe.valid, recipe.validation_fraction
-    if sum(way is not None for way in (valid, roles.time, roles.group)) > 1:
+    if recipe.auto is None and sum(way is not None for way in (valid, roles.time, roles.group)) > 1:
         raise ValueError("--valid, --time and --group each choose the held-out rows; pass one.")
     if valid is not None and (fraction is not None or recipe.all_rows):
         option = "--all-rows" if recipe.all_rows else "--validation-fraction"
