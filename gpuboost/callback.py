@@ -3,10 +3,12 @@
 import math
 import os
 import pickle
+import re
 import sys
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from gpuboost.model.atomic import write_atomically
 from gpuboost.params import suggestion
@@ -15,6 +17,7 @@ from gpuboost.params.values import read_non_negative, whole_between
 Schedule: TypeAlias = Callable[[int], float] | Sequence[float]
 
 UNLIMITED = sys.maxsize
+SENDING_SECONDS = 1.0  # a request to a server may take far longer than a round
 
 
 class TrainingCallback:
@@ -271,11 +274,7 @@ class OptunaPruning(TrainingCallback):
         if self.observation_key is None:
             scores = _watched(evals_log, None, None)[2]
         else:
-            by_key = {
-                f"{data_name}-{metric_name}": scores
-                for data_name, metrics in evals_log.items()
-                for metric_name, scores in metrics.items()
-            }
+            by_key = _by_key(evals_log)
             scores = by_key[_chosen("score", self.observation_key, list(by_key))]
         self.trial.report(_mean(scores[-1]), step=epoch)
         if self.trial.should_prune():
@@ -283,6 +282,70 @@ class OptunaPruning(TrainingCallback):
 
             raise optuna.TrialPruned(f"Pruned at round {epoch}.")
         return False
+
+
+class MLflowLogging(TrainingCallback):
+    """Log the parameters and every round's scores to MLflow's active run, or to `run_id`.
+
+    Scores are named "set-metric", with "_at_" for "@", and are sent about once a second.
+    """
+
+    def __init__(self, run_id: str | None = None) -> None:
+        self.run_id = run_id
+
+    def before_training(self, model: Any) -> Any:
+        self._unsent: list[tuple[str, float, int, int]] = []
+        self._due = time.monotonic() + SENDING_SECONDS
+        if model.rank == 0:
+            self._send({name: str(value) for name, value in model.params.to_dict().items()})
+        return model
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        if model.rank == 0:
+            now = int(1000 * time.time())
+            for key, scores in _by_key(evals_log).items():
+                name = re.sub(r"[^\w.\- ]", "_", key.replace("@", "_at_"))
+                self._unsent.append((name, _mean(scores[-1]), now, epoch))
+        if self._unsent and time.monotonic() >= self._due:
+            self._send({})
+        return False
+
+    def after_training(self, model: Any) -> Any:
+        if self._unsent:
+            self._send({})
+        return model
+
+    def rounds_ahead(self) -> int:
+        return UNLIMITED
+
+    def _send(self, params: dict[str, str]) -> None:
+        import mlflow
+        from mlflow.entities import Metric, Param
+
+        if self.run_id is None and mlflow.active_run() is None:
+            raise ValueError("MLflowLogging needs a run: use mlflow.start_run(), or pass run_id.")
+        mlflow.MlflowClient().log_batch(
+            self.run_id or mlflow.active_run().info.run_id,
+            [Metric(*fields) for fields in self._unsent],
+            [Param(*pair) for pair in params.items()],
+        )
+        self._unsent, self._due = [], time.monotonic() + SENDING_SECONDS
+
+
+def own_equivalent(callback: Any) -> TrainingCallback:
+    """Optuna's XGBoost callback takes any model but an `xgboost.Booster` for one of `cv`."""
+    kind = type(callback)
+    if kind.__module__.startswith("optuna") and kind.__name__ == "XGBoostPruningCallback":
+        return OptunaPruning(callback._trial, callback._observation_key)
+    return cast(TrainingCallback, callback)
+
+
+def _by_key(evals_log: EvalsLog) -> dict[str, list[Any]]:
+    return {
+        f"{data_name}-{metric_name}": scores
+        for data_name, metrics in evals_log.items()
+        for metric_name, scores in metrics.items()
+    }
 
 
 def _mean(score: float | tuple[float, float]) -> float:
