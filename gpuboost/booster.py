@@ -123,13 +123,17 @@ class Booster(ExplainsModel):
         training: bool = False,
         iteration_range: tuple[int, int] = (0, 0),
         strict_shape: bool = False,
+        sparse_output: bool = False,
     ) -> Any:
         """Predict for a DMatrix or any table, by default with the rounds up to the best one.
 
         SHAP values are exact even with `approx_contribs`, and `training` changes nothing.
+        `sparse_output` gives them as a SciPy CSR array, with a row's values laid end to end.
         """
         if pred_leaf + pred_contribs + pred_interactions > 1:
             raise ValueError("choose one of pred_leaf, pred_contribs and pred_interactions")
+        if sparse_output and not (pred_contribs or pred_interactions):
+            raise ValueError("sparse_output needs pred_contribs or pred_interactions")
         all_rounds = ((0, 0), (0, self.num_boosted_rounds()))
         if not (pred_leaf or pred_contribs or pred_interactions):
             is_whole = isinstance(iteration_range, tuple) and iteration_range in all_rounds
@@ -139,6 +143,8 @@ class Booster(ExplainsModel):
         predictor = Predictor(self.model, data, iteration_range, strict_shape, validate_features)
         if pred_leaf:
             return predictor.leaves()
+        if sparse_output:
+            return predictor.sparse_shap_values(pred_interactions)
         if pred_contribs or pred_interactions:
             return predictor.shap_values(pred_interactions)
         return predictor.values(output_margin)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress, count, repeat
-from operator import is_, is_not
+from operator import is_, is_not, or_
 from typing import Any, TypeAlias
 
 from gpuboost.model.calendar import calendar_of
@@ -16,6 +16,7 @@ DURATION = "duration"  # seconds
 FEATURE_TYPES = (NUMBER, CATEGORY, DATE, DURATION)
 
 Category: TypeAlias = str | int | float
+CATEGORY_KINDS = (str, int, float)
 Categories: TypeAlias = tuple[Category, ...]
 
 
@@ -104,15 +105,19 @@ class Schema:
     def from_dict(cls, fields: Mapping[str, Any]) -> "Schema":
         """The inverse of `to_dict`. Raises ValueError for anything that it could not have made."""
         names, types, categories = map(fields.get, ("feature_names", "feature_types", "levels"))
-        if not isinstance(types, list) or any(kind not in FEATURE_TYPES for kind in types):
+        if not isinstance(types, list) or sum(map(types.count, FEATURE_TYPES)) < len(types):
             raise ValueError(f"feature_types must be a list drawn from {FEATURE_TYPES}")
         if names is not None and not (_are_distinct(names, (str,)) and len(names) == len(types)):
             raise ValueError("feature_names must hold one distinct text for each feature")
         if not isinstance(categories, list) or len(categories) != len(types):
             raise ValueError("levels must hold one entry for each feature")
-        for kind, values in zip(types, categories, strict=True):
-            if not (_are_distinct(values, (str, int, float)) if kind == CATEGORY else not values):
+        of_feature: list[Categories | None] = [None] * len(types)
+        # A sparse table has millions of plain features, which are passed over at C's speed.
+        listed = compress(count(), map(or_, map(CATEGORY.__eq__, types), map(bool, categories)))
+        for feature in listed:
+            if types[feature] != CATEGORY or not _are_distinct(categories[feature], CATEGORY_KINDS):
                 raise ValueError("a feature's categories must be distinct texts or numbers")
+            of_feature[feature] = tuple(categories[feature])
         keys = "xgboost_rules", "levels_are_codes", "matches_exactly"
         flags = {key: fields.get(key, False) for key in keys}
         if not all(isinstance(flag, bool) for flag in flags.values()):
@@ -129,10 +134,7 @@ class Schema:
         return cls(
             None if names is None else tuple(names),
             tuple(types),
-            tuple(
-                tuple(values) if kind == CATEGORY else None
-                for kind, values in zip(types, categories, strict=True)
-            ),
+            tuple(of_feature),
             categories_are_codes=flags.pop("levels_are_codes"),
             **flags,
             orders=orders,

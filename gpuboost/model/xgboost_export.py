@@ -109,7 +109,8 @@ def xgboost_document(
         "tree_info": forest.trees["output"].tolist(),
         "trees": _trees(forest, schema, codes),
     }
-    if category_names and (recoder := _recoder(model, codes))["sorted_idx"]:
+    has_categories = codes or model.provenance.category_types
+    if category_names and has_categories and (recoder := _recoder(model, codes))["sorted_idx"]:
         booster["cats"] = recoder
     kinds = [CATEGORY if kind == CATEGORY else NUMBER for kind in schema.feature_types]
     learner = {

@@ -5,9 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import gpuboost
 from gpuboost.boosting import trainer
+from gpuboost.data.binning import cuts
 from gpuboost.params import Params
 from tests.boosting.fits import assert_same_model, fit, table
 from tests.boosting.labelled import ThreadWorkers
+from tests.data.test_sparse import table as sparse_table
+from tests.data.test_sparse import trees
 
 
 def test_workers_with_unequal_result_buffers_grow_the_same_rounds(cpu_backend, monkeypatch):
@@ -31,3 +34,22 @@ def test_workers_with_unequal_result_buffers_grow_the_same_rounds(cpu_backend, m
         (counts, booster), (other_counts, _) = pool.map(grow, range(2))
     assert counts == other_counts == [1, 2, 2]
     assert_same_model(booster, fit(x, y, 5, **params))
+
+
+def test_workers_with_sparse_rows_grow_the_model_of_the_dense_table(cpu_backend, monkeypatch):
+    monkeypatch.setattr(cuts, "sample_size", lambda _: 128)  # so each finds missed values
+    x, y = sparse_table(0)
+    params = {"device": "cpu", "max_depth": 3, "nthread": 1}
+    meeting = [None, None], threading.Barrier(2), threading.Lock()
+
+    def grow(rank):
+        rows = (slice(200), slice(200, None))[rank]
+        matrix = gpuboost.DMatrix(x[rows], y[rows])
+        workers = ThreadWorkers(cpu_backend, rank, 2, *meeting)
+        with workers.turn, trainer.Trainer([Params.parse(params)], matrix, workers=workers) as run:
+            run.advance(1)
+            return gpuboost.Booster.from_model(run.model())
+
+    with ThreadPoolExecutor(2) as pool:
+        booster, _ = pool.map(grow, range(2))
+    assert trees(booster) == trees(fit(x.toarray(), y, 1, **params))

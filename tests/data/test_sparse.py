@@ -76,13 +76,11 @@ def test_a_fit_has_the_bits_of_the_dense_form(name, device, backend, monkeypatch
 @pytest.mark.parametrize("seed", range(12))
 def test_cuts_and_bins_are_those_of_the_dense_form(seed, monkeypatch):
     """Most rows are outside the sample, so that values are missed and bins run out."""
-    monkeypatch.setattr(cuts, "MAX_SAMPLE_ROWS", 128 if seed % 4 else 1024)
-    cuts._fractions.cache_clear()
+    monkeypatch.setattr(cuts, "sample_size", lambda _: 128 if seed % 4 else 1024)
     matrix, _ = table(seed, [np.float32, np.float64][seed % 2])
     options = {"max_bin": [4, 40, 600][seed % 3], "missing": [None, None, 0, 1][seed // 3]}
     options["weight"] = WEIGHTS if seed % 5 < 2 else None
     sparse, dense = binned(matrix, **options), binned(matrix.toarray(), **options)
-    cuts._fractions.cache_clear()
     assert isinstance(sparse.store, EntryStore)
     np.testing.assert_array_equal(sparse.cuts.edge_counts, dense.cuts.edge_counts)
     assert sparse.cuts.edges.tobytes() == dense.cuts.edges.tobytes()

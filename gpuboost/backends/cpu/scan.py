@@ -93,16 +93,21 @@ class PickedCells:
 
 
 def choose_candidates(
-    hessians: Fixed, total: Fixed, usable: NDArray[np.bool_] | None, cells: HistogramLayout
+    hessians: Fixed,
+    through: Fixed,
+    total: Fixed,
+    usable: NDArray[np.bool_] | None,
+    cells: HistogramLayout,
 ) -> EveryCell | PickedCells:
     """An empty bin repeats the split before it, which wins the tie, so it may be left out.
 
-    So may a bin with the `total` hessian of its node, as most columns of a sparse table have.
+    So may a column's last full bin, `through` which the hessian is its node's `total`, or shows
+    as 0. In a sparse table that is the only one of most columns.
     """
     if usable is not None:
         usable = usable.repeat(cells.bin_counts, axis=1)
     if hessians.size >= PICKED_CELLS:
-        offered = (hessians != 0) & (hessians != total[:, None])
+        offered = (hessians != 0) & (through != 0) & (through != total[:, None])
         if usable is not None:
             offered &= usable
         if np.count_nonzero(offered) < PICKED_SHARE * offered.size:
@@ -142,8 +147,8 @@ def threshold_gains(
     signs: Indices,
 ) -> Thresholds:
     """Arrays are as in `Scanned`. `signs` holds the monotone constraint of every column."""
-    candidates = choose_candidates(histograms[:, 1], total[1], usable, cells)
     through = running_sums(histograms, total, cells)
+    candidates = choose_candidates(histograms[:, 1], through[1], total[1], usable, cells)
     parent_score = candidates.of_nodes(node_score(total[0], total[1], params))
     monotone: Indices | int = 0
     if params.bounds is not None and signs[cells.columns].any():
