@@ -27,6 +27,7 @@ class SmallFit:
     matrix: dict[str, Any] = field(default_factory=dict)
     container: str = "cupy"
     dtype: type = np.float32
+    features: int = FEATURES
     explained: bool = False
     has_copies: bool = False  # of its rows
     objective: Callable[[Any, Any], Any] | None = None
@@ -50,6 +51,8 @@ FITS = {
         classes=2,
     ),
     "softmax": SmallFit({"objective": "multi:softprob", "num_class": 3}, 3, OFFSETS),
+    "narrow": SmallFit({"min_child_samples": 5}, matrix=WEIGHTED, features=7),
+    "half-tile": SmallFit({}, features=13),
     "huber": SmallFit({"objective": "reg:pseudohubererror"}),
     "custom": SmallFit({}, objective=lambda margins, _: (margins - np.arange(ROWS), np.ones(ROWS))),
     "lossguide": SmallFit({"grow_policy": "lossguide", "max_leaves": 6, "max_bin": 512}),
@@ -73,7 +76,7 @@ FITS = {
 
 def make_table(fit: SmallFit) -> Table:
     random = np.random.default_rng(0)
-    features = random.normal(size=(ROWS, FEATURES))
+    features = random.normal(size=(ROWS, fit.features))
     features[:, 0], features[:, 1] = random.integers(6, size=ROWS), random.integers(300, size=ROWS)
     labels = features[:, 0] % 2 + features[:, 2] * features[:, -1] + random.normal(size=ROWS)
     if fit.classes:

@@ -65,7 +65,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK_WARPS* WARP_LANES)
   // Rows of an odd number of words put the columns in different banks.
   __shared__ uint8 transposed[TILE_COLUMNS][BLOCK_ROWS + 4];
   const Value* own_values = (const Value*)values + column.feature * feature_stride;
-  tiles += (blockIdx.y * page_rows + first_row) * TILE_COLUMNS + lane;
+  const int row_bytes = row_bytes_in_tile(column_count);
+  tiles += (blockIdx.y * page_rows + first_row) * row_bytes + lane;
 
   for (int64 block_row = (int64)blockIdx.x * BLOCK_ROWS; block_row < row_count;
        block_row += (int64)gridDim.x * BLOCK_ROWS) {
@@ -90,7 +91,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_WARPS* WARP_LANES)
       if (i >= rows_here) break;
       const Key key = keys[i];
       const uint8 bin = has_column && key != MISSING_KEY ? found[i] / TILE_COLUMNS + 1 : MISSING_BIN;
-      tiles[(row + i) * TILE_COLUMNS] = bin;
+      if (lane < row_bytes) tiles[(row + i) * row_bytes] = bin;
       transposed[lane][warp * THREAD_ROWS + i] = bin;
       if (key >= column.watch_start && key < column.watch_stop && has_column &&
           key != edges[found[i]] && (!chunk_weights || chunk_weights[row + i] > 0)) {

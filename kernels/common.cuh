@@ -15,6 +15,11 @@ constexpr int MISSING_BIN = 0;
 constexpr int COLUMN_BINS = 256;
 constexpr int TILE_COLUMNS = 32;
 
+// The bytes of a row in a tile. Twin: `tile_width` in backends/contracts/bins.py.
+__device__ __forceinline__ int row_bytes_in_tile(int column_count) {
+  return column_count <= 8 ? 8 : column_count <= 16 ? 16 : TILE_COLUMNS;
+}
+
 __device__ __forceinline__ int64 first_index() {
   return (int64)blockIdx.x * blockDim.x + threadIdx.x;
 }

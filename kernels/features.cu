@@ -75,8 +75,8 @@ extern "C" __global__ void widen_cells(const void* values, int size, int64 row_s
 // Copies bins [columns, row_count] into rows of a page. A thread makes one row of one tile.
 extern "C" __global__ void place_bins(const uint8* __restrict__ bins, int column_count,
                                       int64 row_count, int64 first_row, int64 page_rows,
-                                      uint4* __restrict__ tiles, uint8* __restrict__ columns) {
-  const int first_column = blockIdx.y * TILE_COLUMNS;
+                                      uint8* __restrict__ tiles, uint8* __restrict__ columns) {
+  const int first_column = blockIdx.y * TILE_COLUMNS, row_bytes = row_bytes_in_tile(column_count);
   for (int64 row = first_index(); row < row_count; row += grid_stride()) {
     uint32 words[TILE_COLUMNS / 4] = {};
 #pragma unroll
@@ -87,8 +87,9 @@ extern "C" __global__ void place_bins(const uint8* __restrict__ bins, int column
       words[lane / 4] |= (uint32)bin << lane % 4 * 8;
       if (columns) columns[column * page_rows + first_row + row] = bin;
     }
-    uint4* sector = tiles + 2 * (blockIdx.y * page_rows + first_row + row);
-    sector[0] = make_uint4(words[0], words[1], words[2], words[3]);
-    sector[1] = make_uint4(words[4], words[5], words[6], words[7]);
+    uint8* out = tiles + (blockIdx.y * page_rows + first_row + row) * row_bytes;
+    if (row_bytes == 8) *(uint2*)out = make_uint2(words[0], words[1]);
+    if (row_bytes >= 16) *(uint4*)out = make_uint4(words[0], words[1], words[2], words[3]);
+    if (row_bytes == 32) ((uint4*)out)[1] = make_uint4(words[4], words[5], words[6], words[7]);
   }
 }

@@ -18,11 +18,19 @@
 #ifndef COUNTING
 #define COUNTING false
 #endif
+#ifndef TILE_WIDTH
+#define TILE_WIDTH TILE_COLUMNS  // the bytes of a row: 8 or 16 in a narrow table
+#endif
 
-constexpr int LANE_COLUMNS = 16;  // two lanes share a row's 32 bytes
+// Two lanes share a row's 32 bytes. A narrow row takes one lane, and its cells have several copies
+// side by side, so that the banks are still all in use.
+constexpr int LANE_COLUMNS = TILE_WIDTH < 16 ? TILE_WIDTH : 16;
+constexpr int ROW_LANES = TILE_WIDTH / LANE_COLUMNS;
+constexpr int LANE_GROUPS = TILE_COLUMNS / LANE_COLUMNS;
+constexpr uint32 COPY_BITS = TILE_COLUMNS - TILE_WIDTH;  // of a shared cell's index
 constexpr int WORD_COLUMNS = 4;
 
-// Reorders a lane's 16 bins so that byte j is that of column j ^ twist.
+// Reorders a lane's bins so that byte j is that of column j ^ twist.
 __device__ __forceinline__ uint4 twist_bins(uint4 bins, uint32 twist) {
   if (twist & 8) bins = make_uint4(bins.z, bins.w, bins.x, bins.y);
   if (twist & 4) bins = make_uint4(bins.y, bins.x, bins.w, bins.z);
@@ -34,12 +42,12 @@ __device__ __forceinline__ uint4 twist_bins(uint4 bins, uint32 twist) {
 // At each step the 32 lanes of a warp are at 32 different columns, and a column is a bank.
 __device__ __forceinline__ void add_row(uint32* cells, int64* totals, uint4 bins, Addend gradient,
                                         Addend hessian) {
-  const uint32 twist = threadIdx.x / 2 % LANE_COLUMNS;
-  const uint32 first_offset = (threadIdx.x % 2 * LANE_COLUMNS + twist) * sizeof(uint32);
+  const uint32 twist = threadIdx.x / LANE_GROUPS % LANE_COLUMNS;
+  const uint32 first_offset = (threadIdx.x % LANE_GROUPS * LANE_COLUMNS + twist) * sizeof(uint32);
   bins = twist_bins(bins, twist);
   const uint32 words[4] = {bins.x, bins.y, bins.z, bins.w};
 #pragma unroll
-  for (int word = 0; word < 4; word++) {
+  for (int word = 0; word < LANE_COLUMNS / WORD_COLUMNS; word++) {
     uint32 offset[WORD_COLUMNS], gradient_before[WORD_COLUMNS], hessian_before[WORD_COLUMNS];
     uint32 gradient_clearance = ~0u, hessian_clearance = ~0u;
 #pragma unroll
@@ -57,7 +65,7 @@ __device__ __forceinline__ void add_row(uint32* cells, int64* totals, uint4 bins
                          0)) {
 #pragma unroll
       for (int byte = 0; byte < WORD_COLUMNS; byte++) {
-        const uint32 cell = offset[byte] / sizeof(uint32);
+        const uint32 cell = offset[byte] / sizeof(uint32) & ~COPY_BITS;
         gradient.carry_if_wrapped(gradient_before[byte], totals + cell);
         hessian.carry_if_wrapped(hessian_before[byte], totals + cell + TILE_COLUMNS);
       }
@@ -67,10 +75,10 @@ __device__ __forceinline__ void add_row(uint32* cells, int64* totals, uint4 bins
 
 // As add_row, for cells that are [bin][column]. A worker's rows are too few to wrap a count.
 __device__ __forceinline__ void count_row(uint32* cells, uint4 bins) {
-  const uint32 twist = threadIdx.x / 2 % LANE_COLUMNS;
+  const uint32 twist = threadIdx.x / LANE_GROUPS % LANE_COLUMNS;
   bins = twist_bins(bins, twist);
   const uint32 words[4] = {bins.x, bins.y, bins.z, bins.w};
-  cells += threadIdx.x % 2 * LANE_COLUMNS;
+  cells += threadIdx.x % LANE_GROUPS * LANE_COLUMNS;
 #pragma unroll
   for (int place = 0; place < LANE_COLUMNS; place++) {
     const uint32 bin = words[place / WORD_COLUMNS] >> place % WORD_COLUMNS * 8 & 0xff;
@@ -81,7 +89,7 @@ __device__ __forceinline__ void count_row(uint32* cells, uint4 bins) {
 // A row too large for a shared cell goes straight to global memory.
 __device__ __forceinline__ void add_heavy_row(int64* totals, uint4 bins, FixedSums sums) {
   uint64 low = (uint64)bins.y << 32 | bins.x, high = (uint64)bins.w << 32 | bins.z;
-  totals += threadIdx.x % 2 * LANE_COLUMNS;
+  totals += threadIdx.x % ROW_LANES * LANE_COLUMNS;
 #pragma unroll 1
   for (int column = 0; column < LANE_COLUMNS; column++) {
     int64* cell = totals + (low & 0xff) * BIN_CELLS + column;
@@ -90,6 +98,12 @@ __device__ __forceinline__ void add_heavy_row(int64* totals, uint4 bins, FixedSu
     low = low >> 8 | high << 56;
     high >>= 8;
   }
+}
+
+__device__ __forceinline__ uint4 load_bins(const uint8* bins) {
+  if (LANE_COLUMNS == sizeof(uint4)) return *(const uint4*)bins;
+  const uint2 half = *(const uint2*)bins;
+  return make_uint4(half.x, half.y, 0, 0);
 }
 
 struct RowData {
@@ -105,7 +119,7 @@ __device__ __forceinline__ double weighted(double value, const RowData& row) {
 // One tile of the rows of one node.
 struct RowSource {
   const uint32* listed_rows;  // null: every row of the page, in order
-  const uint4* bins;          // at this lane's half of row 0
+  const uint8* bins;          // at this lane's part of row 0
   const float2* gradients;
   const double* weights;
   uint32 end;
@@ -117,7 +131,8 @@ struct RowSource {
   }
 
   __device__ __forceinline__ RowData load(uint32 row) const {
-    return {bins[2 * (uint64)row], gradients[row], WEIGHTED ? weights[row] : 1.0};
+    return {load_bins(bins + (uint64)row * TILE_WIDTH), gradients[row],
+            WEIGHTED ? weights[row] : 1.0};
   }
 };
 
@@ -125,8 +140,8 @@ __device__ __forceinline__ void add_rows(uint32* cells, int64* totals, const Row
                                          uint32 begin, const TreeState& tree) {
   const double gradient_scale = power_of_two(tree.gradient_shift);
   const double hessian_scale = power_of_two(tree.hessian_shift);
-  const uint32 stride = BLOCK_THREADS / 2;
-  uint32 position = begin + threadIdx.x / 2;
+  const uint32 stride = BLOCK_THREADS / ROW_LANES;
+  uint32 position = begin + threadIdx.x / ROW_LANES;
   // The row's number is loaded two turns ahead, and its data one.
   RowData next = source.load(source.row_at(position));
   uint32 row_after = source.row_at(position + stride);
@@ -159,10 +174,15 @@ __device__ __forceinline__ int tile_cells(const int64* tile_starts, int64 tile) 
 __device__ __forceinline__ void flush(uint32* cells, int64* totals, int cell_count) {
   __syncthreads();
   for (int cell = threadIdx.x; cell < cell_count; cell += BLOCK_THREADS) {
-    const int32 sum = cells[cell] - BIAS;
-    if (sum == 0) continue;
-    atomic_add(totals + cell, sum);
-    cells[cell] = BIAS;
+    if (cell & COPY_BITS) continue;
+    int64 sum = 0;
+#pragma unroll
+    for (int copy = 0; copy < TILE_COLUMNS; copy += TILE_WIDTH) {
+      const int32 part = cells[cell + copy] - BIAS;
+      if (part) cells[cell + copy] = BIAS;
+      sum += part;
+    }
+    if (sum) atomic_add(totals + cell, sum);
   }
   __syncthreads();
 }
@@ -203,8 +223,9 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_MULTIPROC
     const int64 sum_cells = tile_starts[tile_count];
     int64* totals = histograms + task.slot * slot_cells(sum_cells) +
                     (COUNTING ? count_cell(tile_starts[tile], sum_cells) : tile_starts[tile]);
+    const int64 first_bin = tile * row_count * TILE_WIDTH + threadIdx.x % ROW_LANES * LANE_COLUMNS;
     const RowSource source = {listed_rows ? listed_rows + task.first_listed : nullptr,
-                              (const uint4*)tiles + 2 * tile * row_count + threadIdx.x % 2,
+                              tiles + first_bin,
                               (const float2*)gradients + task.margin * row_stride, weights,
                               (uint32)min(end, (int64)task.row_count)};
     add_rows(cells, totals, source, begin, trees[task.tree]);

@@ -9,7 +9,7 @@
 #include "tree.cuh"
 
 #ifndef PAGE_WIDTH
-#define PAGE_WIDTH TILE_COLUMNS  // or 1, for the column-major copy, or 0 for a sparse table's keys
+#define PAGE_WIDTH TILE_COLUMNS  // a tile's width; 1 for the column copy; 0 for sparse keys
 #endif
 #ifndef ANY_UNORDERED
 #define ANY_UNORDERED true

@@ -8,7 +8,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.bins import TILE_COLUMNS, BinLayout, Binner, BinPage, Bins
+from gpuboost.backends.contracts.bins import BinLayout, Binner, BinPage, Bins, tiled_row_bytes
 from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cuda.backend import CudaBackend
@@ -28,10 +28,10 @@ class Placement(IntEnum):
 
 def placed_bytes(placement: Placement, row_count: int, column_count: int) -> int:
     """The device memory that bins take during a fit."""
-    tile_count = max(-(-column_count // TILE_COLUMNS), 1)
+    row_bytes = tiled_row_bytes(column_count)
     if placement == Placement.PAGED:
-        return buffer_bytes(row_count, tile_count)
-    return row_count * (tile_count * TILE_COLUMNS + column_count * (placement == Placement.FAST))
+        return buffer_bytes(row_count, row_bytes)
+    return row_count * (row_bytes + column_count * (placement == Placement.FAST))
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,9 +123,10 @@ class BinStore:
         if isinstance(bins, BinPage) and bins.columns is not None:
             return backend.download(bins.columns) if backend.on_gpu else bins.columns
         pages = bins.tiles if isinstance(bins, HostPages) else [backend.download(bins.tiles)]
-        columns = np.empty((self.layout.tile_count, TILE_COLUMNS, self.row_count), np.uint8)
+        width = self.layout.tile_width
+        columns = np.empty((self.layout.tile_count, width, self.row_count), np.uint8)
         np.concatenate([tiles.transpose(0, 2, 1) for tiles in pages], axis=2, out=columns)
-        return columns.reshape(len(columns) * TILE_COLUMNS, -1)[: self.layout.column_count]
+        return columns.reshape(len(columns) * width, -1)[: self.layout.column_count]
 
     def shrink(self, placement: Placement) -> None:
         """Take no more device memory than `placement` does."""
@@ -166,7 +167,8 @@ class BinStore:
                 _gpu(self.backend).stores.add(self)
 
     def _new_tiles(self) -> Array:
-        return self.backend.empty((self.layout.tile_count, self.row_count, TILE_COLUMNS), np.uint8)
+        shape = self.layout.tile_count, self.row_count, self.layout.tile_width
+        return self.backend.empty(shape, np.uint8)
 
     def _new_pages(self) -> HostPages:
         return HostPages(_gpu(self.backend).device, self.layout, self.row_count)

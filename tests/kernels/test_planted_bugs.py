@@ -32,8 +32,8 @@ FAULTS = {
     ),
     "a vector load off its alignment": (
         "histogram",
-        "(const uint4*)tiles",
-        "(const uint4*)(tiles + 4)",
+        "*(const uint4*)bins",
+        "*(const uint4*)(bins + 4)",
         "misaligned",
     ),
     "a carry computed in 32 bits": (

@@ -15,6 +15,7 @@ from tests.boosting.fits import assert_same_model, fit, table
 from tests.scale.cases import PARAMS, Batches, awkward_frame, matrix, run
 
 ROWS, VALID_ROWS = 6000, 2500
+FEATURES = 18  # the bins of a narrower table are too small to be worth paging
 
 
 @pytest.fixture
@@ -40,7 +41,11 @@ def beside_others(backend, nbytes):
 
 @pytest.fixture(scope="module")
 def tables():
-    return awkward_frame(ROWS), awkward_frame(VALID_ROWS, seed=1)
+    both = awkward_frame(ROWS), awkward_frame(VALID_ROWS, seed=1)
+    for frame, _, _ in both:
+        for column in range(frame.shape[1], FEATURES):
+            frame[f"flag {column}"] = (frame["noise"] > column / 10).astype(np.float32)
+    return both
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +78,7 @@ def test_a_small_cap_gives_the_same_bits(
     tables, expected, most_bins, cuda_backend, placements, layout, in_batches
 ):
     sets = {"eval_rows": [VALID_ROWS], "scores_training": True, "weighted": True}
-    estimate = gpuboost.estimate_memory({**PARAMS, "max_bin": most_bins}, ROWS, 10, **sets)
+    estimate = gpuboost.estimate_memory({**PARAMS, "max_bin": most_bins}, ROWS, FEATURES, **sets)
     with beside_others(cuda_backend, getattr(estimate, layout)):
         matrices = streamed(tables, "cuda") if in_batches else map(matrix, tables)
         assert run(*matrices, device="cuda") == expected
@@ -84,7 +89,7 @@ def test_pages_count_rows_and_draw_thresholds_alike(tables, most_bins, cuda_back
     params = {"extra_trees": True, "min_child_samples": 150, "path_smooth": 40}
     sets = {"eval_rows": [VALID_ROWS], "scores_training": True, "weighted": True}
     sized = {**PARAMS, **params, "max_bin": most_bins}
-    with beside_others(cuda_backend, gpuboost.estimate_memory(sized, ROWS, 10, **sets).paged):
+    with beside_others(cuda_backend, gpuboost.estimate_memory(sized, ROWS, FEATURES, **sets).paged):
         paged = run(*map(matrix, tables), 1, device="cuda", **params)
     assert placements == [[Placement.PAGED] * 2]
     assert paged == run(*map(matrix, tables), 1, device="cpu", **params)
@@ -133,7 +138,7 @@ def test_other_matrices_make_way_and_stay_usable(emulator, placements):
 
 
 def test_folds_and_continued_fits_are_paged_too(emulator, placements):
-    x, y = table(4, 5000, 3)
+    x, y = table(4, 5000, FEATURES)
     params = {"max_bin": 8, "max_depth": 2, "subsample": 0.8}
     emulator.memory_cap = gpuboost.estimate_memory(params, *x.shape, folds=2).paged
     scores = [

@@ -26,6 +26,15 @@ UNIT_WEIGHT = 1 << 10
 CAP_REFINEMENTS = 3
 
 
+def tile_width(column_count: int) -> int:
+    """The bytes of a row in a tile. A narrow table's only tile is not padded to a whole sector."""
+    return 8 if column_count <= 8 else 16 if column_count <= 16 else TILE_COLUMNS
+
+
+def tiled_row_bytes(column_count: int) -> int:
+    return max(-(-column_count // TILE_COLUMNS), 1) * tile_width(column_count)
+
+
 @dataclass(frozen=True, eq=False)
 class BinLayout:
     """What the bytes of each column mean. It is the same on every backend and worker.
@@ -56,6 +65,10 @@ class BinLayout:
     @property
     def tile_count(self) -> int:
         return -(-self.column_count // TILE_COLUMNS)
+
+    @property
+    def tile_width(self) -> int:
+        return tile_width(self.column_count)
 
     @cached_property
     def by_rank(self) -> NDArray[np.intp]:
@@ -95,7 +108,7 @@ class BinPage:
 
     first_row: int  # among this worker's rows
     row_count: int
-    # uint8 [tiles, rows, 32], padded with MISSING_BIN. Always there on a GPU, never on the CPU.
+    # uint8 [tiles, rows, tile width], padded with MISSING_BIN. Only on a GPU.
     tiles: Array | None
     # uint8 [columns, rows]. Always there on the CPU; on a GPU an optional copy for faster routing.
     columns: Array | None

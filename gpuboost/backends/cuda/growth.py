@@ -213,6 +213,7 @@ class CudaGrowthSteps:
             ("BLOCK_THREADS", str(tuning.histogram_threads)),
             ("BLOCKS_PER_MULTIPROCESSOR", str(tuning.histogram_blocks)),
             ("WEIGHTED", "false" if state.weights is None else "true"),
+            ("TILE_WIDTH", str(state.layout.tile_width)),
             *self.counts_rows,
         )
         bins = page.tiles, page.row_count, state.layout.tile_count, self.tile_starts
@@ -324,7 +325,7 @@ class CudaGrowthSteps:
 
     def _walker(self, name: str, page: BinPage) -> tuple[Kernel, tuple[Array, Array, Array]]:
         """A kernel of partition.cu, compiled for the bins that it is to route by."""
-        bins, width = (page.tiles, None, None), TILE_COLUMNS
+        bins, width = (page.tiles, None, None), self.state.layout.tile_width
         if (entries := page.entries) is not None:
             bins, width = (entries.keys, entries.row_starts, entries.absent_keys), 0
         elif page.columns is not None and self.tuning.column_copy:

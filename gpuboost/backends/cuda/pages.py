@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.bins import TILE_COLUMNS, BinLayout, BinPage
+from gpuboost.backends.contracts.bins import BinLayout, BinPage
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cuda.device import Device
 
@@ -15,28 +15,28 @@ MOST_PAGE_BYTES = 128 << 20  # far more time on the bus than it takes to launch 
 LEAST_PAGE_ROWS = 1024
 
 
-def page_rows(row_count: int, tile_count: int) -> int:
-    most = max(MOST_PAGE_BYTES // (tile_count * TILE_COLUMNS), 1)
+def page_rows(row_count: int, row_bytes: int) -> int:
+    most = max(MOST_PAGE_BYTES // row_bytes, 1)
     return min(max(-(-row_count // PAGE_COUNT), LEAST_PAGE_ROWS), most, max(row_count, 1))
 
 
-def buffer_bytes(row_count: int, tile_count: int) -> int:
+def buffer_bytes(row_count: int, row_bytes: int) -> int:
     """The device memory that paged bins take during a fit."""
-    rows = page_rows(row_count, tile_count)
-    return min(PAGE_BUFFERS, -(-row_count // rows)) * rows * tile_count * TILE_COLUMNS
+    rows = page_rows(row_count, row_bytes)
+    return min(PAGE_BUFFERS, -(-row_count // rows)) * rows * row_bytes
 
 
 class HostPages:
-    """Each page is uint8 [tiles, rows, 32], as the kernels read it."""
+    """Each page is uint8 [tiles, rows, tile width], as the kernels read it."""
 
     def __init__(self, device: Device, layout: BinLayout, row_count: int) -> None:
         self.device, self.layout, self.row_count = device, layout, row_count
-        self.page_rows = page_rows(row_count, layout.tile_count)
-        row_bytes = layout.tile_count * TILE_COLUMNS
+        row_bytes = layout.tile_count * layout.tile_width
+        self.page_rows = page_rows(row_count, row_bytes)
         block = device.pinned(row_count * row_bytes, pooled=False)
         self.tiles: list[NDArray[np.uint8]] = [
             block[first * row_bytes :][: self.page_rows * row_bytes].reshape(
-                layout.tile_count, -1, TILE_COLUMNS
+                layout.tile_count, -1, layout.tile_width
             )
             for first in range(0, row_count, self.page_rows)
         ]
