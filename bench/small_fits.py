@@ -36,6 +36,11 @@ class SmallFit:
 WEIGHTED = {"weight": np.geomspace(1e-3, 1e6, ROWS)}  # wide enough to overflow the int32 cells
 QUERIES = {"qid": np.maximum(np.arange(ROWS) // 50, 7)}  # one long query, and several short ones
 OFFSETS = {"base_margin": np.linspace(-1, 1, 3 * ROWS).reshape(3, ROWS).T}
+TIMES = np.geomspace(0.01, 100, ROWS)
+BOUNDS = {
+    "label_lower_bound": TIMES * np.resize([1, 1, 0, 0.5], ROWS),
+    "label_upper_bound": TIMES * np.resize([1, np.inf, 1, 1], ROWS),
+}
 CATEGORIES = {"feature_types": ["c", "c", *["q"] * (FEATURES - 2)], "enable_categorical": True}
 
 FITS = {
@@ -60,6 +65,8 @@ FITS = {
     "expectiles": SmallFit({"objective": "reg:expectileerror", "expectile_alpha": [0.2, 0.8]}),
     "hinge": SmallFit({"objective": "binary:hinge"}, classes=2),
     "precision": SmallFit({"objective": "rank:map", "eval_metric": ["pre@5"]}, 2, QUERIES),
+    "cox": SmallFit({"objective": "survival:cox"}, matrix=WEIGHTED),
+    "aft": SmallFit({"objective": "survival:aft"}, matrix=BOUNDS),
     "ranking": SmallFit({"objective": "rank:ndcg", "eval_metric": ["ndcg@5"]}, 4, QUERIES),
     "pairs": SmallFit({"objective": "rank:pairwise", "lambdarank_pair_method": "mean"}, 2, QUERIES),
     "regularised": SmallFit(
