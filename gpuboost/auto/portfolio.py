@@ -29,6 +29,7 @@ PORTFOLIO: tuple[dict[str, Any], ...] = (
 )
 CANDIDATES = 5  # at an effort of 1
 FOLDS = 5
+GLANCE_EFFORT = 0.01  # below it there are two folds
 
 # The scout is a quick fit whose rounds show how much there is to learn.
 SCOUT = {"max_depth": 5, "learning_rate": 0.3}
@@ -54,7 +55,7 @@ class Plan:
 
     @property
     def fold_count(self) -> int:
-        return (FOLDS, 3, 2)[self._size]
+        return (FOLDS, 3, 2)[self._size] if self.effort >= GLANCE_EFFORT else 2
 
     @property
     def candidate_count(self) -> int:
