@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import DataConversionWarning
 
 from gpuboost.auto.dates import with_signs_by_position
 from gpuboost.auto.findings import findings
@@ -22,10 +23,13 @@ from gpuboost.backends import select
 from gpuboost.backends.interrupts import interruptible
 from gpuboost.booster import Booster, ModelSource
 from gpuboost.data.matrix import DMatrix
+from gpuboost.metrics import make_metric
+from gpuboost.objectives import make_objective
 from gpuboost.params import Params, Task
 from gpuboost.params.objectives import objectives_where
 from gpuboost.params.values import number_where, whole_between
 from gpuboost.predict.predictor import Predictor
+from gpuboost.runtime.user_warnings import warn
 from gpuboost.sklearn import GPUBoostClassifier, GPUBoostModel, GPUBoostRegressor
 from gpuboost.sklearn.base import on_host
 from gpuboost.sklearn.rows import Rows, beside
@@ -142,13 +146,17 @@ class AutoModel(GPUBoostModel):
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
         if callable(self.objective) or any(map(callable, self._metrics())):
             raise TypeError(f"{name} takes an objective and a metric by name, not as functions.")
+        if getattr(rows.y, "shape", ())[1:] == (1,):  # scikit-learn's rule, in its words
+            warn(
+                "A column-vector y was passed when a 1d array was expected.", DataConversionWarning
+            )
         effort = _read_effort("effort", self.effort)
         (rows,), settings, classes = self._encode([rows], self.get_xgb_params(), None)
         params = Params.parse(settings)
         self._check_objective(params.objective)
         max_trees = whole_between(params.output_count(1))("max_trees", self.max_trees)
         matrix = self._matrix(rows)
-        _check_targets(matrix, name)
+        _check_targets(matrix, params, name)
         if params.device in ("auto", "cuda") and matrix.device is not None:
             params = replace(params, device=matrix.device)
         sample = read_sample(matrix, classes, groups, time)
@@ -171,9 +179,16 @@ class AutoModel(GPUBoostModel):
         return tags
 
 
-def _check_targets(matrix: DMatrix, name: str) -> None:
-    if matrix.targets(select.select_backend("cpu", 1)).labels.shape[0] > 1:
+def _check_targets(matrix: DMatrix, params: Params, name: str) -> None:
+    """Here, so that a bad label is not blamed on the first candidate."""
+    backend = select.select_backend("cpu", 1)
+    targets = matrix.targets(backend)
+    if targets.labels.shape[0] > 1:
         raise ValueError(f"{name} learns one target, and y has several. Fit one for each column.")
+    objective = make_objective(params, 1)
+    objective.bind(backend, targets)
+    for metric in params.metric_names:
+        make_metric(metric, params, objective).bind(backend, targets)
 
 
 class AutoClassifier(AutoModel, GPUBoostClassifier):  # type: ignore[misc]
@@ -217,8 +232,11 @@ class AutoRegressor(AutoModel, GPUBoostRegressor):  # type: ignore[misc]
         return {**attributes, INTERVALS: intervals.to_text()}
 
     def _check_objective(self, objective: str) -> None:
-        if objective not in objectives_where(lambda row: row.task == Task.REGRESSION):
-            raise ValueError(f"AutoRegressor needs an objective for numbers, not {objective}.")
+        known = objectives_where(lambda row: row.task == Task.REGRESSION and not row.censoring)
+        if objective not in known:
+            raise ValueError(
+                f"AutoRegressor's objective is one of {', '.join(known)}, not {objective}."
+            )
 
 
 _read_intervals = lru_cache(maxsize=4)(Intervals.from_text)

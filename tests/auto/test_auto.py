@@ -131,6 +131,20 @@ def test_rows_that_cannot_be_validated_are_refused_with_the_cause(labels, argume
         AutoClassifier(**QUICK).fit(np.arange(len(labels))[:, None], list(labels), **arguments)
 
 
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"objective": "survival:cox"}, "objective is one of"),
+        ({"objective": "reg:gamma"}, "^reg:gamma"),
+        ({"effort": 0}, "effort must be above 0"),
+        ({"max_trees": 0}, "max_trees must be at least 1"),
+    ],
+)
+def test_bad_settings_are_refused_before_any_candidate_is_blamed(settings, message):
+    with pytest.raises(ValueError, match=message):
+        AutoRegressor(**settings).fit([[0], [1], [2]], [-1, 1, 2])
+
+
 def test_two_rows_give_a_model_that_claims_no_skill():
     model = AutoRegressor(**QUICK).fit([[0], [1]], [10, 20])
     assert (np.abs(model.predict([[0], [1]]) - 15) < 5).all()
