@@ -56,9 +56,10 @@ def to_forest(grown: GrownRounds, layout: BinLayout) -> Forest:
     table, capacity = grown.nodes.reshape(-1), grown.nodes.shape[-1]
     if any(tree.params.max_leaves for tree in batch):
         places = _reachable(table["left"], len(states), capacity)
+        source = table.take(places)  # in another order, even if none is left out
     else:
         places = np.flatnonzero(np.arange(capacity) < states["node_count"][:, None])
-    source = table if len(places) == len(table) else table.take(places)
+        source = table if len(places) == len(table) else table.take(places)
     tree_of_node = places // capacity
 
     trees = np.zeros(len(states), TREE)
