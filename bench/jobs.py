@@ -90,6 +90,24 @@ def custom_objective(c: Contender) -> Work:
     return Work(lambda: c.fit(obj=lambda margins, _: (margins - labels, np.ones_like(margins))))
 
 
+def refresh(c: Contender) -> Work:
+    """XGBoost refreshes only on the CPU, from a `DMatrix`."""
+    start, table = c.booster, make_tables(c.case.shape)[0]
+    params = c.params | {"process_type": "update", "updater": "refresh"}
+    params |= {"device": "cpu"} if c.is_peer else {}
+
+    def run() -> Any:
+        matrix = c.library.DMatrix(table.features, table.labels)
+        return c.library.train(params, matrix, c.case.rounds, xgb_model=start)
+
+    return Work(run, loss=c.loss)
+
+
+def feature_weighted_fit(c: Contender) -> Work:
+    weights = np.linspace(1, 4, c.case.shape.features)
+    return Work(lambda: c.train(c.training_matrix(feature_weights=weights)), loss=c.loss)
+
+
 def update_loop(c: Contender) -> Work:
     def run() -> Any:
         matrix = c.training_matrix()

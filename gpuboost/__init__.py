@@ -25,10 +25,14 @@ if TYPE_CHECKING:
         GPUBoostModel,
         GPUBoostRanker,
         GPUBoostRegressor,
+        GPUBoostRFClassifier,
+        GPUBoostRFRegressor,
         XGBClassifier,
         XGBModel,
         XGBRanker,
         XGBRegressor,
+        XGBRFClassifier,
+        XGBRFRegressor,
     )
     from gpuboost.sklearn.search import SearchCV
     from gpuboost.training import cv, cv_many, train
@@ -45,6 +49,8 @@ __all__ = [
     "ExtMemQuantileDMatrix",
     "GPUBoostClassifier",
     "GPUBoostModel",
+    "GPUBoostRFClassifier",
+    "GPUBoostRFRegressor",
     "GPUBoostRanker",
     "GPUBoostRegressor",
     "MemoryEstimate",
@@ -52,6 +58,8 @@ __all__ = [
     "SearchCV",
     "XGBClassifier",
     "XGBModel",
+    "XGBRFClassifier",
+    "XGBRFRegressor",
     "XGBRanker",
     "XGBRegressor",
     "callback",
@@ -92,14 +100,11 @@ _MODULE_OF = {
     **dict.fromkeys(("plot_split_candidates", "split_candidates"), "explain.candidates"),
     **{name: "sklearn" for name in __all__ if name.startswith(("GPUBoost", "XGB"))},
 }
-_LACKING = ("XGBRFClassifier", "XGBRFRegressor")
 
 
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return importlib.import_module(f"gpuboost.{name}")
-    if name in _LACKING:
-        raise AttributeError(f"gpuboost does not implement {name}: it grows no random forests.")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'gpuboost' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"gpuboost.{_MODULE_OF[name]}"), name)

@@ -92,6 +92,11 @@ CASES = {
     "categories-of-classes": (CLASSES, FRAME, GRADE, {}),
     "extra-trees": ({"extra_trees": True}, FRAME, REAL, {}),
     "counted": ({"min_child_samples": 20, "path_smooth": 15}, FRAME, REAL, {"weight": WEIGHT}),
+    "forest": ({**CLASSES, **SAMPLED, "num_parallel_tree": 2}, X, GRADE, {}),
+    "dropout": ({"rate_drop": 0.6, "sample_type": "weighted"}, FRAME, REAL, {}),
+    "by-gradient": ({**SAMPLED, "sampling_method": "gradient_based"}, X, REAL, {"weight": WEIGHT}),
+    "feature-weights": ({"colsample_bynode": 0.5}, X, REAL, {"feature_weights": WEIGHT[:6]}),
+    "refreshed": ({}, FRAME, REAL, {}),
     "smooth-refit": ({"objective": "reg:absoluteerror", "path_smooth": 15}, X, REAL, {}),
 }
 CROSS_VALIDATED = ("logistic", "absolute", "categories-of-classes", "cox", "aft-normal")
@@ -105,6 +110,10 @@ def digest(name, device):
     shown = {"evals": [(data, "train")], "evals_result": history, "verbose_eval": False}
     boosters = [gpuboost.train(params, data, ROUNDS, **shown)]
     arrays = list(history["train"].values())
+    if name == "refreshed":
+        update = {"process_type": "update", "updater": "refresh,prune", "gamma": 2}
+        new_rows = gpuboost.DMatrix(features, POSITIVE, weight=WEIGHT)
+        boosters.append(gpuboost.train(update, new_rows, ROUNDS, xgb_model=boosters[0]))
     if name in CROSS_VALIDATED:
         folds = gpuboost.cv(params, data, ROUNDS, return_details=True)
         boosters += folds.models

@@ -10,6 +10,7 @@ from gpuboost.backends.cuda.metrics import curves_bytes as curves_bytes
 from gpuboost.backends.cuda.quantiles import quantiles_bytes as quantiles_bytes
 from gpuboost.backends.cuda.ranking import pairs_bytes as pairs_bytes
 from gpuboost.backends.cuda.ranking import ranker_bytes as ranker_bytes
+from gpuboost.backends.cuda.sampling import gradient_sample_bytes as gradient_sample_bytes
 from gpuboost.backends.cuda.survival import risk_sets_bytes as risk_sets_bytes
 from gpuboost.backends.cuda.upload import upload_bytes as upload_bytes
 

@@ -16,8 +16,17 @@ from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.entry_store import EntryStore, entries_bytes
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.storage import BinStore, Placement, placed_bytes
-from gpuboost.backends.workspace import Budget, pairs_bytes, quantiles_bytes, risk_sets_bytes
+from gpuboost.backends.workspace import (
+    Budget,
+    feature_draws_bytes,
+    gradient_sample_bytes,
+    pairs_bytes,
+    quantiles_bytes,
+    risk_sets_bytes,
+)
 from gpuboost.boosting.result_buffer import round_capacity
+from gpuboost.boosting.stepped_round import is_stepped, stepped_bytes
+from gpuboost.boosting.waves import MAX_ROUND_TREES
 from gpuboost.data.binning.cuts import COLUMN_CUTS, value_bins
 from gpuboost.metrics import Metric
 from gpuboost.params import Params, Task
@@ -25,6 +34,7 @@ from gpuboost.params.objectives import Censoring
 from gpuboost.runtime.errors import OutOfMemoryError
 from gpuboost.tree.capacity import TreeCapacity, plan_capacity
 from gpuboost.tree.grower import grower_bytes
+from gpuboost.tree.settings import samples_by_gradient
 
 MOST_HISTOGRAM_BYTES = 8 << 30  # past this, nodes go in batches however much is free
 TIGHT_HISTOGRAM_SHARE = 4  # with less than a quarter of the bins' size, paging those is better
@@ -42,12 +52,13 @@ class FitShape:
     row_count: int
     all_rows: int  # of all workers
     feature_count: int
-    tree_count: int  # of a round
+    tree_count: int  # of a round, counting a forest as one
     member_count: int
     eval_rows: tuple[int, ...]  # of each evaluation set that has bins of its own
     training_scores: int  # how many of the scored sets are made of the training rows
     metrics: Sequence[Metric]
     others: Sequence[Params] = ()  # the candidates that grow beside `params`, the deepest
+    parallel: int = 1  # how many trees of each forest grow at once
     # Of the training set and then each of `eval_rows`, or None where every cell has a bin.
     entry_counts: Sequence[int | None] = ()
 
@@ -120,9 +131,8 @@ class FitMemory:
 
     def _capacity(self, histogram_bytes: int) -> TreeCapacity:
         shape, members = self.shape, [self.shape.params, *self.shape.others]
-        return plan_capacity(
-            members, shape.all_rows, shape.tree_count, self.width.cells, histogram_bytes
-        )
+        trees = shape.tree_count * shape.parallel
+        return plan_capacity(members, shape.all_rows, trees, self.width.cells, histogram_bytes)
 
     def _loss_bytes(self) -> int:
         params, rows = self.shape.params, self.shape.row_count * self.shape.tree_count
@@ -138,12 +148,19 @@ class FitMemory:
         shape, width, refits = self.shape, self.width, self.shape.params.traits.refits_leaves
         nodes = capacity.likely_nodes(shape.params.max_leaves)
         columns = width.column_count, width.unordered_count
-        total = grower_bytes(capacity, nodes, shape.row_count, *columns)
+        total = grower_bytes(capacity, nodes, shape.row_count, *columns, shape.parallel)
+        children = capacity.tree_count * 2 * capacity.pair_capacity
+        total += feature_draws_bytes(children, len(shape.params.feature_weights))
+        if samples_by_gradient([shape.params, *shape.others]):
+            total += gradient_sample_bytes(shape.tree_count, capacity.tree_count, shape.row_count)
         sums = (
             sum(each.sum_count for each in shape.metrics) * len(self._scored) * shape.member_count
         )
         total += refits * quantiles_bytes(0, nodes) + sums * SUM_WORDS * 8
-        if capacity.static_children:
+        if is_stepped(shape.params):
+            leaves = capacity.tree_count * sum(shape.eval_rows) * capacity.node_ids.itemsize
+            total += stepped_bytes(shape.tree_count, shape.row_count, leaves)
+        elif capacity.static_children:
             result = nodes * (GROWING_NODE.itemsize + refits * ROUTE.itemsize)
             result += shape.tree_count * TREE_STATE.itemsize + sums * SUM_WORDS * 8
             total += result * round_capacity(result, self.result_bytes)
@@ -230,6 +247,35 @@ class MemoryPlan:
         chosen = estimate(count)
         available = backend.free_bytes() + chosen.total - need(chosen)
         return count, Budget(chosen.histogram_budget(available), chosen.result_bytes)
+
+    def forest_wave(self, params: Params) -> tuple[int, Budget]:
+        """How many trees of each forest, at least 1, grow together; and their budget.
+
+        Each keeps the room that it would have alone. It is asked when `wave` would be.
+        """
+        backend, shape = self._backend, replace(self._shape, params=params)
+        most = min(params.num_parallel_tree, MAX_ROUND_TREES // shape.tree_count)
+
+        def estimate(width: int) -> FitMemory:
+            return FitMemory(replace(shape, parallel=width), self._width, self._placement)
+
+        def is_too_many(width: int) -> bool:
+            fit = estimate(width)
+            is_cramped = replace(fit.capacity, tree_count=shape.tree_count) != alone.capacity
+            return fit.total - held > room or is_cramped
+
+        alone = estimate(1)
+        held = alone.bins + alone.loss
+        wanted = estimate(most).total - held if backend.on_gpu else Budget.histogram_bytes
+        room = backend.affordable_bytes(wanted)
+        widest = 1 + bisect_left(range(2, most + 1), True, key=is_too_many)
+        wave_count = -(-params.num_parallel_tree // widest)
+        width = -(-params.num_parallel_tree // wave_count)  # so that the last wave is nearly full
+        if not backend.on_gpu:
+            return width, Budget()
+        chosen = estimate(width)
+        budget = chosen.histogram_budget(backend.free_bytes() + held)
+        return width, Budget(budget, chosen.result_bytes)
 
     def _fastest_with_room(self, width: Width) -> FitMemory:
         available = self._backend.free_bytes() + storage.movable_bytes(self._backend)

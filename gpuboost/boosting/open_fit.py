@@ -50,7 +50,7 @@ class _Snapshot:
 
 def _parts(matrix: DMatrix) -> tuple[object, ...]:
     """Each is immutable, so any change to a matrix replaces one."""
-    return matrix.source, matrix._info, matrix.missing
+    return matrix.source, matrix._info, matrix.missing, matrix.feature_weights
 
 
 class OpenFit:

@@ -98,7 +98,8 @@ class Round:
         gradients = partial(
             loss.write_gradients, self.margins, state.round_counter, state.gradients
         )
-        steps: list[tuple[Work, bool]] = [(gradients, loss.capturable), (grower.grow, True)]
+        steps: list[tuple[Work, bool]] = [(gradients, loss.capturable)]
+        steps += [(grower.weigh_gradients, True), (grower.grow, True)]
         if loss.refits_leaves:
             steps.append((grower.assign_leaves, True))
             steps.append((partial(loss.refit_leaves, state, self.margins), loss.capturable))

@@ -1,22 +1,26 @@
 """A fit in progress: its rows on a backend, their margins, and the trees grown so far."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.contracts.workers import ALONE, Workers
 from gpuboost.backends.select import select_backend
 from gpuboost.backends.workspace import Budget
+from gpuboost.boosting.dropout import DropHistory, Dropout
 from gpuboost.boosting.grown import GrownTrees, warn_of_constant
 from gpuboost.boosting.memory_plan import FitShape, MemoryPlan
 from gpuboost.boosting.round import Round, ScoredSet
 from gpuboost.boosting.row_sets import Folds, RowSet, chosen_blocks, for_candidates
+from gpuboost.boosting.stepped_round import SteppedRound, is_stepped
 from gpuboost.boosting.waves import (
     MAX_ROUND_TREES,
     deepest_first,
@@ -45,6 +49,11 @@ Scores: TypeAlias = dict[str, dict[str, NDArray[np.float64]]]
 AHEAD_SECONDS = 0.2
 FIRST_ROUNDS_AHEAD = 4  # before a round has been timed
 
+UPDATING = (
+    'process_type="update" and updater="refresh" or "prune" go together, in train or an '
+    "estimator's fit, with the model to change as xgb_model."
+)
+
 # These shape the trees alone, so they may change between rounds, at the price of a new grower.
 REGROWABLE = (
     *("max_depth", "max_leaves", "grow_policy", "max_delta_step", "seed", "verbosity"),
@@ -64,7 +73,8 @@ class Trainer:
 
     batch: Batch
     wave: list[int]
-    _round: Round
+    updates = False  # whether it changes the trees that it is given, and grows none
+    _round: Round | SteppedRound
     _rounds_ahead: int
 
     def __init__(
@@ -80,10 +90,14 @@ class Trainer:
         keeps_trees: bool = True,
         scored_sides: Sequence[str] = ("train", "test"),
     ) -> None:
+        if weights := dtrain.feature_weights:
+            candidates = [replace(each, feature_weights=weights) for each in candidates]
         self.candidates, self._waiting = list(candidates), deepest_first(candidates)
         params = candidates[self._waiting[0]]
         if len(candidates) > 1 and (start or workers.count > 1):
             raise ValueError("Several candidates train together only from scratch, on one worker.")
+        if (params.process_type == "update", bool(params.updater)) != (self.updates, self.updates):
+            raise ValueError(UPDATING)
         shared = shared_settings(params).items()
         for each in candidates:
             for name, _ in shared - shared_settings(each).items():
@@ -100,6 +114,7 @@ class Trainer:
         self.backend = select_backend(device or params.device, params.nthread)
         self._broken: dict[int, int] = {}  # by candidate: its rounds before one that failed
         self._has_split = self._warned = False
+        self._drops: dict[int, DropHistory] = {}  # by candidate
         try:
             self._set_up(params, training, evals, objective)
         except BaseException:
@@ -112,6 +127,7 @@ class Trainer:
     def close(self, *_: object) -> None:
         for holder_of_arrays in (
             "_round",
+            "_dropout",
             "_rows",
             "_alone",
             "_sets",
@@ -209,16 +225,20 @@ class Trainer:
         """Start on the next of the waiting candidates, if there are any."""
         if not self._waiting:
             return False
-        for of_last_wave in ("_round", "_rows", "_margins", "scored"):
+        for of_last_wave in ("_round", "_dropout", "_rows", "_margins", "scored"):
             vars(self).pop(of_last_wave, None)
         waiting = [self.candidates[each] for each in self._waiting]
         count, budget = 1, self._alone.budget
-        if len(self.candidates) > 1:
+        if is_stepped(waiting[0]):
+            width, budget = self._plan.forest_wave(waiting[0])
+            self._wave_width = min(self.workers.gather(width))
+        elif len(self.candidates) > 1:
             trees = self.fold_count * self.objective.output_count
             most = wave_length(waiting, trees, self._sets[0].targets.row_count)
             count, budget = self._plan.wave(waiting[:most])
         wave, self._waiting = self._waiting[:count], self._waiting[count:]
         self._rounds = 0
+        self._dropout = self._new_dropout(wave[0])
         self._rounds_ahead = FIRST_ROUNDS_AHEAD if self.backend.on_gpu else 1
         self._seat(wave, [self._starting_margins(each, count) for each in self._sets], budget)
         return True
@@ -230,11 +250,8 @@ class Trainer:
 
     def model(self, rounds: int | None = None, candidate: int = 0, fold: int = 0) -> Model:
         """The starting model and the first `rounds` new rounds of one member."""
-        params, base, per_round = (
-            self.candidates[candidate],
-            self._base,
-            self.objective.output_count,
-        )
+        params, base = self.candidates[candidate], self._base
+        per_round = self.objective.output_count * params.num_parallel_tree
         member = candidate * self.fold_count + fold
         forest = self._trees.of_member(member, None if rounds is None else rounds * per_round)
         own_fold = None if self.folds is None else fold
@@ -244,6 +261,8 @@ class Trainer:
             warn_of_constant(forest, params)
         ends = base.forest.tree_count + np.arange(per_round, forest.tree_count + 1, per_round)
         forest = Forest.concatenate([base.forest, forest]).with_tables_in_order()
+        if candidate in self._drops:
+            forest = self._drops[candidate].scaled(forest)
         model = base.with_trees(forest, np.append(base.round_starts, ends))
         return replace(model, intercepts=self._intercepts[fold], params=params, schema=schema)
 
@@ -354,18 +373,10 @@ class Trainer:
         return MemoryPlan(self.backend, shape, labelled)
 
     def _starting_margins(self, rows: RowSet, candidate_count: int) -> Array:
-        matrix, targets, training = rows.matrix, rows.targets, rows.bins is None
+        targets, training = rows.targets, rows.bins is None
         backend, base_margin = self.backend, targets.base_margin
         if self._start is not None:
-            start = self._base
-            if training:  # categories then take the out-of-fold statistics that their bins have
-                forest, chunks = matrix.as_trained(
-                    backend, self._schema, self._layout, start.forest
-                )
-                start = replace(start, forest=forest)
-            else:
-                chunks = matrix.feature_chunks(backend, self._schema)
-            return predict_margins(backend, start, chunks, targets.row_count, base_margin)
+            return predict_margins(backend, *self._reading(rows), targets.row_count, base_margin)
         intercepts = self._intercepts.reshape(-1)
         if not training:
             intercepts = self._base.intercepts_for(base_margin is not None)
@@ -374,18 +385,44 @@ class Trainer:
         backend.growth.start_margins(backend.upload(intercepts), base_margin, margins)
         return margins
 
+    def _reading(self, rows: RowSet) -> tuple[Model, Iterable[FeatureChunk]]:
+        """The starting model and a set's features, which go down its trees as the bins would."""
+        backend, start = self.backend, self._base
+        if rows.bins is not None:
+            return start, rows.matrix.feature_chunks(backend, self._schema)
+        # Categories take the out-of-fold statistics that their bins have.
+        forest, chunks = rows.matrix.as_trained(backend, self._schema, self._layout, start.forest)
+        return replace(start, forest=forest), chunks
+
+    def _new_dropout(self, candidate: int) -> Dropout | None:
+        params = self.candidates[candidate]
+        if not params.drops_trees:
+            return None
+        trees = self.objective.output_count * params.num_parallel_tree
+        self._drops[candidate] = history = DropHistory(self._base, trees)
+        row_counts = [rows.targets.row_count for rows in self._sets]
+        dropout = Dropout(self.backend, history, row_counts, self.fold_count)
+        if self._base.round_count:
+            dropout.take_over(self._base, [partial(self._reading, rows) for rows in self._sets])
+        return dropout
+
     def _new_batch(self) -> None:
         folds = range(self.fold_count)
-        members = (Member(self.candidates[each], fold) for each in self.wave for fold in folds)
-        self.batch = Batch(tuple(members), self.objective.output_count)
+        in_wave = [self.candidates[each] for each in self.wave]
+        of_trees = [replace(each, learning_rate=each.tree_learning_rate) for each in in_wave]
+        members = tuple(Member(params, fold) for params in of_trees for fold in folds)
+        parallel = range(in_wave[0].num_parallel_tree)
+        self.batch = Batch(members, self.objective.output_count, parallel)
         self._updated: set[str] = set()  # the parameters that have changed since
 
     def _new_round(self) -> None:
         self._new_batch()
         scored, index = list(self.scored.values()), self.first_round + self._rounds
-        self._round = Round(
-            self._rows, self._margins[0], scored, self.batch, index, self.keeps_trees
-        )
+        given = self._rows, self._margins[0], scored, self.batch, index, self.keeps_trees
+        if is_stepped(self.batch.params):
+            self._round = SteppedRound(*given, self._wave_width, self._dropout)
+        else:
+            self._round = Round(*given)
 
     def _apply_updates(self) -> None:
         if not self._updated.issubset(SCHEDULABLE):

@@ -12,12 +12,20 @@ from gpuboost.dask.prediction import inplace_predict, predict
 from gpuboost.dask.training import train
 
 if TYPE_CHECKING:
-    from gpuboost.dask.estimators import DaskXGBClassifier, DaskXGBRanker, DaskXGBRegressor
+    from gpuboost.dask.estimators import (
+        DaskXGBClassifier,
+        DaskXGBRanker,
+        DaskXGBRegressor,
+        DaskXGBRFClassifier,
+        DaskXGBRFRegressor,
+    )
 
 __all__ = [
     "DaskDMatrix",
     "DaskQuantileDMatrix",
     "DaskXGBClassifier",
+    "DaskXGBRFClassifier",
+    "DaskXGBRFRegressor",
     "DaskXGBRanker",
     "DaskXGBRegressor",
     "inplace_predict",

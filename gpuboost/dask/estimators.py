@@ -20,6 +20,7 @@ from gpuboost.dask.training import run_fit
 from gpuboost.model.model import Model
 from gpuboost.runtime.positional import by_position
 from gpuboost.sklearn import GPUBoostClassifier, GPUBoostModel, GPUBoostRanker, GPUBoostRegressor
+from gpuboost.sklearn.forests import GPUBoostRFClassifier, GPUBoostRFRegressor
 from gpuboost.sklearn.ranker import QUERY_COLUMN
 from gpuboost.sklearn.rows import Rows
 from gpuboost.training.classes import codes_among, find_classes, read_labels
@@ -32,9 +33,17 @@ class DaskModel(GPUBoostModel):
     client: Client | None = None
     _local: type[GPUBoostModel]
 
-    @by_position("output_margin validate_features base_margin iteration_range")
-    def predict(self, X: Any, *, base_margin: Any = None, **options: Any) -> Any:
-        return self._map(self._local.predict, X, base_margin, **options)
+    def predict(
+        self,
+        X: Any,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: tuple[int, int] | None = None,
+    ) -> Any:
+        options = {"output_margin": output_margin, "validate_features": validate_features}
+        predict = self._local.predict
+        return self._map(predict, X, base_margin, iteration_range=iteration_range, **options)
 
     def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Any:
         return self._map(lambda model, table, base_margin: model.apply(table, iteration_range), X)
@@ -109,6 +118,14 @@ class DaskXGBClassifier(DaskModel, GPUBoostClassifier):
         _, settings, classes = super()._encode([Rows(None, labels)], settings, start)
         encoded = [replace(rows, y=_coded(rows.y, classes)) for rows in sets]
         return encoded, settings, classes
+
+
+class DaskXGBRFRegressor(DaskXGBRegressor, GPUBoostRFRegressor):
+    pass
+
+
+class DaskXGBRFClassifier(DaskXGBClassifier, GPUBoostRFClassifier):
+    pass
 
 
 def _estimator(kind: type[GPUBoostModel], missing: float, booster: Booster) -> Any:

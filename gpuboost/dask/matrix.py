@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from distributed import Client
 
 from gpuboost.dask.partitions import (
@@ -72,6 +73,8 @@ class DaskDMatrix:
         self.reading = Reading(
             {"missing": missing, "feature_names": feature_names, "feature_types": feature_types}
         )
+        if (weights := options.get("feature_weights")) is not None:
+            self.reading.options["feature_weights"] = np.asarray(weights)
         self._column_count = int(data.shape[1])
 
     def num_row(self) -> int:

@@ -55,15 +55,13 @@ from gpuboost.model.forest import Forest
 from gpuboost.model.provenance import Provenance
 from gpuboost.model.schema import Schema
 from gpuboost.params import Params
+from gpuboost.params.values import read_feature_weights
 from gpuboost.runtime.positional import by_position
 
 __all__ = ["DMatrix", "DataIter", "QuantileDMatrix", "borrowed_matrix"]
 
 _HARMLESS_OPTIONS = ("silent", "enable_categorical", "max_quantile_batches")
-_UNIMPLEMENTED_OPTIONS = (
-    "feature_weights",
-    "data_split_mode",
-)
+_UNIMPLEMENTED_OPTIONS = ("data_split_mode",)
 
 
 class DMatrix:
@@ -81,6 +79,7 @@ class DMatrix:
 
     source: Source
     missing: float | None = None  # the number that stands for NaN, if one does
+    feature_weights: tuple[float, ...] = ()  # they stand in for the parameter of that name
     _info: RowInfo
     _given: Sequence[Given] = ()  # only where `source` no longer shows it
     _binned: tuple[tuple[int, Schema], BinnedTable] | None = None
@@ -108,7 +107,7 @@ class DMatrix:
         label_upper_bound: Any = None,
         **options: Any,
     ) -> None:
-        check_options(options)
+        self._take_options(options)
         fields = {"label": label, "weight": weight, "base_margin": base_margin}
         fields |= {"group": group, "qid": qid}
         fields |= {"label_lower_bound": label_lower_bound, "label_upper_bound": label_upper_bound}
@@ -126,6 +125,11 @@ class DMatrix:
             self._borrow(data, missing, feature_names, feature_types, **fields)
             self._info.settle()
             self.source = self.source.snapshot()
+
+    def _take_options(self, options: dict[str, Any]) -> None:
+        check_options(options)
+        if (weights := options.get("feature_weights")) is not None:
+            self.feature_weights = read_feature_weights("feature_weights", host_vector(weights))
 
     def _gather(self, stream: Stream, missing: float | None) -> None:
         schema = _agreed_schema(stream, ALONE, None)
@@ -200,7 +204,7 @@ class DMatrix:
         **options: Any,
     ) -> None:
         """Replace each field that is given."""
-        check_options(options)
+        self._take_options(options)
         fields = {"label": label, "weight": weight, "base_margin": base_margin}
         fields |= {"label_lower_bound": label_lower_bound, "label_upper_bound": label_upper_bound}
         info = self._info.updated(group, qid, **fields)
@@ -229,6 +233,8 @@ class DMatrix:
 
     def get_float_info(self, field: str) -> NDArray[np.float64]:
         """A host copy: [rows], or [rows, columns] if there are several. Empty if it is not set."""
+        if field == "feature_weights":
+            return np.array(self.feature_weights, np.float64)
         if field not in FIELDS:
             raise ValueError(f"field must be one of {FIELDS}, not {field!r}.")
         found: RowField | None = getattr(self._info, field)
@@ -293,6 +299,7 @@ class DMatrix:
         rows = rows.astype(np.int64)
         part = DMatrix.__new__(DMatrix)
         part.missing, part._given = self.missing, self._given
+        part.feature_weights = self.feature_weights
         part.source, part._info = self.source.take(rows), self._info.take(rows)
         return part
 
@@ -473,7 +480,7 @@ class QuantileDMatrix(DMatrix):
         workers: Workers = ALONE,
         **options: Any,
     ) -> None:
-        check_options(options)
+        self._take_options(options)
         if ref is not None and not isinstance(ref, DMatrix):
             raise TypeError(f"ref must be the training matrix, not {type(ref).__name__}.")
         if max_bin is None and isinstance(ref, QuantileDMatrix):
@@ -518,6 +525,7 @@ def borrowed_matrix(data: Any, label: Any = None, **arguments: Any) -> DMatrix:
     """A `DMatrix` that copies nothing, for use while the caller's arrays cannot change."""
     matrix = DMatrix.__new__(DMatrix)
     arguments.pop("nthread", None)
+    matrix._take_options({"feature_weights": arguments.pop("feature_weights", None)})
     matrix._borrow(data, label=label, **arguments)
     return matrix
 
@@ -536,7 +544,7 @@ def _agreed_schema(own: Source | Stream, workers: Workers, trained: Schema | Non
 
 def check_options(options: dict[str, Any]) -> None:
     for name, value in options.items():
-        if name not in _HARMLESS_OPTIONS + _UNIMPLEMENTED_OPTIONS:
+        if name not in ("feature_weights", *_HARMLESS_OPTIONS, *_UNIMPLEMENTED_OPTIONS):
             raise TypeError(f"A matrix takes no argument named {name!r}.")
         is_default = value is None or (isinstance(value, int) and value == 0)
         if name in _UNIMPLEMENTED_OPTIONS and not is_default:

@@ -41,6 +41,8 @@ def from_xgboost(document: Document) -> Model:
     learner = document["learner"]
     if "gradient_booster" in learner and "gbtree_train_param" in learner["gradient_booster"]:
         raise UnsupportedModelError("it is the output of XGBoost's save_config, not of save_model")
+    document = _as_gbtree(document)
+    learner = document["learner"]
     _check_supported(document)
     sizes, booster = learner["learner_model_param"], learner["gradient_booster"]["model"]
     params = _read_params(learner["objective"], int(sizes["num_class"]))
@@ -55,11 +57,18 @@ def from_xgboost(document: Document) -> Model:
         "it does not hold as many trees as it declares",
     )
     forest, listed = _read_trees(trees, read_array(booster["tree_info"], np.int32, "tree_info"))
+    if "weight_drop" in booster:
+        weights = read_array(booster["weight_drop"], np.float32, "weight_drop")
+        require(len(weights) == len(trees), "weight_drop does not have one entry per tree")
+        forest.nodes["value"] *= weights.repeat(forest.trees["node_count"])
     schema = _read_schema(learner, forest, listed)
     attributes = dict(learner.get("attributes", {}))
     best_iteration = attributes.pop("best_iteration", None)
     best_score = attributes.pop("best_score", None)
-    round_size = outputs * int(booster["gbtree_model_param"].get("num_parallel_tree", 1))
+    params = params.updated(
+        {"num_parallel_tree": booster["gbtree_model_param"].get("num_parallel_tree", 1)}
+    )
+    round_size = outputs * params.num_parallel_tree
     starts = booster.get("iteration_indptr") or range(0, len(trees) + 1, round_size)
     model = Model(
         forest=_with_category_tables(forest, listed, schema),
@@ -78,6 +87,16 @@ def from_xgboost(document: Document) -> Model:
     return model
 
 
+def _as_gbtree(document: Document) -> Document:
+    """Older versions wrap a model with dropout in a booster of its own."""
+    learner = document["learner"]
+    if (booster := learner["gradient_booster"])["name"] != "dart":
+        return document
+    model = {**booster["gbtree"]["model"], "weight_drop": booster["weight_drop"]}
+    gbtree = {"name": "gbtree", "model": model}
+    return {**document, "learner": {**learner, "gradient_booster": gbtree}}
+
+
 def _check_supported(document: Document) -> None:
     version, learner = list(map(int, document["version"])), document["learner"]
     booster, objective = learner["gradient_booster"], learner["objective"]["name"]
@@ -85,8 +104,6 @@ def _check_supported(document: Document) -> None:
         lacking = f"the format of XGBoost {version[0]}.{version[1]}"
     elif booster["name"] != "gbtree":
         lacking = f"booster={booster['name']!r}"
-    elif (np.asarray(booster["model"].get("weight_drop", 1)) != 1).any():
-        lacking = "dropout (booster='dart')"
     elif objective not in OBJECTIVES:
         lacking = f"objective={objective!r}"
     elif any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in booster["model"]["trees"]):

@@ -38,26 +38,19 @@ HARMLESS = frozenset(
 
 # Accepted only with a value (in lower-case text) that asks for what gpuboost does anyway.
 FIXED = {
-    "booster": ("gbtree",),
+    "booster": ("gbtree", "dart"),  # as in XGBoost, rate_drop and one_drop turn dropout on
     "tree_method": ("hist", "auto"),
-    "sampling_method": ("uniform",),
     "multi_strategy": ("one_output_per_tree",),
-    "num_parallel_tree": ("1",),
-    "process_type": ("default",),
-    "updater": ("grow_quantile_histmaker", "grow_gpu_hist"),
     "boost_from_average": ("1", "true"),
     "lambdarank_unbiased": ("0", "false"),
 }
 
+GROWERS = ("grow_quantile_histmaker", "grow_gpu_hist")  # values of `updater`
+
 # Parameter -> the feature of XGBoost that it belongs to.
 LACKING = {
-    **dict.fromkeys(
-        ("sample_type", "normalize_type", "rate_drop", "one_drop", "skip_drop"), "dart"
-    ),
     **dict.fromkeys(("feature_selector", "top_k"), "gblinear"),
-    "feature_weights": "weighted column sampling",
     "lambdarank_bias_norm": "unbiased ranking",
-    "refresh_leaf": "refreshing existing trees",
 }
 
 

@@ -21,6 +21,7 @@ from gpuboost.params.values import (
 
 MAX_BIN = 4096
 MAX_CLASSES = 10_000
+MAX_PARALLEL_TREES = 100_000
 
 # A dict or, as XGBoost allows so that eval_metric can be repeated, a list of pairs.
 Settings: TypeAlias = Mapping[str, Any] | Iterable[tuple[str, Any]]
@@ -61,8 +62,20 @@ class Params:
     colsample_bytree: float = _setting(1.0, read_fraction)
     colsample_bylevel: float = _setting(1.0, read_fraction)
     colsample_bynode: float = _setting(1.0, read_fraction)
+    sampling_method: str = _setting("uniform", values.one_of("uniform", "gradient_based"))
+    feature_weights: tuple[float, ...] = _setting((), values.read_feature_weights)
     extra_trees: bool = _setting(False, read_flag)
     seed: int = _setting(0, values.read_seed)
+
+    num_parallel_tree: int = _setting(1, whole_between(1, MAX_PARALLEL_TREES))
+    rate_drop: float = _setting(0.0, values.read_chance)
+    skip_drop: float = _setting(0.0, values.read_chance)
+    one_drop: bool = _setting(False, read_flag)
+    sample_type: str = _setting("uniform", values.one_of("uniform", "weighted"))
+    normalize_type: str = _setting("tree", values.one_of("tree", "forest"))
+    process_type: str = _setting("default", values.one_of("default", "update"))
+    updater: tuple[str, ...] = _setting((), values.read_updaters)  # empty: grow new trees
+    refresh_leaf: bool = _setting(True, read_flag)
 
     scale_pos_weight: float = _setting(1.0, read_positive)
     quantile_alpha: tuple[float, ...] = _setting((), values.read_quantiles)
@@ -123,6 +136,15 @@ class Params:
     def counts_rows(self) -> bool:
         """Whether histograms must count rows. Every child has one row anyway."""
         return self.min_child_samples > 1 or self.path_smooth > 0
+
+    @property
+    def drops_trees(self) -> bool:
+        return (self.rate_drop > 0 or self.one_drop) and self.skip_drop < 1
+
+    @property
+    def tree_learning_rate(self) -> float:
+        """The trees of a forest share the learning rate."""
+        return self.learning_rate / self.num_parallel_tree
 
     @property
     def metric_names(self) -> tuple[str, ...]:

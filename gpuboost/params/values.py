@@ -80,6 +80,7 @@ def one_of(*options: str) -> Reader:
 read_non_negative = number_where(lambda number: number >= 0, "0 or more")
 read_positive = number_where(lambda number: number > 0, "above 0")
 read_fraction = number_where(lambda number: 0 < number <= 1, "above 0 and at most 1")
+read_chance = number_where(lambda number: 0 <= number <= 1, "from 0 to 1")
 read_proper_fraction = number_where(lambda number: 0 < number < 1, "above 0 and below 1")
 
 
@@ -108,6 +109,18 @@ def read_quantiles(name: str, value: Any) -> tuple[float, ...]:
     if list(quantiles) != sorted(set(quantiles)):
         raise ValueError(f"{name} must be in rising order with no repeats, not {value!r}.")
     return quantiles
+
+
+def read_feature_weights(name: str, value: Any) -> tuple[float, ...]:
+    listed = value.tolist() if hasattr(value, "tolist") else value  # of any library's array
+    return tuple(read_non_negative(name, item) for item in items_of(listed))
+
+
+def read_updaters(name: str, value: Any) -> tuple[str, ...]:
+    """Those that change existing trees. XGBoost's histogram growers name what is done anyway."""
+    read = one_of("refresh", "prune", *names.GROWERS)
+    updaters = [read(name, item) for item in items_of(value)]
+    return () if set(updaters) & set(names.GROWERS) else tuple(updaters)
 
 
 def read_metrics(name: str, value: Any) -> tuple[str, ...]:

@@ -2,6 +2,12 @@
 
 from gpuboost.sklearn.base import GPUBoostModel
 from gpuboost.sklearn.classifier import GPUBoostClassifier
+from gpuboost.sklearn.forests import (
+    GPUBoostRFClassifier,
+    GPUBoostRFRegressor,
+    XGBRFClassifier,
+    XGBRFRegressor,
+)
 from gpuboost.sklearn.ranker import GPUBoostRanker
 from gpuboost.sklearn.regressor import GPUBoostRegressor
 
@@ -24,10 +30,14 @@ class XGBRanker(GPUBoostRanker):
 __all__ = [
     "GPUBoostClassifier",
     "GPUBoostModel",
+    "GPUBoostRFClassifier",
+    "GPUBoostRFRegressor",
     "GPUBoostRanker",
     "GPUBoostRegressor",
     "XGBClassifier",
     "XGBModel",
+    "XGBRFClassifier",
+    "XGBRFRegressor",
     "XGBRanker",
     "XGBRegressor",
 ]

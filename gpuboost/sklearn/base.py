@@ -68,7 +68,7 @@ class GPUBoostModel(BoosterParameters):
         base_margin_val: Any = None,
         verbose: bool | int | None = None,
         xgb_model: Any = None,
-        feature_weights: None = None,
+        feature_weights: Any = None,
     ) -> Self:
         """Grow `n_estimators` rounds, or add them to `xgb_model`.
 
@@ -255,7 +255,11 @@ class GPUBoostModel(BoosterParameters):
             message = f"class_weight has no effect on a {type(self).__name__}: pass sample_weight."
             warn(message)
         is_custom = callable(self.objective)
-        settings = {**self.get_xgb_params(), "feature_weights": feature_weights}
+        settings = self.get_xgb_params()
+        if feature_weights is not None:
+            if "feature_weights" in settings:
+                raise ValueError("Give feature_weights to the estimator or to fit, not to both.")
+            settings["feature_weights"] = feature_weights
         if start is not None and (is_custom or self.objective is None):
             check_objective_is_known(start, is_custom)
             settings["objective"] = start.params.objective

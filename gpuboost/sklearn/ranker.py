@@ -37,7 +37,7 @@ class GPUBoostRanker(GPUBoostModel):
         "group qid sample_weight base_margin eval_set eval_group eval_qid verbose "
         "xgb_model sample_weight_eval_set base_margin_eval_set feature_weights"
     )
-    def fit(
+    def fit(  # type: ignore[override]
         self,
         X: Any,
         y: Any,
@@ -58,7 +58,7 @@ class GPUBoostRanker(GPUBoostModel):
         base_margin_val: Any = None,
         verbose: bool | int | None = None,
         xgb_model: Any = None,
-        feature_weights: None = None,
+        feature_weights: Any = None,
     ) -> Self:
         """As `GPUBoostModel.fit`. Weights are per query, and whole queries are held out."""
         evaluated = evaluation_rows(

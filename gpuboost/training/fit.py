@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from gpuboost.backends.contracts.workers import ALONE, Workers
 from gpuboost.backends.interrupts import interruptible
 from gpuboost.booster import Booster
+from gpuboost.boosting.refresh import Refresher, check_refresh
 from gpuboost.boosting.trainer import Trainer
 from gpuboost.callback import EarlyStopping, EvalsLog, EvaluationMonitor, TrainingCallback
 from gpuboost.data.matrix import DMatrix, missing_marker
@@ -125,13 +126,20 @@ class Fit:
         self._check(dtrain, evals := list(evals))
         history = {} if evals_result is None else evals_result
         history.clear()
-        with Trainer([self.params], dtrain, evals, self.start, self.objective, workers) as trainer:
+        kind: Callable[..., Trainer] = Trainer
+        if is_update := self.params.process_type == "update":
+            check_refresh(self.params, self.start, self.rounds)
+            kind = Refresher
+        with kind([self.params], dtrain, evals, self.start, self.objective, workers) as trainer:
             candidate = Candidate(trainer, 0, self.callbacks, history, self.fields)
             if self.metric is not None and evals:
                 sets = [MetricRows(name, matrix) for matrix, name in evals]
                 candidate.custom_metrics = CustomMetrics(self.metric, trainer, sets)
             boost(trainer, {candidate: LiveBooster(candidate)}, self.rounds)
             (booster,) = candidate.finish()
+        if is_update:  # a fit that continues this model grows trees again
+            growing = replace(booster.params, process_type="default", updater=())
+            booster.model = replace(booster.model, params=growing)
         finished: Booster = candidate.after_training(booster)
         return finished
 

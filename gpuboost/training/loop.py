@@ -232,6 +232,9 @@ class Candidate:
     def finish(self) -> list[Booster]:
         """Each fold's model, now with its best round. Live boosters go on working."""
         best = {"best_iteration": self.best_iteration, "best_score": self.best_score}
+        if self.params.drops_trees and self.best_iteration is not None:
+            # Later rounds changed the weights of the best model's trees, so they cannot stay.
+            self._rounds = max(self.best_iteration + 1 - self._first_round, 0)
         models = [self.model(fold, **best) for fold in range(self.trainer.fold_count)]
         del self.trainer
         self.custom_metrics = None

@@ -1,5 +1,6 @@
 """Parameters in the form that the kernels read."""
 
+from collections.abc import Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -19,6 +20,8 @@ SCHEDULABLE = ("learning_rate", "gamma", "reg_lambda", "reg_alpha", "min_child_w
 # The most that one tree adds to a logarithm or to log-odds, whose hessians vanish while their
 # gradients do not. From 4.36 on, logistic steps can swing for ever.
 LARGEST_LOG_STEP = 4.0
+# Beside the largest. Features of weight 0 are drawn only when there are too few others.
+LEAST_FEATURE_WEIGHT = 2.0**-200
 NO_DEPTH_LIMIT = 2**31 - 1
 
 
@@ -30,7 +33,15 @@ def weight_limit(params: Params) -> float:
     """The largest leaf weight, before the learning rate; 0 is no limit."""
     if params.max_delta_step or not limits_weights(params):
         return params.max_delta_step
-    return LARGEST_LOG_STEP / params.learning_rate if params.learning_rate else 0.0
+    round_rate = params.learning_rate * params.num_parallel_tree  # `params` are one tree's
+    return LARGEST_LOG_STEP / round_rate if round_rate else 0.0
+
+
+def samples_by_gradient(members: Sequence[Params]) -> bool:
+    """Leaves that are quantiles of their rows need a uniform sample."""
+    first = members[0]
+    is_asked = first.sampling_method == "gradient_based" and not first.traits.refits_leaves
+    return is_asked and any(params.subsample < 1 for params in members)
 
 
 def tree_records(batch: Batch, feature_count: int, **shared: int) -> NDArray[np.void]:
@@ -42,7 +53,10 @@ def tree_records(batch: Batch, feature_count: int, **shared: int) -> NDArray[np.
         for tree in trees:
             values.update(zip(tree._fields, tree, strict=True))
             records.append(in_order(values))
-    return np.array(records, TREE_SETTINGS)
+    table = np.array(records, TREE_SETTINGS)
+    if samples_by_gradient([member.params for member in batch.members]):
+        table["member"], table["sample_below"] = np.arange(len(table)), 2**32  # already drawn
+    return table
 
 
 def _record_values(params: Params, feature_count: int) -> dict[str, Any]:
@@ -88,6 +102,17 @@ def _cut_ranges(layout: BinLayout) -> tuple[NDArray[np.int64], NDArray[np.int64]
     before, run, place = cuts.cumsum() - cuts, is_first.cumsum() - 1, order.argsort()
     totals = np.add.reduceat(cuts, np.flatnonzero(is_first))
     return (before - before[is_first][run])[place], totals[run][place]
+
+
+def feature_weights(params: Params, feature_count: int) -> NDArray[np.float64] | None:
+    if not params.feature_weights:
+        return None
+    weights = np.array(params.feature_weights)
+    if len(weights) != feature_count:
+        raise ValueError(
+            f"feature_weights has {len(weights)} values, but there are {feature_count} features."
+        )
+    return np.asarray(np.maximum(weights / (weights.max() or 1.0), LEAST_FEATURE_WEIGHT))
 
 
 def group_bits(groups: list[list[int]] | None, feature_count: int) -> NDArray[np.uint32] | None:

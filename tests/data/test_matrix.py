@@ -126,7 +126,7 @@ def test_queries_are_numbered_as_they_appear(cpu_backend):
         ({"qid": ["a", None, "b"]}, "qid has missing"),
         ({"feature_names": ["a"]}, "1 names for 3 columns"),
         ({"feature_types": ["c", "x", "q"]}, "feature_types"),
-        ({"feature_weights": [1, 1, 1]}, "does not implement feature_weights"),
+        ({"feature_weights": [1, -1, 1]}, "feature_weights must be 0 or more"),
     ],
 )
 def test_bad_fields_are_refused(kind, fields, message):

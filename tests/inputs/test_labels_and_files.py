@@ -120,7 +120,7 @@ def test_no_rows_get_an_empty_prediction_of_the_right_shape(fit):
         ({"eta": 0.1, "learning_rate": 0.2}, "eta"),
         ({"monotone_constraints": (1, 0)}, "2 entries for 3 features"),
         ({"interaction_constraints": [[0, 3]]}, "feature 3"),
-        ({"booster": "dart"}, "dart"),
+        ({"booster": "gblinear"}, "gblinear"),
         ({"num_class": 3, "objective": "reg:squarederror"}, "num_class"),
     ],
 )

@@ -211,7 +211,6 @@ def test_a_model_survives_import_and_export(tmp_path):
     ("params", "named"),
     [
         ({"booster": "gblinear"}, "gblinear"),
-        ({"booster": "dart", "rate_drop": 0.9}, "dart"),
         ({"multi_strategy": "multi_output_tree"}, "multi_output_tree"),
     ],
 )

@@ -36,8 +36,7 @@ def test_importing_gpuboost_loads_no_heavy_library():
 
 def test_every_exported_name_resolves():
     assert all(getattr(xgb, name) for name in xgb.__all__)
-    with pytest.raises(AttributeError, match="not implement XGBRFRegressor"):
-        _ = xgb.XGBRFRegressor
+    assert issubclass(xgb.XGBRFRegressor, xgb.GPUBoostRegressor)
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ class Leaves(Protocol):
         """Prediction's leaves, float32 [rows, trees], as node ids [trees, rows]."""
 
     def largest_exponents(self, gradients: Array, weights: Array | None) -> NDArray[np.int32]:
-        """Of the weighted g and h of each row of margins, as float64's biased field; host [m, 2]."""
+        """Of the weighted g and h, as float64 stores them; host [rows of margins, 2]."""
 
     def sum_gradients(
         self, leaves: Array, terms: NDArray[np.void], rows: WeightedGradients, sums: Array

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.bins import MISSING_BIN
 from gpuboost.backends.contracts.growth import COLUMN_SHIFT, GrowthState
+from gpuboost.backends.cpu.feature_draws import draw_by_weight
 from gpuboost.numerics.random import Purpose, random_below, random_bits, shuffles, stream_key
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -287,16 +288,21 @@ def sampled_features(
     for kept in SAMPLE_SIZES[: 1 if nodes is None else None]:
         if first[kept] >= size:
             continue
+        key_of_node: Indices | slice = slice(None)
         if kept == "tree_features":
-            distinct, tree_of_node = np.unique(np.ravel(trees), return_inverse=True)
-            places = shuffles(stream(Purpose.TREE_COLUMNS, distinct), size)[tree_of_node]
+            distinct, key_of_node = np.unique(np.ravel(trees), return_inverse=True)
+            keys = stream(Purpose.TREE_COLUMNS, distinct)
         elif kept == "level_features":
             depths = state.nodes["depth"][trees, nodes]
-            places = shuffles(random_bits(stream(Purpose.LEVEL_COLUMNS, trees), depths), size)
+            keys = random_bits(stream(Purpose.LEVEL_COLUMNS, trees), depths)
         else:
-            places = shuffles(state.nodes["path_key"][trees, nodes], size)
+            keys = state.nodes["path_key"][trees, nodes]
+        if state.feature_weights is not None:
+            size = int(first[kept])
+            sampled = draw_by_weight(keys[key_of_node], state.feature_weights, sampled, size)
+            continue
         # Features that an earlier draw left out may land anywhere.
-        position = np.take_along_axis(places, position % size, axis=1)
+        position = np.take_along_axis(shuffles(keys, size)[key_of_node], position % size, axis=1)
         size = int(first[kept])
         sampled &= position < size
     return sampled
