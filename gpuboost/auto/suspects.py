@@ -61,7 +61,7 @@ class _Labels:
 
 
 def _numbers_the_rows(sample: Sample, feature: int) -> bool:
-    """Whole numbers or texts that never repeat, and are in order or too close for that to be luck."""
+    """Whole numbers or texts that never repeat, and are in order or improbably close."""
     kind = sample.schema.feature_types[feature]
     if kind not in (NUMBER, CATEGORY) or feature == sample.time_feature:
         return False

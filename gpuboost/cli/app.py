@@ -74,8 +74,21 @@ def train(
     param: Annotated[
         list[str] | None, Option("--param", "-p", metavar="NAME=VALUE", help="Such as max_depth=8.")
     ] = None,
-    rounds: Annotated[int, Option(min=1, help="The most rounds to grow.")] = 2000,
-    patience: Annotated[int, Option(min=1, help="Stop after so many with no gain.")] = 30,
+    auto: Annotated[
+        bool, Option("--auto", help="Try several settings on folds, blend them, and report.")
+    ] = False,
+    effort: Annotated[
+        float | None, Option(min=0.001, max=100, help="The work that --auto does; by default, 1.")
+    ] = None,
+    max_trees: Annotated[
+        int | None, Option(min=1, help="The most that --auto keeps; by default, 10,000.")
+    ] = None,
+    rounds: Annotated[
+        int | None, Option(min=1, help="The most rounds to grow; by default, 2,000.")
+    ] = None,
+    patience: Annotated[
+        int | None, Option(min=1, help="Stop after so many with no gain; by default, 30.")
+    ] = None,
     validation_fraction: Annotated[
         float | None, Option(help="The share of rows to hold out; by default, 0.2.")
     ] = None,
@@ -97,8 +110,14 @@ def train(
 ) -> None:
     """Train on a table, stop early on held-out rows, and save the model."""
     from gpuboost.cli.dataset import Roles
-    from gpuboost.cli.train import Recipe, train_file
+    from gpuboost.cli.train import PATIENCE, ROUNDS, Recipe, train_file
 
+    work = {"effort": effort, "max_trees": max_trees}
+    single = {"rounds": rounds, "patience": patience, "validation_fraction": validation_fraction}
+    for name, value in (single if auto else work).items():
+        if value is not None:
+            fault = "does not go with --auto, whose folds decide" if auto else "needs --auto"
+            raise ValueError(f"--{name.replace('_', '-')} {fault}.")
     train_file(
         data,
         output,
@@ -107,13 +126,14 @@ def train(
         Recipe(
             settings=param or (),
             device=device,
-            rounds=rounds,
-            patience=patience,
+            rounds=rounds or ROUNDS,
+            patience=patience or PATIENCE,
             validation_fraction=validation_fraction,
             valid=valid,
             class_weights=class_weight or (),
             all_rows=all_rows,
             skip_unlabelled=skip_unlabelled,
+            auto={name: value for name, value in work.items() if value} if auto else None,
         ),
     )
 
@@ -161,6 +181,9 @@ def predict(
     reasons: Annotated[
         int, Option(min=0, metavar="N", help="Add each row's N largest SHAP values.")
     ] = 0,
+    interval: Annotated[
+        float | None, Option(metavar="COVERAGE", help="Such as 0.9, for a model of train --auto.")
+    ] = None,
     device: Device = None,
     separator: Separator = None,
     encoding: Encoding = "utf-8",
@@ -172,7 +195,7 @@ def predict(
     from gpuboost.cli.predict import Request, predict_file
 
     options = _read_options(separator, encoding, decimal, date_order, missing)
-    request = Request(ids or (), threshold, reasons)
+    request = Request(ids or (), threshold, reasons, interval)
     predict_file(model, data, output, request, options, device or "auto")
 
 

@@ -45,6 +45,7 @@ from gpuboost.training.fit import Fit, fit_params
 
 # Slower than XGBoost's 0.3, and better: early stopping finds the number of rounds.
 LEARNING_RATE = 0.1
+ROUNDS, PATIENCE = 2000, 30
 VALIDATION_FRACTION = 0.2
 TOP_FEATURES = 10
 _NEED_LABELS = {"objective", "num_class"}  # before they can be checked
