@@ -8,7 +8,8 @@
 #include "shared_sums.cuh"
 #include "tree.cuh"
 
-constexpr int MOST_ENTRY_THREADS = 768;
+constexpr int ENTRY_THREADS = 512;
+constexpr int ENTRY_BLOCKS = 2;  // per multiprocessor, which leaves each thread 64 registers
 constexpr int SUM_KINDS = COUNTS_ROWS ? 3 : 2;
 
 struct __align__(8) ColumnPlace {
@@ -59,7 +60,7 @@ __device__ __forceinline__ void add_over_warp(int64* total, int64 amount) {
 
 // Every block takes an equal stretch of the level's line of work, as in build_histograms, and
 // `row_lanes` threads share a row. `task_sums` gets the totals of each task's rows.
-extern "C" __global__ void __launch_bounds__(MOST_ENTRY_THREADS)
+extern "C" __global__ void __launch_bounds__(ENTRY_THREADS, ENTRY_BLOCKS)
     sum_entries(const int64* __restrict__ row_starts, const uint32* __restrict__ keys,
                 const ColumnPlace* __restrict__ places, const uint32* __restrict__ hot_cells,
                 int32 hot_count, int32 row_lanes, const float* __restrict__ gradients,

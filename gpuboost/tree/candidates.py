@@ -10,6 +10,7 @@ from gpuboost.backends.candidates import CANDIDATE, NodeSums, list_sets, list_th
 from gpuboost.backends.contracts.bins import BinLayout
 from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.host_memory import check_host_room
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.matrix import DMatrix
 from gpuboost.model.forest import TREE
@@ -20,6 +21,8 @@ from gpuboost.predict.inference import predict_leaves, predict_margins
 from gpuboost.tree.batch import Batch
 from gpuboost.tree.grower import Grower, TrainingRows
 from gpuboost.tree.settings import weight_limit
+
+LISTED_COLUMN_BYTES = 256 * 8 * 4  # each bin's three sums and its threshold
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +58,10 @@ def candidate_gains(
     place = model.forest.tree_starts[tree] + node
     own, parent = model.forest.nodes[[place, model.forest.parents[place]]]
     parent_weight = float(parent["weight"]) if node else None
+
+    columns = bins.layout.column_count
+    what = f"Listing the splits of {columns:,} columns"
+    check_host_room(columns * LISTED_COLUMN_BYTES, what, "Select fewer columns.")
 
     def as_root(membership: Array | None) -> NodeSums:
         """These rows make the root of a stump, whose histogram is then theirs."""

@@ -90,6 +90,16 @@ def test_cuts_and_bins_are_those_of_the_dense_form(seed, monkeypatch):
     np.testing.assert_array_equal(*parts)
 
 
+@pytest.mark.parametrize("absent_rows", [[], [1]])
+def test_zero_gets_a_bin_if_only_rows_outside_the_sample_lack_the_feature(absent_rows, monkeypatch):
+    monkeypatch.setattr(cuts, "sample_size", lambda _: 2)
+    dense = np.zeros((ROWS, FEATURES))
+    dense[:, 0] = 2
+    dense[absent_rows, 0] = 0
+    found = binned(scipy.sparse.csr_array(dense)).cuts.select(range(1))
+    np.testing.assert_array_equal(found.edges, np.unique(dense[:, 0]))
+
+
 class Batches(gpuboost.DataIter):
     def __init__(self, parts):
         super().__init__()

@@ -75,8 +75,12 @@ def missed_values(table: SparseTable, cuts: Cuts, watched: NDArray[np.bool_]) ->
 
     pieces = balanced_runs(table.row_starts, PIECE_ENTRIES)
     found = host_threads().map(lambda rows: unknown(*table.entries(rows)), pieces)
-    has_absent = np.flatnonzero(table.entry_counts() < table.row_count).astype(np.int32)
-    return [*found, unknown(has_absent, table.absent[has_absent].astype(table.dtype))]
+    every_feature = np.arange(table.feature_count, dtype=np.int32)
+    features, values = unknown(every_feature, table.absent.astype(table.dtype))
+    if len(features):  # stored in every sampled row, which is rare enough to count only now
+        has_absent = table.entry_counts()[features] < table.row_count
+        features, values = features[has_absent], values[has_absent]
+    return [*found, (features, values)]
 
 
 class EntryBinner:
