@@ -88,16 +88,15 @@ class CustomLoss(Loss):
 
     def write_gradients(self, margins: Array, round_counter: Array, gradients: Array) -> None:
         backend, outputs = self.backend, self.objective.output_count
-        round_index = int(backend.download(round_counter)[0])
         if not self._members:
-            self._call(margins, self._matrix, round_index, gradients)
+            self._call(margins, self._matrix, round_counter, gradients)
             return
         all_margins = backend.download(margins)
         all_gradients = np.zeros(gradients.shape, np.float32)
         for member, (rows, matrix) in enumerate(self._members):
             trees = slice(member * outputs, (member + 1) * outputs)
             own = backend.empty((outputs, len(rows), 2), np.float32)
-            self._call(backend.upload(all_margins[trees].take(rows, 1)), matrix, round_index, own)
+            self._call(backend.upload(all_margins[trees].take(rows, 1)), matrix, round_counter, own)
             all_gradients[trees, rows] = backend.download(own)
         backend.upload(all_gradients, gradients)
 
@@ -107,21 +106,31 @@ class CustomLoss(Loss):
     def _fit_intercepts(self) -> Floats:
         return self._given_intercepts(DEFAULT_BASE_SCORE)
 
-    def _call(self, margins: Array, matrix: "DMatrix", round_index: int, gradients: Array) -> None:
+    def _call(
+        self, margins: Array, matrix: "DMatrix", round_counter: Array, gradients: Array
+    ) -> None:
         backend, function, shown = self.backend, self._function, None
         if not isinstance(function, given_gradients):
             shown = for_function(function, backend, apply_link(backend, Link.IDENTITY, margins))
         returned = function(shown, matrix)
+        try:
+            self._write(returned, gradients)
+        except (TypeError, ValueError) as error:  # the round is read only now, to save a wait
+            error.args = (f"In round {backend.download(round_counter)[0]} {error}",)
+            raise
+
+    def _write(self, returned: Any, gradients: Array) -> None:
+        outputs, row_count, _ = gradients.shape
         if not isinstance(returned, (tuple, list)) or len(returned) != 2:
             raise TypeError(
-                f"In round {round_index} the custom objective returned a "
+                "the custom objective returned a "
                 f"{type(returned).__name__}. It must return a pair: (gradient, hessian)."
             )
         for side, name in enumerate(("gradient", "hessian")):
-            about = f"In round {round_index} the custom objective's {name}"
+            about = f"the custom objective's {name}"
             source = self._on_backend(returned[side], about)  # alive until the kernel has read it
-            derivative = _by_row_and_output(source, margins.shape[::-1], about)
-            backend.objectives.write_derivative(derivative, side, gradients)
+            derivative = _by_row_and_output(source, (row_count, outputs), about)
+            self.backend.objectives.write_derivative(derivative, side, gradients)
 
     def _on_backend(self, values: Any, about: str) -> StridedArray:
         if is_device_array(values):
@@ -135,7 +144,8 @@ class CustomLoss(Loss):
         except (TypeError, ValueError) as error:
             raise TypeError(f"{about} is not an array of numbers: {error}") from error
         strides = tuple(stride // host.itemsize for stride in host.strides)
-        return StridedArray(self.backend.upload(host.ravel()), host.shape, strides)
+        cells = self.backend.objectives.upload_derivative(host.ravel())
+        return StridedArray(cells, host.shape, strides)
 
 
 def _by_row_and_output(source: StridedArray, shape: tuple[int, int], about: str) -> Derivative:

@@ -133,3 +133,22 @@ def test_a_metric_gets_predictions_or_with_a_custom_objective_margins(device):
 def test_a_bad_score_is_an_error_that_names_the_round(result, error):
     with pytest.raises(error, match="round 0"):
         train(custom_metric=lambda predictions, matrix: result)
+
+
+@pytest.mark.parametrize("staged", [False, True])
+def test_a_round_fetches_the_margins_and_sends_float32(emulator, monkeypatch, staged):
+    if staged:
+        monkeypatch.setattr("gpuboost.backends.cuda.device.LEAST_STAGED_BYTES", 2000)
+        monkeypatch.setattr("gpuboost.backends.cuda.staging.PIECE_BYTES", 1024)
+    rows = np.random.default_rng(0).normal(size=(300, 2))
+    matrix, counters, models = gpuboost.DMatrix(rows, rows[:, 0]), emulator.counters, []
+    for device in ("cpu", "cuda"):
+        booster = gpuboost.Booster({"device": device, "max_depth": 1})
+        for _ in range(2):
+            counters.reset()
+            booster.update(matrix, fobj=lambda margins, _: (margins - rows[:, 0], 1 + margins**2))
+        models.append(booster.save_raw())
+    assert models[0] == models[1]
+    assert counters.bytes_uploaded == 8 * len(rows)
+    assert counters.bytes_downloaded <= 8 * len(rows) + 512
+    assert staged or counters.synchronisations == 3  # the margins, the trees' states, their nodes

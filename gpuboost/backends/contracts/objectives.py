@@ -6,7 +6,10 @@ weighted sums (contracts/sums.py) of each member's rows to them. Every method on
 """
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.quantiles import Quantiles, QuantileSettings
@@ -69,6 +72,9 @@ class Objectives(Protocol):
         self, formula: Formula, labels: Array, margins: Array, gradients: Array
     ) -> None:
         """Those of the outputs' total loss under `Link.STACKED`, with Gauss-Newton hessians."""
+
+    def upload_derivative(self, host: NDArray[np.floating[Any]]) -> Array:
+        """A flat host array rounded to float32, as gradients are, so that half as much is sent."""
 
     def write_derivative(self, derivative: Derivative, side: int, gradients: Array) -> None:
         """Copy into `gradients[..., side]`."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.objectives import Derivative, Domain, Formula, Link
@@ -135,6 +136,10 @@ class CpuObjectives:
                     write_pairs((gradient, hessian), gradients[first + moved, rows])
 
         map_chunks(self._threads, write_chunk, margins.shape[1], len(losses))
+
+    def upload_derivative(self, host: NDArray[np.floating[Any]]) -> Array:
+        with np.errstate(over="ignore", under="ignore"):
+            return host.astype(np.float32, copy=False)
 
     def write_derivative(self, derivative: Derivative, side: int, gradients: Array) -> None:
         cells = derivative.cells

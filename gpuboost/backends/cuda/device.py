@@ -29,7 +29,7 @@ from gpuboost.backends.cuda.sources import (
     kernel_source,
     read_signatures,
 )
-from gpuboost.backends.cuda.staging import LEAST_STAGED_BYTES, Staging
+from gpuboost.backends.cuda.staging import LEAST_STAGED_BYTES, Staging, convert
 from gpuboost.backends.idle_fits import close_idle_fits
 from gpuboost.numerics.bfloat16 import BFLOAT16, as_bits, is_bfloat16, widened
 from gpuboost.runtime.errors import OutOfMemoryError
@@ -148,6 +148,14 @@ class Device:
             self._staging.upload(host, out)
         elif host.nbytes:
             self.driver.upload(host, out)
+        return out
+
+    def upload_as(self, host: NDArray[Any], dtype: np.dtype[Any]) -> Array:
+        """A copy of a flat array in a type no wider. A large one is converted as it is staged."""
+        if host.nbytes < LEAST_STAGED_BYTES:
+            return self.upload(convert(host, np.empty(host.shape, dtype)))
+        out = self.empty(host.shape, dtype)
+        self._staging.upload(host, out)
         return out
 
     def download(self, array: Array, out: NDArray[Any] | None = None) -> NDArray[Any]:

@@ -1,8 +1,10 @@
 """Launches kernels/objectives.cu."""
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.objectives import Derivative, Domain, Formula, Link
@@ -69,6 +71,9 @@ class CudaObjectives:
         grid = -(-row_count // BLOCK), outputs, trees // outputs
         loss = int(formula.kind), formula.parameters, formula.scales
         self._launch("write_stacked_gradients", grid, *loss, labels, margins, row_count, gradients)
+
+    def upload_derivative(self, host: NDArray[np.floating[Any]]) -> Array:
+        return self._device.upload_as(host, np.dtype(np.float32))
 
     def write_derivative(self, derivative: Derivative, side: int, gradients: Array) -> None:
         outputs, row_count, _ = gradients.shape
