@@ -24,6 +24,8 @@ LOSSGUIDE = {"grow_policy": "lossguide", "max_leaves": 64, "max_depth": 0}
 PINBALL = {"objective": "reg:quantileerror", "quantile_alpha": QUANTILES}
 EXPECTILES = {"objective": "reg:expectileerror", "expectile_alpha": QUANTILES}
 AFT = {"objective": "survival:aft", "base_score": 1}  # XGBoost fits no intercept
+FOREST = {"num_parallel_tree": 100, "eta": 1, "subsample": 0.8, "colsample_bynode": 0.8}
+BY_GRADIENT = {"sampling_method": "gradient_based", "subsample": 0.2}
 GROUPED = {"interaction_constraints": "[[0,1,2,3],[4,5,6,7,8,9]]"}
 
 FIVE_SHAPES = [
@@ -65,6 +67,14 @@ GROUPS = {
         Case("cv", jobs.cross_validate, SMALL, {"eval_metric": "logloss"}),
         Case("shap", partial(jobs.explain, flag="pred_contribs"), SMALL),
         Case("interactions", partial(jobs.explain, flag="pred_interactions", share=0.1), SMALL),
+    ],
+    "ensembles": [
+        Case("forest", jobs.bare_fit, SMALL, FOREST, rounds=1),
+        Case("forest-tall", jobs.bare_fit, PLAIN, FOREST, rounds=1),
+        Case("dropout", jobs.bare_fit, PLAIN, {"rate_drop": 0.1}),
+        Case("by-gradient", jobs.bare_fit, PLAIN, BY_GRADIENT),
+        Case("feature-weights", jobs.feature_weighted_fit, PLAIN, {"colsample_bynode": 0.5}),
+        Case("refresh", jobs.refresh, PLAIN),
     ],
     # No tuning choice may be made on these: they check that the choices carry over.
     "untuned": [

@@ -67,6 +67,7 @@ class Case:
         shape = replace(shape, classes=min(shape.classes, 3), entries=min(shape.entries, 3))
         shape = replace(shape, categories=tuple(min(count, 9) for count in shape.categories))
         options = self.options | {"max_depth": 2}
+        options |= {"num_parallel_tree": 2} if "num_parallel_tree" in options else {}
         return replace(self, shape=shape, options=options, rounds=2, warm_up=False)
 
 

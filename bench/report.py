@@ -14,6 +14,7 @@ TITLES = {
     "shapes": "The five shapes",
     "jobs": "Whole jobs",
     "features": "Sampling, growth, objectives, validation and SHAP",
+    "ensembles": "Forests, dropout, weighted sampling and refreshing",
     "untuned": "Shapes that no tuning has seen",
     "start": "First fit in a new process",
     "numpy": "The five shapes from NumPy",

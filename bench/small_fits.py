@@ -29,6 +29,7 @@ class SmallFit:
     dtype: type = np.float32
     features: int = FEATURES
     explained: bool = False
+    refreshed: bool = False
     has_copies: bool = False  # of its rows
     objective: Callable[[Any, Any], Any] | None = None
 
@@ -77,6 +78,15 @@ FITS = {
     "copies": SmallFit({}, matrix=CATEGORIES, has_copies=True),
     "sparse": SmallFit({}, container="sparse"),
     "sparse-counted": SmallFit({"min_child_samples": 5}, matrix=WEIGHTED, container="sparse"),
+    "forest": SmallFit(
+        {"num_parallel_tree": 2, "subsample": 0.7, "objective": "reg:absoluteerror"}
+    ),
+    "dropout": SmallFit({"rate_drop": 1}),
+    "drawn-by-weight": SmallFit(
+        {"sampling_method": "gradient_based", "subsample": 0.4, "colsample_bynode": 0.3},
+        matrix={**WEIGHTED, "feature_weights": np.arange(FEATURES)},
+    ),
+    "refreshed": SmallFit({}, matrix=WEIGHTED, refreshed=True),
     "categories": SmallFit({}, matrix=CATEGORIES, container="numpy", explained=True),
 }
 
@@ -107,6 +117,9 @@ def outcome(fit: SmallFit, machine: Machine) -> list[bytes]:
     params, scores = {"max_depth": 4, **fit.params, "device": machine.device}, {}
     options = {"obj": fit.objective, "evals_result": scores, "verbose_eval": False}
     booster = gpuboost.train(params, matrix, ROUNDS, [(scored, "scored")], **options)
+    if fit.refreshed:
+        update = {"process_type": "update", "updater": "refresh", "eta": 1}
+        booster = gpuboost.train(update, scored, ROUNDS, xgb_model=booster)
     rows = machine.place(make_table(fit), "cupy").features  # a few host rows would stay on the CPU
     predictions = booster.inplace_predict(rows, base_margin=fit.matrix.get("base_margin"))
     arrays = [predictions, booster.predict(rows, pred_leaf=True)]

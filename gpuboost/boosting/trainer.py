@@ -90,8 +90,8 @@ class Trainer:
         keeps_trees: bool = True,
         scored_sides: Sequence[str] = ("train", "test"),
     ) -> None:
-        if weights := dtrain.feature_weights:
-            candidates = [replace(each, feature_weights=weights) for each in candidates]
+        self._feature_weights = dtrain.feature_weights
+        candidates = list(map(self._with_feature_weights, candidates))
         self.candidates, self._waiting = list(candidates), deepest_first(candidates)
         params = candidates[self._waiting[0]]
         if len(candidates) > 1 and (start or workers.count > 1):
@@ -200,6 +200,7 @@ class Trainer:
 
     def update(self, params: Params, candidate: int) -> None:
         """Give a candidate other parameters from the next round on."""
+        params = self._with_feature_weights(params)
         changed = _changed(self.candidates[candidate], params)
         if fixed := changed - {*SCHEDULABLE, *REGROWABLE}:
             raise ValueError(f"{min(fixed)} cannot change during a fit. Start a new one.")
@@ -265,6 +266,11 @@ class Trainer:
             forest = self._drops[candidate].scaled(forest)
         model = base.with_trees(forest, np.append(base.round_starts, ends))
         return replace(model, intercepts=self._intercepts[fold], params=params, schema=schema)
+
+    def _with_feature_weights(self, params: Params) -> Params:
+        """The training matrix's, if it has any."""
+        weights = self._feature_weights
+        return replace(params, feature_weights=weights) if weights else params
 
     def _set_up(
         self,

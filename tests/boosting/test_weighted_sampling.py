@@ -55,9 +55,18 @@ def test_weights_that_leave_no_choice_give_xgboosts_model(scope):
     np.testing.assert_allclose(e.margins(ours), e.margins(theirs), atol=1e-4)
 
 
+def test_a_matrixs_weights_outlast_a_change_of_parameters():
+    data = gpuboost.DMatrix(e.X, e.REAL, feature_weights=[0, 1, 0, 0, 0])
+    booster = gpuboost.Booster({"colsample_bytree": 0.2, "device": "cpu"}, [data])
+    for index, rate in enumerate((0.3, 0.2)):
+        booster.set_param("eta", rate)
+        booster.update(data, index)
+    assert booster.get_score().keys() == {"f1"}
+
+
 def test_estimators_take_feature_weights_in_either_place():
     weights, kind = np.array([0, 0, 0, 1, 0]), gpuboost.XGBRegressor
-    options = {"n_estimators": 2, "colsample_bytree": 0.2}
+    options = {"n_estimators": 2, "colsample_bytree": 0.2, "device": "cpu"}
     for model in (
         kind(**options, feature_weights=weights).fit(e.X, e.REAL),
         kind(**options).fit(e.X, e.REAL, feature_weights=weights),

@@ -3,10 +3,14 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 import gpuboost
 from gpuboost.boosting import trainer
 from gpuboost.data.binning import cuts
 from gpuboost.params import Params
+from gpuboost.training.fit import Fit
+from tests.boosting import ensembles
 from tests.boosting.fits import assert_same_model, fit, table
 from tests.boosting.labelled import ThreadWorkers
 from tests.data.test_sparse import table as sparse_table
@@ -53,3 +57,28 @@ def test_workers_with_sparse_rows_grow_the_model_of_the_dense_table(cpu_backend,
     with ThreadPoolExecutor(2) as pool:
         booster, _ = pool.map(grow, range(2))
     assert trees(booster) == trees(fit(x.toarray(), y, 1, **params))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"num_parallel_tree": 2, "rate_drop": 0.6, "sampling_method": "gradient_based"},
+        {"process_type": "update", "updater": "refresh"},
+    ],
+)
+def test_workers_change_a_model_as_one_worker_does(cpu_backend, settings):
+    start = ensembles.fit({"subsample": 0.5, "nthread": 1}, 2)
+    meeting = [None, None], threading.Barrier(2), threading.Lock()
+
+    def run(rank):
+        rows = (slice(500, 600), slice(600, None))[rank]
+        matrix = gpuboost.DMatrix(ensembles.X[rows], ensembles.REAL[rows])
+        workers = ThreadWorkers(cpu_backend, rank, 2, *meeting)
+        with workers.turn:
+            job = Fit(start.params.updated(settings), 2, start=start.model)
+            return job.run(matrix, [], workers=workers)
+
+    with ThreadPoolExecutor(2) as pool:
+        booster, _ = pool.map(run, range(2))
+    alone = ensembles.fit(settings, 2, rows=ensembles.TEST, xgb_model=start)
+    assert ensembles.nodes(booster) == ensembles.nodes(alone)

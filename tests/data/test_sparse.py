@@ -60,6 +60,8 @@ FITS = {
     "drawn": ({"extra_trees": True}, {}),
     "monotone": ({"monotone_constraints": [1, -1, 1] * (FEATURES // 3)}, {}),
     "quantiles": ({"objective": "reg:quantileerror", "quantile_alpha": [0.3, 0.7]}, {}),
+    "forest with dropout": ({"num_parallel_tree": 2, "subsample": 0.7, "rate_drop": 0.5}, {}),
+    "by gradient": ({"sampling_method": "gradient_based", "subsample": 0.5}, {}),
     "binned at once": ({"max_bin": 600}, {"make": gpuboost.QuantileDMatrix}),
 }
 
