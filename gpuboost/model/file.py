@@ -165,6 +165,9 @@ def _parse(content: bytes, name: str) -> Mapping[str, Any]:
 
 def _from_file(document: Mapping[str, Any], content: bytes) -> Model:
     if OUR_KEY not in document and "learner" in document:
+        for key, part in document.items():  # as an import it would lose its labels and its dates
+            is_ours = isinstance(part, Mapping) and CHECKSUM in part
+            require(not is_ours, f"its key {OUR_KEY!r} has become {key!r}")
         return from_xgboost(document)
     ours = document.get(OUR_KEY, document)
     check_version(ours)

@@ -199,3 +199,10 @@ def test_the_fixtures_predict_the_same_bits(case):
         estimator = estimator_for(case)
         estimator.load_model(path_of(case, form))
         assert predictions(case, estimator) == expected["estimator"]
+
+
+@both_forms
+def test_damage_to_our_key_does_not_turn_the_file_into_an_import(form):
+    damaged = trained().save_raw(form).replace(b"gpuboost", b"gpubonst", 1)
+    with pytest.raises(ValueError, match="damaged"):
+        gpuboost.Booster(model_file=damaged)
