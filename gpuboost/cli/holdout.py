@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from gpuboost.cli.dataset import Rows
 from gpuboost.cli.labels import Labelled
+from gpuboost.data.text.texts import mapped, plain_code
 from gpuboost.model.schema import CATEGORY
 from gpuboost.training.folds import held_out_rows
 
@@ -35,7 +36,9 @@ def times_of(rows: Rows, name: str) -> NDArray[Any]:
 
 def groups_of(rows: Rows, name: str) -> NDArray[Any]:
     """A dense code for each row."""
-    return np.asarray(_complete("--group", rows, name).dictionary_encode().indices)
+    return np.asarray(
+        mapped(_complete("--group", rows, name), plain_code).dictionary_encode().indices
+    )
 
 
 def _latest(rows: Rows, name: str, fraction: float) -> tuple[NDArray[np.bool_], str]:

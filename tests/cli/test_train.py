@@ -123,3 +123,9 @@ def test_class_weights_move_the_probabilities(command, option, share):
     pd.DataFrame({"x": 1, "y": ["yes"] * 20 + ["no"] * 80}).to_csv("data.csv", index=False)
     command(f"train data.csv --target y --rounds 1 --class-weight {option}")
     assert np.allclose(command("predict model.json data.csv").table().probability_yes, share)
+
+
+def test_spellings_of_one_id_are_one_group(command):
+    who = [form.format(n) for n in range(10) for form in ("{}", "00{}", "{}.0", "p{}", "P{}")]
+    pd.DataFrame({"who": who, "x": range(50), "y": np.arange(50) / 4}).to_csv("data.csv")
+    assert "of the 20 groups" in command("train data.csv --target y --group who --rounds 1").out

@@ -1,6 +1,5 @@
 """A model's categories or classes, which a file may spell in another case or form."""
 
-import re
 from collections import Counter
 from typing import Any
 
@@ -8,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuboost.data.text.spellings import Cells
-from gpuboost.data.text.texts import MISSING_TEXTS, folded, mapped, tidied
+from gpuboost.data.text.texts import MISSING_TEXTS, mapped, plain_code, tidied
 from gpuboost.model.schema import CATEGORY, Categories, Category
 
 
@@ -32,11 +31,11 @@ class KnownCategories:
         self._type = pa.string()
         if not self._are_texts:
             self._type = pa.uint64() if max(map(int, categories)) >= 2**63 else pa.int64()
-        spellings = Counter(map(_plain, self._known))
+        spellings = Counter(map(plain_code, self._known))
         self._by_plain = {
-            _plain(text): category
+            plain_code(text): category
             for text, category in self._known.items()
-            if spellings[_plain(text)] == 1
+            if spellings[plain_code(text)] == 1
         }
         self.unseen: Counter[str] = Counter()  # rows, all under the first such category
 
@@ -63,12 +62,7 @@ class KnownCategories:
                 return self._known[form]
         if tidy.lower() in MISSING_TEXTS:
             return None
-        if _plain(text) in self._by_plain:
-            return self._by_plain[_plain(text)]
+        if plain_code(text) in self._by_plain:
+            return self._by_plain[plain_code(text)]
         new.append(text)
         return tidy if self._are_texts else None
-
-
-def _plain(text: str) -> str:
-    """Spreadsheets drop the zeros before a whole number, and pandas may add ".0" after it."""
-    return re.sub(r"^0*(\d+)(\.0)?$", r"\1", folded(text))

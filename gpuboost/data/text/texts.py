@@ -44,6 +44,11 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", tidied(text)).casefold().split())
 
 
+def plain_code(text: str) -> str:
+    """Spreadsheets drop the zeros before a whole number, and pandas may add ".0" after it."""
+    return re.sub(r"^0*(\d+)(\.0)?$", r"\1", folded(text))
+
+
 def mapped(cells: Cells, change: Callable[[str], Any], to: Any = None) -> Cells:
     """`change` is called once for each different text. `to` is its Arrow type, if not text."""
     coded = cells.dictionary_encode()
