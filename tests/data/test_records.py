@@ -11,6 +11,8 @@ from typer.testing import CliRunner
 
 import gpuboost
 from gpuboost.cli.app import app
+from gpuboost.data.input.records import plain_row, record_cells
+from gpuboost.predict.predictor import Predictor
 
 random = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -135,3 +137,18 @@ def test_a_model_from_the_command_reads_a_request_as_it_read_its_file(tmp_path):
     expected = booster.predict(table[:1])
     assert booster.predict({"code": 7}) == booster.predict({"code": "007"}) == expected
     assert booster.predict({"code": None}) == booster.predict({"code": "new"})
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"shop": "new", "zone": 25},
+        {"sold": "1969-12-31T23:59:59.123457"},
+        {"sold": "2020-01-04T23:00:00.3-05:30"},
+    ],
+)
+def test_one_request_is_read_without_a_table_and_to_the_same_bits(booster, change):
+    schema = booster.model.schema
+    request = FIRST | {"rooms": 1} | change
+    row = plain_row(record_cells(request, schema), schema, -9)
+    np.testing.assert_array_equal(row, Predictor(booster.model, [request] * 2).features()[:1])

@@ -12,6 +12,8 @@ Indices = NDArray[np.intp]
 Floats = NDArray[np.floating[Any]]
 
 STEPS_BETWEEN_SWEEPS = 6  # then pairs that have reached a leaf are set aside
+# A single row looks up every table before its walk, while that is quicker than at each step.
+LOOK_UPS_PER_STEP = 1_000
 TRANSPOSE_CELLS = 1 << 16  # rows are turned into columns in pieces that stay in the cache
 
 
@@ -44,8 +46,11 @@ class Steps:
 
         self.uses_table = self.is_split & (nodes["category_table"] != NO_TABLE)
         self.has_tables = bool(self.uses_table.any())
+        self.look_ups: tuple[Indices, Indices, Indices] | None = None  # slots, sizes and starts
+        self.single_row_slots = self.slots
         if self.has_tables:
             self._lay_out_tables(forest)
+            self._lay_out_look_ups()
 
     def _lay_out_tables(self, forest: Forest) -> None:
         """Join the tables, each closed by a missing entry, once for either side."""
@@ -58,6 +63,17 @@ class Steps:
         tables, missing_right = forest.nodes["category_table"], ~forest.nodes["missing_left"]
         self.table_sizes = sizes[tables]
         self.table_starts = (np.cumsum(sizes + 1) - sizes - 1)[tables] + missing_right * len(joined)
+
+    def _lay_out_look_ups(self) -> None:
+        """For a single row, each table of each slot is one more column, after the slots."""
+        nodes = np.flatnonzero(self.uses_table)
+        keys = self.table_starts[nodes] * len(self.slot_features) + self.slots[nodes]
+        _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+        if len(firsts) <= LOOK_UPS_PER_STEP * self.depth:
+            first = nodes[firsts]
+            self.look_ups = self.slots[first], self.table_sizes[first], self.table_starts[first]
+            self.single_row_slots = self.slots.copy()
+            self.single_row_slots[nodes] = len(self.slot_features) + places
 
     def columns(self, rows: Floats, length: int) -> Floats:
         """[slots, length] from [rows, features], padded with zeros."""
@@ -76,6 +92,11 @@ class Steps:
         missing = np.isnan(right_slots)
         if np.count_nonzero(missing):
             np.putmask(right_slots, missing, np.inf)
+        if count == length == 1 and self.look_ups is not None:
+            slots, sizes, starts = self.look_ups
+            entries = category_positions(columns[:, 0], len(self.entries)).take(slots, mode="wrap")
+            entries = np.minimum(entries, sizes) + starts
+            return np.concatenate([columns[:, 0], self.entries.take(entries, mode="wrap")])[:, None]
         return columns
 
     def walk(self, nodes: Indices, rows: Indices | None, columns: Floats, depth: int) -> Indices:
@@ -84,14 +105,16 @@ class Steps:
         `rows` is broadcast against `nodes`; it is None when `columns` holds a single row.
         """
         thresholds = self.thresholds[columns.itemsize]
+        slots = self.single_row_slots if rows is None else self.slots
+        reads_tables = self.has_tables and slots is self.slots
         for _ in range(min(depth, STEPS_BETWEEN_SWEEPS)):
             # Every index is in range; "wrap" is merely NumPy's fastest mode.
-            cells = self.slots.take(nodes, mode="wrap")
+            cells = slots.take(nodes, mode="wrap")
             if rows is not None:
                 cells *= columns.shape[1]
                 cells += rows
             values = columns.take(cells, mode="wrap")
-            if self.has_tables:
+            if reads_tables:
                 self._look_up_categories(nodes.ravel(), values.ravel())
             goes_right = values >= thresholds.take(nodes, mode="wrap")
             nodes = self.left.take(nodes, mode="wrap")

@@ -1,19 +1,24 @@
 """Rows that name their cells: dicts, such as a JSON request, and rows taken from a frame."""
 
+import datetime
 import difflib
 import sys
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.data.input.columns import Measure, iso_date, object_column
+from gpuboost.data.input.columns import iso_date, object_column
+from gpuboost.data.input.schemas import categories_are_comparable
 from gpuboost.data.input.source import Source
-from gpuboost.model.schema import DATE, NUMBER, Schema
+from gpuboost.model.schema import CATEGORY, DATE, NUMBER, Schema
 
 Cells: TypeAlias = list[Any]  # a row's, in the order of the schema
 
+_NAIVE_EPOCH = datetime.datetime(1970, 1, 1)
+_EPOCH = _NAIVE_EPOCH.replace(tzinfo=datetime.UTC)
 _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.int64, type(None)})
 
 
@@ -48,7 +53,7 @@ def plain_row(rows: Any, schema: Schema, missing: float) -> NDArray[np.float64] 
     """[1, features] as the trees read them, in a few microseconds.
 
     None unless `rows` is a list of one list, each of whose cells is None or, as its feature needs,
-    a number, a known category or an ISO date. All else, with its errors, is left to a `Source`.
+    a number, a category or an ISO date. All else, with its errors, is left to a `Source`.
     """
     if not (type(rows) is list and len(rows) == 1 and type(rows[0]) is list):
         return None
@@ -57,28 +62,33 @@ def plain_row(rows: Any, schema: Schema, missing: float) -> NDArray[np.float64] 
         return None
     if missing == missing and missing in filter(_is_real, cells):
         return None
-    for feature in _converted_features(schema):
+    for feature in _converted_features(schema.feature_types):
         cell = cells[feature]
         if cell is None or (type(cell) is float and cell != cell):
             continue
-        if feature in schema.category_codes:
-            is_plain = type(cell) is str or (type(cell) is int and schema.matches_exactly)
-            cells[feature] = schema.category_codes[feature].get(cell) if is_plain else None
-        elif schema.feature_types[feature] == DATE and (date := iso_date(cell)):
-            column = object_column("", [date])
-            assert isinstance(column, Measure)
-            cells[feature] = column.values[0]
-        else:
+        kind = schema.as_given.feature_types[feature]
+        if kind != schema.feature_types[feature]:  # a date that is read through a calendar
             return None
-        if cells[feature] is None:
+        if kind == DATE and (date := iso_date(cell)):
+            since = date - (_EPOCH if date.tzinfo else _NAIVE_EPOCH)
+            cells[feature] = since.microseconds / 1e6 + (since.days * 86_400 + since.seconds)
+        elif kind == CATEGORY and (
+            type(cell) is str or (type(cell) is int and schema.matches_exactly)
+        ):
+            code_of = schema.category_codes[feature]
+            cells[feature] = code_of.get(cell)  # a new category counts as missing
+            if cells[feature] is None and not categories_are_comparable([cell], code_of):
+                return None
+        else:
             return None
     if not _PLAIN_NUMBERS.issuperset(map(type, cells)):
         return None
     return np.array(cells, np.float64)[None]
 
 
-def _converted_features(schema: Schema) -> list[int]:
-    return [feature for feature, kind in enumerate(schema.feature_types) if kind != NUMBER]
+@lru_cache(maxsize=16)
+def _converted_features(types: tuple[str, ...]) -> list[int]:
+    return [feature for feature, kind in enumerate(types) if kind != NUMBER]
 
 
 def _is_real(cell: Any) -> bool:
