@@ -18,6 +18,7 @@ from gpuboost.cli.years import first_year_among
 from gpuboost.data.text.categories import KnownCategories
 from gpuboost.data.text.spellings import FIRST_YEAR, SPELLINGS, Cells, UnreadableError, read_spelled
 from gpuboost.data.text.texts import MISSING_NUMBERS, MISSING_TEXTS, present, seems_measured
+from gpuboost.model.file_notes import numbers_among
 from gpuboost.model.schema import CATEGORY, DATE, DURATION, NUMBER
 
 SAMPLED_CELLS = 500
@@ -48,10 +49,15 @@ class Column:
     is_identifier: bool = False  # text that differs in every row
     order: tuple[str, ...] = ()  # the categories of a category that the file calls ordered
     is_dotted: bool = False  # its 1.234 means 1234, and no cell has a comma
+    missing_numbers: tuple[float, ...] = ()
 
     def read(self, cells: Cells) -> Cells:
         if self.spelling is not None:
-            return read_spelled(present(cells, self.missing), self.spelling, self.first_year)
+            cells = read_spelled(present(cells, self.missing), self.spelling, self.first_year)
+        if self.kind == NUMBER and self.missing_numbers:
+            numbers = cells.cast(pa.float64(), safe=False)
+            for marker in self.missing_numbers:
+                cells = pc.if_else(pc.equal(numbers, marker), None, cells)
         return present(cells, self.missing) if self.kind == CATEGORY else cells
 
     def marked(self, values: Cells) -> Cells:
@@ -116,8 +122,9 @@ class _Survey:
 
     def conclude(self, choices: Mapping[str, str]) -> Column:
         first_year = first_year_among(self.years, self.has_short_years)
+        numbers = numbers_among(self.file.options.missing)
         if self.typed in (NUMBER, DATE, DURATION):
-            return Column(self.typed, first_year=first_year)
+            return Column(self.typed, first_year=first_year, missing_numbers=numbers)
         if not self.fitting or (self.typed and not self.years):
             return self._category()
         spelling = self.fitting[0]
@@ -126,7 +133,9 @@ class _Survey:
                 spelling = choices.get(option) or self._ask(option, cell)
         is_dotted = spelling == "comma" and self.marks == {"."}
         kind = SPELLINGS[spelling][0]
-        return Column(kind, spelling, self.missing, first_year, is_dotted=is_dotted)
+        return Column(
+            kind, spelling, self.missing, first_year, is_dotted=is_dotted, missing_numbers=numbers
+        )
 
     def tally(self, decimal: str) -> Tally | None:
         """None unless the column holds numbers."""

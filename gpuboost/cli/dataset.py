@@ -20,7 +20,7 @@ from gpuboost.cli.trained import Trained, feature_table
 from gpuboost.data.copies import copy_groups, hash_rows
 from gpuboost.data.input.tables import DenseTable
 from gpuboost.data.matrix import DataIter
-from gpuboost.data.text.notes import FileNotes, first_year_attribute
+from gpuboost.model.file_notes import FileNotes, first_year_attribute
 from gpuboost.model.schema import CATEGORY, DATE, NUMBER
 
 MOST_INFERRED_CLASSES = 10

@@ -14,7 +14,7 @@ from gpuboost.cli.options import ReadOptions
 from gpuboost.cli.terminal import note
 from gpuboost.cli.years import first_year_of
 from gpuboost.data.text.categories import KnownCategories, are_matched_as_text
-from gpuboost.data.text.notes import FileNotes
+from gpuboost.model.file_notes import FileNotes
 from gpuboost.model.forest import Forest
 from gpuboost.model.model import Model
 from gpuboost.model.schema import CATEGORY, DATE, NUMBER, Schema

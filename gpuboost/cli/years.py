@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from gpuboost.data.text.notes import first_year_attribute
 from gpuboost.data.text.spellings import FIRST_YEAR
+from gpuboost.model.file_notes import first_year_attribute
 from gpuboost.model.forest import Forest
 
 LATEST_MIDDLE = 2040  # years that centre on 41 are more often past than to come

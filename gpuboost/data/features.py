@@ -16,7 +16,7 @@ from gpuboost.data.input.schemas import match_columns
 from gpuboost.data.input.source import Source
 from gpuboost.data.input.tables import DenseTable, Table
 from gpuboost.data.matrix import DMatrix
-from gpuboost.data.text.notes import FILE_NOTES
+from gpuboost.model.file_notes import FILE_NOTES
 from gpuboost.model.schema import Schema
 from gpuboost.runtime.user_warnings import warn
 

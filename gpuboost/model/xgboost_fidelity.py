@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.model.file_notes import FileNotes, numbers_among
 from gpuboost.model.forest import LEAF, NO_TABLE, Forest
 from gpuboost.model.model import Model
 from gpuboost.model.thresholds import FLOAT32_MAX, absorb_float32_cast, to_float32
@@ -84,14 +85,19 @@ def _unresolved(step: float, size: float, way_out: str) -> ValueError:
 
 def check_marker_survives(model: Model, missing: float | None) -> None:
     """Refuse to lose the number that stands for missing, unless XGBoost will be told of it."""
-    marker, forest = model.missing, model.forest
-    if marker is None or marker == missing or (marker == 0 and model.provenance.sparse):
+    markers = numbers_among(FileNotes.of(model.attributes).missing)
+    if model.missing is not None and not (model.missing == 0 and model.provenance.sparse):
+        markers = (model.missing, *markers)
+    if missing in markers:
         return
-    if (_sends_left(model, marker) != forest.nodes["missing_left"]).any():
+    for marker in markers:
+        if (_sends_left(model, marker) == model.forest.nodes["missing_left"]).all():
+            continue
+        others = "".join(f" Replace {other:g} with NaN." for other in markers if other != marker)
         raise ValueError(
             f"cannot export: the model takes {marker:g} for a missing value, which XGBoost's file "
             f"cannot record. Give XGBoost missing={marker!r} whenever it predicts, and confirm "
-            f"that with export_xgboost(path, missing={marker!r})."
+            f"that with export_xgboost(path, missing={marker!r}).{others}"
         )
 
 

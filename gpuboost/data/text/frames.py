@@ -19,15 +19,14 @@ from gpuboost.data.input.columns import (
 )
 from gpuboost.data.input.source import Source
 from gpuboost.data.text.categories import KnownCategories
-from gpuboost.data.text.notes import FileNotes, first_year_attribute
 from gpuboost.data.text.spellings import (
     FIRST_YEAR,
     SPELLINGS,
     UnreadableError,
-    number,
     read_spelled,
 )
 from gpuboost.data.text.texts import MISSING_NUMBERS, folded, present
+from gpuboost.model.file_notes import FileNotes, first_year_attribute, numbers_among
 from gpuboost.model.schema import CATEGORY, NUMBER, Categories, Category, Schema
 
 # What `read_csv` makes missing by default, and the command may keep as a category.
@@ -52,13 +51,14 @@ def as_the_command_reads(source: Source, schema: Schema, attributes: Mapping[str
             column = source.coded[place]
         else:
             values, marker = source.numbers.column(measures.index(place))
-            column = Measure(_without(values, marker, notes.missing), source.types[place])
+            column = _without(Measure(values, source.types[place]), (marker,))
+            column = _without_numbers(column, notes)
         if known is not None:
             column = _as_categories(name, column, known, notes)
             if attributes.get("separator"):
                 _check_no_category_is_lost(name, column, known)
         elif isinstance(column, CodedColumn):
-            column = _as_measure(name, column, kind, attributes, notes)
+            column = _without_numbers(_as_measure(name, column, kind, attributes, notes), notes)
         elif name in notes.dotted:
             _check_thousands(name, column.values)
         columns.append(column)
@@ -72,10 +72,17 @@ def _place(name: str, names: tuple[str, ...]) -> int | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def _without(values: NDArray[Any], marker: float, missing: tuple[str, ...]) -> NDArray[Any]:
-    markers = [found for text in missing if (found := number(text, ".")) is not None]
-    is_missing = np.isin(values, [marker, *markers])
-    return np.where(is_missing, np.nan, values) if is_missing.any() else values
+def _without(column: Measure, markers: tuple[float, ...]) -> Measure:
+    if not (is_missing := np.isin(column.values, markers)).any():
+        return column
+    return Measure(np.where(is_missing, np.nan, column.values), column.kind)
+
+
+def _without_numbers(column: Column, notes: FileNotes) -> Column:
+    """Those that --missing named."""
+    if isinstance(column, Measure) and column.kind == NUMBER:
+        return _without(column, numbers_among(notes.missing))
+    return column
 
 
 def _texts(column: CodedColumn) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuboost.data.input.columns import MAX_EXACT_FLOAT, CodedColumn
 from gpuboost.model.calendar import CYCLE_DAYS, HOUR_SECONDS, Calendar, calendar_of
+from gpuboost.model.file_notes import FileNotes, numbers_among
 from gpuboost.model.model import Model
 from gpuboost.model.schema import CATEGORY, DATE, DURATION, NUMBER, Schema
 from gpuboost.model.thresholds import to_float32
@@ -34,6 +35,7 @@ def read_features(graph: Graph, model: Model) -> Features:
         matrix = graph.input("features", np.float64, (ROWS, schema.feature_count))
         return Features(_without_marker(matrix, model.missing), {})
     columns, codes = [], {}
+    missing_numbers = numbers_among(FileNotes.of(model.attributes).missing)
     for feature, name in enumerate(schema.display_names):
         kind = schema.feature_types[feature]
         if not name:
@@ -46,6 +48,8 @@ def read_features(graph: Graph, model: Model) -> Features:
             seconds = _without_marker(date_seconds(given), model.missing)
             codes[feature] = _calendar_codes(seconds, calendar_of(calendars[feature]))
         else:
+            for marker in missing_numbers if kind == NUMBER else ():
+                given = _without_marker(given, marker)
             columns.append((date_seconds(given) if kind == DATE else given).as_column())
     if not columns:
         return Features(None, codes)

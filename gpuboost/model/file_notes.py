@@ -1,7 +1,9 @@
 """What the command notes in a model's attributes of how its training file was written."""
 
 import json
+import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Self
 
@@ -20,6 +22,15 @@ class FileNotes:
 
     def attributes(self) -> dict[str, str]:
         return {FILE_NOTES: json.dumps(asdict(self))}
+
+
+def numbers_among(missing: tuple[str, ...]) -> tuple[float, ...]:
+    """A text of --missing that is a number stands for that number, however a cell spells it."""
+    numbers = []
+    for text in missing:
+        with suppress(ValueError):
+            numbers.append(float(text))
+    return tuple(number for number in numbers if not math.isnan(number))
 
 
 def first_year_attribute(feature_name: str) -> str:
