@@ -90,3 +90,40 @@ def test_mlflow_gets_the_parameters_and_every_rounds_score(mlflow, folded):
     assert [(each.step, each.value) for each in logged] == list(enumerate(expected))
     with pytest.raises(ValueError, match=r"mlflow\.start_run"):
         gpuboost.train(params, matrix, 1, callbacks=callbacks)
+
+
+def test_mapie_wraps_a_regressor_with_text_columns():
+    regression = pytest.importorskip("mapie.regression")
+    model = gpuboost.XGBRegressor(**SMALL).fit(FRAME[:200], LABELS[:200])
+    wrapped = regression.SplitConformalRegressor(model, confidence_level=0.9, prefit=True)
+    _, bounds = wrapped.conformalize(FRAME[200:300], LABELS[200:300]).predict_interval(FRAME[300:])
+    covered = (bounds[:, 0, 0] <= LABELS[300:]) & (bounds[:, 1, 0] >= LABELS[300:])
+    assert 0.8 < covered.mean() < 1
+    with pytest.raises(ValueError, match="not their codes"):
+        model.predict(np.array([[0.5, 1, 0]]))
+
+
+def test_mapie_wraps_a_classifier_with_text_columns():
+    classification = pytest.importorskip("mapie.classification")
+    labels = np.digitize(LABELS, [0.5, 2])
+    model = gpuboost.XGBClassifier(**SMALL).fit(FRAME[:200], labels[:200])
+    wrapped = classification.SplitConformalClassifier(model, confidence_level=0.9, prefit=True)
+    _, sets = wrapped.conformalize(FRAME[200:300], labels[200:300]).predict_set(FRAME[300:])
+    assert 0.8 < sets[np.arange(100), labels[300:], 0].mean() < 1
+
+
+def test_optunas_own_callback_reports_and_prunes():
+    optuna, _ = pytest.importorskip("optuna"), pytest.importorskip("xgboost")
+    integration = pytest.importorskip("optuna_integration")
+    scores = gpuboost.XGBRegressor(**SMALL).fit(FRAME, LABELS, eval_set=[(FRAME, LABELS)])
+    scores = scores.evals_result()["validation_0"]["rmse"]
+
+    def objective(trial):
+        pruning = integration.XGBoostPruningCallback(trial, "validation_0-rmse")
+        model = gpuboost.XGBRegressor(**SMALL, callbacks=[pruning])
+        return model.fit(FRAME, LABELS, eval_set=[(FRAME, LABELS)]).score(FRAME, LABELS)
+
+    study = optuna.create_study(pruner=optuna.pruners.ThresholdPruner(lower=scores[2]))
+    study.optimize(objective, n_trials=1)
+    assert study.trials[0].state == optuna.trial.TrialState.PRUNED
+    assert study.trials[0].intermediate_values == dict(enumerate(scores[:4]))

@@ -80,7 +80,7 @@ class IntervalColumns:
             raise ValueError("--interval needs a model of one number from train --auto.")
         Intervals.from_text(model.attributes[INTERVALS]).bounds(coverage)  # may be out of reach
         self._estimator = AutoRegressor(device=model.params.device)
-        self._estimator.load_model(Booster.from_model(model))
+        self._estimator.load_model(Booster.from_model(model).save_raw())
 
     def of(self, table: pa.Table | None) -> dict[str, Any]:
         bounds = np.empty((0, 2))

@@ -27,7 +27,7 @@ from gpuboost.runtime.positional import by_position
 from gpuboost.runtime.user_warnings import warn
 from gpuboost.sklearn.functions import as_metric, as_objective
 from gpuboost.sklearn.parameters import BoosterParameters
-from gpuboost.sklearn.rows import Rows, evaluation_rows
+from gpuboost.sklearn.rows import Rows, evaluation_rows, probe_as_missing
 from gpuboost.sklearn.stored import split_settings, with_settings
 from gpuboost.training.fit import (
     Fit,
@@ -96,6 +96,7 @@ class GPUBoostModel(BoosterParameters):
     ) -> Any:
         """Predictions of the rounds up to the best one. A device array gets one back."""
         model = self.get_booster().model
+        X = probe_as_missing(X, model.schema)
         return Predictor(
             model, X, iteration_range, False, validate_features, self.missing, base_margin
         ).values(output_margin)

@@ -17,7 +17,7 @@ from gpuboost.params.values import read_non_negative
 from gpuboost.predict.predictor import Predictor
 from gpuboost.runtime.positional import by_position
 from gpuboost.sklearn.base import GPUBoostModel, on_host
-from gpuboost.sklearn.rows import Rows, beside
+from gpuboost.sklearn.rows import Rows, beside, probe_as_missing
 from gpuboost.training.classes import (
     balanced_weights,
     check_classes,
@@ -67,6 +67,7 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostModel):  # type: ignore[misc]
     ) -> Any:
         """The likeliest label of each row. A device array gets one back if labels are numbers."""
         model = self.get_booster().model
+        X = probe_as_missing(X, model.schema)
         margins = Predictor(
             model, X, iteration_range, False, validate_features, self.missing, base_margin
         ).values(output_margin=True)

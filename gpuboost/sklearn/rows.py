@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.select import device_of, is_device_array, select_backend
+from gpuboost.model.schema import Schema
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,18 @@ def evaluation_rows(
             raise ValueError("A validation set needs both X_val and y_val.")
         sets.append(validation)
     return sets
+
+
+def probe_as_missing(X: Any, schema: Schema) -> Any:
+    """X, unless it is the row of zeros on which tools such as MAPIE try a fitted model.
+
+    Numbers in place of text are otherwise refused, since they may be codes.
+    """
+    is_one_row = type(X) is np.ndarray and X.shape == (1, schema.feature_count)
+    if not is_one_row or X.dtype != np.float64 or X.any() or schema.xgboost_rules:
+        return X
+    are_texts = [bool(own and isinstance(own[0], str)) for own in schema.as_given.categories]
+    return np.where(are_texts, np.nan, X)
 
 
 def beside(values: NDArray[Any], like: Any) -> Any:

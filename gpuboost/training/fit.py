@@ -11,7 +11,13 @@ from gpuboost.backends.interrupts import interruptible
 from gpuboost.booster import Booster
 from gpuboost.boosting.refresh import Refresher, check_refresh
 from gpuboost.boosting.trainer import Trainer
-from gpuboost.callback import EarlyStopping, EvalsLog, EvaluationMonitor, TrainingCallback
+from gpuboost.callback import (
+    EarlyStopping,
+    EvalsLog,
+    EvaluationMonitor,
+    TrainingCallback,
+    own_equivalent,
+)
 from gpuboost.data.matrix import DMatrix, missing_marker
 from gpuboost.metrics.custom import MetricFunction
 from gpuboost.model.model import Model
@@ -82,7 +88,7 @@ def all_callbacks(
     """The user's callbacks, and those that the other arguments of `train` and `cv` stand for."""
     if callbacks is not None and not isinstance(callbacks, Sequence):
         raise TypeError("callbacks must be a list of TrainingCallback objects.")
-    listed = list(callbacks or ())
+    listed = list(map(own_equivalent, callbacks or ()))
     for callback in listed:
         if isinstance(callback, type) or not all(hasattr(callback, hook) for hook in _HOOKS):
             raise TypeError(f"callbacks holds {callback!r}, which is not a TrainingCallback.")
