@@ -62,6 +62,9 @@ FITS = {
     "quantiles": ({"objective": "reg:quantileerror", "quantile_alpha": [0.3, 0.7]}, {}),
     "forest with dropout": ({"num_parallel_tree": 2, "subsample": 0.7, "rate_drop": 0.5}, {}),
     "by gradient": ({"sampling_method": "gradient_based", "subsample": 0.5}, {}),
+    "forest": ({"num_parallel_tree": 2, "subsample": 0.6}, {}),
+    "sampled by gradient": ({"sampling_method": "gradient_based", "subsample": 0.5}, {}),
+    "dart": ({"booster": "dart", "rate_drop": 0.9}, {}),
     "binned at once": ({"max_bin": 600}, {"make": gpuboost.QuantileDMatrix}),
 }
 
@@ -120,7 +123,7 @@ class Batches(gpuboost.DataIter):
 @pytest.mark.parametrize("last_is_dense", [False, True])
 def test_batches_are_binned_as_the_whole_table(last_is_dense):
     matrix, _ = table(1)
-    parts = [matrix[:300], matrix[300:].toarray() if last_is_dense else matrix[300:]]
+    parts = [matrix[:0], matrix[:300], matrix[300:].toarray() if last_is_dense else matrix[300:]]
     whole = gpuboost.QuantileDMatrix(matrix, device="cpu")
     in_parts = binned(Batches(parts), ref=whole if last_is_dense else None)
     assert isinstance(in_parts.store, EntryStore)
@@ -165,3 +168,14 @@ def test_copies_are_found_as_in_the_dense_form(numbered):
     groups = [gpuboost.DMatrix(each, labels[copied]).row_groups() for each in (stored, dense)]
     assert groups[1][7] == groups[1][307]
     np.testing.assert_array_equal(*groups)
+
+
+@pytest.mark.filterwarnings("ignore:.*split")
+@pytest.mark.parametrize("missing", [None, 0])
+@pytest.mark.parametrize(("dtype", "entry_count"), [(bool, 40), (np.int64, 40), (float, 0)])
+def test_any_type_and_few_entries_or_none(dtype, entry_count, missing, device):
+    random, dense = np.random.default_rng(0), np.zeros((400, 3), dtype)
+    dense.flat[random.choice(dense.size, entry_count)] = random.integers(1, 4, entry_count)
+    labels, matrix = dense.sum(axis=1) + random.random(400), scipy.sparse.csc_matrix(dense)
+    expected = fitted(dense, labels, {"device": "cpu"}, missing=missing)
+    assert fitted(matrix, labels, {"device": device}, missing=missing) == expected

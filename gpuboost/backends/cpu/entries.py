@@ -42,7 +42,9 @@ class EntryCells:
         return self._cells(np.sort(self.entries.absent_keys))
 
     def _cells(self, keys: NDArray[np.uint32]) -> Indices:
-        return self.every_column.starts.take(keys >> KEY_RANK_SHIFT) + (keys & KEY_BIN_MASK)
+        cells: Indices = self.every_column.starts.take(keys >> KEY_RANK_SHIFT)
+        cells += keys & KEY_BIN_MASK
+        return cells
 
     def add(self, summation: Summation) -> None:
         """The absent entries' bin gets what is left of the node's total."""

@@ -27,7 +27,8 @@ Pairs = tuple[NDArray[np.integer], NDArray[Any]]  # features, and a value of eac
 
 def is_few(entry_count: int, row_count: int, feature_count: int) -> bool:
     """Whether a sparse table of this shape keeps a bin for each entry, not for each cell."""
-    return entry_count * CELLS_PER_ENTRY < row_count * feature_count or feature_count > MAX_FEATURES
+    cells = row_count * feature_count
+    return entry_count * CELLS_PER_ENTRY <= cells or feature_count > MAX_FEATURES
 
 
 def is_binned_by_entry(table: object) -> TypeGuard[SparseTable]:
@@ -100,16 +101,16 @@ class EntryBinner:
         for table in tables:
             pieces = balanced_runs(table.row_starts, PIECE_ENTRIES)
             keys += host_threads().map(partial(self._row_keys, table), pieces)
-            sizes.append(self._row_sizes(table))
+            sizes.append(np.diff(self._key_starts(table)))
         absent_keys = np.empty(self._layout.column_count, np.uint32)
         absent_keys[self._layout.by_rank] = self._keys(np.arange(len(self._widths)), table.absent)
         return Entries(starts_of(np.concatenate(sizes)), np.concatenate(keys), absent_keys)
 
-    def _row_sizes(self, table: SparseTable) -> NDArray[np.integer]:
+    def _key_starts(self, table: SparseTable) -> NDArray[np.integer]:
         if not self._has_spread_features:
-            return np.diff(table.row_starts)
+            return table.row_starts
         features, _ = table.entries(slice(0, table.row_count))
-        return np.diff(starts_of(self._widths[features])[table.row_starts])
+        return starts_of(self._widths[features])[table.row_starts]
 
     def _row_keys(self, table: SparseTable, rows: slice) -> NDArray[np.uint32]:
         return self._keys(*table.entries(rows))
@@ -123,7 +124,7 @@ class EntryBinner:
         starts = self._cut_starts[ranks]
         bins = search_runs(self._layout.cuts, starts, self._cut_ends[ranks], values) - starts + 1
         bins[values != values] = MISSING_BIN
-        return (ranks << KEY_RANK_SHIFT | bins).astype(np.uint32)
+        return np.asarray(ranks << KEY_RANK_SHIFT | bins, np.uint32)
 
 
 def lower_edges(cuts: Cuts, entries: Entries) -> SparseTable:
@@ -141,5 +142,6 @@ def lower_edges(cuts: Cuts, entries: Entries) -> SparseTable:
 
     firsts, values = read(entries.keys)
     features = feature_of_rank[entries.keys[firsts] >> KEY_RANK_SHIFT]
-    row_starts, absent = firsts.searchsorted(entries.row_starts), read(np.sort(entries.absent_keys))
-    return SparseTable.of_entries(row_starts, features, values, absent[1])
+    row_starts = np.asarray(firsts.searchsorted(entries.row_starts))
+    _, absent = read(np.sort(entries.absent_keys))
+    return SparseTable.of_entries(row_starts, features, values, absent)

@@ -155,7 +155,8 @@ def _joined_layout(numbers: BinLayout, encoding: Encoding) -> BinLayout:
     schema, columns = encoding.schema, encoding.columns
     bin_counts = np.array([column.bin_count for column in columns], np.int32)
     # A category's entry in its table is its bin, so bins 1..b hold the entries below b + 1.
-    cuts = np.append(numbers.cuts, joined_ranges(np.full(len(columns), 2), bin_counts - 2))
+    above = joined_ranges(np.full(len(columns), 2), bin_counts - 2)
+    cuts = np.concatenate([numbers.cuts, above], dtype=np.float64)
     cut_counts = np.concatenate([numbers.bin_count, bin_counts]) - 2
     order = np.argsort(-cut_counts, kind="stable")
 
