@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from bench import jobs, searches, shapes
+from bench import habits, jobs, searches, shapes
 from bench.contender import Case
 from bench.jobs import fit
 from bench.losses import QUANTILES
@@ -57,6 +57,14 @@ GROUPS = {
         Case("small-lossguide", fit, Shape(50_000, 30), LOSSGUIDE | {"max_leaves": 31}),
         Case("save-ubj", partial(jobs.save_and_load, suffix="ubj"), SMALL, {"max_depth": 8}, 1000),
         Case("words", jobs.bare_fit, WORDS),
+    ],
+    "habits": [
+        Case("scored-update-loop", habits.scored_update_loop, Shape(1_000_000, 30)),
+        Case("boost-loop", habits.boost_loop, Shape(1_000_000, 30, "regression")),
+        Case("schedule", habits.scheduled_fit, SMALL),
+        Case("watched", habits.watched_fit, SMALL),
+        Case("tuning-loop", habits.tuning_loop, SMALL),
+        Case("loaded-prediction", habits.loaded_prediction, PLAIN, {"max_depth": 10}),
     ],
     "features": [
         Case("sampling", fit, TALL, {"subsample": 0.5, "colsample_bytree": 0.5}),

@@ -22,6 +22,7 @@ TITLES = {
     "tables": "Fits by kind of table",
     "parameters": "Fits by parameter",
     "interfaces": "Other interfaces",
+    "habits": "Loops around a booster",
     "batches": "64 candidates on 5 folds",
 }
 PAGES = {"gpu": "benchmarks.md", "cpu": "cpu-speed.md"}

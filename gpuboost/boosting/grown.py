@@ -20,19 +20,22 @@ class GrownTrees:
     def __init__(self, layout: BinLayout) -> None:
         self._layout = layout
         self._waiting: list[GrownRounds] = []
+        self._waiting_bytes = 0
         self._forests: list[Forest] = []
         self._owners: list[NDArray[np.intp]] = []  # the member of each tree, waiting or not
 
     def add(self, grown: GrownRounds, members: Sequence[int]) -> None:
         """`members` numbers those of the batch among all of the trainer's."""
         self._waiting.append(grown)
+        self._waiting_bytes += grown.nodes.nbytes
         rounds, trees = grown.trees.shape
         self._owners.append(np.tile(np.repeat(members, trees // len(members)), rounds))
 
     def collect(self, least_bytes: int = COLLECT_BYTES) -> None:
-        if sum(grown.nodes.nbytes for grown in self._waiting) >= least_bytes:
+        if self._waiting_bytes >= least_bytes:
             self._forests += [to_forest(grown, self._layout) for grown in joined(self._waiting)]
             self._waiting.clear()
+            self._waiting_bytes = 0
 
     def of_member(self, member: int, tree_count: int | None) -> Forest:
         """Its first `tree_count` trees, or all."""

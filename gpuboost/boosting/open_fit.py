@@ -76,8 +76,9 @@ class OpenFit:
         for each in self._sets.values():  # they are not scored, and need no labels of their own
             each.copy.set_label(np.zeros(each.copy.num_row(), np.float32))
         known = None if start is None else start.schema
-        if not dtrain.training_schema(schema=known).category_features:
-            self._sets[TRAINING] = self._training  # else its margins may be out of fold
+        # Categories may leave margins out of fold, and dropout rounds them unlike a prediction.
+        if not (params.drops_trees or dtrain.training_schema(schema=known).category_features):
+            self._sets[TRAINING] = self._training
         self._params, self._kind = params, _kind(objective)
         self._call: list[Any] = []  # the objective and its matrix, during a round
         evals = [(each.copy, name) for name, each in self._sets.items()]
@@ -95,7 +96,7 @@ class OpenFit:
         # By matrix: the round in which it was first predicted from scratch.
         self._asked: weakref.WeakKeyDictionary[DMatrix, int] = weakref.WeakKeyDictionary()
         self._wanted: weakref.WeakSet[DMatrix] = weakref.WeakSet()
-        self._follows_more = True
+        self._follows_more = not params.drops_trees
         with tenancy.in_use():
             tenancy.begin(
                 partial(_free, self._trainer, [self._training, *self._sets.values()]), self
@@ -116,12 +117,12 @@ class OpenFit:
         if earlier is not None:
             followed, follows_more = earlier._to_follow(), earlier._follows_more
             earlier._tenancy.end()
-        if followed:
+        if followed and not params.drops_trees:
             with suppress(_CannotFollowError):
                 return cls(params, dtrain, start, objective, followed)
             follows_more = False
         fit = cls(params, dtrain, start, objective, [])
-        fit._follows_more = follows_more
+        fit._follows_more &= follows_more
         return fit
 
     def grow(self, params: Params, dtrain: DMatrix, objective: UserFunction | None) -> bool:

@@ -83,8 +83,10 @@ def score_line(
 ) -> str:
     """XGBoost's line of scores: `[iteration]`, then a tab and `set-metric:value` for each."""
     line, model = f"[{iteration}]", booster._outline
-    objective = make_objective(model.params, model.output_count)
-    custom = None if function is None else CustomMetric(function, objective, output_margin)
+    custom = None
+    if function is not None:
+        objective = make_objective(model.params, model.output_count)
+        custom = CustomMetric(function, objective, output_margin)
     for matrix, set_name in evals:
         if (kept := booster._kept_margins(matrix)) is None:
             found = scores(booster.model, matrix, booster.model.rounds_in(), custom)

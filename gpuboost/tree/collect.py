@@ -28,11 +28,16 @@ class GrownRounds:
     nodes: NDArray[np.void]  # GROWING_NODE [rounds, trees, node capacity]
     routes: NDArray[np.void] | None  # ROUTE, like `nodes`, if leaf values were refitted
     batch: Batch
+    schedule: Sequence[Batch] = ()  # that of each round, where a schedule has changed the batch
+
+    @property
+    def batches(self) -> Sequence[Batch]:
+        return self.schedule or [self.batch] * len(self.trees)
 
 
 def joined(fetched: Sequence[GrownRounds]) -> Iterator[GrownRounds]:
     """Consecutive fetches as one wherever they are alike, as each conversion has a fixed cost."""
-    for _, group in groupby(fetched, lambda grown: (grown.nodes.shape[1:], id(grown.batch))):
+    for _, group in groupby(fetched, lambda grown: (grown.nodes.shape[1:], _limits_leaves(grown))):
         alike = list(group)
         routes = [grown.routes for grown in alike if grown.routes is not None]
         yield GrownRounds(
@@ -40,7 +45,12 @@ def joined(fetched: Sequence[GrownRounds]) -> Iterator[GrownRounds]:
             _concatenate([grown.nodes for grown in alike]),
             _concatenate(routes) if routes else None,
             alike[0].batch,
+            [batch for grown in alike for batch in grown.batches],
         )
+
+
+def _limits_leaves(grown: GrownRounds) -> bool:
+    return any(member.params.max_leaves for member in grown.batch.members)
 
 
 def _concatenate(parts: list[NDArray[np.void]]) -> NDArray[np.void]:
@@ -52,9 +62,9 @@ def _concatenate(parts: list[NDArray[np.void]]) -> NDArray[np.void]:
 
 def to_forest(grown: GrownRounds, layout: BinLayout) -> Forest:
     """The trees round by round, each round in the order of the batch."""
-    states, batch = grown.trees.reshape(-1), grown.batch.trees
+    states = grown.trees.reshape(-1)
     table, capacity = grown.nodes.reshape(-1), grown.nodes.shape[-1]
-    if any(tree.params.max_leaves for tree in batch):
+    if _limits_leaves(grown):
         places = _reachable(table["left"], len(states), capacity)
         source = table.take(places)  # in another order, even if none is left out
     else:
@@ -64,9 +74,15 @@ def to_forest(grown: GrownRounds, layout: BinLayout) -> Forest:
 
     trees = np.zeros(len(states), TREE)
     trees["node_count"] = counts = np.bincount(tree_of_node)
-    trees["output"] = [tree.output for tree in batch] * len(grown.trees)
-    for name in ("learning_rate", "gamma", "reg_lambda", "reg_alpha"):
-        trees[name] = [getattr(tree.params, name) for tree in batch] * len(grown.trees)
+    first = 0
+    for _, run in groupby(grown.batches, id):
+        alike = list(run)
+        batch, rounds = alike[0].trees, len(alike)
+        own = trees[first : first + rounds * len(batch)].reshape(rounds, -1)
+        own["output"] = [tree.output for tree in batch]
+        for name in ("learning_rate", "gamma", "reg_lambda", "reg_alpha"):
+            own[name] = [getattr(tree.params, name) for tree in batch]
+        first += own.size
 
     nodes = np.zeros(len(source), NODE)
     for kind in ("gradient", "hessian"):

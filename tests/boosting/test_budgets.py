@@ -7,6 +7,7 @@ import numpy as np
 import gpuboost
 from gpuboost.backends.contracts.growth import TREE_STATE
 from gpuboost.backends.contracts.sums import SUM_WORDS
+from gpuboost.boosting import grown
 from gpuboost.boosting.trainer import Trainer
 from gpuboost.params import Params
 from tests.boosting.fits import fit, table
@@ -53,3 +54,13 @@ def test_a_search_shares_launches_waits_rarely_and_fetches_no_tree(emulator, mon
     assert four[0] == one[0] <= rounds * (7 * 2 + 5)  # folds add a metric and a pass at the roots
     assert four[1] == one[1] <= 4  # two fetches, each of the sums and the trees' states
     assert four[2] == 4 * folds * rounds * (2 * SUM_WORDS * 8 + TREE_STATE.itemsize)
+
+
+def test_scheduled_rounds_become_trees_together(monkeypatch):
+    calls, to_forest, rates = [], grown.to_forest, [0.3, 0.2, 0.2, 0.1]
+    monkeypatch.setattr(grown, "to_forest", lambda *given: calls.append(1) or to_forest(*given))
+    schedule = gpuboost.callback.LearningRateScheduler(rates)
+    matrix = gpuboost.DMatrix(*table(0, 50, 2))
+    booster = gpuboost.train({"device": "cpu", "max_depth": 2}, matrix, 4, callbacks=[schedule])
+    assert booster.model.forest.trees["learning_rate"].tolist() == rates
+    assert len(calls) == 1

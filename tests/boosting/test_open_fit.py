@@ -54,6 +54,24 @@ def test_a_scripts_loop_gives_what_train_does_and_opens_twice(device, form, open
     assert booster.save_raw() == whole.save_raw()
 
 
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"num_parallel_tree": 2},
+        {"booster": "dart", "rate_drop": 0.5},
+        {"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.8]},
+    ],
+)
+def test_other_kinds_of_round_are_kept_as_they_are_predicted(params):
+    matrices = gpuboost.DMatrix(X, Y), gpuboost.DMatrix(X[:30])
+    booster = gpuboost.Booster(CPU | params)
+    for iteration in range(6):
+        booster.update(matrices[0], iteration)
+        for each in matrices:
+            np.testing.assert_array_equal(booster.predict(each), booster.copy().predict(each))
+    assert booster.save_raw() == gpuboost.train(CPU | params, matrices[0], 6).save_raw()
+
+
 CHANGES = {
     "labels": lambda booster, matrix: matrix.set_label(-Y),
     "weights": lambda booster, matrix: matrix.set_weight(np.abs(Y)),
