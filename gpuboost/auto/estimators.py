@@ -124,7 +124,7 @@ class AutoModel(GPUBoostModel):
             BaseEstimator.set_params(self, **params)  # raises scikit-learn's usual error
         return super().set_params(**params)
 
-    def load_model(self, fname: ModelSource) -> None:
+    def load_model(self, fname: Booster | ModelSource) -> None:
         """Take the model that an automatic estimator saved, and the settings that it had."""
         booster = Booster({"device": self.device, "n_jobs": self.n_jobs}, model_file=fname)
         if SUMMARY not in booster.model.attributes:
@@ -201,7 +201,7 @@ class AutoClassifier(AutoModel, GPUBoostClassifier):  # type: ignore[misc]
     """
 
 
-class AutoRegressor(AutoModel, GPUBoostRegressor):  # type: ignore[misc]
+class AutoRegressor(AutoModel, GPUBoostRegressor):
     """The best regressor that a portfolio of settings gives, with prediction intervals.
 
     Args:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpuboost.params import Params
+from gpuboost.params import Params, Task
 
 _COMMON = {"subsample": 0.8, "min_child_weight": 0.1}
 # In order of what each adds to a blend of those before it, on the design tables of bench/tables.py.
@@ -34,6 +34,7 @@ GLANCE_EFFORT = 0.01  # below it there are two folds
 # The scout is a quick fit whose rounds show how much there is to learn.
 SCOUT = {"max_depth": 5, "learning_rate": 0.3}
 TYPICAL_SCOUT_ROUNDS, TYPICAL_RATE = 16, 0.07
+SOFTMAX_RATE = 1.6  # its doubled hessians halve each step, and each round grows a tree per class
 MIN_RATE, MAX_RATE = 0.01, 0.5
 MOST_ROUNDS = 500  # at an effort of 1
 
@@ -84,6 +85,7 @@ class Plan:
     def candidates(self, scout_rounds: int) -> list[Params]:
         """The more there is to learn, the higher the rate, though not enough to save all rounds."""
         rate = TYPICAL_RATE * math.sqrt(scout_rounds / TYPICAL_SCOUT_ROUNDS / self.effort)
+        rate *= SOFTMAX_RATE if self.base.traits.task == Task.MULTICLASS else 1
         rate = max(rate, self.scout.learning_rate * scout_rounds / self.most_rounds)
         found = []
         for index in range(self.candidate_count):
