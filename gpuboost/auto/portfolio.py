@@ -27,7 +27,7 @@ PORTFOLIO: tuple[dict[str, Any], ...] = (
     {"max_depth": 4, "subsample": 0.6, "min_child_samples": 5},
     {"max_depth": 8, "extra_trees": True, "path_smooth": 20},
 )
-CANDIDATES = 5  # at an effort of 1
+CANDIDATES = 4  # at an effort of 1
 FOLDS = 5
 GLANCE_EFFORT = 0.01  # below it there are two folds
 

@@ -21,7 +21,7 @@ def test_both_backends_save_the_same_bytes(cuda_backend, monkeypatch, kind):
 
 def test_a_large_table_gets_a_smaller_portfolio_whatever_the_device():
     plans = [Plan(Params(), 1, 10_000, rows, 50) for rows in (10**4, 10**6, 10**8)]
-    assert [(plan.candidate_count, plan.fold_count) for plan in plans] == [(5, 5), (3, 3), (1, 2)]
+    assert [(plan.candidate_count, plan.fold_count) for plan in plans] == [(4, 5), (3, 3), (1, 2)]
 
 
 def test_only_a_long_fit_without_a_gpu_says_how_long(cuda_backend, capsys):
