@@ -7,9 +7,9 @@ if TYPE_CHECKING:
     from gpuboost import callback
     from gpuboost.auto import AutoClassifier, AutoRegressor
     from gpuboost.booster import Booster
-    from gpuboost.config import config_context, get_config, set_config
-    from gpuboost.data.external import ExtMemQuantileDMatrix
-    from gpuboost.data.matrix import DataIter, DMatrix, QuantileDMatrix
+    from gpuboost.config import build_info, config_context, get_config, set_config
+    from gpuboost.data.matrix import DataIter, DMatrix
+    from gpuboost.data.quantile_matrix import ExtMemQuantileDMatrix, QuantileDMatrix
     from gpuboost.explain.candidates import plot_split_candidates, split_candidates
     from gpuboost.explain.explanation import shap_explanation
     from gpuboost.explain.plots import (
@@ -62,6 +62,7 @@ __all__ = [
     "XGBRFRegressor",
     "XGBRanker",
     "XGBRegressor",
+    "build_info",
     "callback",
     "config_context",
     "cv",
@@ -86,14 +87,14 @@ __all__ = [
 _SUBMODULES = ("callback", "core", "dask", "plotting", "sklearn", "training")
 _MODULE_OF = {
     "Booster": "booster",
-    "ExtMemQuantileDMatrix": "data.external",
     "SearchCV": "sklearn.search",
     "on_device": "objectives.custom",
     "shap_explanation": "explain.explanation",
     **dict.fromkeys(("AutoClassifier", "AutoRegressor"), "auto"),
-    **dict.fromkeys(("DMatrix", "DataIter", "QuantileDMatrix"), "data.matrix"),
+    **dict.fromkeys(("DMatrix", "DataIter"), "data.matrix"),
+    **dict.fromkeys(("ExtMemQuantileDMatrix", "QuantileDMatrix"), "data.quantile_matrix"),
     **dict.fromkeys(("MemoryEstimate", "estimate_memory", "memory_limit"), "training.memory"),
-    **dict.fromkeys(("config_context", "get_config", "set_config"), "config"),
+    **dict.fromkeys(("build_info", "config_context", "get_config", "set_config"), "config"),
     **dict.fromkeys(("cv", "cv_many", "train"), "training"),
     **dict.fromkeys(("plot_importance", "plot_learning_curve", "plot_tree"), "explain.plots"),
     **dict.fromkeys(("to_graphviz", "to_mermaid"), "explain.plots"),

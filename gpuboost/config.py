@@ -1,8 +1,9 @@
-"""XGBoost's global configuration, of which only `verbosity` applies."""
+"""XGBoost's global configuration, of which only `verbosity` applies, and its `build_info`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from importlib.util import find_spec
 from typing import Any
 
 from gpuboost.params import Params
@@ -38,3 +39,9 @@ def config_context(**settings: Any) -> Iterator[None]:
         yield
     finally:
         _verbosity.set(before)
+
+
+def build_info() -> dict[str, bool]:
+    """XGBoost's flags. `USE_CUDA` says that CuPy is installed, not that there is a GPU."""
+    flags = dict.fromkeys(("DEBUG", "USE_FEDERATED", "USE_OPENMP", "USE_RMM"), False)
+    return flags | dict.fromkeys(("USE_CUDA", "USE_NCCL"), find_spec("cupy") is not None)

@@ -1,8 +1,8 @@
 """The names that scripts import from `xgboost.core`."""
 
 from gpuboost.booster import Booster
-from gpuboost.data.external import ExtMemQuantileDMatrix
-from gpuboost.data.matrix import DataIter, DMatrix, QuantileDMatrix
+from gpuboost.data.matrix import DataIter, DMatrix
+from gpuboost.data.quantile_matrix import ExtMemQuantileDMatrix, QuantileDMatrix
 
 XGBoostError = ValueError  # runtime/errors.py makes the errors of other kinds ValueErrors too
 

@@ -32,7 +32,7 @@ from gpuboost.cli.output import new_file
 from gpuboost.cli.scores import Scored, score_text
 from gpuboost.cli.terminal import listed, say
 from gpuboost.cli.trained import Trained
-from gpuboost.data.matrix import QuantileDMatrix
+from gpuboost.data.quantile_matrix import QuantileDMatrix
 from gpuboost.model.encoding import form_of
 from gpuboost.model.forest import Forest
 from gpuboost.model.model import Model

@@ -20,7 +20,8 @@ from gpuboost.callback import EvalsLog, TrainingCallback
 from gpuboost.dask.exchange import DaskWorkers, lost_worker
 from gpuboost.dask.matrix import Reading
 from gpuboost.dask.partitions import Part
-from gpuboost.data.matrix import DataIter, DMatrix, QuantileDMatrix, borrowed_matrix
+from gpuboost.data.matrix import DataIter, DMatrix, borrowed_matrix
+from gpuboost.data.quantile_matrix import QuantileDMatrix
 from gpuboost.training.fit import Fit
 
 WATCH_SECONDS = 0.1

@@ -1,4 +1,4 @@
-"""`DMatrix` and `QuantileDMatrix`: a table with its labels, under XGBoost's interface."""
+"""`DMatrix`: a table with its labels, under XGBoost's interface."""
 
 import copy
 import math
@@ -20,10 +20,8 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.select import select_backend
 from gpuboost.data.binning.binned import (
     BinnedTable,
-    Numbers,
     SparseBinnedTable,
     bin_numbers,
-    binned_by,
     quantize,
 )
 from gpuboost.data.binning.cuts import value_bins
@@ -36,7 +34,7 @@ from gpuboost.data.copies import copy_groups
 from gpuboost.data.files import read_file
 from gpuboost.data.getters import present_values, quantile_cuts
 from gpuboost.data.input.containers import read_source
-from gpuboost.data.input.fields import RowField, host_vector
+from gpuboost.data.input.fields import host_vector
 from gpuboost.data.input.provenance import Given, provenance_of
 from gpuboost.data.input.schemas import (
     extend_schema,
@@ -47,7 +45,8 @@ from gpuboost.data.input.schemas import (
 from gpuboost.data.input.source import Source
 from gpuboost.data.input.tables import SparseChunks, stacked
 from gpuboost.data.iterator import DataIter, Stream
-from gpuboost.data.row_info import FIELDS, RowInfo
+from gpuboost.data.matrix_fields import MatrixFields
+from gpuboost.data.row_info import RowInfo
 from gpuboost.data.saved import write_saved
 from gpuboost.model.atomic import FilePath
 from gpuboost.model.feature_categories import FeatureCategories
@@ -58,13 +57,13 @@ from gpuboost.params import Params
 from gpuboost.params.values import read_feature_weights
 from gpuboost.runtime.positional import by_position
 
-__all__ = ["DMatrix", "DataIter", "QuantileDMatrix", "borrowed_matrix"]
+__all__ = ["DMatrix", "DataIter", "borrowed_matrix"]
 
 _HARMLESS_OPTIONS = ("silent", "enable_categorical", "max_quantile_batches")
 _UNIMPLEMENTED_OPTIONS = ("data_split_mode",)
 
 
-class DMatrix:
+class DMatrix(MatrixFields):
     """A copy of a table, with its labels. It is binned when it is first trained on.
 
     Args:
@@ -79,7 +78,6 @@ class DMatrix:
 
     source: Source
     missing: float | None = None  # the number that stands for NaN, if one does
-    feature_weights: tuple[float, ...] = ()  # they stand in for the parameter of that name
     _info: RowInfo
     _given: Sequence[Given] = ()  # only where `source` no longer shows it
     _binned: tuple[tuple[int, Schema], BinnedTable] | None = None
@@ -120,6 +118,7 @@ class DMatrix:
             found = read_file(data, missing_marker(missing))
             self.source, self.missing = found.source, found.missing
             self._info = RowInfo(found.source.row_count).updated(**found.fields)
+            self.feature_weights = self.feature_weights or found.feature_weights
             self.set_info(feature_names=feature_names, feature_types=feature_types, **fields)
         else:
             self._borrow(data, missing, feature_names, feature_types, **fields)
@@ -132,7 +131,7 @@ class DMatrix:
             self.feature_weights = read_feature_weights("feature_weights", host_vector(weights))
 
     def _gather(self, stream: Stream, missing: float | None) -> None:
-        schema = _agreed_schema(stream, ALONE, None)
+        schema = agreed_schema(stream, ALONE, None)
         numbers = stacked([table.snapshot() for table in stream.numbers(schema).read()]).snapshot()
         self.source = Source(
             schema.feature_names, schema.feature_types, numbers, stream.coded(schema)
@@ -216,54 +215,6 @@ class DMatrix:
         if not (weight is None and group is None and qid is None):
             self._binned = None
 
-    def set_label(self, label: Any) -> None:
-        self.set_info(label=label)
-
-    def set_weight(self, weight: Any) -> None:
-        self.set_info(weight=weight)
-
-    def set_base_margin(self, margin: Any) -> None:
-        self.set_info(base_margin=margin)
-
-    def set_group(self, group: Any) -> None:
-        self.set_info(group=group)
-
-    def set_float_info(self, field: str, data: Any) -> None:
-        self.set_info(**{field: data})
-
-    def get_float_info(self, field: str) -> NDArray[np.float64]:
-        """A host copy: [rows], or [rows, columns] if there are several. Empty if it is not set."""
-        if field == "feature_weights":
-            return np.array(self.feature_weights, np.float64)
-        if field not in FIELDS:
-            raise ValueError(f"field must be one of {FIELDS}, not {field!r}.")
-        found: RowField | None = getattr(self._info, field)
-        values = np.empty((0, 1)) if found is None else found.host()
-        return np.array(values[:, 0] if values.shape[1] == 1 else values, order="C")
-
-    def get_label(self) -> NDArray[np.float64]:
-        return self.get_float_info("label")
-
-    def get_weight(self) -> NDArray[np.float64]:
-        return self.get_float_info("weight")
-
-    def get_base_margin(self) -> NDArray[np.float64]:
-        return self.get_float_info("base_margin")
-
-    def get_group(self) -> NDArray[np.int64]:
-        """The number of rows of each query, in order of appearance."""
-        queries = self.query_of_row
-        return np.empty(0, np.int64) if queries is None else np.bincount(queries)
-
-    def get_uint_info(self, field: str) -> NDArray[np.int64]:
-        if field != "group_ptr":
-            raise ValueError(f'field must be "group_ptr", not {field!r}.')
-        sizes = self.get_group()
-        return np.cumsum(np.append(0, sizes)) if len(sizes) else sizes
-
-    def set_uint_info(self, field: str, data: Any) -> None:
-        self.set_info(**{field: data})
-
     def get_data(self) -> Any:
         """The values that are not missing, as a CSR matrix. A category's is its code."""
         return present_values(self.source.conform(self.training_schema()).table())
@@ -284,7 +235,7 @@ class DMatrix:
         """Write a file that `DMatrix(fname)` reads. A failure leaves an old file whole."""
         if isinstance(self.source.numbers, BinnedTable):
             raise ValueError("A QuantileDMatrix no longer has its values: save a DMatrix instead.")
-        write_saved(fname, self.source, self.missing, self._info)
+        write_saved(fname, self.source, self.missing, self._info, self.feature_weights)
 
     def slice(self, rindex: Any, allow_groups: bool = False) -> "DMatrix":
         """The rows at these positions, with their labels, weights, margins and queries."""
@@ -321,10 +272,6 @@ class DMatrix:
         if isinstance(numbers, SparseBinnedTable):
             return len(numbers.store.entries.keys)
         return numbers.entry_count if is_binned_by_entry(numbers) else None
-
-    @property
-    def query_of_row(self) -> NDArray[np.int32] | None:
-        return self._info.query_of_row
 
     def row_groups(self) -> NDArray[np.integer] | None:
         """A dense code shared by rows that no split may part: a query's, or a row's copies."""
@@ -363,7 +310,7 @@ class DMatrix:
     def training_schema(self, workers: Workers = ALONE, schema: Schema | None = None) -> Schema:
         """That of all workers' rows, or a continued model's `schema`, with new categories."""
         source = self.source if schema is None else self.source.widened(schema).typed_as(schema)
-        return _agreed_schema(source, workers, schema)
+        return agreed_schema(source, workers, schema)
 
     def training_bins(
         self,
@@ -443,84 +390,6 @@ class DMatrix:
         return kept[1]
 
 
-class QuantileDMatrix(DMatrix):
-    """A table that is binned at once, and of which only the bins are kept.
-
-    Args:
-        data: as for `DMatrix`, or a `DataIter`.
-        max_bin: must be that of training. By default it is `ref`'s, or 256.
-        ref: the training matrix, whose bins an evaluation set must share.
-        device: where to bin. By default where the data lies, or else on a GPU if there is one.
-    """
-
-    @by_position(
-        "weight base_margin missing silent feature_names feature_types nthread max_bin "
-        "ref group qid label_lower_bound label_upper_bound feature_weights "
-        "enable_categorical max_quantile_batches data_split_mode"
-    )
-    @interruptible
-    def __init__(
-        self,
-        data: Any,
-        label: Any = None,
-        *,
-        weight: Any = None,
-        base_margin: Any = None,
-        missing: float | None = None,
-        feature_names: Sequence[str] | None = None,
-        feature_types: Sequence[str] | None = None,
-        nthread: int | None = None,
-        max_bin: int | None = None,
-        ref: DMatrix | None = None,
-        group: Any = None,
-        qid: Any = None,
-        label_lower_bound: Any = None,
-        label_upper_bound: Any = None,
-        device: str | None = None,
-        workers: Workers = ALONE,
-        **options: Any,
-    ) -> None:
-        self._take_options(options)
-        if ref is not None and not isinstance(ref, DMatrix):
-            raise TypeError(f"ref must be the training matrix, not {type(ref).__name__}.")
-        if max_bin is None and isinstance(ref, QuantileDMatrix):
-            max_bin = ref.max_bin
-        self.missing = missing = missing_marker(missing, None if ref is None else ref.missing)
-        params = Params.parse({"max_bin": max_bin, "nthread": nthread, "device": device})
-        self.max_bin: int = params.max_bin
-        fields = {"label": label, "weight": weight, "base_margin": base_margin}
-        fields |= {"group": group, "qid": qid}
-        fields |= {"label_lower_bound": label_lower_bound, "label_upper_bound": label_upper_bound}
-        trained = None if ref is None else ref.training_schema(workers)
-        numbers: Numbers
-        if isinstance(data, DataIter):
-            if any(value is not None for value in fields.values()):
-                raise ValueError("With a DataIter, give labels and weights to its input_data.")
-            stream = Stream(data, missing, feature_names, feature_types)
-            schema = _agreed_schema(stream, workers, trained)
-            self._info, numbers, lies_on = stream.info, stream.numbers(schema), stream.device
-            self._given = [given.conform(schema) for given in stream.given]
-            del stream.info
-        else:
-            self._borrow(data, missing, feature_names, feature_types, **fields)
-            schema = _agreed_schema(self.source, workers, trained)
-            self._given = [Given.of(self.source).conform(schema)]
-            self.source = self.source.conform(schema)
-            numbers, lies_on = self.source.numbers, self.device
-        backend = select_backend(params.device if device else lies_on or "auto", params.nthread)
-        self._info.settle(backend)
-        if ref is None or trained is None:
-            weights = self._info.checked_weight(backend, workers)
-            binned = quantize(backend, numbers, weights, self.max_bin, workers)
-        else:
-            like = ref.source.conform(trained)
-            cuts = ref._number_bins(backend, like, trained, self.max_bin, workers).cuts
-            binned = binned_by(backend, numbers, cuts)
-        is_streamed = isinstance(data, DataIter)
-        coded = stream.coded(schema) if is_streamed else self.source.coded
-        self.source = Source(schema.feature_names, schema.feature_types, binned, coded).snapshot()
-
-
 def borrowed_matrix(data: Any, label: Any = None, **arguments: Any) -> DMatrix:
     """A `DMatrix` that copies nothing, for use while the caller's arrays cannot change."""
     matrix = DMatrix.__new__(DMatrix)
@@ -535,7 +404,7 @@ def missing_marker(given: float | None, otherwise: float | None = None) -> float
     return otherwise if given is None or math.isnan(float(given)) else float(given)
 
 
-def _agreed_schema(own: Source | Stream, workers: Workers, trained: Schema | None) -> Schema:
+def agreed_schema(own: Source | Stream, workers: Workers, trained: Schema | None) -> Schema:
     merged = merge_schemas(workers.gather(own.schema))
     return (
         with_text_dates(merged, own.marked) if trained is None else extend_schema(trained, merged)

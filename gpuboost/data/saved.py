@@ -21,6 +21,7 @@ from gpuboost.data.row_info import FIELDS, RowInfo
 from gpuboost.model.atomic import FilePath, atomic_path
 from gpuboost.model.schema import CATEGORY, FEATURE_TYPES
 from gpuboost.model.validation import require
+from gpuboost.params.values import read_feature_weights
 
 FORMAT, VERSION = "gpuboost matrix", 1
 _SPARSE_PARTS = ("data", "indices", "indptr")
@@ -34,9 +35,16 @@ class Contents:
     source: Source
     missing: float | None
     fields: Mapping[str, Any]  # arguments of `RowInfo.updated`
+    feature_weights: tuple[float, ...] = ()
 
 
-def write_saved(path: FilePath, source: Source, missing: float | None, info: RowInfo) -> None:
+def write_saved(
+    path: FilePath,
+    source: Source,
+    missing: float | None,
+    info: RowInfo,
+    feature_weights: tuple[float, ...],
+) -> None:
     arrays: dict[str, Any] = {f"codes_{at}": column.codes for at, column in source.coded.items()}
     numbers = source.numbers
     if isinstance(numbers, SparseTable):
@@ -55,6 +63,7 @@ def write_saved(path: FilePath, source: Source, missing: float | None, info: Row
         "names": source.names,
         "types": source.types,
         "missing": missing,
+        "feature_weights": feature_weights,
         "omits_missing": source.omits_missing,
         "converted": list(source.converted.items()),
         "coded": [_described(column) for column in source.coded.values()],
@@ -75,7 +84,9 @@ def read_saved(path: Path, missing: float | None) -> Contents:
             if missing is None and header["missing"] is not None:
                 missing = float(header["missing"])
             source = _source(header, arrays, math.nan if missing is None else missing)
-            return Contents(source, missing, {name: arrays.get(name) for name in (*FIELDS, "qid")})
+            fields = {name: arrays.get(name) for name in (*FIELDS, "qid")}
+            weights = read_feature_weights("feature_weights", header["feature_weights"])
+            return Contents(source, missing, fields, weights)
     except (*_FLAWS, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"Cannot read {path} as a file from save_binary: {error}") from None
 

@@ -5,7 +5,8 @@ from gpuboost.backends import storage
 from gpuboost.backends.cpu import features as cpu_features
 from gpuboost.backends.cuda import upload
 from gpuboost.data.binning import binned, cuts
-from gpuboost.data.matrix import DMatrix, QuantileDMatrix
+from gpuboost.data.matrix import DMatrix
+from gpuboost.data.quantile_matrix import QuantileDMatrix
 from gpuboost.model.thresholds import absorb_float32_cast
 from gpuboost.numerics import threads
 from tests.data.helpers import (
