@@ -1,6 +1,5 @@
 """The trained model as users hold it, with the methods of XGBoost's Booster."""
 
-import json
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -15,6 +14,7 @@ from gpuboost.data.matrix import DMatrix
 from gpuboost.explain.booster_methods import ExplainsModel
 from gpuboost.metrics.custom import MetricFunction
 from gpuboost.model.atomic import FilePath, write_atomically
+from gpuboost.model.configuration import config_text, read_config
 from gpuboost.model.document import MACHINE_SETTINGS, from_document, to_document
 from gpuboost.model.encoding import JSON, UBJSON
 from gpuboost.model.feature_categories import FeatureCategories
@@ -287,11 +287,11 @@ class Booster(ExplainsModel):
             self._amend(params=updated, has_custom_objective=is_custom)
 
     def save_config(self) -> str:
-        """Every parameter, as JSON for `load_config`."""
-        return json.dumps(self.params.to_dict())
+        """Every parameter, as JSON for `load_config`, with XGBoost's sections under "learner"."""
+        return config_text(self.params, None if self._pending else self.model)
 
     def load_config(self, config: str) -> None:
-        self.set_param(Params.from_dict(json.loads(config)))
+        self.set_param(read_config(config))
 
     def attributes(self) -> dict[str, str]:
         best = {name: self._get_best(name) for name in _BEST}

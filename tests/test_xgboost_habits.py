@@ -1,4 +1,5 @@
 import inspect
+import json
 import pickle
 
 import numpy as np
@@ -15,7 +16,8 @@ def their_positions(function):
     parameters = inspect.signature(function).parameters.values()
     wrapped = getattr(function, "__code__", None) and function.__code__.co_name == "inner_f"
     kinds = (inspect.Parameter.POSITIONAL_OR_KEYWORD, wrapped and inspect.Parameter.KEYWORD_ONLY)
-    return [each.name for each in parameters if each.kind in kinds]
+    lacking = "coll_cfg"  # the last of the Dask forests, for XGBoost's own collective
+    return [each.name for each in parameters if each.kind in kinds and each.name != lacking]
 
 
 def our_positions(function):
@@ -146,3 +148,38 @@ def test_num_class_may_exceed_the_classes_seen():
         assert model.predict_proba(X).shape == (40, 3)
     with pytest.raises(ValueError, match="num_class is 2"):
         xgb.XGBClassifier(num_class=2).fit(X, labels)
+
+
+def test_the_config_has_xgboosts_sections_and_loads_edits_from_either_place():
+    xgboost = pytest.importorskip("xgboost")
+    params = {**CPU, "objective": "binary:logistic", "eta": 0.125, "max_depth": 2}
+    ours, theirs = (m.train(params, m.DMatrix(X, X[:, 0] > 0.5), 2) for m in (xgb, xgboost))
+    config, wanted = json.loads(ours.save_config()), json.loads(theirs.save_config())["learner"]
+    trees = config["learner"]["gradient_booster"]["tree_train_param"]
+    for name in ("eta", "learning_rate", "max_depth", "lambda", "max_bin"):
+        assert float(trees[name]) == float(wanted["gradient_booster"]["tree_train_param"][name])
+    for name in ("base_score", "num_class", "num_feature", "num_target"):
+        texts = [each["learner_model_param"][name] for each in (config["learner"], wanted)]
+        np.testing.assert_allclose(*map(json.loads, texts), 1e-6)
+    trees["eta"], config["max_depth"] = "0.5", 4
+    other = xgb.Booster()
+    other.load_config(json.dumps(config))
+    assert other.params == ours.params.updated({"eta": 0.5, "max_depth": 4})
+    other.load_config(theirs.save_config())
+    assert (other.params.objective, other.params.learning_rate) == ("binary:logistic", 0.125)
+
+
+@pytest.mark.parametrize("name", ["XGBRegressor", "XGBRFClassifier", "XGBRanker"])
+def test_an_estimator_has_an_attribute_for_each_of_xgboosts_parameters(name):
+    theirs, ours = getattr(pytest.importorskip("xgboost"), name)(), getattr(xgb, name)()
+    assert [each for each in theirs.get_params() if not hasattr(ours, each)] == []
+
+
+def test_build_info_has_only_xgboosts_flags():
+    theirs = pytest.importorskip("xgboost").build_info()
+    assert {"USE_CUDA"} <= xgb.build_info().keys() <= theirs.keys()
+
+
+def test_a_saved_matrix_keeps_its_feature_weights(tmp_path):
+    xgb.DMatrix(X, feature_weights=[1, 3]).save_binary(tmp_path / "matrix")
+    assert xgb.DMatrix(tmp_path / "matrix").get_float_info("feature_weights").tolist() == [1, 3]

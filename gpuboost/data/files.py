@@ -63,9 +63,7 @@ def _read_csv(path: Path, missing: float | None, delimiter: str = ",", **roles: 
     import pandas  # slow to import
 
     try:
-        cells = pandas.read_csv(
-            path, sep=delimiter, header=None, dtype=np.float64, float_precision="round_trip"
-        ).to_numpy()
+        cells = pandas.read_csv(path, sep=delimiter, header=None, dtype=np.float64).to_numpy()
     except ValueError as error:
         raise ValueError(
             f"Cannot read {path} as a CSV of numbers with no header: {error}. Give another "

@@ -319,11 +319,11 @@ def _objective(params: Params) -> dict[str, Any]:
     objective: dict[str, Any] = {"name": params.traits.xgboost_name or params.objective}
     section, *names = params.traits.xgboost
     if names:
-        objective[section] = {name: _setting_text(getattr(params, name)) for name in names}
+        objective[section] = {name: setting_text(getattr(params, name)) for name in names}
     return objective
 
 
-def _setting_text(value: object) -> str:
+def setting_text(value: object) -> str:
     if isinstance(value, tuple):
         return json.dumps(value, separators=(",", ":"))
     return str(int(value) if isinstance(value, bool) else value)

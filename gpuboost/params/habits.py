@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from gpuboost.params import names
-from gpuboost.params.values import read_device, whole_between
+from gpuboost.params.values import items_of, read_device, whole_between
 from gpuboost.runtime.user_warnings import warn
 
 Pairs = list[tuple[str, Any]]
@@ -14,6 +14,14 @@ Pairs = list[tuple[str, Any]]
 TYPO_LIKENESS, CLOSE_LIKENESS = 0.65, 0.8
 
 _ROUNDS = "the rounds are num_boost_round in train and cv, and n_estimators in an estimator"
+
+# Values of `updater` that name a tree method. It grows and prunes, so it replaces the whole list.
+_METHOD_OF_UPDATER = {
+    "grow_colmaker": "exact",
+    **dict.fromkeys(("grow_histmaker", "grow_local_histmaker", "grow_gpu_approx"), "approx"),
+}
+# Old estimators print both names of these, and scripts copy that. XGBoost takes the second.
+_OVERRULED_BY = {"random_state": "seed", "n_jobs": "nthread"}
 
 # XGBoost ignores these. Key -> where it belongs, if anywhere.
 STRAY = {
@@ -27,6 +35,7 @@ STRAY = {
     **dict.fromkeys(("nfold", "stratified", "shuffle"), "an argument of cv"),
     **dict.fromkeys(("eval_set", "sample_weight", "verbose"), "an argument of an estimator's fit"),
     **dict.fromkeys(("missing", "feature_names", "feature_types"), "an argument of DMatrix"),
+    **dict.fromkeys(("learner", "learner_as_saved", "version"), "a part of save_config's text"),
     "class_weight": "a parameter of the classifier",
     "importance_type": "an argument of Booster.get_score",
     **dict.fromkeys(
@@ -96,7 +105,7 @@ def without_habits(pairs: Iterable[tuple[str, Any]], known: Collection[str]) -> 
             stray.append(f"{name} ({STRAY[name]})" if STRAY.get(name) else name)
     if stray:
         warn(f"Not a training parameter, so ignored as in XGBoost: {'; '.join(stray)}.")
-    return _with_hist(kept)
+    return _with_hist(_without_overruled(kept))
 
 
 def unknown_parameter(name: object, known: Iterable[str]) -> ValueError:
@@ -118,9 +127,21 @@ def _is_stray(name: object, known: Iterable[str]) -> bool:
     return isinstance(name, str) and (name in STRAY or not _meant(name, known))
 
 
+def _without_overruled(pairs: Pairs) -> Pairs:
+    given = {name: value for name, value in pairs if value is not None}
+    overruled = {name for name, other in _OVERRULED_BY.items() if {name, other} <= given.keys()}
+    if "random_state" in overruled and given["random_state"] != given["seed"]:
+        warn(f"seed={given['seed']} is used and random_state is ignored, as in XGBoost.")
+    return [pair for pair in pairs if pair[0] not in overruled]
+
+
 def _with_hist(pairs: Pairs) -> Pairs:
     """Every tree method is `hist`. Before XGBoost 2, `gpu_hist` and `gpu_id` chose the device."""
     given = {name: value for name, value in pairs if value is not None}
+    for updater in map(str, items_of(given.get("updater"))):
+        if updater in _METHOD_OF_UPDATER:
+            others = [pair for pair in pairs if pair[0] not in ("updater", "tree_method")]
+            return _with_hist([*others, ("tree_method", _METHOD_OF_UPDATER[updater])])
     method = str(given.get("tree_method"))
     if method in ("exact", "approx"):
         warn(f'tree_method="{method}" runs as "hist". Raise max_bin for finer splits.')

@@ -5,14 +5,18 @@ from typing import Any
 from gpuboost.booster import ModelSource
 from gpuboost.callback import TrainingCallback
 from gpuboost.params import Params
+from gpuboost.runtime.positional import by_position
 from gpuboost.sklearn.base import GPUBoostModel
 from gpuboost.sklearn.classifier import GPUBoostClassifier
 from gpuboost.sklearn.regressor import GPUBoostRegressor
+
+POSITIONS = "learning_rate subsample colsample_bynode reg_lambda"
 
 
 class ForestModel(GPUBoostModel):
     """XGBoost's defaults for a forest, and its meaning of `n_estimators`."""
 
+    @by_position(POSITIONS)
     def __init__(
         self,
         *,
@@ -44,7 +48,7 @@ class ForestModel(GPUBoostModel):
     def load_model(self, fname: ModelSource) -> None:
         self.n_estimators = None
         super().load_model(fname)
-        self._kwargs.pop("num_parallel_tree", None)
+        self.num_parallel_tree = None
         self.n_estimators = self.get_booster().params.num_parallel_tree
 
     def _callbacks(self, params: Params, verbose: bool | int) -> list[TrainingCallback]:
@@ -63,6 +67,7 @@ class GPUBoostRFRegressor(ForestModel, GPUBoostRegressor):
 class GPUBoostRFClassifier(ForestModel, GPUBoostClassifier):
     """A random forest for labels of any type, with the parameters of `XGBRFClassifier`."""
 
+    @by_position(POSITIONS)
     def __init__(self, *, class_weight: Any = None, **kwargs: Any) -> None:
         super().__init__(class_weight=class_weight, **kwargs)
 

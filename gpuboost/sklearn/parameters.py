@@ -38,6 +38,11 @@ class BoosterParameters(BaseEstimator):  # type: ignore[misc]
     extra_trees: bool | None = None
     min_child_samples: int | None = None
     path_smooth: float | None = None
+    sampling_method: str | None = None
+    feature_weights: Any = None
+    num_parallel_tree: int | None = None
+    multi_strategy: str | None = None
+    validate_parameters: bool | None = None
 
     @by_position("objective")
     def __init__(
@@ -82,6 +87,11 @@ class BoosterParameters(BaseEstimator):  # type: ignore[misc]
         verbosity: int | None = None,
         booster: str | None = None,
         tree_method: str | None = None,
+        sampling_method: str | None = None,
+        feature_weights: Any = None,
+        num_parallel_tree: int | None = None,
+        multi_strategy: str | None = None,
+        validate_parameters: bool | None = None,
         **kwargs: Any,
     ) -> None:
         self.n_estimators = n_estimators
@@ -123,6 +133,11 @@ class BoosterParameters(BaseEstimator):  # type: ignore[misc]
         self.verbosity = verbosity
         self.booster = booster
         self.tree_method = tree_method
+        self.sampling_method = sampling_method
+        self.feature_weights = feature_weights
+        self.num_parallel_tree = num_parallel_tree
+        self.multi_strategy = multi_strategy
+        self.validate_parameters = validate_parameters
         self._kwargs = kwargs
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -149,10 +164,10 @@ class BoosterParameters(BaseEstimator):  # type: ignore[misc]
 
     def set_params(self, **params: Any) -> Self:
         listed = set(self._get_param_names())
-        extra = {name: value for name, value in params.items() if name not in listed}
-        self._kwargs = {**self._kwargs, **extra}
-        for name in listed & params.keys():
-            setattr(self, name, params[name])
+        given = {**self._kwargs, **params}  # an old pickle's kwargs may hold names now listed
+        self._kwargs = {name: value for name, value in given.items() if name not in listed}
+        for name in listed & given.keys():
+            setattr(self, name, given[name])
         return self
 
     def get_num_boosting_rounds(self) -> int:

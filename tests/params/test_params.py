@@ -59,7 +59,7 @@ def test_harmless_settings_and_none_change_nothing():
         ({"num_parallel_tree": 0}, "num_parallel_tree must be at least 1"),
         ({"sampling_method": "gradient"}, "gradient_based"),
         ({"feature_weights": [1, -2]}, "feature_weights"),
-        ({"updater": "grow_colmaker"}, "updater must be one of"),
+        ({"updater": "shotgun"}, "updater must be one of"),
         ({"aft_loss_distribution": "weibull"}, "normal, logistic, extreme"),
         ({"objective": "multi:softprob"}, "needs num_class"),
         ({"objective": "reg:quantileerror"}, "needs quantile_alpha"),

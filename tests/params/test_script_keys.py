@@ -24,6 +24,7 @@ FITS = {
         ({"num_round": 9, "num_feature": 2, "owner": "me"}, "num_boost_round.*num_feature; owner"),
         ({"tree_method": "exact"}, 'runs as "hist"'),
         ({"tree_method": "approx"}, 'runs as "hist"'),
+        ({"updater": "grow_colmaker,prune"}, '"exact" runs as "hist"'),
     ],
 )
 def test_a_habit_gets_one_warning_and_changes_nothing(fit, keys, message):
@@ -31,6 +32,15 @@ def test_a_habit_gets_one_warning_and_changes_nothing(fit, keys, message):
         result = fit({"device": "cpu", **keys})
     assert len(caught) == 1
     np.testing.assert_array_equal(result, fit({"device": "cpu"}))
+
+
+@pytest.mark.parametrize("fit", FITS.values(), ids=FITS)
+def test_seed_and_nthread_overrule_their_other_names(fit):
+    keys = {"device": "cpu", "subsample": 0.5, "seed": 1, "nthread": 1}
+    with pytest.warns(UserWarning, match="seed=1 is used") as caught:
+        result = fit({**keys, "random_state": 2, "n_jobs": 2})
+    assert len(caught) == 1
+    np.testing.assert_array_equal(result, fit(keys))
 
 
 def test_xgboost_ignores_the_stray_keys_too():
