@@ -29,6 +29,7 @@ from gpuboost.sklearn.functions import as_metric, as_objective
 from gpuboost.sklearn.parameters import BoosterParameters
 from gpuboost.sklearn.rows import Rows, evaluation_rows, probe_as_missing
 from gpuboost.sklearn.stored import split_settings, with_settings
+from gpuboost.training.classes import probability_model
 from gpuboost.training.fit import (
     Fit,
     all_callbacks,
@@ -137,6 +138,8 @@ class GPUBoostModel(BoosterParameters):
         import xgboost  # optional
 
         model = self._whole_model()
+        if model.classes is not None:  # XGBoost's classifier takes raw margins for probabilities
+            model = probability_model(model)
         options["missing"] = missing = model.missing  # which an estimator can be told
         theirs = getattr(xgboost, self._xgboost_class)(
             n_estimators=len(model.rounds_in()), missing=np.nan if missing is None else missing

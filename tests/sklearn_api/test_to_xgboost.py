@@ -31,3 +31,8 @@ def test_an_estimators_export_takes_the_boosters_options(tmp_path):
     ours.export_xgboost(path, missing=-9)
     theirs = xgboost.Booster(model_file=path).inplace_predict(X, missing=-9)
     np.testing.assert_allclose(theirs, ours.predict(X), atol=1e-5)
+
+
+def test_a_classifier_of_raw_margins_keeps_its_probabilities():
+    ours = gpuboost.XGBClassifier(n_estimators=3, objective="binary:logitraw").fit(X, GRADE > 0)
+    np.testing.assert_allclose(ours.to_xgboost().predict_proba(X), ours.predict_proba(X), atol=1e-5)
