@@ -138,8 +138,7 @@ class Booster(ExplainsModel):
         if not (pred_leaf or pred_contribs or pred_interactions):
             is_whole = isinstance(iteration_range, tuple) and iteration_range in all_rounds
             if is_whole and (kept := self._kept_margins(data)):
-                table = self._outline, data, None, strict_shape, validate_features
-                return KeptPredictor(kept, *table).values(output_margin)
+                return KeptPredictor(kept, self._outline, strict_shape).values(output_margin)
         predictor = Predictor(self.model, data, iteration_range, strict_shape, validate_features)
         if pred_leaf:
             return predictor.leaves()

@@ -1,9 +1,10 @@
 """Predictions from margins that a fit has kept up to date."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.protocol import Backend
+from gpuboost.model.model import Model
 from gpuboost.predict.predictor import Predictor
 
 
@@ -13,11 +14,12 @@ class Margins(NamedTuple):
 
 
 class KeptPredictor(Predictor):
-    """It checks the table and shapes the values as usual, but walks no tree."""
+    """Only for `values`. The fit has checked the matrix, so its rows are not read again."""
 
-    def __init__(self, kept: Margins, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._kept = kept
+    _stays_on_device, _tree_count = False, 0
+
+    def __init__(self, kept: Margins, model: Model, strict_shape: bool) -> None:
+        self._kept, self._model, self._strict_shape = kept, model, strict_shape
 
     def _backend(self, walks_per_row: int) -> Backend:
         return self._kept.backend
