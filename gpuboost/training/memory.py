@@ -1,7 +1,7 @@
 """How much GPU memory a fit will take, and a cap on what it may."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -88,7 +88,8 @@ def estimate_memory(
     value_bytes = float_type(np.dtype(dtype)).itemsize
     needs = []
     for placement in reversed(Placement):
-        fit = FitMemory(shape, width, placement)
+        parallel = settings.num_parallel_tree if placement == Placement.FAST else 1
+        fit = FitMemory(replace(shape, parallel=parallel), width, placement)
         binning = 0 if entry_counts else _binning_bytes(fit, value_bytes)  # entries: on the host
         needs.append(labels + max(fit.total, fit.loss + binning))
     fast, tight, paged = needs

@@ -30,6 +30,17 @@ CLASSES = {"objective": "multi:softprob", "num_class": 3}
             2,
             {},
         ),
+        (
+            {
+                **SHALLOW,
+                "num_parallel_tree": 3,
+                "sampling_method": "gradient_based",
+                "subsample": 0.5,
+            },
+            20_000,
+            2,
+            {"eval_rows": [6000]},
+        ),
     ],
 )
 def test_each_estimate_is_within_a_tenth_of_the_peak(emulator, params, rows, features, options):
