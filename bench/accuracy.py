@@ -174,6 +174,30 @@ def render_claims(by_table: dict[str, dict[str, float]]) -> str:
     return "\n".join(["", *lines])
 
 
+def draw_chart(losses: dict[str, dict[str, float]], path: Path) -> None:
+    """A dot for each table and a bar for their geometric mean, by library, over CatBoost's loss."""
+    from matplotlib.figure import Figure
+
+    frame = pd.DataFrame.from_dict(losses, orient="index")
+    ratios = frame.div(frame["CatBoost"], axis=0).drop(columns="CatBoost")
+    figure = Figure(figsize=(8, 3), dpi=130, layout="constrained")
+    axes = figure.subplots()
+    for place, (name, column) in enumerate(ratios.items()):
+        color, mean = "#1f6f43" if name in OURS else "#666666", statistics.geometric_mean(column)
+        axes.plot(column, np.full(len(column), place), "o", color=color, alpha=0.35)
+        axes.vlines(mean, place - 0.25, place + 0.25, color=color, linewidth=3)
+        axes.text(mean, place - 0.3, f"{mean:.3f}", ha="center", backgroundcolor="white")
+    axes.axvline(1, color="#444444", linewidth=1, linestyle="--", zorder=0)
+    axes.set_xscale("log")
+    ticks = [tick for tick in (0.5, 0.7, 0.85, 1, 1.2, 1.5, 2, 3, 5) if tick < axes.get_xlim()[1]]
+    axes.set_xticks(ticks, map(str, ticks))
+    axes.minorticks_off()
+    axes.set(yticks=range(ratios.shape[1]), yticklabels=ratios, ylim=(ratios.shape[1] - 0.5, -0.7))
+    axes.set_xlabel(f"Held-out loss over CatBoost's on {len(frame)} tables; lower is better")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path)
+
+
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add, names = parser.add_argument, [*LISTS, *TABLES]
@@ -182,10 +206,14 @@ def main(arguments: list[str] | None = None) -> None:
     add("--libraries", nargs="+", choices=CONTENDERS, default=["gpuboost", *PEERS])
     add("--threads", type=int, default=-1, help="by default every core")
     add("--json", type=Path, default=Path("accuracy.json"), help="peers found there are not rerun")
+    add("--chart", type=Path, help="a picture of the last protocol's results")
     options = parser.parse_args(arguments)
     tables = [table for name in options.tables for table in LISTS.get(name, [name])]
     for protocol in options.protocols:
-        print(render(protocol, {table: scores(protocol, table, options) for table in tables}))
+        losses = {table: scores(protocol, table, options) for table in tables}
+        print(render(protocol, losses))
+        if options.chart:
+            draw_chart(losses, options.chart)
         if "Auto" in options.libraries:
             results = read_results(options.json)[protocol]
             print(render_claims({table: results[table]["Auto"] for table in tables}))

@@ -24,8 +24,10 @@ def test_a_peer_runs_once_and_gpuboost_every_time(tmp_path, monkeypatch, capsys)
     for name in ("gpuboost", "CatBoost"):
         monkeypatch.setitem(accuracy.CONTENDERS, name, lambda _: next(losses))
     options = ["--tables", "concrete", "--protocols", "defaults", "--json", str(path)]
+    chart = tmp_path / "chart.png"
     for _ in range(2):
-        accuracy.main([*options, "--libraries", "gpuboost", "CatBoost"])
+        accuracy.main([*options, "--libraries", "gpuboost", "CatBoost", "--chart", str(chart)])
+    assert chart.read_bytes().startswith(b"\x89PNG")
     assert "| concrete | 3 (0.750) | 4 (1.000) |" in capsys.readouterr().out
     assert json.loads(path.read_text())["defaults"]["concrete"]["CatBoost"]["loss"] == 4
 

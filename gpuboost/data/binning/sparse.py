@@ -107,10 +107,11 @@ class EntryBinner:
         return Entries(starts_of(np.concatenate(sizes)), np.concatenate(keys), absent_keys)
 
     def _key_starts(self, table: SparseTable) -> NDArray[np.integer]:
+        starts: NDArray[np.integer] = table.row_starts
         if not self._has_spread_features:
-            return table.row_starts
+            return starts
         features, _ = table.entries(slice(0, table.row_count))
-        return starts_of(self._widths[features])[table.row_starts]
+        return starts_of(self._widths[features])[starts]
 
     def _row_keys(self, table: SparseTable, rows: slice) -> NDArray[np.uint32]:
         return self._keys(*table.entries(rows))
