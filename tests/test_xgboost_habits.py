@@ -183,3 +183,11 @@ def test_build_info_has_only_xgboosts_flags():
 def test_a_saved_matrix_keeps_its_feature_weights(tmp_path):
     xgb.DMatrix(X, feature_weights=[1, 3]).save_binary(tmp_path / "matrix")
     assert xgb.DMatrix(tmp_path / "matrix").get_float_info("feature_weights").tolist() == [1, 3]
+
+
+def test_xgboosts_config_of_a_ranker_loads_with_its_unset_count():
+    xgboost = pytest.importorskip("xgboost")
+    theirs = xgboost.train({"objective": "rank:ndcg"}, xgboost.DMatrix(X, X[:, 0] > 0), 1)
+    ours = xgb.Booster()
+    ours.load_config(theirs.save_config())
+    assert (ours.params.objective, ours.params.lambdarank_num_pair_per_sample) == ("rank:ndcg", 32)

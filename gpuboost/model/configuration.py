@@ -7,6 +7,7 @@ from typing import Any
 from gpuboost.model.model import Model
 from gpuboost.model.xgboost_export import XGBOOST_VERSION, setting_text
 from gpuboost.model.xgboost_format import score_of_margin
+from gpuboost.model.xgboost_import import UNSET
 from gpuboost.params import Link, Params
 from gpuboost.params.names import ALIASES
 from gpuboost.params.objectives import stacked_predictions
@@ -77,7 +78,7 @@ def _settings(section: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield from _settings(value)
         elif name == "metrics":
             yield "eval_metric", [metric["name"] for metric in value]
-        else:
+        elif name != "lambdarank_num_pair_per_sample" or value != str(UNSET):
             yield name, value
 
 
