@@ -39,6 +39,7 @@ from gpuboost.sklearn.stored import split_settings
 SUMMARY, INTERVALS, FINDINGS = "auto.summary", "auto.intervals", "auto.findings"
 _STORED = ("effort", "max_trees")
 MAX_EFFORT = 100
+ROUNDING = 1e-12  # of a prediction: an interval holds it even where the folds made no error
 _read_effort = number_where(lambda n: 0 < n <= MAX_EFFORT, f"above 0 and at most {MAX_EFFORT}")
 
 
@@ -93,7 +94,9 @@ class AutoModel(GPUBoostModel):
                 # A candidate that cannot split is no fault: it just gets no weight.
                 warnings.filterwarnings("ignore", "No tree could split")
                 found = self._search(Rows(X, y, sample_weight), groups, time)
-                model = replace(found.final_model(), attributes=self._attributes(found))
+                model = found.final_model()
+                attributes = self._attributes(found, trees=model.forest.tree_count)
+                model = replace(model, attributes=attributes)
         finally:
             for backend in list(select.gpus.opened.values()):
                 backend.release()
@@ -131,6 +134,14 @@ class AutoModel(GPUBoostModel):
             raise ValueError(
                 f"This model was not made by an {type(self).__name__}: load it into a Booster, "
                 "a GPUBoostClassifier or a GPUBoostRegressor."
+            )
+        if (
+            json.loads(booster.model.attributes[SUMMARY])["trees"]
+            != booster.model.forest.tree_count
+        ):
+            raise ValueError(
+                "This model gained or lost trees after its automatic fit, so its score and its "
+                "intervals no longer hold. Fit again, or load it into a Booster to predict."
             )
         booster.model, stored = split_settings(booster.model)
         settings = {**self._settings_of(booster.model), **stored}
@@ -222,7 +233,9 @@ class AutoRegressor(AutoModel, GPUBoostRegressor):
         noise = replace(noise, attributes=model.attributes)  # which may say how to read a table
         predictions = self.predict(X)
         sizes = on_host(Predictor(noise, X, missing=self.missing).values(output_margin=False))
-        return beside(on_host(predictions)[:, None] + sizes[:, None] * bounds, predictions)
+        centres = on_host(predictions)[:, None]
+        slack = np.abs(centres) * (-ROUNDING, ROUNDING)
+        return beside(centres + sizes[:, None] * bounds + slack, predictions)
 
     def _attributes(self, found: Search, **more: Any) -> dict[str, str]:
         if found.plan.output_count > 1:

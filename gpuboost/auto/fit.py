@@ -77,15 +77,15 @@ class Search:
 
     def summary(self) -> dict[str, Any]:
         """Plain data, to be saved with the model."""
-        scorer, sample = self.validation.scorer, self.view.sample
+        validation, sample = self.validation, self.view.sample
         names = sample.schema.display_names
         kind = "forward" if sample.times is not None else "shuffled"
         return {
-            "metric": scorer.metric.name,
-            "cv_score": scorer.score(self.margins),
-            "constant_score": scorer.score(self.constant_margins),
+            "metric": validation.scorer.metric.name,
+            "cv_score": validation.score(self.margins),
+            "constant_score": validation.score(self.constant_margins),
             "folds": {
-                "count": len(self.validation.folds),
+                "count": len(validation.folds),
                 "kind": kind,
                 "grouped": sample.groups is not None,
             },
@@ -93,7 +93,7 @@ class Search:
                 {
                     "params": _changes(self.plan.base, trial.params),
                     "rounds": trial.rounds,
-                    "score": scorer.score(trial.unbiased_margins),
+                    "score": validation.score(trial.unbiased_margins),
                     "weight": weight,
                 }
                 for weight, trial in zip(self.blend.weights, self.trials, strict=True)

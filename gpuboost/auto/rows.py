@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.auto.few_rows import few_copies, merged_copies
 from gpuboost.data.copies import MIN_DISTINCT_ROWS
-from gpuboost.data.input.columns import CodedColumn, array_column
+from gpuboost.data.input.columns import CodedColumn, Column, array_column
 from gpuboost.data.input.fields import host_vector
 from gpuboost.data.input.source import Source
 from gpuboost.data.matrix import DMatrix
@@ -19,7 +20,6 @@ from gpuboost.params import suggestion
 
 Positions = NDArray[np.intp]
 
-MIN_MERGED_ROWS = 5  # fewer could not fill the folds
 FIRST_TESTED_SHARE = 0.5  # forward folds test the later half, so that each has enough to learn from
 
 
@@ -66,13 +66,16 @@ def read_sample(matrix: DMatrix, classes: NDArray[Any] | None, groups: Any, time
         times = _times(matrix.source, feature, sample.schema)
         sample = replace(sample, times=times[kept], time_feature=feature)
     elif time is not None:
-        column = array_column("time", _for_each_row("time", time, row_count))
+        column = _column("time", time, row_count)
         given = DMatrix.__new__(DMatrix)
         given.source = Source.of_columns(row_count, [column], math.nan).renamed(["time"])
         sample = replace(sample, times=_times(given.source, 0, given.training_schema())[kept])
     weights = weights[kept] if len(weights) else weights
     if len(kept) < MIN_DISTINCT_ROWS and groups is None and time is None:
-        kept, weights = _without_copies(sample, weights if len(weights) else np.ones(len(kept)))
+        weights = weights if len(weights) else np.ones(len(kept))
+        table, labels = sample.source.table().take(kept), matrix.get_label()[kept]
+        originals, weights = merged_copies(table, labels, weights)
+        kept = kept[originals]
     if len(weights):
         matrix = matrix.slice(kept)
         weights = weights / weights.max()  # so that their sum cannot overflow
@@ -80,31 +83,23 @@ def read_sample(matrix: DMatrix, classes: NDArray[Any] | None, groups: Any, time
     return replace(sample, matrix=matrix, positions=kept)
 
 
-def _without_copies(sample: Sample, weights: NDArray[np.float64]) -> tuple[Positions, Any]:
-    """A few rows in order of content, with copies as weights, so that they count alike.
-
-    Equal rows are taken for copies if one column tells all other rows apart, as a measurement does.
-    """
-    rows = sample.positions
-    features = sample.source.table().take(rows).to_numpy().astype(np.float64)
-    cells = np.column_stack([features, sample.matrix.get_label()[rows]]) + 0.0
-    bits = np.where(np.isnan(cells), np.nan, cells).view(np.int64)
-    distinct, firsts, original = np.unique(bits, axis=0, return_index=True, return_inverse=True)
-    tells_apart = np.diff(np.sort(distinct[:, :-1], axis=0), axis=0).all(axis=0)
-    if len(distinct) < MIN_MERGED_ROWS or not tells_apart.any():
-        return rows, weights
-    return rows[firsts], np.bincount(original.ravel(), weights)
-
-
-def _for_each_row(name: str, given: Any, row_count: int) -> NDArray[Any]:
+def _column(name: str, given: Any, row_count: int) -> Column:
+    """A series is read as a column of X is, so it keeps its categories' order, or its periods."""
+    if isinstance(given, str):
+        raise ValueError(f"{name} takes a value for each row, such as X[{given!r}], not a name.")
     values = host_vector(given)
     if values.shape not in ((row_count,), (row_count, 1)):
         raise ValueError(f"{name} has shape {values.shape}, but X has {row_count:,} rows.")
-    return values.ravel()
+    if not isinstance(given, np.ndarray | list | tuple | range):
+        from gpuboost.data.input.frames import read_frame  # narwhals is slow to import
+
+        if (frame := read_frame(given)) and isinstance(columns := frame[2], list):
+            return columns[0]
+    return array_column(name, values.ravel())
 
 
 def _group_codes(groups: Any, row_count: int) -> Positions:
-    column = array_column("groups", _for_each_row("groups", groups, row_count))
+    column = _column("groups", groups, row_count)
     coded = column if isinstance(column, CodedColumn) else CodedColumn.of_numbers(column.values)
     if len(absent := np.flatnonzero(~np.isin(coded.codes, list(coded.used_categories())))):
         raise ValueError(f"groups is missing in row {absent[0]}; every row needs a group.")
@@ -164,7 +159,10 @@ def make_folds(sample: Sample, count: int, seed: int) -> list[Fold]:
 
 def _units(sample: Sample) -> Positions:
     """A dense code, in order of appearance, shared by the rows of a group and by copies."""
-    ties = [codes for codes in (sample.groups, sample.matrix.row_groups()) if codes is not None]
+    copies = sample.matrix.row_groups()
+    if copies is None and sample.times is None:  # a time already keeps true copies together
+        copies = few_copies(sample.source.table(), sample.matrix.get_label())
+    ties = [codes for codes in (sample.groups, copies) if codes is not None]
     firsts = np.arange(sample.matrix.num_row())
     is_settled = not ties
     while not is_settled:  # a copy may lie in another group, which joins the two
@@ -228,6 +226,8 @@ def _shortage(sample: Sample, units: Positions, classes: Positions | None) -> st
         return "time has fewer than three different values"
     if units.max() == 0:
         return "All rows are in one group"
+    if sample.times is not None and sample.groups is None and 2 * units.max() < len(units):
+        return "Most rows are copies of earlier rows (put the time in X if they are new cases)"
     if sample.classes is not None and classes is not None:
         pairs = np.unique(np.stack([classes, units]), axis=1)
         sizes = np.bincount(pairs[0], minlength=len(sample.classes))

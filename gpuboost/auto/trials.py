@@ -1,6 +1,7 @@
 """Settings tried on the folds: where each stopped, and what it predicts for rows it never saw."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -50,12 +51,34 @@ class Validation:
 
     @cached_property
     def _fold_scorers(self) -> list[Scorer]:
-        return [self.scorer.on(span) for span in self.spans]
+        params = replace(self.scorer.params, eval_metric=self._stopping_metrics)
+        return [replace(self.scorer.on(span), params=params) for span in self.spans]
+
+    @cached_property
+    def _stopping_metrics(self) -> tuple[str, ...]:
+        """The objective's own, where a fold tests one class and so has no AUC."""
+        params = self.scorer.params
+        if self.scorer.metric.is_curve:
+            level = np.zeros((params.output_count(1), len(self.tested)))
+            if len(self._fold_scores(level)) < len(self.folds):
+                return ()
+        return params.eval_metric
+
+    def score(self, margins: Floats) -> float:
+        """An AUC is the folds' mean: rows of different models, or times, must not be compared."""
+        if self.scorer.metric.is_curve and (found := self._fold_scores(margins)):
+            return statistics.fmean(*zip(*found, strict=True))
+        return self.scorer.score(margins)
+
+    def _fold_scores(self, margins: Floats) -> list[tuple[float, int]]:
+        """Those that are defined, each with its number of rows."""
+        pairs = ((self.scorer.on(span).score(margins[:, span]), len(span)) for span in self.spans)
+        return [pair for pair in pairs if not math.isnan(pair[0])]
 
     def trials(self, candidates: Sequence[Params], most_rounds: int) -> list[Trial]:
         patience = [max(int(PATIENCE / each.learning_rate), MIN_PATIENCE) for each in candidates]
         results = cv_many(
-            candidates,
+            [replace(each, eval_metric=self._stopping_metrics) for each in candidates],
             self.matrix,
             most_rounds,
             folds=[(fold.train, fold.test) for fold in self.folds],
@@ -98,7 +121,8 @@ class Validation:
             unbiased.append(own[checkpoints[int(np.argmin(totals))]])
         margins = np.hstack([own[best] for own in staged])
         within = [model.within() for model in models]
-        return Trial(models[0].params, within, margins, np.hstack(unbiased))
+        params = replace(models[0].params, eval_metric=self.scorer.params.eval_metric)
+        return Trial(params, within, margins, np.hstack(unbiased))
 
     def _staged(self, fold: int, model: Model, stops: list[int]) -> dict[int, Floats]:
         """The margins of a fold's test rows after each of these numbers of rounds."""

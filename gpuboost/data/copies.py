@@ -68,8 +68,7 @@ def copy_groups(table: Table, labels: NDArray[Any]) -> NDArray[np.intp] | None:
     Copies may differ in row numbers. `labels` is [rows] or [rows, targets].
     Codes count up in order of first appearance.
     """
-    sparse = table.as_sparse()
-    hashes = _entry_hashes(sparse) if is_binned_by_entry(sparse) else _cell_hashes(table)
+    hashes = row_hashes(table)
     if hashes is None or not repeats_are_copies(hashes, np.atleast_2d(labels.T)):
         return None
     _, firsts, groups, sizes = np.unique(
@@ -78,6 +77,12 @@ def copy_groups(table: Table, labels: NDArray[Any]) -> NDArray[np.intp] | None:
     is_common = sizes[groups] > MAX_COPIED_SHARE * len(hashes)
     originals = np.where(is_common, np.arange(len(hashes)), firsts[groups])
     return np.unique(originals, return_inverse=True)[1]
+
+
+def row_hashes(table: Table) -> NDArray[np.uint64] | None:
+    """Equal for rows that differ only in row numbers; None may stand for all rows differing."""
+    sparse = table.as_sparse()
+    return _entry_hashes(sparse) if is_binned_by_entry(sparse) else _cell_hashes(table)
 
 
 def _cell_hashes(table: Table) -> NDArray[np.uint64] | None:

@@ -66,6 +66,7 @@ class Metric:
     # What a GPU holds for each member: bytes for so many rows, and a number of exact sums.
     workspace_bytes: Callable[[int], int] = lambda row_count: 0
     sum_count: int = 2
+    is_curve: bool = False  # an area from the order of all rows, which needs two classes
 
     def bind(self, backend: Backend, targets: Targets, workers: Workers = ALONE) -> Accumulator:
         """Check the labels and allocate what every round needs."""
@@ -130,7 +131,7 @@ def _area_metric(name: str, params: Params, objective: Objective) -> Metric:
     accumulator = partial(of_areas, outputs, as_classes, name == "aucpr")
     domain = params.traits.labels(params) if as_classes else domains.ZERO_TO_ONE
     memory = partial(curves_bytes, tree_count=outputs), 3 * outputs
-    return Metric(name, accumulator, domain, objective.target_count, True, *memory)
+    return Metric(name, accumulator, domain, objective.target_count, True, *memory, is_curve=True)
 
 
 def _mean_metric(
