@@ -90,17 +90,19 @@ def estimate_memory(
     for placement in reversed(Placement):
         parallel = settings.num_parallel_tree if placement == Placement.FAST else 1
         fit = FitMemory(replace(shape, parallel=parallel), width, placement)
-        binning = 0 if entry_counts else _binning_bytes(fit, value_bytes)  # entries: on the host
+        # A sparse table's entries are binned on the host.
+        binning = 0 if entry_counts else _binning_bytes(fit, value_bytes, weighted)
         needs.append(labels + max(fit.total, fit.loss + binning))
     fast, tight, paged = needs
     return MemoryEstimate(fast, min(tight, fast), min(paged, tight, fast))
 
 
-def _binning_bytes(fit: FitMemory, value_bytes: int) -> int:
+def _binning_bytes(fit: FitMemory, value_bytes: int, weighted: bool) -> int:
     """The peak of choosing cuts and binning. When memory is short, both go in smaller steps."""
     rows, features, columns = fit.shape.row_count, fit.shape.feature_count, fit.width.column_count
     fast, sampled = fit.placement == Placement.FAST, min(rows, sample_size(features))
     sorting = select_cuts_bytes(sampled, features, fit.shape.params.max_bin, value_bytes, fast)
+    sorting += 4 * sampled * weighted
     chunks = upload_bytes((rows if fast else 1) * features * value_bytes)
     bins = placed_bytes(fit.placement, rows, columns)
     return max(sorting, bins + binner_bytes(columns, value_bytes) + chunks)

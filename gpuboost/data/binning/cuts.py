@@ -292,7 +292,7 @@ def feature_groups(row_count: int, feature_count: int, most_cells: int) -> list[
 def select_cuts_bytes(rows: int, features: int, max_bin: int, value_bytes: int, fast: bool) -> int:
     """The peak on a GPU for a sample of this shape. Unless `fast`, features are sorted singly."""
     together = max(map(len, feature_groups(rows, features, SORTED_CELLS))) if fast else 1
-    return together * (rows * sorting_bytes(value_bytes) + 8 * value_bins(max_bin)) + rows * 4
+    return together * (rows * sorting_bytes(value_bytes) + 8 * value_bins(max_bin))
 
 
 def select_cuts(
