@@ -111,7 +111,7 @@ class EntryBinner:
         if not self._has_spread_features:
             return starts
         features, _ = table.entries(slice(0, table.row_count))
-        return starts_of(self._widths[features])[starts]
+        return starts_of(self._widths[features]).take(starts)
 
     def _row_keys(self, table: SparseTable, rows: slice) -> NDArray[np.uint32]:
         return self._keys(*table.entries(rows))
