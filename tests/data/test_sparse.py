@@ -179,3 +179,13 @@ def test_any_type_and_few_entries_or_none(dtype, entry_count, missing, device):
     labels, matrix = dense.sum(axis=1) + random.random(400), scipy.sparse.csc_matrix(dense)
     expected = fitted(dense, labels, {"device": "cpu"}, missing=missing)
     assert fitted(matrix, labels, {"device": device}, missing=missing) == expected
+
+
+def test_columns_renumbered_in_place_are_read_as_they_now_are():
+    matrix, labels = table(0)
+    assert matrix.has_canonical_format  # which SciPy remembers
+    matrix.indices = FEATURES - 1 - matrix.indices
+    given, params = matrix.indices.copy(), {"device": "cpu"}
+    dense = gpuboost.train(params, gpuboost.DMatrix(matrix.toarray(), labels), 2)
+    assert trees(gpuboost.train(params, gpuboost.DMatrix(matrix, labels), 2)) == trees(dense)
+    np.testing.assert_array_equal(matrix.indices, given)

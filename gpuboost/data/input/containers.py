@@ -117,7 +117,12 @@ def _sparse_table(matrix: Any, missing: float) -> Table:
     _check_table_shape(matrix.shape, is_sparse=True)
     if matrix.dtype.kind == "c":
         raise ValueError("Complex data not supported: pass the real and imaginary parts apart.")
-    rows = matrix.tocsr()
+    from scipy.sparse import csr_array  # slow to import
+
+    # A new object over the same arrays: SciPy remembers that a matrix's entries are in order even
+    # after its `indices` are assigned to, which is the usual way to renumber columns.
+    given = matrix.tocsr()
+    rows = csr_array((given.data, given.indices, given.indptr), given.shape)
     if not rows.has_canonical_format:
         rows = rows.copy()
         rows.sum_duplicates()
