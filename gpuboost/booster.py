@@ -391,7 +391,9 @@ class Booster(ExplainsModel):
         return self
 
     def copy(self) -> "Booster":
-        return Booster(self._pending) if self._pending else Booster.from_model(self.model)
+        if not self._pending:
+            return Booster.from_model(self.model)
+        return Booster(self._pending, None if self._first_matrix is None else [self._first_matrix])
 
     def __copy__(self) -> "Booster":
         return self.copy()

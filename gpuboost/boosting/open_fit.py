@@ -1,6 +1,7 @@
 """A fit that stays open between calls of `Booster.update`, so that a call costs one round."""
 
 import copy
+import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -71,6 +72,7 @@ class OpenFit:
             raise TypeError("fobj must be a function; name a built-in objective in params.")
         warn_of_unused(params, objective is not None)
         self._tenancy = tenancy = Tenancy()
+        self._collecting = threading.Lock()  # threads that predict may all ask for the model
         self._training = _Snapshot(dtrain, tenancy.end)
         self._sets = {str(i): _Snapshot(matrix, tenancy.end) for i, matrix in enumerate(followed)}
         for each in self._sets.values():  # they are not scored, and need no labels of their own
@@ -137,7 +139,8 @@ class OpenFit:
 
     def model(self) -> Model:
         """It outlasts the memory."""
-        return self._trainer.model(self.rounds - self._first_round)
+        with self._collecting:
+            return self._trainer.model(self.rounds - self._first_round)
 
     def margins(self, matrix: object) -> Margins | None:
         """Those of all rounds, if they are kept. A matrix that is asked for again will be."""

@@ -2,6 +2,8 @@
 
 import gc
 import pickle
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,7 @@ import pytest
 
 import gpuboost
 from gpuboost.backends import idle_fits
-from gpuboost.boosting import open_fit
+from gpuboost.boosting import grown, open_fit
 from tests.boosting.fits import table
 
 X, Y = table(0, 120, 3, missing=0.1)
@@ -159,3 +161,21 @@ def test_an_idle_fit_makes_way_for_other_work(emulator):
     whole = gpuboost.train(CUDA, matrix, 2)
     booster.update(matrix)
     assert booster.save_raw() == whole.save_raw()
+
+
+def test_threads_that_predict_between_rounds_collect_each_tree_once(monkeypatch):
+    training, to_forest = gpuboost.DMatrix(X, Y), grown.to_forest
+    whole, booster = gpuboost.train(CPU, training, 4), gpuboost.Booster(CPU, [training])
+    for _ in range(3):
+        booster.update(training)
+    monkeypatch.setattr(grown, "to_forest", lambda *given: time.sleep(0.02) or to_forest(*given))
+    with ThreadPoolExecutor(2) as pool:
+        predictions = list(pool.map(booster.predict, [X, X]))
+    np.testing.assert_array_equal(predictions, [whole[:3].predict(X)] * 2)
+    booster.update(training)
+    assert booster.save_raw() == whole.save_raw()
+
+
+def test_a_copy_made_before_the_first_round_predicts_the_intercept():
+    booster = gpuboost.Booster(CPU, [gpuboost.DMatrix(X, Y)])
+    np.testing.assert_allclose(booster.copy().predict(X), Y.mean(), rtol=1e-6)
