@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.data.copies import MIN_DISTINCT_ROWS, hash_rows, row_hashes
+from gpuboost.data.copies import MIN_DISTINCT_ROWS, row_hashes
 from gpuboost.data.input.tables import Table
 
 MIN_ORIGINALS = 5  # fewer could not fill the folds
@@ -18,16 +18,16 @@ def few_copies(table: Table, labels: NDArray[Any]) -> NDArray[np.intp] | None:
     """A code that a row shares with its copies, row numbers aside; None if there are none."""
     if len(labels) >= MAX_MEAN_COPIES * MIN_DISTINCT_ROWS or (hashes := row_hashes(table)) is None:
         return None
-    _, firsts, codes = np.unique(
-        hash_rows([labels], hashes), return_index=True, return_inverse=True
-    )
-    if len(firsts) >= min(MIN_DISTINCT_ROWS, len(labels)):
+    _, firsts, codes = np.unique(hashes, return_index=True, return_inverse=True)
+    if (
+        len(firsts) >= min(MIN_DISTINCT_ROWS, len(labels))
+        or (labels != labels[firsts[codes]]).any()
+    ):
         return None
     # Row numbers would make any two rows differ, so only columns that copies share are evidence.
     originals = table.take(firsts).to_numpy()
-    lasts = np.empty_like(firsts)
-    lasts[codes] = np.arange(len(codes))
-    is_shared = ~(np.abs(originals - table.take(lasts).to_numpy()) > 0).any(axis=0)
+    lasts = len(codes) - 1 - np.unique(codes[::-1], return_index=True)[1]
+    is_shared = ((originals == table.take(lasts).to_numpy()) | np.isnan(originals)).all(axis=0)
     return codes if _are_originals(originals[:, is_shared], len(labels)) else None
 
 

@@ -74,9 +74,20 @@ def copy_groups(table: Table, labels: NDArray[Any]) -> NDArray[np.intp] | None:
     _, firsts, groups, sizes = np.unique(
         hashes, return_index=True, return_inverse=True, return_counts=True
     )
-    is_common = sizes[groups] > MAX_COPIED_SHARE * len(hashes)
-    originals = np.where(is_common, np.arange(len(hashes)), firsts[groups])
+    is_common = sizes > MAX_COPIED_SHARE * len(hashes)
+    for group in np.flatnonzero(is_common):
+        is_common[group] = not _is_measured(table, firsts[group], sizes[group])
+    originals = np.where(is_common[groups], np.arange(len(hashes)), firsts[groups])
     return np.unique(originals, return_inverse=True)[1]
+
+
+def _is_measured(table: Table, row: int, count: int) -> bool:
+    """Whether the row holds a fraction that only its `count` copies do, as no default would."""
+    own = table.take(np.array([row])).to_numpy()[0]
+    features = np.flatnonzero(own > np.floor(own))[:COLUMNS_AT_ONCE]
+    if not len(features):
+        return False
+    return bool(((table.select(features).to_numpy() == own[features]).sum(axis=0) == count).any())
 
 
 def row_hashes(table: Table) -> NDArray[np.uint64] | None:

@@ -86,3 +86,20 @@ def test_later_rows_that_only_repeat_earlier_ones_are_named_as_the_cause():
     features = np.tile(np.random.default_rng(0).random((110, 1)), (4, 1))
     with pytest.raises(ValueError, match="copies of earlier rows"):
         AutoClassifier().fit(features, features[:, 0] > 0.5, time=np.arange(440) // 110)
+
+
+def test_equal_rows_whose_labels_differ_are_separate_cases():
+    rng = np.random.default_rng(0)
+    product = np.arange(320) % 40
+    matrix = DMatrix(rng.random((40, 4))[product], rng.random(320) < 0.2 + 0.6 * (product % 2))
+    for fold in make_folds(read_sample(matrix, None, None, None), 5, 0):
+        assert set(product[fold.train]) == set(product)
+
+
+def test_a_heavily_oversampled_row_stays_in_one_fold_but_a_default_row_is_shared_out():
+    features = np.random.default_rng(0).normal(size=(204, 3))
+    features[203] = 0
+    original = np.append(np.arange(200), 200 + np.arange(200) % 4)
+    sample = read_sample(DMatrix(features[original], original >= 200), None, None, None)
+    for fold in make_folds(sample, 5, 0):
+        assert set(original[fold.train]) & set(original[fold.test]) == {203}
