@@ -22,6 +22,14 @@ TIMES = int(os.environ.get("GPUBOOST_TEST_INTERRUPTS", 8))
 STANDS_FOR_C = os.path.join("tests", "emulator")
 
 
+@pytest.fixture(autouse=True)
+def hearing_ctrl_c():
+    """A shell starts its background jobs deaf to it."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
 # Each returns a function for the result, so that nothing is read or freed while it is watched.
 def through_train(device):
     matrix = gpuboost.QuantileDMatrix(FEATURES, LABELS)

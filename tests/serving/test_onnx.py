@@ -342,9 +342,12 @@ def test_a_refusal_names_its_cause_and_leaves_the_old_file(
 ):
     root = split(0, 2, leaf(0.0), leaf(1.0), category_table=0)
     model = model_of([root], Schema((name,), (CATEGORY,), (categories,)), [[1, 2]])
+    model = replace(
+        model, classes=classes, params=replace(model.params, objective="binary:logistic")
+    )
     (path := tmp_path / "old.onnx").write_text("old")
     with pytest.raises(ValueError, match=message):
-        gpuboost.Booster.from_model(replace(model, classes=classes)).export_onnx(path)
+        gpuboost.Booster.from_model(model).export_onnx(path)
     assert path.read_text() == "old"
 
 

@@ -21,7 +21,9 @@ def top3(labels, scores):
 @pytest.mark.parametrize("given", [None, weights, weights[qid]], ids=["none", "queries", "rows"])
 def test_a_rankers_function_is_averaged_over_queries(given):
     model = xgb.XGBRanker(n_estimators=2, max_depth=2, eval_metric=top3)
-    model.fit(X, y, given, qid=qid, X_val=X, y_val=y, qid_val=qid, sample_weight_val=given)
+    model.fit(
+        X, y, sample_weight=given, qid=qid, X_val=X, y_val=y, qid_val=qid, sample_weight_val=given
+    )
     each = [top3(y[qid == query], model.predict(X[qid == query])) for query in range(6)]
     expected = pytest.approx(np.average(each, weights=None if given is None else weights[:6]))
     assert model.evals_result()["validation_0"]["top3"][-1] == expected
