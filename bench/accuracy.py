@@ -189,7 +189,8 @@ def draw_chart(losses: dict[str, dict[str, float]], path: Path) -> None:
         axes.text(mean, place - 0.3, f"{mean:.3f}", ha="center", backgroundcolor="white")
     axes.axvline(1, color="#444444", linewidth=1, linestyle="--", zorder=0)
     axes.set_xscale("log")
-    ticks = [tick for tick in (0.5, 0.7, 0.85, 1, 1.2, 1.5, 2, 3, 5) if tick < axes.get_xlim()[1]]
+    low, high = axes.get_xlim()
+    ticks = [tick for tick in (0.5, 0.8, 0.9, 1, 1.2, 1.5, 2, 3, 5) if low < tick < high]
     axes.set_xticks(ticks, map(str, ticks))
     axes.minorticks_off()
     axes.set(yticks=range(ratios.shape[1]), yticklabels=ratios, ylim=(ratios.shape[1] - 0.5, -0.7))
