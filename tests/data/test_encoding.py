@@ -66,6 +66,25 @@ def test_sets_have_no_price_where_categories_outweigh_the_noise(cpu_backend, cud
         assert gb.cv(CPU, matrix, 2).equals(gb.cv(CPU | {"device": "cuda"}, matrix, 2))
 
 
+@pytest.mark.parametrize("objective", ["reg:squarederror", "binary:logistic"])
+def test_a_few_categories_that_set_the_label_are_learnt_from_two_rows_each(device, objective):
+    codes = np.arange(12).repeat(2)
+    frame, params = pd.DataFrame({"c": pd.Categorical(codes)}), {"objective": objective}
+    model = gb.train(CPU | params | {"device": device}, gb.DMatrix(frame, codes % 2), 3)
+    assert np.array_equal(model.predict(frame) > 0.5, codes % 2)
+
+
+@pytest.mark.filterwarnings("ignore:No tree could split")
+def test_each_fold_prices_a_few_categories_by_its_own_labels(device):
+    codes, rows = np.arange(12).repeat(4), np.arange(48)
+    frame, params = pd.DataFrame({"c": pd.Categorical(codes)}), CPU | {"device": device}
+    folds = [(rows[::2], rows[1::2]), (rows[1::2], rows[::2])]
+    matrix = gb.DMatrix(frame, np.where(rows % 2, noise(48), codes % 2))
+    for order in (1, -1):
+        models = gb.cv(params, matrix, 1, folds=folds[::order], return_details=True).models
+        assert [len(model.get_score()) for model in models[::order]] == [1, 0]
+
+
 def test_a_rows_mean_is_that_of_the_other_parts(cpu_backend):
     frame, effects = table(2000, 200)
     matrix = gb.DMatrix(frame, effects + noise(2000))
@@ -141,6 +160,15 @@ def test_an_id_that_settles_the_class_costs_nothing_on_new_ids():
         score = roc_auc_score(truth, model.predict(new))
     assert score > roc_auc_score(truth, without.predict(new.drop(columns="id"))) - 0.015
     assert np.array_equal(model.predict(frame) > 0.5, labels)
+
+
+def test_a_few_wrong_labels_do_not_stop_an_id_from_settling_the_class(cpu_backend):
+    frame, effects = table(2000, 50)
+    for wrong_share, hidden_percent in [(0.03, 50), (0.2, 1)]:
+        is_wrong = np.random.default_rng(1).random(2000) < wrong_share
+        matrix = gb.DMatrix(frame, (effects > 0) ^ is_wrong)
+        columns = bins_of(matrix, cpu_backend, objective="binary:logistic").layout.encoding.columns
+        assert {column.cross_fit.hidden_percent for column in columns} == {hidden_percent}
 
 
 def test_continued_training_learns_new_categories():

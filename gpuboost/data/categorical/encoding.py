@@ -33,7 +33,8 @@ HIDDEN_IF_COMMON, HIDDEN_IF_RARE = 1, 10
 # trees know of the other features comes from those that do not. Amounts are left alone: hiding
 # that many rows would blur the exact amount of each known category.
 HIDDEN_IF_SETTLED = 50
-SETTLED_PRIOR = 0.01  # the variance of labels within categories, over that between them
+# The variance of labels within categories, over that between them. It allows for 5% wrong labels.
+SETTLED_PRIOR = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +110,10 @@ def encode_categories(
         seen = {f: own[:-1] > 0 for f, own in counts.items()}
         many = [f for f in codes if seen[f].sum() > FEW_CATEGORIES]
         many = [f for f in many if signs is None or not (signs[f] and f in schema.ranks)]
-        columns = {f: [] if f in many else _set_columns(f, seen[f], seen[f]) for f in codes}
+        columns: dict[int, list[CategoryColumn]] = {f: [] for f in codes}
+        for f in codes:
+            if f not in many and f not in schema.ranks:
+                columns[f] = _few_columns(table, f, seen[f], outcomes, workers)
         for feature, ranks in schema.ranks.items():
             columns[feature] = [_order_column(feature, ranks, counts[feature][:-1])]
             seen[feature] = np.ones_like(seen[feature])
@@ -143,6 +147,25 @@ def _share(sizes: NDArray[np.int64], is_lone: NDArray[np.bool_]) -> float:
     return float(sizes[is_lone].sum() / sizes.sum()) if sizes.any() else 1.0
 
 
+def _few_columns(
+    table: CodedRows, feature: int, seen: NDArray[np.bool_], outcomes: Outcomes, workers: Workers
+) -> list[CategoryColumn]:
+    """The column of a feature with few categories."""
+    free = FREE_CATEGORIES
+    if seen.sum() > FREE_CATEGORIES:
+        codes = table.codes[feature]
+        sums = category_sums(
+            table.backend, codes, len(seen), outcomes.outside, outcomes, workers, 1
+        )
+        free = _free_categories(prior for _, prior in shrunk_means(sums, outcomes.variances))
+    return _set_columns(feature, seen, seen, free)
+
+
+def _free_categories(priors: Iterable[float]) -> int:
+    """Where categories differ more than their rows do, noise is little danger."""
+    return COLUMN_BINS if any(prior < 1 for prior in priors) else FREE_CATEGORIES
+
+
 def _encoded(
     feature: int,
     sums: NDArray[np.int64],
@@ -164,12 +187,10 @@ def _encoded(
         hidden = HIDDEN_IF_SETTLED
     if has_missing or is_ordered:  # a new category counts as missing, whose meaning must not blur
         hidden = 0
-    columns = []
-    for column in _set_columns(feature, fixed_weights[-1] > 0, is_common) if has_sets else ():
+    columns, free = [], _free_categories(prior for _, prior in means)
+    for column in _set_columns(feature, fixed_weights[-1] > 0, is_common, free) if has_sets else ():
         cross_fit = CrossFit(np.tile(column.table, (PARTS + 1, 1)), draws, hidden)
-        # Where categories differ more than their rows do, noise is little danger.
-        free = COLUMN_BINS if any(prior < 1 for _, prior in means) else FREE_CATEGORIES
-        columns.append(replace(column, cross_fit=cross_fit, free_categories=free))
+        columns.append(replace(column, cross_fit=cross_fit))
     for values, _ in means:
         cuts = _cuts(values[-1], fixed_weights[-1])
         bins = np.where(fixed_weights > 0, np.searchsorted(cuts, values, "right") + 1, MISSING_BIN)
@@ -179,7 +200,7 @@ def _encoded(
 
 
 def _set_columns(
-    feature: int, seen: NDArray[np.bool_], chosen: NDArray[np.bool_]
+    feature: int, seen: NDArray[np.bool_], chosen: NDArray[np.bool_], free: int
 ) -> list[CategoryColumn]:
     """A bin for each chosen category; in each column the others that were seen share one."""
     codes, columns = np.flatnonzero(chosen), []
@@ -187,7 +208,7 @@ def _set_columns(
         own = codes[first : first + SET_COLUMN_SIZE]
         table = np.where(seen, len(own) + 1, MISSING_BIN).astype(np.uint8)
         table[own] = np.arange(len(own)) + 1
-        columns.append(CategoryColumn(feature, table, unordered=True))
+        columns.append(CategoryColumn(feature, table, unordered=True, free_categories=free))
     return columns
 
 
@@ -212,7 +233,15 @@ def _shared_where_equal(by_fold: list[dict[int, list[CategoryColumn]]]) -> Itera
     """A feature's columns once if every fold made the same, and otherwise once for each fold."""
     for feature, first in by_fold[0].items():
         own = [(fold, c) for fold, columns in enumerate(by_fold) for c in columns[feature]]
-        if all(c.cross_fit is None and np.array_equal(c.table, first[0].table) for _, c in own):
+        if all(_is_same(column, first[0]) for _, column in own):
             yield from first
         else:
             yield from (replace(column, fold=fold) for fold, column in own)
+
+
+def _is_same(one: CategoryColumn, other: CategoryColumn) -> bool:
+    return (
+        one.cross_fit is None
+        and one.free_categories == other.free_categories
+        and np.array_equal(one.table, other.table)
+    )

@@ -20,13 +20,14 @@ def category_sums(
     backend: Backend,
     codes: Array,
     size: int,
-    draws: Array,
+    draws: Array | None,
     outcomes: Outcomes,
     workers: Workers,
+    parts: int = PARTS,
 ) -> NDArray[np.int64]:
     """[weight, then each amount; parts + 1; categories]: over the other parts, then over all."""
     amounts = [outcomes.fixed_weights, *outcomes.amounts]
-    sums = backend.categories.sums(codes, size, draws, PARTS, amounts)[..., 1:]
+    sums = backend.categories.sums(codes, size, draws, parts, amounts)[..., 1:]
     if outcomes.fixed_weights is None:
         sums[0] *= ROW_WEIGHT
     by_part = np.pad(np.sum(workers.gather(sums), axis=0), [(0, 0), (0, 1), (0, 0)])
