@@ -26,15 +26,15 @@ struct Derivatives {
 };
 
 // Where the loss is too flat, the hessian becomes the secant, whose step ends on the label.
-__device__ __forceinline__ Derivatives guarded(Derivatives plain, double error, bool cautious) {
-  const double overshoot = cautious ? 1.0 : MOST_OVERSHOOT;
+__device__ __forceinline__ Derivatives guarded(Derivatives plain, double error, double caution) {
+  const double overshoot = caution > 0.0 ? 1.0 : MOST_OVERSHOOT;
   const bool flat = fabs(plain.gradient) > overshoot * plain.hessian * fabs(error);
   return {plain.gradient, flat ? plain.gradient / error : plain.hessian};
 }
 
-// Twice the larger of the hessian and its expectation, so steps stay below 1/2.
-__device__ __forceinline__ Derivatives damped(Derivatives plain, double expected) {
-  return {plain.gradient, at_least(plain.hessian, expected) * 2.0};
+// Raises the hessian where needed to keep a step down within 1 / caution.
+__device__ __forceinline__ Derivatives damped(Derivatives plain, double expected, double caution) {
+  return {plain.gradient, at_least(plain.hessian, at_least(plain.hessian, expected) * caution)};
 }
 
 struct Squared {
@@ -57,9 +57,9 @@ struct SquaredLog {
     return {error / raised, at_least((1.0 - error) / (raised * raised), 0.0)};
   }
   // A margin with no logarithm is pulled back by the parabola that fits at the label.
-  __device__ Derivatives for_training(double margin, double label, bool cautious) const {
+  __device__ Derivatives for_training(double margin, double label, double caution) const {
     if (!(margin < LOWEST_LOG_MARGIN))
-      return guarded(derivatives(margin, label), margin - label, cautious);
+      return guarded(derivatives(margin, label), margin - label, caution);
     const double at_label = 1.0 / ((label + 1.0) * (label + 1.0));
     return {(margin - label) * at_label, at_label};
   }
@@ -78,8 +78,8 @@ struct PseudoHuber {
     const double shrink = 1.0 / stretch(margin - label);
     return {(margin - label) * shrink, shrink * shrink * shrink};
   }
-  __device__ Derivatives for_training(double margin, double label, bool cautious) const {
-    return guarded(derivatives(margin, label), margin - label, cautious);
+  __device__ Derivatives for_training(double margin, double label, double caution) const {
+    return guarded(derivatives(margin, label), margin - label, caution);
   }
 };
 
@@ -132,9 +132,9 @@ struct Gamma {
     const double ratio = portable_exp(-margin) * label;
     return {1.0 - ratio, ratio};
   }
-  __device__ Derivatives for_training(double margin, double label, bool cautious) const {
+  __device__ Derivatives for_training(double margin, double label, double caution) const {
     const Derivatives plain = derivatives(margin, label);
-    return cautious ? damped(plain, 1.0) : plain;
+    return caution > 0.0 ? damped(plain, 1.0, caution) : plain;
   }
 };
 
@@ -152,9 +152,12 @@ struct Tweedie {
     const double falling = portable_exp(margin * (1.0 - power)) * label;
     return {rising - falling, rising * (2.0 - power) - falling * (1.0 - power)};
   }
-  __device__ Derivatives for_training(double margin, double label, bool cautious) const {
+  __device__ Derivatives for_training(double margin, double label, double caution) const {
     const Derivatives plain = derivatives(margin, label);
-    return cautious ? damped(plain, portable_exp(margin * (2.0 - power))) : plain;
+    if (!(caution > 0.0)) return plain;
+    // A zero pulls its margin down without end, so it goes at half the pace.
+    const double own_caution = label > 0.0 ? caution : caution * 2.0;
+    return damped(plain, portable_exp(margin * (2.0 - power)), own_caution);
   }
 };
 
@@ -224,12 +227,12 @@ struct Formula {
 
   // What trees are grown from: the derivatives, wherever Newton's step is sound.
   __device__ __forceinline__ Derivatives for_training(double margin, double label,
-                                                      bool cautious) const {
+                                                      double caution) const {
     switch (kind) {
-      case SQUARED_LOG: return SquaredLog{}.for_training(margin, label, cautious);
-      case PSEUDO_HUBER: return PseudoHuber{parameter}.for_training(margin, label, cautious);
-      case GAMMA: return weighed(Gamma{}.for_training(margin, label, cautious), label);
-      case TWEEDIE: return Tweedie{parameter}.for_training(margin, label, cautious);
+      case SQUARED_LOG: return SquaredLog{}.for_training(margin, label, caution);
+      case PSEUDO_HUBER: return PseudoHuber{parameter}.for_training(margin, label, caution);
+      case GAMMA: return weighed(Gamma{}.for_training(margin, label, caution), label);
+      case TWEEDIE: return Tweedie{parameter}.for_training(margin, label, caution);
     }
     return evaluate(margin, label).derivatives;
   }

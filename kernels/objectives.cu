@@ -69,8 +69,8 @@ extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
 }
 
 __device__ __forceinline__ float2 faded_pair(Formula formula, double band, double scale,
-                                             bool cautious, double margin, double label) {
-  Derivatives derivatives = formula.for_training(margin, label, cautious);
+                                             double caution, double margin, double label) {
+  Derivatives derivatives = formula.for_training(margin, label, caution);
   const double distance = fabs(margin - label);
   if (distance < band) derivatives.gradient *= distance / band;
   return gradient_pair({derivatives.gradient * scale, derivatives.hessian * scale});
@@ -79,7 +79,7 @@ __device__ __forceinline__ float2 faded_pair(Formula formula, double band, doubl
 // A thread takes two rows and loads both before it computes either, to keep enough bytes in flight.
 extern "C" __global__ void write_gradients(int kind, const double* parameters,
                                            double positive_weight, const double* bands,
-                                           const double* scales, const uint8* cautious_models,
+                                           const double* scales, const double* cautions,
                                            const double* __restrict__ labels, int target_count,
                                            const double* __restrict__ margins, int64 row_count,
                                            float2* __restrict__ gradients) {
@@ -95,10 +95,10 @@ extern "C" __global__ void write_gradients(int kind, const double* parameters,
   const double next_label = has_next ? labels[next] : 0.0;
   const double band = bands ? bands[block_model()] : 0.0;
   const double scale = scales ? scales[block_model()] : 1.0;
-  const bool cautious = cautious_models && cautious_models[block_model()];
-  gradients[row] = faded_pair(formula, band, scale, cautious, margin, label);
+  const double caution = cautions ? cautions[block_model()] : 0.0;
+  gradients[row] = faded_pair(formula, band, scale, caution, margin, label);
   if (has_next)
-    gradients[next] = faded_pair(formula, band, scale, cautious, next_margin, next_label);
+    gradients[next] = faded_pair(formula, band, scale, caution, next_margin, next_label);
 }
 
 // Grid: (row blocks, members). Each exponential waits in its gradient's eight bytes for the total.

@@ -171,4 +171,6 @@ class Refresher(Trainer):
         self._round, self._refreshed = refresh, refresh.rounds  # type: ignore[assignment]
 
     def _apply_updates(self) -> None:
-        """Each round reads the parameters anew."""
+        """Each round reads the parameters anew, but the loss keeps its own copy of the rate."""
+        if self._updated:
+            self._new_batch()

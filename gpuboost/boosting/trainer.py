@@ -419,6 +419,7 @@ class Trainer:
         members = tuple(Member(params, fold) for params in of_trees for fold in folds)
         parallel = range(in_wave[0].num_parallel_tree)
         self.batch = Batch(members, self.objective.output_count, parallel)
+        self._rows.loss.follow_rates([each.learning_rate for each in in_wave for _ in folds])
         self._updated: set[str] = set()  # the parameters that have changed since
 
     def _new_round(self) -> None:

@@ -1,6 +1,6 @@
 """An objective, and the loss that it becomes on one set of rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -92,6 +92,9 @@ class Loss:
     def write_gradients(self, margins: Array, round_counter: Array, gradients: Array) -> None:
         """Write unweighted float32 (gradient, hessian) pairs [trees, rows, 2]."""
         raise NotImplementedError
+
+    def follow_rates(self, rates: Sequence[float]) -> None:
+        """Take each member's learning rate from now on, also under a captured graph."""
 
     def refit_leaves(self, state: GrowthState, margins: Array) -> None:
         """Replace the leaf values of the trees just grown, if `refits_leaves`."""

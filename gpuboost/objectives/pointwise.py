@@ -10,7 +10,7 @@ from gpuboost.backends.contracts.objectives import Formula
 from gpuboost.numerics.elementary import Floats, sigmoid
 from gpuboost.objectives.base import Loss, Objective, margins_of
 from gpuboost.objectives.labels import LabelledRows, warn_of_one_class
-from gpuboost.objectives.safeguards import hessian_scales, safeguards
+from gpuboost.objectives.safeguards import cautions, hessian_scales, safeguards
 from gpuboost.params import Link, Task
 
 # Stands in for a mean label of 0 (or 1 minus it, for 1), whose margin would be infinite.
@@ -30,12 +30,17 @@ class PointwiseLoss(Loss):
             self._true_formula = self._make_formula(traits.undamped)
         if traits.safeguard is not None:
             sums = self._sum_losses(self._margins_of_means())
-            scales, cautious = safeguards(objective.params, self._means, sums)
+            scales, self._cautious = safeguards(objective.params, self._means, sums)
             self._formula = dataclasses.replace(
                 self._formula,
                 scales=backend.upload(scales.ravel()),
-                cautious=backend.upload(cautious.ravel().astype(np.uint8)),
+                cautions=backend.empty((scales.size,), np.float64),
             )
+            self.follow_rates([objective.params.learning_rate] * len(scales))
+
+    def follow_rates(self, rates: Sequence[float]) -> None:
+        if self._formula.cautions is not None:
+            self.backend.upload(cautions(self._cautious, rates).ravel(), self._formula.cautions)
 
     def write_gradients(self, margins: Array, round_counter: Array, gradients: Array) -> None:
         labels = self.targets.labels

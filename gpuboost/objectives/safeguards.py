@@ -3,6 +3,8 @@
 Elsewhere a model keeps XGBoost's gradients and hessians exactly.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,6 +19,11 @@ LEAST_MEAN_HESSIAN = 0.01
 LEAST_HESSIAN_SUM = 16.0
 # The mean deviance of a constant, relative to the labels' scale. Exponential noise has 1.15.
 WIDEST_DISPERSION = 3.0
+# The most that a damped round takes off a margin. Longer steps leave rows far below their labels,
+# from where Newton's steps climb back by only the learning rate.
+LONGEST_DAMPED_STEP = 0.15
+# Weights within 1/2 are sound at any rate, and shorter ones would undo a high rate.
+MOST_CAUTION = 2.0
 
 
 def hessian_scales(hessian: Floats, weight: Floats) -> Floats:
@@ -26,7 +33,7 @@ def hessian_scales(hessian: Floats, weight: Floats) -> Floats:
 
 
 def safeguards(params: Params, means: Floats, sums: Floats) -> tuple[Floats, NDArray[np.bool_]]:
-    """`Formula.scales` and `Formula.cautious`, in the shape of the mean labels.
+    """`Formula.scales` and which models need caution, in the shape of the mean labels.
 
     `sums` stacks the loss, gradient, hessian and weight of a constant that predicts those means.
     A scale brings a tiny typical hessian back to 1: reg_lambda and min_child_weight count in
@@ -41,3 +48,9 @@ def safeguards(params: Params, means: Floats, sums: Floats) -> tuple[Floats, NDA
         return np.where(wide, span * span if of_logs else span, 1.0), wide
     scales = hessian_scales(hessian, weight)
     return scales, traits.long_steps(params) & (2.0 * loss > WIDEST_DISPERSION * hessian)
+
+
+def cautions(cautious: NDArray[np.bool_], rates: Sequence[float]) -> Floats:
+    """`Formula.cautions` [members, outputs]: a lower rate needs less for the same longest step."""
+    needed = np.minimum(np.array(rates) / LONGEST_DAMPED_STEP, MOST_CAUTION)
+    return np.where(cautious, needed[:, None], 0.0)

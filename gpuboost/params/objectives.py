@@ -216,8 +216,7 @@ OBJECTIVES = {
         link=Link.EXP,
         labels=lambda _: domains.POSITIVE,
         safeguard=Safeguard.TINY_HESSIANS,
-        # A lower rate shortens the steps enough, and damping them too would stall.
-        long_steps=lambda params: params.learning_rate > 0.05,
+        long_steps=lambda _: True,
     ),
     "reg:tweedie": replace(
         _POISSON,

@@ -53,6 +53,7 @@ def candidate_gains(
 
     objective = make_objective(params, targets.labels.shape[0])
     whole_loss = objective.bind(backend, targets)  # its scale and band come from all rows
+    whole_loss.follow_rates([params.learning_rate * params.num_parallel_tree])
     batch = Batch.of_folds(params, 1, model.output_count)
 
     place = model.forest.tree_starts[tree] + node

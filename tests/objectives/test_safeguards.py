@@ -51,10 +51,45 @@ def test_the_labels_unit_does_not_stall_a_fit(name):
     assert np.abs(found - labels).mean() < 0.15 * np.abs(np.median(labels) - labels).mean()
 
 
-def test_a_small_learning_rate_does_not_stall_gamma():
-    params = {"objective": "reg:gamma", "eta": 0.05, "max_depth": 3, "device": "cpu"}
-    booster = gpuboost.train(params, gpuboost.DMatrix(X[TRAIN], DECADES[TRAIN]), 50)
-    assert metrics.mean_gamma_deviance(DECADES[TEST], booster.inplace_predict(X[TEST])) < 2
+@pytest.mark.parametrize(
+    ("name", "power", "eta"), [("gamma", 2, 0.05), ("gamma", 2, 0.06), ("tweedie", 1.95, 0.05)]
+)
+def test_a_small_learning_rate_does_not_stall(name, power, eta):
+    found = fit(name, 50, eta=eta, max_depth=3).inplace_predict(X[TEST])
+    assert metrics.mean_tweedie_deviance(DECADES[TEST], found, power=power) < 2
+
+
+@pytest.mark.parametrize(("eta", "longest"), [(0.02, 0.15), (0.1, 0.15), (0.3, 0.15), (1, 0.5)])
+def test_damping_bounds_the_step_and_not_the_weight(backend, eta, longest):
+    def falls(settings, labels):
+        case = Case({**settings, "eta": eta}, labels, np.linspace(-20, 20, len(labels)))
+        gradient, hessian = case.gradients(backend)[0].T
+        return eta * gradient / hessian
+
+    assert falls(HARD["gamma"][0], DECADES).max() == pytest.approx(longest)
+    tweedie = falls(HARD["tweedie"][0], MOSTLY_ZEROS)
+    assert tweedie.max() <= longest
+    np.testing.assert_allclose(tweedie[MOSTLY_ZEROS == 0], longest / 2, rtol=1e-6)
+
+
+def test_each_candidate_is_damped_by_its_own_rate():
+    matrix = gpuboost.DMatrix(X[:300], DECADES[:300])
+    candidates = [{**HARD["gamma"][0], "max_depth": 2, "eta": eta} for eta in (0.02, 0.1, 0.3)]
+    together = gpuboost.cv_many(candidates, matrix, 2, 2, as_pandas=False)
+    assert together == [gpuboost.cv(each, matrix, 2, 2, as_pandas=False) for each in candidates]
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_damping_follows_a_schedule_as_it_does_a_continued_fit(cuda_backend, device):
+    matrix, rates = gpuboost.DMatrix(X[:300], DECADES[:300]), [0.3, 0.3, 0.05, 0.1]
+    params, continued = {**HARD["gamma"][0], "max_depth": 2}, None
+    for eta in rates:
+        continued = gpuboost.train(
+            {**params, "eta": eta, "device": "cpu"}, matrix, 1, xgb_model=continued
+        )
+    schedule = gpuboost.callback.LearningRateScheduler(rates)
+    scheduled = gpuboost.train({**params, "device": device}, matrix, 4, callbacks=[schedule])
+    assert_same_bits(scheduled.predict(matrix), continued.predict(matrix))
 
 
 def test_a_low_quantile_of_mostly_zeros_stays_near_zero():

@@ -24,7 +24,7 @@ CLONES = {
             labels=lambda _: domains.POSITIVE,
             least_at_mean=True,
             safeguard=Safeguard.TINY_HESSIANS,
-            long_steps=lambda params: params.learning_rate > 0.05,
+            long_steps=lambda _: True,
         ),
     ),
     "binary:logistic": (

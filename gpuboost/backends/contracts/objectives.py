@@ -32,7 +32,7 @@ class Formula:
     # float64 [trees]: `write_gradients` fades a gradient linearly to 0 this close to the label
     bands: Array | None = None
     scales: Array | None = None  # float64 [trees]: `write_gradients` multiplies the loss by this
-    cautious: Array | None = None  # uint8 [trees]: whether it raises hessians to shorten all steps
+    cautions: Array | None = None  # float64 [trees]: above 0, it raises hessians to shorten steps
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,23 +26,25 @@ class CellLoss:
     def derivatives(self, margin: Floats, label: Floats) -> Derivatives:
         raise NotImplementedError
 
-    def for_training(self, margin: Floats, label: Floats, cautious: bool) -> Derivatives:
+    def for_training(self, margin: Floats, label: Floats, caution: float) -> Derivatives:
         """What trees are grown from: the derivatives, wherever Newton's step is sound."""
         return self.derivatives(margin, label)
 
 
-def guarded(derivatives: Derivatives, error: Floats, cautious: bool) -> Derivatives:
+def guarded(derivatives: Derivatives, error: Floats, caution: float) -> Derivatives:
     """Where the loss is too flat, the hessian becomes the secant, whose step ends on the label."""
     gradient, hessian = derivatives
-    overshoot = 1.0 if cautious else MOST_OVERSHOOT
+    overshoot = 1.0 if caution else MOST_OVERSHOOT
     flat = np.abs(gradient) > overshoot * hessian * np.abs(error)
     return gradient, np.where(flat, gradient / error, hessian)
 
 
-def damped(derivatives: Derivatives, expected: Floats | float) -> Derivatives:
-    """Twice the larger of the hessian and its expectation, so steps stay below 1/2."""
+def damped(
+    derivatives: Derivatives, expected: Floats | float, caution: Floats | float
+) -> Derivatives:
+    """Raises the hessian where needed to keep a step down within 1 / caution."""
     gradient, hessian = derivatives
-    return gradient, np.maximum(hessian, expected) * 2.0
+    return gradient, np.maximum(hessian, np.maximum(hessian, expected) * caution)
 
 
 class Squared(CellLoss):
@@ -63,9 +65,9 @@ class SquaredLog(CellLoss):
         error = portable_log(raised / (label + 1.0))
         return error / raised, np.maximum((1.0 - error) / (raised * raised), 0.0)
 
-    def for_training(self, margin: Floats, label: Floats, cautious: bool) -> Derivatives:
+    def for_training(self, margin: Floats, label: Floats, caution: float) -> Derivatives:
         """A margin with no logarithm is pulled back by the parabola that fits at the label."""
-        gradient, hessian = guarded(self.derivatives(margin, label), margin - label, cautious)
+        gradient, hessian = guarded(self.derivatives(margin, label), margin - label, caution)
         lost, at_label = margin < LOWEST_LOG_MARGIN, 1.0 / ((label + 1.0) * (label + 1.0))
         pull = (margin - label) * at_label
         return np.where(lost, pull, gradient), np.where(lost, at_label, hessian)
@@ -86,8 +88,8 @@ class PseudoHuber(CellLoss):
         shrink = 1.0 / self.stretch(error)
         return error * shrink, shrink * shrink * shrink
 
-    def for_training(self, margin: Floats, label: Floats, cautious: bool) -> Derivatives:
-        return guarded(self.derivatives(margin, label), margin - label, cautious)
+    def for_training(self, margin: Floats, label: Floats, caution: float) -> Derivatives:
+        return guarded(self.derivatives(margin, label), margin - label, caution)
 
 
 class Pinball(CellLoss):
@@ -139,9 +141,9 @@ class Gamma(CellLoss):
         ratio = portable_exp(-margin) * label
         return 1.0 - ratio, ratio
 
-    def for_training(self, margin: Floats, label: Floats, cautious: bool) -> Derivatives:
+    def for_training(self, margin: Floats, label: Floats, caution: float) -> Derivatives:
         plain = self.derivatives(margin, label)
-        return damped(plain, 1.0) if cautious else plain
+        return damped(plain, 1.0, caution) if caution else plain
 
 
 class Tweedie(CellLoss):
@@ -163,9 +165,13 @@ class Tweedie(CellLoss):
         falling = portable_exp(margin * (1.0 - power)) * label
         return rising - falling, rising * (2.0 - power) - falling * (1.0 - power)
 
-    def for_training(self, margin: Floats, label: Floats, cautious: bool) -> Derivatives:
+    def for_training(self, margin: Floats, label: Floats, caution: float) -> Derivatives:
         plain = self.derivatives(margin, label)
-        return damped(plain, portable_exp(margin * (2.0 - self.parameter))) if cautious else plain
+        if not caution:
+            return plain
+        # A zero pulls its margin down without end, so it goes at half the pace.
+        own_caution = np.where(label > 0.0, caution, caution * 2.0)
+        return damped(plain, portable_exp(margin * (2.0 - self.parameter)), own_caution)
 
 
 class Hinge(CellLoss):

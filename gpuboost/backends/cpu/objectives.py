@@ -80,8 +80,8 @@ class CpuObjectives:
                 output = tree % len(losses)
                 own_labels = labels[output % len(labels), rows]
                 scale = 1.0 if formula.scales is None else float(formula.scales[tree])
-                cautious = formula.cautious is not None and bool(formula.cautious[tree])
-                derivatives = losses[output].for_training(margins[tree, rows], own_labels, cautious)
+                caution = 0.0 if formula.cautions is None else float(formula.cautions[tree])
+                derivatives = losses[output].for_training(margins[tree, rows], own_labels, caution)
                 gradient, hessian = weigh_positives(
                     derivatives, own_labels, formula.positive_weight
                 )
