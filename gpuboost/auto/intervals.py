@@ -18,10 +18,11 @@ from gpuboost.model.model import Model
 from gpuboost.numerics.elementary import Floats, portable_exp
 from gpuboost.objectives.base import apply_link
 from gpuboost.params import Params
+from gpuboost.params.objectives import FOR_SIZES
 from gpuboost.params.values import read_proper_fraction
 
 NOISE_SETTINGS = {
-    "objective": "reg:gamma",  # a log scale keeps sizes positive, and makes errors relative
+    "objective": FOR_SIZES,
     "learning_rate": 0.15,
     "max_depth": 3,
     "min_child_samples": 30,

@@ -278,6 +278,7 @@ OBJECTIVES = {
 }
 ALIASES = {"reg:linear": "reg:squarederror"}
 FOR_NUM_CLASS_ALONE = "multi:softmax"  # as in XGBoost
+FOR_SIZES = "reg:gamma"  # a log scale keeps them positive, and makes errors relative
 
 
 def objectives_where(holds: Callable[[Traits], bool]) -> list[str]:
