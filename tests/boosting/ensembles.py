@@ -3,7 +3,7 @@
 import warnings
 
 import numpy as np
-import xgboost
+import pytest
 
 import gpuboost
 
@@ -16,6 +16,10 @@ TRAIN, TEST = slice(500), slice(500, None)
 CLASSES = {"objective": "multi:softprob", "num_class": 3}
 
 
+def peer():
+    return pytest.importorskip("xgboost")
+
+
 def labels_for(params):
     return GRADE if "num_class" in params else GRADE > 0 if "binary" in str(params) else REAL
 
@@ -23,7 +27,7 @@ def labels_for(params):
 def fit(params, rounds, library=gpuboost, rows=TRAIN, matrix=None, **options):
     data = library.DMatrix(X[rows], labels_for(params)[rows], **matrix or {})
     with warnings.catch_warnings():
-        if library is xgboost:
+        if library is not gpuboost:
             warnings.simplefilter("ignore")
         return library.train({"max_depth": 3, "device": "cpu", **params}, data, rounds, **options)
 
@@ -36,7 +40,7 @@ def scored_fit(params, rounds, **options):
 
 
 def margins(booster, rows=TEST):
-    library = gpuboost if isinstance(booster, gpuboost.Booster) else xgboost
+    library = gpuboost if isinstance(booster, gpuboost.Booster) else peer()
     return booster.predict(library.DMatrix(X[rows]), output_margin=True)
 
 
@@ -48,7 +52,7 @@ def errors_of_both(params, rounds, **options):
     """gpuboost's and XGBoost's held-out error, each the mean over a few seeds."""
     return [
         np.mean([error(fit({**params, "seed": s}, rounds, library, **options)) for s in range(4)])
-        for library in (gpuboost, xgboost)
+        for library in (gpuboost, peer())
     ]
 
 
@@ -63,6 +67,6 @@ def check_travels(booster):
     again = gpuboost.Booster(model_file=raw)
     assert nodes(again) == nodes(booster)
     assert again.params.updated({"device": booster.params.device}) == booster.params
-    np.testing.assert_allclose(margins(xgboost.Booster(model_file=raw)), wanted, atol=1e-4)
+    np.testing.assert_allclose(margins(peer().Booster(model_file=raw)), wanted, atol=1e-4)
     shap = booster.predict(X[TEST][:20], pred_contribs=True)
     np.testing.assert_allclose(shap.sum(axis=-1), wanted[:20], atol=1e-5)

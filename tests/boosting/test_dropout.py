@@ -4,13 +4,14 @@ import json
 
 import numpy as np
 import pytest
-import xgboost
 
 import gpuboost
 from gpuboost.boosting import leaf_store
 from gpuboost.boosting.dropout import choose_drop
 from gpuboost.params import Params
 from tests.boosting import ensembles as e
+
+xgboost = pytest.importorskip("xgboost")
 
 DART = {"booster": "dart", "rate_drop": 0.4, "skip_drop": 0.2, "sample_type": "weighted"}
 

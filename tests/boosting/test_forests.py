@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-import xgboost
 from sklearn.base import clone
 
 import gpuboost
 from gpuboost.boosting.memory_plan import MemoryPlan
 from tests.boosting import ensembles as e
+
+xgboost = pytest.importorskip("xgboost")
 
 FOREST = {"num_parallel_tree": 5, "subsample": 0.7, "colsample_bynode": 0.6}
 QUANTILES = {"objective": "reg:quantileerror", "quantile_alpha": [0.3, 0.8]}

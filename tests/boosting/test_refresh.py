@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-import xgboost
 
 import gpuboost
 from tests.boosting import ensembles as e
+
+xgboost = pytest.importorskip("xgboost")
 
 REFRESH = {"process_type": "update", "updater": "refresh"}
 NEW = slice(600, None)

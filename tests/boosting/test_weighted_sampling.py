@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-import xgboost
 
 import gpuboost
 from gpuboost.backends.cpu.feature_draws import draw_by_weight
 from gpuboost.backends.cpu.sampling import CELL_SCORES, find_threshold
 from tests.boosting import ensembles as e
+
+xgboost = pytest.importorskip("xgboost")
 
 BY_GRADIENT = {"sampling_method": "gradient_based", "subsample": 0.3}
 COLUMNS = {"colsample_bytree": 0.8, "colsample_bylevel": 0.75, "colsample_bynode": 0.7}

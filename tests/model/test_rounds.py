@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import xgboost
 
 import gpuboost
 from gpuboost.model.schema import Schema
 from tests.explain.forests import leaf, model_of, split
+
+xgboost = pytest.importorskip("xgboost")
 
 # Tree t gives 2^t to the second row, and nothing to the first.
 OUTPUTS, STARTS = [1, 1, 0, 1, 0, 0, 1], [0, 2, 3, 7]

@@ -7,13 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-import xgboost
 
 import gpuboost
 from gpuboost.model import file, ubjson
 from gpuboost.model.calendar import DAYS, calendar_of
 from tests.model.version_1 import estimator_for, predictions
 from tests.model.version_2 import CASES, path_of
+
+xgboost = pytest.importorskip("xgboost")
 
 both_forms = pytest.mark.parametrize("form", ["json", "ubj"])
 pytestmark = pytest.mark.filterwarnings("error")

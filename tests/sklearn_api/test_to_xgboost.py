@@ -1,9 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-import xgboost
 
 import gpuboost
+
+xgboost = pytest.importorskip("xgboost")
 
 random = np.random.default_rng(0)
 X = pd.DataFrame(
