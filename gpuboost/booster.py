@@ -23,7 +23,7 @@ from gpuboost.model.model import Model
 from gpuboost.model.schema import Schema
 from gpuboost.model.structure import prune
 from gpuboost.model.validation import check_outputs
-from gpuboost.model.xgboost_export import ExportOptions, xgboost_bytes
+from gpuboost.model.xgboost_export import ExportOptions, xgboost_booster, xgboost_bytes
 from gpuboost.objectives.custom import given_gradients
 from gpuboost.params import Params
 from gpuboost.params.effects import names_objective
@@ -259,10 +259,8 @@ class Booster(ExplainsModel):
         write_atomically(path, xgboost_bytes(self.model, form, **options))
 
     def to_xgboost(self, **options: Unpack[ExportOptions]) -> Any:
-        """The `xgboost.Booster` that `export_xgboost` would write, given the same options."""
-        import xgboost  # optional
-
-        return xgboost.Booster(model_file=xgboost_bytes(self.model, UBJSON, **options))
+        """An `xgboost.Booster` that predicts alike. The options are those of `export_xgboost`."""
+        return xgboost_booster(self.model, **options)
 
     def export_onnx(self, path: FilePath, *, base_margin: bool = False) -> None:
         """Write the rounds that predict as an ONNX graph, whose inputs are the raw columns.

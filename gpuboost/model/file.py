@@ -43,6 +43,9 @@ MAX_LISTED_CATEGORIES = 20_000_000
 
 OUR_KEY = "gpuboost"  # it sorts before XGBoost's keys, so our part comes first
 CHECKSUM = "CRC32"  # and this sorts first within our part
+# XGBoost reads three numbers of its version. 0.1.0 reads on and fails, quoting this, where it
+# would take the file for XGBoost's own and predict the positions of classes.
+FOR_OLD_READERS = "needs gpuboost 0.2 or later"
 _BLANK = "0" * 8
 _OUR_UBJSON_START = ubjson.dumps({OUR_KEY: {}})[: -len("{}}")]
 
@@ -101,9 +104,10 @@ def _xgboost_part(model: Model) -> tuple[dict[str, Any], str]:
                 "export_xgboost writes it all the same."
             )
     try:
-        return xgboost_document(model), ""
+        document = xgboost_document(model)
     except ValueError as refusal:
         return {}, f"XGBoost would predict otherwise, and export_xgboost says: {refusal}"
+    return {**document, "version": [*document["version"], FOR_OLD_READERS]}, ""
 
 
 def _crc(pieces: Iterable[bytes | memoryview]) -> str:

@@ -10,7 +10,7 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.model.encoding import encode
+from gpuboost.model.encoding import UBJSON, encode
 from gpuboost.model.forest import LEAF, NO_TABLE, NODE, TREE, Columns, Forest, starts_of
 from gpuboost.model.model import Model
 from gpuboost.model.provenance import PLAIN_NUMBERS
@@ -36,6 +36,7 @@ from gpuboost.params.objectives import stacked_predictions
 from gpuboost.runtime.user_warnings import warn
 
 XGBOOST_VERSION = [3, 1, 0]  # a real one, or treelite reads the file by other rules
+FIRST_WITH_SCORE_LISTS = [3, 1]
 NO_PARENT = 2**31 - 1
 BASE_SCORE_TOLERANCE = 1e-6
 
@@ -64,6 +65,16 @@ def xgboost_bytes(model: Model, form: str, **options: Unpack[ExportOptions]) -> 
             "give it the columns in the order of training."
         )
     return encode(document, form)
+
+
+def xgboost_booster(model: Model, **options: Unpack[ExportOptions]) -> Any:
+    """Here the reader's version is known, so several intercepts can stay base scores."""
+    import xgboost  # optional
+
+    version = [int(part) for part in xgboost.__version__.split(".")[:2]]
+    if version >= FIRST_WITH_SCORE_LISTS and _give_intercepts(_base_scores(model), model):
+        options.setdefault("base_margin", True)
+    return xgboost.Booster(model_file=xgboost_bytes(model, UBJSON, **options))
 
 
 def unusable_name(schema: Schema) -> str | None:
@@ -142,9 +153,7 @@ def _place_intercepts(model: Model, base_margin: bool) -> tuple[str, Model]:
     """
     link, intercepts, forest = model.params.traits.link, model.intercepts, model.forest
     if not model.needs_base_margin:
-        scores = np.array([score_of_margin(link, each) for each in intercepts])
-        if link == Link.STACKED:
-            scores = stacked_predictions(intercepts).astype(np.float32)
+        scores = _base_scores(model)
         if _give_intercepts(scores[:1], model):
             return f"{scores[0]:.8E}", model
         if base_margin and _give_intercepts(scores, model):
@@ -165,6 +174,12 @@ def _place_intercepts(model: Model, base_margin: bool) -> tuple[str, Model]:
         forest.tree_nodes(tree)["value"] += intercept
     model = model.with_trees(forest, np.append(0, starts[1:] + len(treeless)))
     return f"{score_of_margin(link, 0):.8E}", model
+
+
+def _base_scores(model: Model) -> NDArray[np.float32]:
+    if (link := model.params.traits.link) == Link.STACKED:
+        return stacked_predictions(model.intercepts).astype(np.float32)
+    return np.array([score_of_margin(link, each) for each in model.intercepts])
 
 
 def _give_intercepts(scores: NDArray[np.float32], model: Model) -> bool:

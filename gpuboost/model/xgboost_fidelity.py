@@ -6,12 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.model.file_notes import FileNotes, numbers_among
-from gpuboost.model.forest import LEAF, NO_TABLE, Forest
+from gpuboost.model.forest import LEAF, NO_TABLE, Forest, starts_of
 from gpuboost.model.model import Model
 from gpuboost.model.thresholds import FLOAT32_MAX, absorb_float32_cast, to_float32
+from gpuboost.numerics.random import random_bits
 
 TOLERATED_BLUR = 1e-3  # the share of the leaves' range that rounding to float32 may hide
 LEAST_STEP = 10  # in roundings of the intercept: a sum over many trees is off by about as many
+# A prediction is lost if rounding moves it by more than both of these.
+TOLERATED_ERROR, TOLERATED_RELATIVE_ERROR = 0.1, 0.01
+PROBE_ROWS = 128
+LOST_SHARE = 0.05  # of those rows: a few predictions may lie near 0 by chance
 
 
 def check_thresholds_survive(model: Model) -> None:
@@ -58,6 +63,48 @@ def check_values_survive(model: Model, allow_rounding: bool) -> None:
     blur = float(np.spacing(np.float32(start)))
     if blur > TOLERATED_BLUR and (step := _typical_step(model.forest)) < LEAST_STEP * blur:
         raise _unresolved(step, start, ", or pass allow_rounding=True")
+    if span and LEAST_STEP * np.spacing(np.float32(size)) > TOLERATED_ERROR:
+        _check_small_predictions_survive(model, size)
+
+
+def _check_small_predictions_survive(model: Model, size: float) -> None:
+    """Where large leaves cancel, the small prediction that is left has all of their rounding."""
+    leaves, outputs = _probed_leaves(model.forest), model.forest.trees["output"]
+    for output, intercept in enumerate(model.intercepts):
+        terms = np.insert(leaves[:, outputs == output], 0, intercept, axis=1)
+        exact, rounded = terms.sum(axis=1), to_float32(terms).cumsum(axis=1)[:, -1]
+        errors = np.abs(rounded - exact)
+        is_lost = errors > np.maximum(TOLERATED_RELATIVE_ERROR * np.abs(exact), TOLERATED_ERROR)
+        if is_lost.mean() > LOST_SHARE:
+            worst = np.argmax(errors * is_lost)
+            raise ValueError(
+                f"cannot export: XGBoost adds leaves in float32, whose rounding near {size:.3g} "
+                f"turns a prediction of {exact[worst]:.3g} into {rounded[worst]:.3g}. Take the "
+                "target's logarithm before training, or pass allow_rounding=True."
+            )
+
+
+def _probed_leaves(forest: Forest) -> NDArray[np.float64]:
+    """[PROBE_ROWS, trees]: the leaves of made-up rows, drawn evenly between the thresholds."""
+    nodes, children = forest.nodes, forest.left_children
+    tests, test_of_node = np.unique(
+        np.stack([nodes["feature"], nodes["threshold"]], axis=1), axis=0, return_inverse=True
+    )
+    first, end = (np.searchsorted(tests[:, 0], nodes["feature"], s) for s in ("left", "right"))
+    share_going_left = (test_of_node.ravel() - first + 1) / (end - first + 1)
+    table_starts = starts_of(np.array([*map(len, forest.category_tables), 1]))
+    entries = np.concatenate([*forest.category_tables, [0]])  # the last serves NO_TABLE
+    table_sizes, table_starts = np.diff(table_starts), table_starts[:-1]
+    at = np.tile(forest.tree_starts[:-1], (PROBE_ROWS, 1))
+    rows = np.arange(PROBE_ROWS)[:, None]
+    while not forest.is_leaf[at].all():
+        cell = (nodes["feature"][at].astype(np.int64) + 1) * PROBE_ROWS + rows
+        draws, table = (random_bits(0, cell) >> 32) / 2**32, nodes["category_table"][at]
+        entry = entries[table_starts[table] + (draws * table_sizes[table]).astype(np.int64)]
+        in_set = np.where(entry == 0, nodes["missing_left"][at], entry < nodes["threshold"][at])
+        goes_left = np.where(table == NO_TABLE, draws < share_going_left[at], in_set)
+        at = children[at] + (~goes_left & ~forest.is_leaf[at])
+    return np.asarray(nodes["value"][at])
 
 
 def _typical_step(forest: Forest) -> float:

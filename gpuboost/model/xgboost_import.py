@@ -98,7 +98,7 @@ def _as_gbtree(document: Document) -> Document:
 
 
 def _check_supported(document: Document) -> None:
-    version, learner = list(map(int, document["version"])), document["learner"]
+    version, learner = list(map(int, document["version"][:3])), document["learner"]
     booster, objective = learner["gradient_booster"], learner["objective"]["name"]
     if version[0] > NEWEST_MAJOR_VERSION:
         lacking = f"the format of XGBoost {version[0]}.{version[1]}"

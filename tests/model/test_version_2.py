@@ -182,6 +182,17 @@ def test_a_newer_file_says_to_upgrade(form, monkeypatch):
         gpuboost.Booster(model_file=content)
 
 
+def test_a_reader_that_takes_the_whole_version_for_numbers_is_told_to_upgrade():
+    """That is how 0.1.0 reads a file that has XGBoost's keys."""
+    booster = trained()
+    document = json.loads(booster.save_raw("json"))
+    with pytest.raises(ValueError, match=r"needs gpuboost 0\.2"):
+        list(map(int, document["version"]))
+    del document["gpuboost"]
+    imported = gpuboost.Booster(model_file=json.dumps(document).encode())
+    np.testing.assert_allclose(imported.predict(FRAME), booster.predict(FRAME), atol=1e-5)
+
+
 def test_to_xgboost_and_a_binary_export_hold_only_xgboosts_document(tmp_path):
     booster = trained()
     booster.export_xgboost(path := tmp_path / "model.ubj")

@@ -1,3 +1,4 @@
+import itertools
 import json
 from dataclasses import replace
 
@@ -105,13 +106,21 @@ def test_a_base_margin_has_the_same_effect(path, trained_with_margin):
 @pytest.mark.parametrize("name", ["multi:softprob", "several labels", "reg:quantileerror"])
 def test_a_base_margin_replaces_several_intercepts(path, name):
     ours, rows = trained_for(name)
-    theirs = in_xgboost(ours, path, base_margin=True)
-    for margin in None, np.random.default_rng(0).normal(size=ours.predict(rows).shape):
+    readers = ours.to_xgboost(), in_xgboost(ours, path, base_margin=True)
+    margins = None, np.random.default_rng(0).normal(size=ours.predict(rows).shape)
+    for theirs, margin in itertools.product(readers, margins):
         np.testing.assert_allclose(
             theirs.inplace_predict(rows, base_margin=margin),
             ours.inplace_predict(rows, base_margin=margin),
             **CLOSE,
         )
+
+
+def test_an_older_xgboost_is_handed_one_base_score(monkeypatch):
+    monkeypatch.setattr(xgboost, "__version__", "3.0.5")
+    theirs = trained_for("multi:softprob")[0].to_xgboost()
+    sizes = json.loads(theirs.save_config())["learner"]["learner_model_param"]
+    assert not np.any(json.loads(sizes["base_score"]))
 
 
 def test_the_export_ends_at_the_best_round(path):

@@ -226,13 +226,23 @@ def test_a_category_column_marked_as_numbers_is_not_left_to_its_codes(path, kind
 
 
 @pytest.mark.parametrize("noise", [0, 1])
-def test_a_distant_label_does_not_hide_the_loss_of_small_steps(path, noise):
-    rows = np.random.default_rng(0).random((100, 2))
-    labels = np.where(rows[:, 0] > 0.8, 1e9, noise * (10 + rows[:, 1]))
-    params = {"eta": 1, "lambda": 0, "max_depth": 2, "device": "cpu"}
-    ours = gpuboost.train(params, gpuboost.DMatrix(rows, labels), 6)
-    if noise:
-        with pytest.raises(ValueError, match="adds leaves in float32"):
-            ours.export_xgboost(path)
-    found = in_xgboost(ours, path, allow_rounding=bool(noise)).inplace_predict(rows)
-    np.testing.assert_allclose(found, ours.predict(rows), atol=1e3)
+@pytest.mark.parametrize("as_text", [False, True])
+def test_a_distant_label_does_not_hide_the_loss_of_small_ones(path, noise, as_text):
+    numbers = np.random.default_rng(0).integers(0, 5, (100, 2))
+    rows = pd.DataFrame(numbers.astype(str)).astype("category") if as_text else numbers
+    labels = np.where(numbers[:, 0] == 3, 1e9, 10 + noise * numbers[:, 1])
+    params = {"eta": 0.9, "lambda": 0, "max_depth": 2, "device": "cpu"}
+    ours = gpuboost.train(params, gpuboost.DMatrix(rows, labels), 12)
+    with pytest.raises(ValueError, match="adds leaves in float32"):
+        ours.export_xgboost(path)
+    found = in_xgboost(ours, path, allow_rounding=True).inplace_predict(rows)
+    assert 1 < np.abs(found - ours.predict(rows))[labels < 100].max() < 1e3
+
+
+def test_large_labels_beside_many_zeros_are_exported(path):
+    random = np.random.default_rng(0)
+    rows = random.random((300, 3))
+    labels = (rows[:, 0] > 0.7) * random.lognormal(20, 1, 300)
+    ours = gpuboost.train({"device": "cpu"}, gpuboost.DMatrix(rows, labels), 15)
+    found = in_xgboost(ours, path).inplace_predict(rows)
+    np.testing.assert_allclose(found, ours.predict(rows), rtol=0.01)
