@@ -28,8 +28,8 @@ def pack_nodes(trees: NDArray[np.void], columns: Columns) -> dict[str, Any]:
         as_bits = f"u{column.itemsize}"  # which tell -0 from 0, and match NaN
         is_listed = column.view(as_bits) != _expected(name, trees, columns).view(as_bits)
         values = column.take(np.flatnonzero(is_listed))
-        if values.dtype.kind == "i" and (values == values.astype(np.int8)).all():
-            values = values.astype(np.int8)
+        if values.dtype.kind == "i" and (values == values.astype(np.uint8)).all():
+            values = values.astype(np.uint8)  # XGBoost 2 refuses a file with signed bytes
         bits = np.packbits(is_listed) if len(values) else np.zeros(0, np.uint8)
         packed[name] = {"listed": bits, "values": values}
     return packed

@@ -148,6 +148,10 @@ def test_the_order_of_attributes_does_not_change_the_bytes(form):
     assert first == file.model_bytes(replace(model, attributes={"b": "2", "a": "1"}), form)
 
 
+def test_the_binary_form_has_no_list_of_signed_bytes_which_xgboost_2_refuses():
+    assert b"[$i#" not in trained().save_raw()
+
+
 def test_a_plain_fit_lists_no_weight_value_or_child():
     nodes = json.loads(trained(reg_alpha=0.5).save_raw("json"))["gpuboost"]["nodes"]
     assert [nodes[name]["values"] for name in ("weight", "value", "left")] == [[], [], []]
