@@ -54,7 +54,7 @@ def _read_libsvm(path: Path, missing: float | None, indexing_mode: str = "0") ->
             f"indices and no weight after the label: {error}"
         ) from None
     source = read_source(rows, missing)
-    source = replace(source, numbers=source.numbers.with_absent_missing(), omits_missing=True)
+    source = replace(source, numbers=source.numbers.with_absent(np.nan), omits_missing=True)
     return Contents(source, missing, {"label": label, "qid": qid if len(qid) else None})
 
 

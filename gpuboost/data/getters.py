@@ -20,21 +20,20 @@ def stored_values(table: SparseTable) -> Any:
     return sparse.csr_matrix((values, features, table.row_starts), shape)
 
 
-def present_values(table: Table) -> Any:
-    """A CSR matrix that stores every value but the missing ones; a sparse table stays sparse."""
+def sparse_values(table: Table) -> Any:
+    """A CSR matrix. A missing value is stored as NaN, since an absent entry is read as 0."""
     from scipy import sparse  # slow to import
 
     shape = table.row_count, table.feature_count
-    if isinstance(table, SparseTable):
-        cells = stored_values(table).tocoo()
-        kept = ~np.isnan(cells.data)
-        return sparse.csr_matrix((cells.data[kept], (cells.row[kept], cells.col[kept])), shape)
+    stored = table.as_sparse()
+    if stored is not None and not np.nan_to_num(stored.absent).any():
+        return stored_values(stored).copy()
     host, parts = table.on_host(), [sparse.csr_matrix((0, shape[1]), dtype=table.dtype)]
     for rows in pieces(*shape):
         values = np.empty((len(range(shape[0])[rows]), shape[1]), table.dtype)
         host.fill(values, rows.start)
-        present = np.nonzero(values == values)
-        parts.append(sparse.csr_matrix((values[present], present), values.shape))
+        cells = tuple(np.indices(values.shape).reshape(2, -1))
+        parts.append(sparse.csr_matrix((values.ravel(), cells), values.shape))
     return sparse.vstack(parts, "csr")
 
 

@@ -24,6 +24,7 @@ from gpuboost.data.binning.binned import (
     bin_numbers,
     quantize,
 )
+from gpuboost.data.binning.coarseness import check_bins_suffice
 from gpuboost.data.binning.cuts import value_bins
 from gpuboost.data.binning.sparse import is_binned_by_entry
 from gpuboost.data.categorical import assembly
@@ -32,18 +33,18 @@ from gpuboost.data.categorical.rows import CodedRows
 from gpuboost.data.categorical.target_statistics import fold_outcomes
 from gpuboost.data.copies import copy_groups
 from gpuboost.data.files import read_file
-from gpuboost.data.getters import present_values, quantile_cuts
+from gpuboost.data.getters import quantile_cuts, sparse_values
 from gpuboost.data.input.containers import read_source
 from gpuboost.data.input.fields import host_vector
 from gpuboost.data.input.provenance import Given, provenance_of
 from gpuboost.data.input.schemas import (
     extend_schema,
     merge_schemas,
-    warn_of_numbers_as_text,
-    with_text_dates,
+    warn_of_unread_text,
+    with_text_read,
 )
 from gpuboost.data.input.source import Source
-from gpuboost.data.input.tables import SparseChunks, stacked
+from gpuboost.data.input.tables import SparseChunks, Table, stacked
 from gpuboost.data.iterator import DataIter, Stream
 from gpuboost.data.matrix_fields import MatrixFields
 from gpuboost.data.row_info import RowInfo
@@ -51,8 +52,9 @@ from gpuboost.data.saved import write_saved
 from gpuboost.model.atomic import FilePath
 from gpuboost.model.feature_categories import FeatureCategories
 from gpuboost.model.forest import Forest
+from gpuboost.model.model import Model
 from gpuboost.model.provenance import Provenance
-from gpuboost.model.schema import Schema
+from gpuboost.model.schema import NUMBER, Schema
 from gpuboost.params import Params
 from gpuboost.params.values import read_feature_weights
 from gpuboost.runtime.positional import by_position
@@ -81,6 +83,7 @@ class DMatrix(MatrixFields):
     _info: RowInfo
     _given: Sequence[Given] = ()  # only where `source` no longer shows it
     _binned: tuple[tuple[int, Schema], BinnedTable] | None = None
+    _unbinned: Table | None = None  # the numbers of a small table whose `source` has only bins
 
     @by_position(
         "weight base_margin missing silent feature_names feature_types nthread group qid "
@@ -133,9 +136,7 @@ class DMatrix(MatrixFields):
     def _gather(self, stream: Stream, missing: float | None) -> None:
         schema = agreed_schema(stream, ALONE, None)
         numbers = stacked([table.snapshot() for table in stream.numbers(schema).read()]).snapshot()
-        self.source = Source(
-            schema.feature_names, schema.feature_types, numbers, stream.coded(schema)
-        )
+        self.source = Source.of_schema(schema, numbers, stream.coded(schema))
         self.missing, self._info = missing, stream.info
         self._given = [given.conform(schema) for given in stream.given]
 
@@ -216,8 +217,13 @@ class DMatrix(MatrixFields):
             self._binned = None
 
     def get_data(self) -> Any:
-        """The values that are not missing, as a CSR matrix. A category's is its code."""
-        return present_values(self.source.conform(self.training_schema()).table())
+        """The values as a CSR matrix, with NaN for a missing one and a code for a text."""
+        schema = self.training_schema()
+        types = list(schema.feature_types)
+        for feature, known in schema.category_codes.items():
+            if not any(isinstance(category, str) for category in known):
+                types[feature] = NUMBER  # a model matches an array's numbers by value
+        return sparse_values(self.source.conform(schema).retyped(types).table())
 
     def get_quantile_cut(self) -> tuple[NDArray[np.uint64], NDArray[np.float64]]:
         """Where each feature's values start, and the values: its bins' bounds, or its codes."""
@@ -252,6 +258,7 @@ class DMatrix(MatrixFields):
         part.missing, part._given = self.missing, self._given
         part.feature_weights = self.feature_weights
         part.source, part._info = self.source.take(rows), self._info.take(rows)
+        part._unbinned = self._unbinned and self._unbinned.take(rows)
         return part
 
     # What follows is for the trainer and the predictor.
@@ -297,6 +304,14 @@ class DMatrix(MatrixFields):
         marked.missing, marked._binned = missing, None
         return marked
 
+    def for_prediction(self, model: Model) -> "DMatrix":
+        """The matrix with numbers that take the model's paths, as bins of other cuts would not."""
+        if self._unbinned is not None:
+            return self.with_source(replace(self.source, numbers=self._unbinned))
+        if isinstance(self.source.numbers, BinnedTable):
+            check_bins_suffice(self.source, model)
+        return self
+
     def targets(self, backend: Backend, workers: Workers = ALONE) -> Targets:
         return self._info.targets(backend, workers)
 
@@ -321,7 +336,7 @@ class DMatrix(MatrixFields):
         schema: Schema | None = None,
     ) -> Bins:
         schema = self.training_schema(workers, schema)
-        warn_of_numbers_as_text(schema)
+        warn_of_unread_text(schema)
         source = self.source.conform(schema)
         numbers = self._number_bins(backend, source, schema, params.max_bin, workers)
         if not source.coded:
@@ -406,9 +421,7 @@ def missing_marker(given: float | None, otherwise: float | None = None) -> float
 
 def agreed_schema(own: Source | Stream, workers: Workers, trained: Schema | None) -> Schema:
     merged = merge_schemas(workers.gather(own.schema))
-    return (
-        with_text_dates(merged, own.marked) if trained is None else extend_schema(trained, merged)
-    )
+    return with_text_read(merged, own.marked) if trained is None else extend_schema(trained, merged)
 
 
 def check_options(options: dict[str, Any]) -> None:

@@ -18,9 +18,12 @@ from gpuboost.data.matrix import DMatrix, agreed_schema, missing_marker
 from gpuboost.params import Params
 from gpuboost.runtime.positional import by_position
 
+# A host table up to this size also keeps its numbers, so that any model can predict for it.
+MAX_KEPT_CELLS = 1 << 22
+
 
 class QuantileDMatrix(DMatrix):
-    """A table that is binned at once, and of which only the bins are kept.
+    """A table that is binned at once, and of which only the bins are kept, unless it is small.
 
     Args:
         data: as for `DMatrix`, or a `DataIter`.
@@ -83,6 +86,8 @@ class QuantileDMatrix(DMatrix):
             self._given = [Given.of(self.source).conform(schema)]
             self.source = self.source.conform(schema)
             numbers, lies_on = self.source.numbers, self.device
+            if lies_on is None and numbers.row_count * numbers.feature_count <= MAX_KEPT_CELLS:
+                self._unbinned = numbers.snapshot()
         backend = select_backend(params.device if device else lies_on or "auto", params.nthread)
         self._info.settle(backend)
         if ref is None or trained is None:
@@ -94,7 +99,7 @@ class QuantileDMatrix(DMatrix):
             binned = binned_by(backend, numbers, cuts)
         is_streamed = isinstance(data, DataIter)
         coded = stream.coded(schema) if is_streamed else self.source.coded
-        self.source = Source(schema.feature_names, schema.feature_types, binned, coded).snapshot()
+        self.source = Source.of_schema(schema, binned, coded).snapshot()
 
 
 class ExtMemQuantileDMatrix(QuantileDMatrix):

@@ -66,6 +66,7 @@ def write_saved(
         "feature_weights": feature_weights,
         "omits_missing": source.omits_missing,
         "converted": list(source.converted.items()),
+        "spellings": source.spellings,
         "coded": [_described(column) for column in source.coded.values()],
     }
     arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
@@ -113,8 +114,11 @@ def _source(header: Mapping[str, Any], arrays: Mapping[str, Any], missing: float
     numbers = _numbers(arrays, (row_count, len(types) - len(coded)), missing)
     converted = {range(len(types))[feature]: str(kind) for feature, kind in header["converted"]}
     source = Source(None, types, numbers, coded, converted).renamed(header["names"])
+    source = replace(
+        source, spellings=tuple((int(at), str(how)) for at, how in header["spellings"])
+    )
     if header["omits_missing"]:
-        return replace(source, numbers=numbers.with_absent_missing(), omits_missing=True)
+        return replace(source, numbers=numbers.with_absent(np.nan), omits_missing=True)
     return source
 
 

@@ -14,6 +14,8 @@ CATEGORY = "c"
 DATE = "date"  # seconds since 1970-01-01 UTC
 DURATION = "duration"  # seconds
 FEATURE_TYPES = (NUMBER, CATEGORY, DATE, DURATION)
+# Of text: the mark before a number's decimals, and the order of a date's day, month and year.
+SPELLINGS_OF = {NUMBER: ("point", "comma"), DATE: ("dmy", "mdy")}
 
 Category: TypeAlias = str | int | float
 CATEGORY_KINDS = (str, int, float)
@@ -42,6 +44,8 @@ class Schema:
     new_shares: tuple[tuple[int, float], ...] = ()
     # Features that are given as dates and read as categories, each with its calendar's pattern.
     calendars: tuple[tuple[int, str], ...] = ()
+    # Numbers and dates that came as text, each with the only spelling that read its column.
+    spellings: tuple[tuple[int, str], ...] = ()
 
     @classmethod
     def of_numbers(cls, feature_count: int, names: tuple[str, ...] | None = None) -> "Schema":
@@ -99,6 +103,7 @@ class Schema:
             "orders": [[feature, list(order)] for feature, order in self.orders],
             "new_shares": [list(pair) for pair in self.new_shares],
             **({"calendars": [list(pair) for pair in self.calendars]} if self.calendars else {}),
+            **({"spellings": [list(pair) for pair in self.spellings]} if self.spellings else {}),
         }
 
     @classmethod
@@ -131,6 +136,10 @@ class Schema:
         calendars = tuple((feature, pattern) for feature, pattern in fields.get("calendars", ()))
         if any(f < 0 or tuple(categories[f]) != calendar_of(of).categories for f, of in calendars):
             raise ValueError("a calendar's feature must list that calendar's categories")
+        spellings = tuple((feature, spelling) for feature, spelling in fields.get("spellings", ()))
+        known = [*SPELLINGS_OF[NUMBER], *SPELLINGS_OF[DATE]]
+        if any(f not in range(len(types)) or each not in known for f, each in spellings):
+            raise ValueError(f"spellings must pair features with one of {known}")
         return cls(
             None if names is None else tuple(names),
             tuple(types),
@@ -140,6 +149,7 @@ class Schema:
             orders=orders,
             new_shares=shares,
             calendars=calendars,
+            spellings=spellings,
         )
 
 

@@ -13,6 +13,7 @@ from gpuboost.backends.interrupts import interruptible
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.features import open_table
 from gpuboost.data.input.fields import row_values
+from gpuboost.data.input.tables import Table
 from gpuboost.data.matrix import DMatrix, missing_marker
 from gpuboost.model.model import Model
 from gpuboost.objectives.base import apply_link
@@ -38,6 +39,11 @@ def backend_for(params: Params, data_device: str | None, walks: int) -> Backend:
     return cpu if walks < WALKS_WORTH_A_TRANSFER else chosen
 
 
+def _open(data: Any, model: Model, missing: float) -> Table:
+    data = data.for_prediction(model) if isinstance(data, DMatrix) else data
+    return open_table(data, model.schema, missing, model.attributes)
+
+
 class Predictor:
     """One model and one table. Device arrays get device arrays back; all else gets NumPy's."""
 
@@ -60,12 +66,13 @@ class Predictor:
         missing = np.nan if missing is None else missing
         self._given_margin = base_margin
         try:
-            self._table = open_table(data, model.schema, missing, model.attributes)
+            self._table = _open(data, model, missing)
         except ValueError:
             if validate_features:
                 raise
             # The names do not match, and the user asks for columns to be taken by position.
-            self._table = open_table(data, replace(model.schema, feature_names=None), missing)
+            unnamed = replace(model.schema, feature_names=None)
+            self._table = _open(data, replace(model, schema=unnamed, attributes={}), missing)
         self._row_count = self._table.row_count
         self._stays_on_device = select.is_device_array(data)
         self._device = self._table.device

@@ -189,5 +189,5 @@ def test_text_stays_a_category_if_it_is_marked_or_not_all_dates():
     texts, y = column(pd.date_range("2020", periods=40).strftime("%Y-%m-%d")), np.arange(40)
     assert gb.QuantileDMatrix(texts, y, feature_types=["c"]).feature_types == ["c"]
     mixed = streamed((texts, y), (column(["unknown"]), [0]))
-    with pytest.warns(UserWarning, match="dates beside 'unknown'"):
+    with pytest.warns(UserWarning, match="like dates.*'unknown'"):
         assert gb.train({}, mixed, 0).feature_types == ["c"]

@@ -284,9 +284,3 @@ def test_too_many_categories_are_refused(raw, monkeypatch):
     monkeypatch.setattr(limits, "MAX_CATEGORIES", 50)
     with pytest.raises(ValueError, match=r"'shop' has \d+ categories"):
         fit(*raw)
-
-
-def test_decimals_read_as_text_earn_a_warning():
-    values = np.random.default_rng(0).random(100)
-    with pytest.warns(UserWarning, match="'price' holds numbers as text"):
-        fit(pd.DataFrame({"price": values.astype(str), "x": values}), values)

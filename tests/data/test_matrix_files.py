@@ -29,7 +29,12 @@ def xgboost():
 
 
 def contents(matrix):
-    cells = matrix.get_data()
+    """Without the missing values, which XGBoost does not store."""
+    stored = matrix.get_data().tocoo()
+    kept = ~np.isnan(stored.data)
+    cells = sparse.csr_matrix(
+        (stored.data[kept], (stored.row[kept], stored.col[kept])), stored.shape
+    )
     fields = matrix.get_label(), matrix.get_weight(), matrix.get_base_margin(), matrix.get_group()
     return [cells.shape, *(a.tolist() for a in (cells.data, cells.indices, cells.indptr, *fields))]
 
@@ -86,6 +91,29 @@ def test_an_absent_entry_is_missing_for_the_models_whole_life(xgboost):
         np.testing.assert_allclose(ours.predict(xgb.DMatrix(data)), wanted, atol=1e-4)
         np.testing.assert_allclose(exported.predict(xgboost.DMatrix(data)), wanted, atol=1e-4)
     assert xgb.train(CPU, narrow, 1, xgb_model=ours).num_boosted_rounds() == 4
+
+
+@pytest.mark.parametrize("given", [np.asarray, sparse.csr_matrix])
+def test_an_absent_entry_is_zero_to_a_model_that_learnt_zeros(given):
+    X, y = (part.round() for part in few_valued())
+    for name, rows in {"whole": X, "narrow": X * [1, 0, 0, 0]}.items():
+        dump_svmlight_file(rows, y, name)
+        matrix, history = xgb.DMatrix(f"{name}?format=libsvm"), {}
+        evals = [(matrix, "file"), (xgb.DMatrix(rows, y), "array")]
+        model = xgb.train(CPU, xgb.DMatrix(given(X), y), 2, evals, evals_result=history)
+        assert np.array_equal(model.predict(matrix), model.predict(rows))
+        assert history["file"] == history["array"]
+
+
+@pytest.mark.parametrize("given", [np.asarray, sparse.csr_matrix])
+@pytest.mark.parametrize("types", [None, list("cqqq")])
+def test_a_matrix_made_from_anothers_data_is_the_same(given, types):
+    X, y = few_valued()
+    X[::7, :2] = np.nan
+    matrix = xgb.DMatrix(given(X * 10), y, feature_types=types)
+    np.testing.assert_array_equal(matrix.get_data().toarray(), X * 10)
+    again = xgb.DMatrix(matrix.get_data(), y, feature_types=types)
+    assert xgb.train(CPU, again, 2).get_dump() == xgb.train(CPU, matrix, 2).get_dump()
 
 
 @pytest.mark.parametrize(

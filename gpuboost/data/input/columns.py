@@ -5,7 +5,7 @@ import decimal
 import math
 import numbers
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -33,7 +33,7 @@ class CodedColumn:
     # PLAIN_NUMBERS where they are a column's distinct numbers; None where only values count.
     category_type: str | None = None
     order: Categories | None = None  # of an ordered column: all its categories, ascending
-    is_marked: bool = False  # its type is settled, so its text is not read as dates
+    is_marked: bool = False  # its type is settled, so its text is not read as dates or numbers
 
     @classmethod
     def of_numbers(cls, values: NDArray[Any], missing: float = math.nan) -> "CodedColumn":
@@ -132,13 +132,6 @@ def iso_date(category: Category) -> datetime.datetime | None:
         return datetime.datetime.fromisoformat(match[0] if match[1] else f"{match[0]}-01")
     except ValueError:
         return None
-
-
-def first_non_date(categories: Iterable[Category]) -> Category | None:
-    """Among dates, empty text is a missing one."""
-    return next(
-        (category for category in categories if category != "" and not iso_date(category)), None
-    )
 
 
 def array_column(name: str, values: NDArray[Any]) -> Column:

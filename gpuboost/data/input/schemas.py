@@ -2,20 +2,23 @@
 
 import graphlib
 import itertools
-import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from gpuboost.data.input.columns import first_non_date, iso_date, sorted_categories
+from gpuboost.data.input.columns import sorted_categories
+from gpuboost.data.input.spelled import (
+    ANY_SPELLING,
+    is_mostly,
+    kind_suggested,
+    obstacle,
+    spelling_of,
+)
 from gpuboost.model.schema import CATEGORY, DATE, NUMBER, Categories, Category, Schema
 from gpuboost.params import suggestion
 from gpuboost.runtime.user_warnings import warn
 
 NAMES_SHOWN = 5
-CATEGORIES_INSPECTED = 200
-FEW_DECIMALS = 20  # as many versions or sizes are
-_DECIMAL = re.compile(r"\s*[-+]?\d*[.,]\d+(e[-+]?\d+)?\s*", re.IGNORECASE)
 
 
 def checked_names(names: Iterable[object], feature_count: int) -> tuple[str, ...]:
@@ -68,7 +71,7 @@ def merge_schemas(schemas: Sequence[Schema]) -> Schema:
     places = [match_columns(s.feature_names, s.feature_count, first) for s in schemas]
     types: list[str] = []
     categories: list[Categories | None] = []
-    orders = []
+    orders, spellings = [], {}
     for feature, name in enumerate(first.display_names):
         parts = [
             (schema.feature_types[order[feature]], schema.categories[order[feature]])
@@ -85,7 +88,15 @@ def merge_schemas(schemas: Sequence[Schema]) -> Schema:
         categories.append(sorted_categories(name, seen) if types[-1] == CATEGORY else None)
         if types[-1] == CATEGORY and own_orders and all(own_orders):
             orders.append((feature, _merged_order(name, filter(None, own_orders))))
-    return Schema(first.feature_names, tuple(types), tuple(categories), orders=tuple(orders))
+    for schema, place in zip(schemas, places, strict=True):
+        spellings |= {place.index(feature): spelling for feature, spelling in schema.spellings}
+    return Schema(
+        first.feature_names,
+        tuple(types),
+        tuple(categories),
+        orders=tuple(orders),
+        spellings=tuple(sorted(spellings.items())),
+    )
 
 
 def _merged_order(name: str, orders: Iterable[Categories]) -> Categories:
@@ -102,16 +113,24 @@ def _merged_order(name: str, orders: Iterable[Categories]) -> Categories:
         ) from None
 
 
-def with_text_dates(schema: Schema, marked: Collection[int]) -> Schema:
-    """A column whose every text is an ISO date holds dates, unless it is marked as a category."""
+def with_text_read(schema: Schema, marked: Collection[int]) -> Schema:
+    """A column whose every text is a date or a decimal holds those, unless marked as a category."""
     types, categories = list(schema.feature_types), list(schema.categories)
+    spellings = dict(schema.spellings)
     for feature in set(schema.category_features) - {*marked, *schema.ranks}:
         texts = categories[feature] or ()
-        if any(texts) and first_non_date(texts) is None:
-            types[feature], categories[feature] = DATE, None
+        if (kind := kind_suggested(texts)) and (spelling := spelling_of(texts, kind)):
+            types[feature], categories[feature] = kind, None
+            if spelling != ANY_SPELLING:
+                spellings[feature] = spelling
     if tuple(types) == schema.feature_types:
         return schema
-    return replace(schema, feature_types=tuple(types), categories=tuple(categories))
+    return replace(
+        schema,
+        feature_types=tuple(types),
+        categories=tuple(categories),
+        spellings=tuple(sorted(spellings.items())),
+    )
 
 
 def extend_schema(trained: Schema, own: Schema) -> Schema:
@@ -137,23 +156,16 @@ def extend_schema(trained: Schema, own: Schema) -> Schema:
     return replace(trained, categories=tuple(categories), orders=tuple(orders.items()))
 
 
-def warn_of_numbers_as_text(schema: Schema) -> None:
-    """Whole numbers may well be ids, but many decimals or dates were read badly."""
+def warn_of_unread_text(schema: Schema) -> None:
+    """Of many dates or decimals that had to stay categories."""
     for feature in schema.category_features:
-        categories = schema.categories[feature] or ()
-        some = categories[:: len(categories) // CATEGORIES_INSPECTED + 1]
-        decimals = [text for text in some if isinstance(text, str) and _DECIMAL.fullmatch(text)]
-        if len(decimals) > max(FEW_DECIMALS, len(some) // 2):
+        texts = schema.categories[feature] or ()
+        kind = kind_suggested(texts)
+        if kind and is_mostly(texts, kind) and not spelling_of(texts, kind):
+            words = "dates" if kind == DATE else "numbers"
             warn(
-                f"Column {schema.display_names[feature]!r} holds numbers as text, such as "
-                f"{decimals[0]!r}, so each is a category of its own. Convert it to numbers."
-            )
-        elif sum(map(bool, map(iso_date, some))) > max(FEW_DECIMALS, len(some) // 2) and (
-            stray := first_non_date(categories)
-        ):
-            warn(
-                f"Column {schema.display_names[feature]!r} holds dates beside {stray!r}, so each "
-                "is a category of its own. Make what is not a date missing."
+                f"Column {schema.display_names[feature]!r} looks like {words} as text, but holds "
+                f"{obstacle(texts, kind)}. So each is a category of its own: convert it to {words}."
             )
 
 

@@ -17,13 +17,11 @@ from gpuboost.data.input.columns import (
     CodedColumn,
     Column,
     Measure,
-    first_non_date,
-    iso_date,
     kind_of,
-    object_column,
     sorted_categories,
 )
 from gpuboost.data.input.schemas import categories_are_comparable, checked_names, match_columns
+from gpuboost.data.input.spelled import ANY_SPELLING, obstacle, spelled_values, spelling_of
 from gpuboost.data.input.tables import (
     ColumnTable,
     Indices,
@@ -48,8 +46,10 @@ class Source:
     coded: dict[int, CodedColumn] = field(default_factory=dict)  # by feature, in order
     # The category type of each feature that came as a declared category, and is one no longer.
     converted: dict[int, str] = field(default_factory=dict)
-    # As a LIBSVM file does: absent entries are missing, and so are any columns after the last.
+    # As a LIBSVM file does: absent entries, and any columns after the last, are missing to a
+    # model that learnt them so. To any other they are 0.
     omits_missing: bool = False
+    spellings: tuple[tuple[int, str], ...] = ()  # as in `Schema`, of features that came as text
 
     @classmethod
     def of_table(cls, table: Table) -> "Source":
@@ -61,6 +61,11 @@ class Source:
         coded = {i: column for i, column in enumerate(columns) if isinstance(column, CodedColumn)}
         types = tuple(map(kind_of, columns))
         return cls(None, types, ColumnTable(row_count, measures, missing), coded)
+
+    @classmethod
+    def of_schema(cls, schema: Schema, numbers: Table, coded: dict[int, CodedColumn]) -> "Source":
+        names, types = schema.feature_names, schema.feature_types
+        return cls(names, types, numbers, coded, spellings=schema.spellings)
 
     @property
     def row_count(self) -> int:
@@ -75,7 +80,14 @@ class Source:
             categories[feature] = sorted_categories(self._name(feature), used)
         orders = tuple((f, each.order) for f, each in self.coded.items() if each.order)
         rules = self.omits_missing and not self.coded
-        return Schema(self.names, self.types, tuple(categories), rules, orders=orders)
+        return Schema(
+            self.names,
+            self.types,
+            tuple(categories),
+            rules,
+            orders=orders,
+            spellings=self.spellings,
+        )
 
     @property
     def marked(self) -> set[int]:
@@ -110,7 +122,13 @@ class Source:
         )
         source = self
         if types != self.types:
-            source = self._arranged(range(len(types)), types, self.names)
+            spellings = dict(self.spellings)
+            for feature in (feature for feature in self.coded if types[feature] != CATEGORY):
+                texts = list(self.coded[feature].used_categories().values())
+                spelling = spelling_of(texts, types[feature]) if texts else None
+                if spelling not in (None, ANY_SPELLING):
+                    spellings[feature] = str(spelling)
+            source = self._arranged(range(len(types)), types, self.names, spellings)
         marked = {f: replace(each, is_marked=True) for f, each in source.coded.items()}
         return replace(source, coded=marked) if marked else source
 
@@ -137,14 +155,20 @@ class Source:
         if self.omits_missing and (whole := self.widened(schema)) is not self:
             return whole.conform(schema)
         order = match_columns(self.names, len(self.types), schema)
-        source = self
+        source, spellings = self, dict(schema.spellings)
         if schema.xgboost_rules:
             for feature in schema.number_features if self.coded else ():
                 self._check_codes_are_values(order[feature])
-            source = replace(self, numbers=self.numbers.with_absent_missing())
+            source = replace(self, numbers=self.numbers.with_absent(np.nan))
+        elif self.omits_missing and not schema.category_features:
+            source = replace(self, numbers=self.numbers.with_absent(0))
         if schema.calendars or not isinstance(order, range) or self.types != schema.feature_types:
-            dated = {f: self._in_calendar(order[f], pattern) for f, pattern in schema.calendars}
-            source = source._arranged(order, schema.feature_types, schema.feature_names, dated)
+            dated = {
+                feature: self._in_calendar(order[feature], pattern, spellings.get(feature))
+                for feature, pattern in schema.calendars
+            }
+            types, names = schema.feature_types, schema.feature_names
+            source = source._arranged(order, types, names, spellings, dated)
         if not source.coded:
             return source
         coded = {
@@ -179,6 +203,7 @@ class Source:
         order: Sequence[int],
         types: tuple[str, ...],
         names: tuple[str, ...] | None,
+        spellings: dict[int, str],
         ready: dict[int, CodedColumn] | None = None,
     ) -> "Source":
         """These columns, converted to these types. Those in `ready` are coded already."""
@@ -190,7 +215,9 @@ class Source:
             if kind == CATEGORY:
                 coded[feature] = (ready or {}).get(feature) or self.column_codes(own)
             elif own in self.coded:
-                made[len(kept) + len(made)] = self._category_values(own, kind)
+                made[len(kept) + len(made)] = self._category_values(
+                    own, kind, spellings.get(feature)
+                )
             else:
                 self._check_measure(own, place[own], kind)
                 kept[len(kept) + len(made)] = place[own]
@@ -208,14 +235,17 @@ class Source:
             for feature, own in enumerate(order)
             if own in declared and feature not in coded
         }
-        return Source(names, types, numbers, coded, converted)
+        return Source(
+            names, types, numbers, coded, converted, spellings=tuple(sorted(spellings.items()))
+        )
 
-    def _in_calendar(self, feature: int, pattern: str) -> CodedColumn:
+    def _in_calendar(self, feature: int, pattern: str, spelling: str | None) -> CodedColumn:
         """A column of dates as the categories of a calendar."""
         calendar = calendar_of(pattern)
         if feature in self.coded and self.coded[feature].categories == calendar.categories:
             return self.coded[feature]
-        seconds = self._arranged([feature], (DATE,), None).numbers.to_numpy()[:, 0]
+        dates = self._arranged([feature], (DATE,), None, {0: spelling} if spelling else {})
+        seconds = dates.numbers.to_numpy()[:, 0]
         codes = calendar.codes(seconds.astype(np.float64))
         return CodedColumn(codes, calendar.categories, is_marked=True)
 
@@ -239,21 +269,23 @@ class Source:
         if not np.isnan(self.numbers.select(range(place, place + 1)).to_numpy()).all():
             raise self._wrong_type(feature, _WORDS[own], kind)
 
-    def _category_values(self, feature: int, kind: str) -> NDArray[np.float64]:
+    def _category_values(
+        self, feature: int, kind: str, spelling: str | None
+    ) -> NDArray[np.float64]:
+        """Text may stand for a date, but for a number only where it did in training."""
         column = self.coded[feature]
         used = column.used_categories()
         lookup = np.full(len(column.categories) + 1, np.nan)
-        if kind == DATE:
-            if (stray := first_non_date(used.values())) is not None:
-                raise self._wrong_type(feature, f"values such as {stray!r}", kind)
-            dates = object_column(self._name(feature), list(map(iso_date, used.values())))
-            lookup[list(used)] = dates.values if isinstance(dates, Measure) else np.nan
-        elif used and (
-            kind != NUMBER or any(isinstance(category, str) for category in used.values())
-        ):
+        given, has_text = list(used.values()), any(isinstance(one, str) for one in used.values())
+        if used and (kind == DATE or (spelling and has_text)):
+            spelling = spelling or ANY_SPELLING
+            if (read := spelled_values(given, kind, spelling)) is None:
+                raise self._wrong_type(feature, obstacle(given, kind, spelling), kind)
+            lookup[list(used)] = read
+        elif used and (kind != NUMBER or has_text):
             raise self._wrong_type(feature, f"categories such as {used.popitem()[1]!r}", kind)
         else:
-            lookup[list(used)] = list(used.values())
+            lookup[list(used)] = given
         values: NDArray[np.float64] = lookup[column.codes]
         return values
 

@@ -69,8 +69,8 @@ class Table(ABC):
             f"without that. Make it with missing={missing:g}."
         )
 
-    def with_absent_missing(self) -> "Table":
-        """The table as XGBoost reads it: entries absent from a sparse matrix are missing."""
+    def with_absent(self, value: float) -> "Table":
+        """With this value for the entries absent from a sparse matrix. XGBoost's is NaN."""
         return self
 
     def as_sparse(self) -> "SparseTable | None":
@@ -279,9 +279,11 @@ class SparseTable(HostTable):
         return SparseTable(self._matrix.copy(), self._missing, self.absent)
 
     def widened(self, count: int) -> "SparseTable":
-        """With `count` more features, which are missing in every row."""
-        absent = np.append(self.absent, np.full(count, np.nan))
-        return self.of_entries(self.row_starts, *self.entries(slice(0, self.row_count)), absent)
+        """With `count` more features, which are absent from every row."""
+        matrix = self._matrix
+        shape = self.row_count, self.feature_count + count
+        wider = type(matrix)((matrix.data, matrix.indices, matrix.indptr), shape)
+        return SparseTable(wider, self._missing, np.pad(self.absent, (0, count), "edge"))
 
     def has_missing(self) -> NDArray[np.bool_]:
         """[features]: whether a stored entry is missing."""
@@ -289,8 +291,8 @@ class SparseTable(HostTable):
         features = self._matrix.indices[(values != values) | (values == self._missing)]
         return np.bincount(features, minlength=self.feature_count) > 0
 
-    def with_absent_missing(self) -> Table:
-        return SparseTable(self._matrix, self._missing, np.nan)
+    def with_absent(self, value: float) -> Table:
+        return SparseTable(self._matrix, self._missing, value)
 
 
 class SparseChunks(Iterator[FeatureChunk]):

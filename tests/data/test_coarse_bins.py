@@ -1,0 +1,39 @@
+"""Predictions for a QuantileDMatrix are those for its table, or are refused."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gpuboost as gb
+
+random = np.random.default_rng(0)
+X = pd.DataFrame({"town": random.choice(["a", "b"], 1200), "x": random.normal(size=1200)})
+X["count"] = random.integers(0, 40, 1200)
+Y = 10.0 * (X.x > 0.3) + X["count"] % 3 + (X.town == "a")
+OLD, NEW = slice(600), slice(600, None)
+
+
+def trained(columns=X.columns):
+    matrix = gb.QuantileDMatrix(X[OLD][columns], Y[OLD])
+    return gb.train({"device": "cpu"}, matrix, 3), matrix
+
+
+def test_a_small_matrix_with_bins_of_its_own_predicts_as_its_table():
+    (model, _), rows = trained(), X[NEW].copy()
+    matrix, expected = gb.QuantileDMatrix(rows, Y[NEW]), model.predict(rows)
+    rows.loc[:, "x"] = 0.0
+    assert np.array_equal(model.predict(matrix), expected)
+    assert np.array_equal(model.predict(matrix.slice(range(300))), expected[:300])
+    assert model.eval(matrix) == model.eval(gb.DMatrix(X[NEW], Y[NEW]))
+
+
+def test_a_large_one_is_refused_only_if_the_model_splits_inside_its_bins(monkeypatch):
+    monkeypatch.setattr("gpuboost.data.quantile_matrix.MAX_KEPT_CELLS", 0)
+    model, training = trained()
+    for ask in (model.predict, model.eval):
+        with pytest.raises(ValueError, match=r"only bins of 'x'.*ref="):
+            ask(gb.QuantileDMatrix(X[NEW][["count", "x", "town"]], Y[NEW]))
+    shared = gb.QuantileDMatrix(X[NEW], ref=training)
+    assert np.array_equal(model.predict(shared), model.predict(X[NEW]))
+    model, few_valued = trained(["count"])[0], X[NEW][["count"]][:30]
+    assert np.array_equal(model.predict(gb.QuantileDMatrix(few_valued)), model.predict(few_valued))
