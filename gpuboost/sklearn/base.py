@@ -162,6 +162,9 @@ class GPUBoostModel(BoosterParameters):
             settings["objective"] = self.objective if callable(self.objective) else None
         if functions := [metric for metric in self._metrics() if callable(metric)]:
             settings["eval_metric"] = [*booster.params.eval_metric, *functions]
+        # The marker of the model before is not this one's. XGBoost's files cannot record theirs.
+        if hasattr(self, "_booster") and not booster.model.schema.xgboost_rules:
+            stored.setdefault("missing", np.nan)
         self._booster, self._history, self._kwargs = booster, {}, {}
         kept = ("device", "n_jobs", "verbosity")
         self.set_params(**{name: None for name in self.get_xgb_params() if name not in kept})

@@ -40,3 +40,15 @@ def test_loading_keeps_the_estimators_functions(tmp_path):
     model.save_model(tmp_path / "model.json")
     model.load_model(tmp_path / "model.json")
     assert (model.objective, model.eval_metric) == (squared, [np.dot])
+
+
+def test_a_model_is_not_read_with_the_missing_marker_of_the_one_loaded_before():
+    rows = np.tile([-999.0, 1, 2, 2], 10)[:, None]
+    marked, plain = (
+        xgb.XGBRegressor(n_estimators=3, missing=missing).fit(rows, rows[:, 0])
+        for missing in (-999, np.nan)
+    )
+    loaded = xgb.XGBRegressor()
+    for model in (marked, plain):
+        loaded.load_model(model.get_booster().save_raw())
+        assert np.array_equal(loaded.predict(rows), model.predict(rows))

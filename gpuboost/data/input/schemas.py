@@ -71,7 +71,7 @@ def merge_schemas(schemas: Sequence[Schema]) -> Schema:
     places = [match_columns(s.feature_names, s.feature_count, first) for s in schemas]
     types: list[str] = []
     categories: list[Categories | None] = []
-    orders, spellings = [], {}
+    orders = []
     for feature, name in enumerate(first.display_names):
         parts = [
             (schema.feature_types[order[feature]], schema.categories[order[feature]])
@@ -88,6 +88,7 @@ def merge_schemas(schemas: Sequence[Schema]) -> Schema:
         categories.append(sorted_categories(name, seen) if types[-1] == CATEGORY else None)
         if types[-1] == CATEGORY and own_orders and all(own_orders):
             orders.append((feature, _merged_order(name, filter(None, own_orders))))
+    spellings: dict[int, str] = {}
     for schema, place in zip(schemas, places, strict=True):
         spellings |= {place.index(feature): spelling for feature, spelling in schema.spellings}
     return Schema(
