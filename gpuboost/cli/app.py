@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from enum import StrEnum
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -32,6 +33,7 @@ Encoding = Annotated[str, Option(metavar="NAME", help="Of a text file.")]
 Decimal = Annotated[DecimalMark | None, Option(help="If the numbers do not show it.")]
 Dates = Annotated[DateOrder | None, Option(help="If the dates do not show it.")]
 Missing = Annotated[list[str] | None, Option(metavar="TEXT", help="Also means a missing value.")]
+KeepTotals = Annotated[bool, Option("--keep-totals", help="Rows that look like totals are data.")]
 Plot = Annotated[Path | None, Option(metavar="FILE", help="Draw into this PNG, SVG or PDF file.")]
 Weight = Annotated[str | None, Option(metavar="COLUMN", help="Each row's weight.")]
 SkipUnlabelled = Annotated[
@@ -107,6 +109,7 @@ def train(
     decimal: Decimal = None,
     date_order: Dates = None,
     missing: Missing = None,
+    keep_totals: KeepTotals = False,
 ) -> None:
     """Train on a table, stop early on held-out rows, and save the model."""
     from gpuboost.cli.dataset import Roles
@@ -122,7 +125,7 @@ def train(
         data,
         output,
         Roles(target, weight, drop or (), categorical or (), task, time, group),
-        _read_options(separator, encoding, decimal, date_order, missing),
+        _read_options(separator, encoding, decimal, date_order, missing, keep_totals),
         Recipe(
             settings=param or (),
             device=device,
@@ -158,12 +161,13 @@ def evaluate(
     decimal: Decimal = None,
     date_order: Dates = None,
     missing: Missing = None,
+    keep_totals: KeepTotals = False,
 ) -> None:
     """Score a model on a labelled table, beside a constant prediction."""
     from gpuboost.cli.evaluate import Request, evaluate_file
 
     request = Request(target, weight, metric or (), threshold, plot, skip_unlabelled)
-    options = _read_options(separator, encoding, decimal, date_order, missing)
+    options = _read_options(separator, encoding, decimal, date_order, missing, keep_totals)
     evaluate_file(model, data, request, options, device or "auto")
 
 
@@ -190,11 +194,12 @@ def predict(
     decimal: Decimal = None,
     date_order: Dates = None,
     missing: Missing = None,
+    keep_totals: KeepTotals = False,
 ) -> None:
     """Predict each row of a table, in order."""
     from gpuboost.cli.predict import Request, predict_file
 
-    options = _read_options(separator, encoding, decimal, date_order, missing)
+    options = _read_options(separator, encoding, decimal, date_order, missing, keep_totals)
     request = Request(ids or (), threshold, reasons, interval)
     predict_file(model, data, output, request, options, device or "auto")
 
@@ -280,7 +285,8 @@ def run(arguments: Sequence[str] | None) -> int:
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: note("warning", message)
+            warn_once = cache(partial(note, "warning"))
+            warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
             return int(app(arguments, prog_name="gpuboost", standalone_mode=False) or 0)
     except (KeyboardInterrupt, typer.Abort):
         return 128 + signal.SIGINT
@@ -300,9 +306,10 @@ def _read_options(
     decimal: str | None,
     date_order: str | None,
     missing: list[str] | None,
+    keep_totals: bool,
 ) -> ReadOptions:
     separator = "\t" if separator in ("\\t", "tab") else separator
     if separator is not None and not (len(separator) == 1 and separator.isascii()):
         raise ValueError(f"--separator takes one ASCII letter, or tab; not {separator!r}.")
     codec = codecs.lookup(encoding).name
-    return ReadOptions(separator, codec, decimal, date_order, tuple(missing or ()))
+    return ReadOptions(separator, codec, decimal, date_order, tuple(missing or ()), keep_totals)

@@ -2,19 +2,18 @@
 
 import itertools
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuboost.cli.files import Batch, TableFile
-from gpuboost.cli.totals import Tally, check_no_totals
-from gpuboost.cli.years import first_year_among
+from gpuboost.cli.totals import Totals
+from gpuboost.cli.years import first_year_among, start_with_years
 from gpuboost.data.text.categories import KnownCategories
 from gpuboost.data.text.spellings import FIRST_YEAR, SPELLINGS, Cells, UnreadableError, read_spelled
 from gpuboost.data.text.texts import MISSING_NUMBERS, MISSING_TEXTS, present, seems_measured
@@ -22,18 +21,33 @@ from gpuboost.model.file_notes import numbers_among
 from gpuboost.model.schema import CATEGORY, DATE, DURATION, NUMBER
 
 SAMPLED_CELLS = 500
-FEWEST_IDENTIFIERS = 100  # fewer texts may all differ by chance
 
 # The option that chooses between two spellings of which a file uses one.
 _RIVALS = {"decimal": ("point", "comma"), "date_order": ("dmy", "mdy")}
-_WANTED = {NUMBER: "a number", DATE: "a date", DURATION: "a time such as 13:05"}
-_ISO_DAY = r"^\d{4}-\d\d-\d\d"
-_ARROW_KINDS = {
-    CATEGORY: ("string", "large_string", "string_view", "dictionary"),
-    NUMBER: ("integer", "floating", "decimal", "boolean", "null"),
-    DATE: ("date", "timestamp"),
-    DURATION: ("duration", "time"),
+_WANTED = {
+    NUMBER: "a number",
+    DATE: "a date",
+    DURATION: "a time such as 13:05",
 }
+_ISO_DAY = r"^\d{4}-\d\d-\d\d"
+_SIGNS = {
+    "empty": "^$",
+    "dot": r"\.",
+    "comma": ",",
+    "whole": r"^-?[1-9]\d*$",
+    "padded": r"[.,]\d\d0$",
+    "short year": r"^(\d{0,3}\D)*\d{0,3}$",
+}
+_ARROW_KINDS = [
+    (kind, getattr(pa.types, f"is_{name}"))
+    for kind, names in {
+        CATEGORY: ("string", "large_string", "string_view", "dictionary"),
+        NUMBER: ("integer", "floating", "decimal", "boolean", "null"),
+        DATE: ("date", "timestamp"),
+        DURATION: ("duration", "time"),
+    }.items()
+    for name in names
+]
 
 _pool = ThreadPoolExecutor(pa.cpu_count())  # Arrow's functions release the GIL
 
@@ -46,10 +60,9 @@ class Column:
     spelling: str | None = None  # None for a category, and for a column that the file has typed
     missing: tuple[str, ...] = ()
     first_year: int = FIRST_YEAR  # of the hundred that two digits stand for
-    is_identifier: bool = False  # text that differs in every row
-    order: tuple[str, ...] = ()  # the categories of a category that the file calls ordered
-    is_dotted: bool = False  # its 1.234 means 1234, and no cell has a comma
     missing_numbers: tuple[float, ...] = ()
+    is_dotted: bool = False  # its 1.234 means 1234, and no cell has a comma
+    order: tuple[str, ...] = ()  # the categories of a category that the file calls ordered
 
     def read(self, cells: Cells) -> Cells:
         if self.spelling is not None:
@@ -74,7 +87,7 @@ Reader: TypeAlias = Column | KnownCategories
 
 
 class _Survey:
-    """The spellings that can read all of one column so far."""
+    """The spellings that can read all of one column so far. With none left, it is a category."""
 
     def __init__(self, name: str, kind: str | None, file: TableFile) -> None:
         self.name, self.wanted, self.file = name, kind, file
@@ -86,145 +99,135 @@ class _Survey:
                 self.fitting = [one for one in self.fitting if one == chosen or one not in rivals]
         self.disputed: dict[str, str] = {}  # by option: a cell that its rivals read differently
         self.obstacle = (-1, "")  # the row and the cell that ended the most lasting spelling
-        self.samples: list[Cells] = []  # of the first batch, and of the one with the obstacle
-        self.hashes: list[Any] | None = [] if kind is None else None  # while all texts differ
-        self.tallies: dict[str, Tally] = defaultdict(Tally)  # by spelling
-        self.order: dict[str, None] = {}
-        self.marks: set[str] = set()  # dots and commas, in cells that may have decimal commas
+        self.sample: list[Cells] = []
+        self.signs: set[str] = set()  # those of _SIGNS that some cell shows
         self.years: set[int] = set()
-        self.has_short_years = self.has_empty_cells = False
+        self.order: dict[str, None] = {}
 
-    def add(self, cells: Cells, first_row: int) -> None:
-        if self.wanted is None and pa.types.is_integer(cells.type) and _merges_ids(cells, cells):
-            self.wanted, self.typed, self.fitting = CATEGORY, None, []
-        if not self.file.is_text and self.wanted != CATEGORY:
-            self._take_type(cells.type)
-        if self.typed in (NUMBER, DATE, DURATION):
-            self._note_values("", self.typed, cells)
-            return
+    def add(self, cells: Cells, first_row: int) -> Cells | None:
+        """Returns the cells' values, if they are numbers."""
+        if not self.file.is_text:
+            self._take_type(cells)
+        if self.typed and self.typed != CATEGORY:
+            return self._noted(self.typed, cells)
         texts = present(cells, self.missing)
-        if getattr(cells.type, "ordered", False):
-            self.order |= dict.fromkeys(present(cells.dictionary, ("",)).drop_null().to_pylist())
-        if (
-            self.typed
-            and not pc.all(pc.match_substring_regex(texts, _ISO_DAY), min_count=0).as_py()
-        ):
+        step = (first_row + len(texts)) // SAMPLED_CELLS + 1
+        self.sample.append(texts.take(np.arange(0, len(texts), step)))
+        if texts.null_count and self.file.is_text:
+            self._look_for(cells, "empty")
+        if self.typed and self.fitting and pc.match_substring_regex(texts, _ISO_DAY).false_count:
             self.fitting = []
-        was_fitting = bool(self.fitting)
-        if was_fitting:
-            self._try_spellings(texts, first_row)
-        if first_row == 0 or (was_fitting and not self.fitting):
-            self.samples.append(texts[:: len(texts) // SAMPLED_CELLS + 1])
-        if self.fitting:
-            self.hashes = None
-        else:
-            self._note_texts(cells, texts)
-
-    def conclude(self, choices: Mapping[str, str]) -> Column:
-        first_year = first_year_among(self.years, self.has_short_years)
-        numbers = numbers_among(self.file.options.missing)
-        if self.typed in (NUMBER, DATE, DURATION):
-            return Column(self.typed, first_year=first_year, missing_numbers=numbers)
-        if not self.fitting or (self.typed and not self.years):
-            return self._category()
-        spelling = self.fitting[0]
-        for option, cell in self.disputed.items():
-            if set(_RIVALS[option]) <= set(self.fitting):
-                spelling = choices.get(option) or self._ask(option, cell)
-        is_dotted = spelling == "comma" and self.marks == {"."}
-        kind = SPELLINGS[spelling][0]
-        return Column(
-            kind, spelling, self.missing, first_year, is_dotted=is_dotted, missing_numbers=numbers
-        )
-
-    def tally(self, decimal: str) -> Tally | None:
-        """None unless the column holds numbers."""
-        return self.tallies.get(
-            decimal if decimal in self.fitting else next(iter(self.fitting), "")
-        )
-
-    def _try_spellings(self, texts: Cells, first_row: int) -> None:
-        read = {}
-        for spelling in self.fitting:
-            try:
-                read[spelling] = read_spelled(texts, spelling)
-            except UnreadableError as error:
-                if not read:
-                    row = first_row + pc.index(texts, error.args[0]).as_py() + 1
-                    self.obstacle = max(self.obstacle, (row, error.args[0]))
-            else:
-                self._note_values(spelling, SPELLINGS[spelling][0], read[spelling])
-        if self.wanted is None and "point" in read and _merges_ids(texts, read["point"]):
-            read, self.obstacle = {}, (-1, "")
+        read = self._readings(texts, first_row)
         self.fitting = list(read)
-        if "comma" in read and "," not in self.marks:
-            self.marks |= {mark for mark in ".," if pc.match_substring(texts, mark).true_count}
+        if "comma" in read:
+            self._look_for(texts, "whole")
+            if "point" not in read or not read["point"].equals(read["comma"]):
+                self._look_for(texts, "dot", "comma", "padded")
         if read.keys() & _RIVALS["date_order"]:
-            self.has_short_years |= pc.match_substring_regex(texts, r"\d{4}").false_count > 0
+            self._look_for(texts, "short year")
         for option, (first, second) in _RIVALS.items():
             if {first, second} <= read.keys() and not read[first].equals(read[second]):
                 differing = texts.filter(pc.not_equal(read[first], read[second]))
                 self.disputed.setdefault(option, differing[0].as_py())
+        if not read:
+            return None
+        likely = "comma" if "comma" in read and self.file.separator == ";" else self.fitting[0]
+        return self._noted(SPELLINGS[likely][0], read[likely])
 
-    def _note_values(self, spelling: str, kind: str, values: Cells) -> None:
-        if kind == NUMBER:
-            numbers = values.cast(pa.float64(), safe=False)
-            self.tallies[spelling].add(numbers.to_numpy(zero_copy_only=False), self.file.total_rows)
-        elif kind == DATE:
-            self.years.update(pc.year(values.drop_null()).unique().to_pylist())
-
-    def _note_texts(self, cells: Cells, texts: Cells) -> None:
-        if texts.null_count and self.file.is_text:
-            self.has_empty_cells |= pc.equal(cells, "").true_count > 0
-        if self.hashes is not None and pc.count_distinct(texts).as_py() == len(texts):
-            self.hashes.append(np.fromiter(map(hash, texts.to_pylist()), np.int64))
-        else:
-            self.hashes = None
-
-    def _take_type(self, arrow_type: pa.DataType) -> None:
-        """Parquet's columns have types. Text is parsed only as ISO dates, or as a model needs."""
-        for kind, tests in _ARROW_KINDS.items():
-            if any(getattr(pa.types, f"is_{test}")(arrow_type) for test in tests):
-                if self.wanted in (None, kind):
-                    self.typed = kind
-                    is_text = kind == CATEGORY and not pa.types.is_dictionary(arrow_type)
-                    self.fitting = [one for one in self.fitting if is_text and one == "dmy"]
-                if self.typed or kind == CATEGORY:
-                    return
-        cure = (
-            f"the model needs {_WANTED[self.wanted]}" if self.wanted else "leave it out with --drop"
+    def conclude(self, choices: Mapping[str, str]) -> Column:
+        first_year = first_year_among(self.years, "short year" in self.signs)
+        numbers = numbers_among(self.file.options.missing)
+        if self.typed and self.typed != CATEGORY:
+            return Column(self.typed, first_year=first_year, missing_numbers=numbers)
+        if not self.fitting or (self.typed and not self.years):
+            return self._category()
+        spelling = self.fitting[0]
+        for option, (first, second) in _RIVALS.items():
+            if self.is_torn(option) and not (spelling := choices[option]):
+                flag = "--" + option.replace("_", "-")
+                raise ValueError(
+                    f"Column {self.name!r} of {self.file.path} has {self.disputed[option]!r}, "
+                    f"which can be read in two ways. Pass {flag} {first} or {flag} {second}."
+                )
+        is_guessed = spelling == "dmy" and not self.file.options.date_order
+        if is_guessed and "short year" in self.signs and start_with_years(self._sampled()):
+            raise ValueError(
+                f"The dates of column {self.name!r} seem to start with a year of two digits. Write "
+                "it with four, or pass --date-order dmy if the day comes first."
+            )
+        is_dotted = spelling == "comma" and self.signs & {"dot", "comma"} == {"dot"}
+        return Column(
+            SPELLINGS[spelling][0], spelling, self.missing, first_year, numbers, is_dotted
         )
-        raise ValueError(f"Column {self.name!r} holds {arrow_type}; {cure}.")
+
+    def is_torn(self, option: str) -> bool:
+        """Whether both of an option's spellings read the column, and differently."""
+        return option in self.disputed and set(_RIVALS[option]) <= set(self.fitting)
+
+    def _readings(self, texts: Cells, first_row: int) -> dict[str, Cells]:
+        read: dict[str, Cells] = {}
+        for spelling in self.fitting:
+            kinds = {SPELLINGS[one][0] for one in (spelling, *read)}
+            if len(kinds) > 1 and texts.null_count < len(texts):
+                break  # no cell is of two kinds
+            try:
+                read[spelling] = read_spelled(texts, spelling)
+            except UnreadableError as error:
+                if not read:
+                    row = first_row + pc.index(texts, error.args[0]).as_py()
+                    self.obstacle = max(self.obstacle, (row, error.args[0]))
+        if self.wanted is None and "point" in read and _merges_ids(texts, read["point"]):
+            read, self.obstacle = {}, (-1, "")
+        return read
+
+    def _look_for(self, texts: Cells, *signs: str) -> None:
+        for sign in set(signs) - self.signs:
+            if pc.match_substring_regex(texts, _SIGNS[sign]).true_count:
+                self.signs.add(sign)
+
+    def _noted(self, kind: str, values: Cells) -> Cells | None:
+        if kind == DATE:
+            self.years.update(pc.year(values.drop_null()).unique().to_pylist())
+        return values.cast(pa.float64(), safe=False) if kind == NUMBER else None
+
+    def _take_type(self, cells: Cells) -> None:
+        """Parquet's columns have types. Text is parsed only as ISO dates, or as a model needs."""
+        kind = next((kind for kind, test in _ARROW_KINDS if test(cells.type)), None)
+        if self.wanted is None and pa.types.is_integer(cells.type) and _merges_ids(cells, cells):
+            self.wanted, self.typed, self.fitting = CATEGORY, None, []
+        if getattr(cells.type, "ordered", False):
+            self.order |= dict.fromkeys(present(cells.dictionary, ("",)).drop_null().to_pylist())
+        if kind and self.wanted in (None, kind):
+            self.typed = kind
+            is_text = kind == CATEGORY and not pa.types.is_dictionary(cells.type)
+            self.fitting = ["dmy"] if is_text and self.fitting else []
+        elif CATEGORY not in (kind, self.wanted) and not (kind and cells.null_count == len(cells)):
+            needs = _WANTED.get(self.wanted or "")
+            cure = f"the model needs {needs}" if needs else "leave it out with --drop"
+            raise ValueError(f"Column {self.name!r} holds {cells.type}; {cure}.")
+
+    def _sampled(self) -> list[str]:
+        return [text for part in self.sample for text in part.drop_null().to_pylist()]
 
     def _category(self) -> Column:
-        sample = pa.concat_arrays(self.samples).drop_null().to_pylist() if self.samples else []
+        sample = self._sampled()
         row, cell = self.obstacle
-        place = f"Column {self.name!r} has {cell[:60]!r} in {self.file.place(row - 1)}"
+        place = f"Column {self.name!r} has {cell[:60]!r} in {self.file.place(row)}"
         if self.wanted in _WANTED:
             raise ValueError(
                 f"{place}, where {_WANTED[self.wanted]} is needed. "
                 "Correct it, or pass --missing with that text."
             )
-        if row > 0 and seems_measured([*sample, cell] if cell not in sample else sample):
+        if row >= 0 and seems_measured([*sample, cell] if cell not in sample else sample):
             raise ValueError(
                 f"{place}, which cannot be read, though the column seems to hold numbers or dates. "
                 "Correct it, or pass --missing with that text, or --categorical or --drop with the "
                 "column."
             )
         missing: tuple[str, ...] = MISSING_TEXTS if self.file.is_text else ("",)
-        if self.has_empty_cells and all(re.fullmatch("[A-Z]{2}", text) for text in sample):
+        if "empty" in self.signs and all(re.fullmatch("[A-Z]{2}", text) for text in sample):
             missing = tuple(text for text in missing if text != "na")  # such as Namibia
-        hashes = np.concatenate(self.hashes) if self.hashes else np.empty(0)
-        all_differ = len(np.unique(hashes)) == len(hashes) >= FEWEST_IDENTIFIERS
-        missing += self.file.options.missing
-        return Column(CATEGORY, None, missing, FIRST_YEAR, all_differ, tuple(self.order))
-
-    def _ask(self, option: str, cell: str) -> str:
-        flag = "--" + option.replace("_", "-")
-        raise ValueError(
-            f"Column {self.name!r} of {self.file.path} has {cell!r}, which can be read in two "
-            f"ways. Pass {flag} {_RIVALS[option][0]} or {flag} {_RIVALS[option][1]}."
-        )
+        return Column(CATEGORY, None, missing + self.file.options.missing, order=tuple(self.order))
 
 
 @dataclass(frozen=True)
@@ -245,14 +248,14 @@ def survey(
     `trained` holds the choices that were made for the training file.
     """
     surveys = [_Survey(name, kind, file) for name, kind in kinds.items()]
-    row_count = 0
+    totals, row_count = Totals(), 0
     for batch in batches:
         cells = [batch[name] for name in kinds]
-        list(_pool.map(_Survey.add, surveys, cells, itertools.repeat(row_count)))
+        numbers = _pool.map(_Survey.add, surveys, cells, itertools.repeat(row_count))
+        totals.add(batch, dict(zip(kinds, numbers, strict=True)))
         row_count += len(cells[0])
+    totals.check(file)
     choices = {option: _choose(option, surveys, file, trained or {}) for option in _RIVALS}
-    tallies = [column.tally(choices["decimal"]) for column in surveys]
-    check_no_totals(file, [tally for tally in tallies if tally], row_count)
     columns = {column.name: column.conclude(choices) for column in surveys}
     known = {option: choice for option, choice in choices.items() if choice}
     return Layout(columns, row_count, {**known, "separator": file.separator})
@@ -267,10 +270,8 @@ def _choose(
     semicolons stand between cells where commas stand before decimals.
     """
     rivals = set(_RIVALS[option])
-    fitting = [
-        (rivals.intersection(column.fitting), column) for column in surveys if not column.typed
-    ]
-    shown = {min(spellings) for spellings, _ in fitting if len(spellings) == 1}
+    fitting = [rivals.intersection(column.fitting) for column in surveys if not column.typed]
+    shown = {min(spellings) for spellings in fitting if len(spellings) == 1}
     if len(shown) == 1:
         return shown.pop()
     earlier = trained[option] if not shown and trained.get(option) in rivals else ""
@@ -280,10 +281,11 @@ def _choose(
     if option == "date_order":
         is_foreign = separator and earlier_separator and ";" in (separator, earlier_separator)
         return "" if is_foreign else earlier
-    cells = [c.disputed[option] for fits, c in fitting if fits == rivals and option in c.disputed]
-    marks = {"comma" if "," in cell else "point" for cell in cells}
+    torn = [column.signs for column in surveys if column.is_torn(option)]
     usual = {";": "comma", ",": "point"}.get(separator, earlier or "point")
-    if marks == {usual}:
+    marks = {"comma" if "comma" in signs else "point" for signs in torn}
+    # Whatever pads decimals, as in 12.500, would not write 987 without any.
+    if marks == {usual} and not any({"whole", "padded"} <= signs for signs in torn):
         return usual
     return earlier if earlier_separator is None else ""
 

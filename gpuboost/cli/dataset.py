@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from gpuboost.cli.columns import Reader, read_columns, survey
 from gpuboost.cli.files import Batch, TableFile, is_named
 from gpuboost.cli.options import ReadOptions
+from gpuboost.cli.terminal import listed
 from gpuboost.cli.trained import Trained, feature_table
 from gpuboost.data.copies import copy_groups, hash_rows
 from gpuboost.data.input.tables import DenseTable
@@ -23,7 +25,8 @@ from gpuboost.data.matrix import DataIter
 from gpuboost.model.file_notes import FileNotes, first_year_attribute
 from gpuboost.model.schema import CATEGORY, DATE, NUMBER
 
-MOST_INFERRED_CLASSES = 10
+FEWEST_IDENTIFIERS = 100  # fewer texts may all differ by chance
+_ID_NAME = re.compile(r"(?i:(^|[\W_])id$|^(#|index|row[ _.]?(names?|num(ber)?|id)?)$)|[a-z]I[dD]$")
 # Up to this size a file stays in memory. A larger one is read again, into a temporary file.
 KEPT_BYTES = 128 << 20
 
@@ -68,6 +71,8 @@ class Dataset:
         if len(self._fields) < len(named):
             raise ValueError("--target, --weight, --time and --group each need their own column.")
         candidates = self._candidates(roles) if known is None else known.kinds
+        if not candidates:
+            raise ValueError(f"{path} has no column to learn from besides {self.target!r}.")
         if self.target in candidates:
             raise ValueError(f"--target {self.target} is one of the model's features.")
         kinds = self._kinds(roles, candidates)
@@ -77,20 +82,21 @@ class Dataset:
         self.layout = survey(file, self._first_pass(list(kinds)), kinds, choices)
         if self.layout.row_count == 0:
             raise ValueError(f"{path} has no rows below its header.")
-        columns = self.layout.columns
-        self.identifiers = [name for name in candidates if columns[name].is_identifier]
-        self.features: dict[str, Reader] = {
-            name: columns[name] for name in candidates if not columns[name].is_identifier
-        }
-        if known is not None:
-            self.features = known.readers(self.layout)
-        if not self.features:
-            raise ValueError(f"{path} has no column to learn from besides {self.target!r}.")
-        self.feature_names = list(trained.schema.display_names if trained else self.features)
+        self.features: dict[str, Reader] = (
+            known.readers(self.layout) if known else {n: self.layout.columns[n] for n in candidates}
+        )
         self._spool = self._converted()
         self._kept = None
         if known is not None:
             known.warn_of_unseen(self.layout.row_count)
+        self._keys = [] if known else self._find_keys()
+        self.identifiers = [n for n in self._keys if kinds[n] is None and self._is_identifier(n)]
+        for name in self.identifiers:
+            del self.features[name]
+        if not self.features:
+            self._spool.close()
+            raise ValueError(f"{path} has only identifiers to learn from: {listed(self._keys)}.")
+        self.feature_names = list(trained.schema.display_names if trained else self.features)
 
     def cells(self, name: str) -> Any:
         """The target, weights, times or groups as the file has them."""
@@ -100,15 +106,17 @@ class Dataset:
         return self.layout.columns[name].read(self.cells(name))
 
     def tables(self) -> Iterator[pa.Table]:
-        """The features of consecutive rows."""
+        """The features of consecutive rows, and their identifiers."""
         reader = pa.ipc.open_file(self._spool)
         return (pa.table(reader.get_batch(index)) for index in range(reader.num_record_batches))
 
     def copies(self, rows: NDArray[np.bool_], labels: NDArray[Any]) -> NDArray[np.intp] | None:
-        """For each of these rows a code that its copies share, or None if there are no copies."""
-        ids = self._whole_number_ids()
+        """For each of these rows a code that its copies share, or None if there are no copies.
+
+        Copies are often numbered or stamped anew, and are copies nonetheless.
+        """
         hashes = [
-            hash_rows(list(map(_as_numbers, table.drop(ids))), np.zeros(len(table), np.uint64))
+            hash_rows(list(map(_as_numbers, table.drop(self._keys))), np.zeros(len(table), "u8"))
             for table in self.tables()
         ]
         halves = np.concatenate(hashes)[rows].view(np.uint32).reshape(-1, 2)  # exact as floats
@@ -147,13 +155,22 @@ class Dataset:
         marked = map(self.file.column, roles.categorical)
         return kinds | {name: CATEGORY for name in marked if name in kinds}
 
-    def _whole_number_ids(self) -> list[str]:
-        """Copies of a row are often numbered anew, and are copies nonetheless."""
+    def _find_keys(self) -> list[str]:
+        """The features whose texts, times or whole numbers differ in every row."""
         first = next(self.tables())
-        numeric = [name for name, column in self.features.items() if column.kind == NUMBER]
-        names = [name for name in numeric if _are_ids(first[name])]
-        whole = pa.concat_tables(table.select(names) for table in self.tables())
-        return [name for name in names if _are_ids(whole[name])]
+        names = [name for name in self.features if _are_keys(_as_numbers(first[name]))]
+        parts: dict[str, list[NDArray[Any]]] = {name: [] for name in names}
+        for table in self.tables():
+            for name in names:
+                parts[name].append(_as_numbers(table[name]))
+        return [name for name in names if _are_keys(np.concatenate(parts[name]))]
+
+    def _is_identifier(self, key: str) -> bool:
+        """In a file that is sorted by its target, a row's number would give the target away."""
+        kind = self.features[key].kind
+        if kind == NUMBER:
+            return key != self.time and bool(_ID_NAME.search(key))
+        return kind == CATEGORY and self.layout.row_count >= FEWEST_IDENTIFIERS
 
     def _converted(self) -> IO[bytes]:
         """Binning takes several passes, and text is far slower to read than Arrow's own format."""
@@ -175,11 +192,11 @@ class Dataset:
         for batch in self.file.batches(names):
             for name, parts in self._fields.items():
                 parts.append(batch[name])
-            size += sum(cells.nbytes for cells in batch.values())
+            size += sum(batch[name].nbytes for name in names)
             if self._kept is None or size > KEPT_BYTES:
                 self._kept = None
             else:
-                self._kept.append(batch)
+                self._kept.append({name: batch[name] for name in names})
             yield batch
 
 
@@ -241,8 +258,7 @@ class RowsIter(DataIter):
         return False
 
 
-def _are_ids(cells: Any) -> bool:
-    numbers = _as_numbers(cells)
+def _are_keys(numbers: NDArray[Any]) -> bool:
     return bool((numbers == np.floor(numbers)).all() and len(np.unique(numbers)) == len(numbers))
 
 

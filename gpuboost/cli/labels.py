@@ -9,14 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gpuboost.cli.dataset import MOST_INFERRED_CLASSES, Dataset, Rows
+from gpuboost.cli.dataset import Dataset, Rows
 from gpuboost.cli.terminal import listed
 from gpuboost.data.text.categories import KnownCategories, are_matched_as_text
-from gpuboost.data.text.texts import in_one_case, present
+from gpuboost.data.text.texts import in_one_form, present
 from gpuboost.model.schema import CATEGORY, NUMBER
 from gpuboost.params import MAX_CLASSES, Params
 from gpuboost.params.values import read_non_negative
 from gpuboost.training import classes as class_labels
+
+MOST_INFERRED_CLASSES = 10
 
 
 @dataclass(frozen=True)
@@ -134,12 +136,12 @@ def _as_written(dataset: Dataset, task: str | None) -> Any:
     if column.spelling is None and column.kind == NUMBER:
         return dataset.values(target)
     if column.kind == CATEGORY:
-        return in_one_case(dataset.values(target))
+        return in_one_form(dataset.values(target))
     texts = present(dataset.cells(target), column.missing)
     is_padded = pc.any(pc.match_substring_regex(texts, r"^0\d+$")).as_py()
     are_few = task is not None or pc.count_distinct(texts).as_py() <= MOST_INFERRED_CLASSES
     if task != "regression" and (column.spelling == "boolean" or (is_padded and are_few)):
-        return in_one_case(texts)
+        return in_one_form(texts)
     return dataset.values(target)
 
 
@@ -186,6 +188,20 @@ def _read_task(
             f"The target {dataset.target!r} has {count:,} classes in {len(labels):,} rows: "
             "too many to learn from. Is it the right column?"
         )
+    if task is None and pa.types.is_string(labels.type):
+        _check_not_quantities(dataset.target, coded.dictionary)
     classes, codes = class_labels.training_classes(coded.dictionary.to_numpy(zero_copy_only=False))
     class_labels.check_classes(classes, codes)
     return codes.astype(np.int32)[coded.indices.to_numpy()], classes
+
+
+def _check_not_quantities(target: str, classes: Any) -> None:
+    """Such as "0 days" to "24 days", or 0 to 24 and "unknown", which would train as classes."""
+    shapes = pc.replace_substring_regex(classes, r"^[1-9]\d*( \pL+)?$", r"0\1")
+    usual = max(pc.value_counts(shapes).to_pylist(), key=lambda entry: entry["counts"])
+    texts = [text for text in classes.to_pylist() if not text.isdecimal()]
+    if texts and usual["counts"] > max(MOST_INFERRED_CLASSES, len(classes) / 2):
+        raise ValueError(
+            f"The target {target!r} is mostly numbers, but has {texts[0]!r}. Correct that, or "
+            "pass --missing with it, or --task classification."
+        )

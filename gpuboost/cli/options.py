@@ -12,3 +12,4 @@ class ReadOptions:
     decimal: str | None = None  # "point" or "comma"
     date_order: str | None = None  # "dmy" or "mdy"
     missing: tuple[str, ...] = ()  # further texts that mean a missing value
+    keep_totals: bool = False  # rows that look like totals are data

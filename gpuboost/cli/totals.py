@@ -1,115 +1,201 @@
-"""A spreadsheet's rows of totals, which would train or be predicted as huge outliers."""
+"""A spreadsheet's rows of totals, which would train or be predicted as huge outliers.
 
-import math
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+A total is known by arithmetic: it is larger than the rows that it sums, and equal to their sum.
+Evidence is counted in bits, each of which halves the chance that an ordinary row would do as well.
+Arrays are [columns, rows].
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gpuboost.cli.files import LAST_ROWS, TableFile
+from gpuboost.cli.files import Batch, TableFile
 
-FOOTER_ROWS = 3  # such as a total, an average and a count
-FEW_TERMS = 3  # in a column of mostly zeros, one value often equals the sum of so few
-MANY_TERMS = 20  # and never that of so many
-ROUNDING = 5e-3  # how far a total that is shown with fewer digits may be off
-_LABEL = re.compile(
-    r"(?i)((grand|sub|overall)[ -]?)?(total\w{0,2}|sum|summe|gesamt\w*|average|avg|mean|合计|合計)"
-    r"( \(.*\))?:?"
+SURE_BITS = 8
+GAP_BITS = 4  # for an empty cell where every other row has a value
+INNER_PRICE = (
+    2  # for each total among the rows, since a designed series such as 1, 2, 4, 7 sums up too
 )
+ROUNDING = 5e-3  # how far a total that is shown with fewer digits may be off
+KEPT_CELLS = 2 << 20
+FOOTER_ROWS = 3  # such as a total, an average and a count
+MOST_SUBTOTALS = 50  # enough to tell
+_WORD = (
+    r"((sub|zwischen|teil)?(total\w{0,2}|summe|ergebnis)|sum|gesamt\w*|average|avg|mean|合[计計])"
+)
+_LABEL = rf"(?i)^\s*{_WORD}(\PL|$)|\PL{_WORD}\W*$"
+_EMPTY, _LABELLED = 1, 2
 
 
-@dataclass
-class Tally:
-    """What is kept of a column of numbers. `ends` holds the same rows as the file's."""
+@dataclass(frozen=True)
+class _Sheet:
+    rows: NDArray[np.intp]  # in the file
+    numbers: NDArray[np.float64]  # 0 for a cell that holds none
+    marks: NDArray[np.int8]  # _EMPTY, _LABELLED or 0
 
-    total: float = 0.0
-    count: int = 0
-    nonzero_count: int = 0
-    ends: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))
-    row_count: int = 0
-    group: tuple[float, int] = (0.0, 0)  # the sum and the terms since the last row called a total
-    subtotals: dict[int, bool] = field(default_factory=dict)  # whether each such row is that sum
+    def __getitem__(self, part: Any) -> "_Sheet":
+        return _Sheet(self.rows[part], self.numbers[:, part], self.marks[:, part])
 
-    def add(self, numbers: NDArray[np.float64], total_rows: Sequence[int]) -> None:
-        finite = np.isfinite(numbers)
-        with np.errstate(over="ignore", invalid="ignore"):
-            self.total += float(numbers[finite].sum())
-            self._add_groups(np.where(finite, numbers, 0), total_rows)
-        self.count += int(finite.sum())
-        self.nonzero_count += int(np.count_nonzero(numbers[finite]))
-        both = np.append(self.ends, np.where(finite, numbers, np.nan))
-        self.ends = np.append(both[:1], both[1:][-LAST_ROWS:])
+    @classmethod
+    def joined(cls, sheets: list[Self]) -> Self:
+        return cls(*map(np.hstack, zip(*(vars(one).values() for one in sheets), strict=True)))
 
-    def _add_groups(self, numbers: NDArray[np.float64], total_rows: Sequence[int]) -> None:
-        first, start = self.row_count, 0
-        self.row_count += len(numbers)
-        ends = [row - first for row in total_rows if first <= row < self.row_count]
-        for end in [*ends, len(numbers)]:
-            part, (total, terms) = numbers[start:end], self.group
-            self.group = total, terms = total + part.sum(), terms + int(np.count_nonzero(part))
-            if end < len(numbers):
-                if terms > 1 and total:  # a value may well equal one other, or be zero
-                    self.subtotals[first + end] = math.isclose(
-                        numbers[end], total, rel_tol=ROUNDING
-                    )
-                self.group, start = (0.0, 0), end + 1
-
-    def summary(self, row: int, body: slice, is_labelled: bool) -> int:
-        """How surely a row sums up the others: 0 if not, 1 if it may be chance, and else 2."""
-        value = float(self.ends[row])
-        outside = [x for x in np.delete(self.ends, body).tolist() if not math.isnan(x)]
-        total, count = self.total - sum(outside), self.count - len(outside)
-        if is_labelled:  # it may be rounded, and subtotals count each row twice
-            return int(any(math.isclose(value * n, total, rel_tol=ROUNDING) for n in (1, 2, count)))
-        stands_out = not (abs(self.ends[body]) >= abs(value) / 2).any()
-        if stands_out and math.isclose(value, total, rel_tol=1e-5):
-            terms = self.nonzero_count - np.count_nonzero(outside)
-            return int(terms > FEW_TERMS) + int(terms > MANY_TERMS)
-        return 0
+    def has_mark(self, mark: int, suspects: list[int], others: "_Sheet") -> bool:
+        """Whether in some column the suspects all have it, and the others never."""
+        in_all = (self.marks[:, suspects] == mark).all(axis=1)
+        return not (others.marks[in_all] == mark).any(axis=1).all()
 
 
-def check_no_totals(file: TableFile, tallies: Sequence[Tally], row_count: int) -> None:
-    _check_ends(file, tallies, row_count)
-    for tally in tallies:
-        rows = [row for row, is_sum in tally.subtotals.items() if is_sum]
-        if len(rows) > max(1, len(tally.subtotals) / 2):  # one alone may be chance
+class Totals:
+    """Keeps a file's first rows, its last rows, and the sum of each column."""
+
+    def __init__(self) -> None:
+        self._kept: list[_Sheet] = []
+        self._sums = self._counts = np.zeros(1)
+        self._row_count = 0
+
+    def add(self, batch: Batch, numbers: Mapping[str, Any]) -> None:
+        """`numbers` holds the values of those columns that have any."""
+        length = len(next(iter(batch.values())))
+        values, marks = np.zeros((len(batch), length)), np.zeros((len(batch), length), np.int8)
+        is_past = self._row_count * len(batch) > KEPT_CELLS
+        kept = slice(-FOOTER_ROWS if is_past else 0, None)
+        for place, (name, cells) in enumerate(batch.items()):
+            if numbers.get(name) is None:
+                marks[place, kept] = _marks(cells[kept])
+            else:
+                values[place] = numbers[name].to_numpy(zero_copy_only=False)
+        gaps = ~np.isfinite(values)
+        values[gaps], marks[gaps] = 0, _EMPTY
+        with np.errstate(all="ignore"):
+            self._sums = self._sums + values.sum(axis=1)
+        self._counts = self._counts + length - gaps.sum(axis=1)
+        sheet = _Sheet(self._row_count + np.arange(length), values, marks)
+        self._kept.append(_Sheet.joined([sheet[kept]]))  # a copy, which frees the rest
+        self._row_count += length
+
+    @np.errstate(all="ignore")
+    def check(self, file: TableFile) -> None:
+        if self._row_count < 3 or file.options.keep_totals:
+            return
+        sheet = _Sheet.joined(self._kept)
+        steps = _steps(sheet.numbers)
+        cure = "Pass --keep-totals if that is data."
+        # A pivot table has its subtotals above their rows.
+        if rows := _subtotals(sheet, steps) or _subtotals(sheet[::-1], steps):
             raise ValueError(
                 f"Rows {rows[0] + 1:,} and {rows[1] + 1:,} below the header of {file.path} are "
-                "subtotals of the rows above them; remove every such row."
+                f"subtotals of the rows next to them; remove every such row. {cure}"
             )
-
-
-def _check_ends(file: TableFile, tallies: Sequence[Tally], row_count: int) -> None:
-    """Look at the last rows and the first. Any one sign may be chance, so it takes two."""
-    if row_count < 3:
-        return
-    columns, kept = file.ends.columns, len(file.ends)
-    for row in [*range(max(2, kept - FOOTER_ROWS), kept), 0]:
-        body = slice(0, row) if row else slice(1, kept)
-        texts = [_text(cells[row]) for cells in columns]
-        place = next((place for place, text in enumerate(texts) if text), 0)
-        is_labelled = bool(_LABEL.fullmatch(texts[place])) and (
-            texts[place] not in map(_text, columns[place][body])
-        )
-        summaries = [
-            one.summary(row, body, is_labelled) for one in tallies if abs(one.ends[row]) > 0
-        ]
-        if not (is_labelled or any(summaries)):
-            continue
-        has_new_gap = any(
-            not text and all(map(_text, cells[body]))
-            for text, cells in zip(texts, columns, strict=True)
-        )
-        are_most = 2 * summaries.count(0) < len(summaries)
-        if is_labelled + max(summaries, default=0) + has_new_gap + are_most >= 2:
+        if (row := self._grand_total(sheet, steps)) is not None:
             raise ValueError(
-                f"Row {row_count - kept + row + 1 if row else 1:,} below the header of {file.path} "
-                "is a total of all others, or their average; remove that row."
+                f"Row {row + 1:,} below the header of {file.path} is a total of all others, or "
+                f"their average; remove that row. {cure}"
             )
 
+    def _grand_total(self, sheet: _Sheet, steps: NDArray[np.float64]) -> int | None:
+        """Among the last rows, the first, and the one that is half the sum in most columns."""
+        places = np.arange(len(sheet.rows))
+        footer = places[2:][-FOOTER_ROWS:].tolist()
+        half = int(_is_close(sheet.numbers, self._sums[:, None] / 2).sum(axis=0).argmax())
+        for place in dict.fromkeys([*footer, 0, half]):
+            is_term = places < place if place in footer else places != place
+            terms, rest, values = sheet[is_term], sheet[~is_term], sheet.numbers[:, place]
+            sums = self._sums - rest.numbers.sum(axis=1)
+            counts = self._counts - (rest.marks != _EMPTY).sum(axis=1)
+            tops = abs(terms.numbers).max(axis=1)
+            # Subtotals count each row twice.
+            bits = np.maximum(*(_bits(values, sums / n, tops, counts, steps) for n in (1, 2)))
+            has_gap = sheet.has_mark(_EMPTY, [place], terms)
+            are_close = _is_close(values, sums / counts) | _is_close(values, sums / 2)
+            are_averages = 2 * are_close[values != 0].sum() > np.count_nonzero(values)
+            is_end = place in (0, *footer)
+            if is_end and sheet.has_mark(_LABELLED, [place], terms):
+                is_total = bits.any() or has_gap or are_averages
+            else:
+                evidence = _evidence(bits, values) + GAP_BITS * has_gap
+                is_total = evidence - INNER_PRICE * (not is_end) >= SURE_BITS
+            if is_total:
+                return int(sheet.rows[place])
+        return None
 
-def _text(cell: Any) -> str:
-    return str(cell).strip() if cell.is_valid else ""
+
+def _subtotals(sheet: _Sheet, steps: NDArray[np.float64]) -> list[int]:
+    """From the top, rows that each sum those since the last, all in the same columns."""
+    found: list[int] = []
+    columns, bits, start = np.arange(len(steps)), np.zeros(len(steps)), 0
+    while len(found) < MOST_SUBTOTALS:
+        # A higher total, or a group of one row and its subtotal, may come first.
+        runs = [_run(sheet.numbers[columns, start + skip :], steps[columns]) for skip in range(3)]
+        skip = int(np.argmax([run_bits.sum() for _, run_bits in runs]))
+        length, run_bits = runs[skip]
+        if not run_bits.any():
+            break
+        found.append(start + skip + length)
+        start = found[-1] + 1
+        bits[columns] = np.where(run_bits > 0, bits[columns] + run_bits, 0)
+        columns = columns[run_bits > 0]
+    if len(found) < 2:
+        return []
+    terms = sheet[np.delete(np.arange(start), found)]
+    evidence = _evidence(bits, sheet.numbers[:, found[0]]) - INNER_PRICE * len(found)
+    evidence += GAP_BITS * sheet.has_mark(_EMPTY, found, terms)
+    needed = SURE_BITS + np.log2(1 + len(sheet.rows) - start)  # real ones go on to the end
+    is_labelled = (sheet.marks[:, found] == _LABELLED).all(axis=1).any()
+    return sorted(sheet.rows[found].tolist()) if is_labelled or evidence >= needed else []
+
+
+def _run(numbers: NDArray[np.float64], steps: NDArray[np.float64]) -> tuple[int, NDArray[Any]]:
+    """The row that most surely sums all those above it, and its bits by column."""
+    values, above = numbers[:, 1:], numbers[:, :-1]
+    sums = above.cumsum(axis=1)
+    rows = np.flatnonzero(_is_close(values, sums).any(axis=0))
+    if not len(rows):
+        return 0, np.zeros(len(steps))
+    tops = np.maximum.accumulate(abs(above[:, : rows[-1] + 1]), axis=1)
+    bits = _bits(values[:, rows], sums[:, rows], tops[:, rows], rows + 1, steps[:, None])
+    best = bits.sum(axis=0).argmax()
+    return int(rows[best]) + 1, bits[:, best]
+
+
+def _is_close(values: NDArray[Any], sums: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.asarray(abs(values - sums) < ROUNDING * abs(values))
+
+
+def _bits(values: Any, sums: Any, tops: Any, counts: Any, steps: Any) -> NDArray[np.float64]:
+    """How finely a value hits the sum of `counts` terms, or 0 if it does not.
+
+    Its room for that is its distance from the largest term. Terms of both signs may have a smaller
+    sum, but any of their rows may hit such a sum by chance.
+    """
+    room, error = abs(values) - tops, abs(values - sums)
+    bits = np.log2(np.maximum(room, -room / counts) / np.maximum(error, steps))
+    return np.where(_is_close(values, sums) & (abs(room) > 2 * error), bits.clip(0.1), 0)
+
+
+def _evidence(bits: NDArray[np.float64], row: NDArray[np.float64]) -> float:
+    """Of the best columns, less the ways to choose them. Proportional columns count once."""
+    best = np.unique(bits[bits > 0].round(6))[::-1]
+    taken = np.arange(len(best))
+    ways = np.log2((np.count_nonzero(row) - taken) / (taken + 1))
+    return float((best - ways).cumsum().max(initial=-np.inf))
+
+
+def _steps(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The usual distance between neighbouring values of each column, among its first rows."""
+    gaps = np.diff(np.sort(np.pad(numbers[:, :1000], ((0, 0), (1, 0)))))
+    middles = ((gaps == 0).sum(axis=1) + gaps.shape[1] - 1) // 2
+    return np.asarray(np.sort(gaps)[np.arange(len(gaps)), middles])
+
+
+def _marks(cells: Any) -> NDArray[Any]:
+    texts = cells.cast(pa.string()).fill_null("")
+    is_empty, is_label = (
+        np.asarray(pc.match_substring_regex(texts, pattern)) for pattern in (r"^\s*$", _LABEL)
+    )
+    return np.asarray(_EMPTY * is_empty + _LABELLED * is_label)

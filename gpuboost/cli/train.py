@@ -247,7 +247,7 @@ def _show_plan(dataset: Dataset, classes: NDArray[Any] | None, params: Params, r
     say(f"Rows:     {rows}")
     show_features({name: column.kind for name, column in dataset.features.items()})
     if dataset.identifiers:
-        say(f"Left out: {listed(dataset.identifiers)} (text that differs in every row)")
+        say(f"Left out: {listed(dataset.identifiers)} (an identifier differs in every row)")
 
 
 def _show_scores(model: Model, held: Rows) -> None:

@@ -1,6 +1,7 @@
 """Which hundred years a column's two-digit years stand for, given by the first of them."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from gpuboost.model.forest import Forest
 
 LATEST_MIDDLE = 2040  # years that centre on 41 are more often past than to come
 REAL_YEARS = range(1901, 2099)  # databases write 1900 for unknown, and 2099 or 9999 for never
+MOST_DAYS = 20  # of a month
+_SHORT_DATE = re.compile(r"(\d\d)[-/.]\d\d?[-/.](\d\d)\b")
 
 
 def first_year_among(years: Collection[int], are_short: bool) -> int:
@@ -24,6 +27,13 @@ def first_year_among(years: Collection[int], are_short: bool) -> int:
         first = LATEST_MIDDLE - (LATEST_MIDDLE - first - span // 2) % 100 - span // 2
         years = (first, first + span)
     return max((min(years) + max(years) + 1) // 2 - 50, max(years) - 99)
+
+
+def start_with_years(dates: Sequence[str]) -> bool:
+    """Whether dates such as 24-01-31 end in all the days of a month, and start with far fewer."""
+    parts = [found.groups() for found in map(_SHORT_DATE.match, dates) if found]
+    firsts, lasts = ({int(part[end]) for part in parts} for end in (0, 1))
+    return len(lasts) >= max(MOST_DAYS, 2 * len(firsts)) and max(lasts) <= 31
 
 
 def first_year_of(name: str, feature: int, attributes: Mapping[str, str], forest: Forest) -> int:

@@ -1,4 +1,5 @@
 import io
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +29,7 @@ class Outcome:
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    warnings.filterwarnings("ignore", ".*NBitBase")  # from CuPy's import; only pytest shows it
 
     def call(line, *more):
         status = run([*line.split(), *more])

@@ -62,6 +62,7 @@ def test_bands_and_codes_are_categories(read, values):
         [*(f"{n}.5" for n in range(50)), *["<0.5"] * 50],
         [f"{n}.5kg" for n in range(50)],
         [f"{n} miles" for n in range(50)],
+        [f"{n % 3}h {n}m" for n in range(50)],
         [f"kr {n},50" for n in range(50)],
         *([*map(str, range(99)), slip, slip] for slip in ["50K", "10-15", "About 5"]),
         [*map(str, range(99)), "1O5"],
@@ -74,11 +75,16 @@ def test_measurements_with_a_slip_do_not_become_categories(read, values):
         read(values)
 
 
-def test_an_identifier_differs_in_every_row_of_every_batch(read, monkeypatch):
-    monkeypatch.setattr("gpuboost.cli.files.BATCH_BYTES", 1000)
-    stores = [f"S{n}x" for n in range(400)]
-    assert read(stores)[0].is_identifier
-    assert not read(stores * 2)[0].is_identifier
+def test_numbers_below_many_rows_of_text_are_noticed(read, monkeypatch):
+    monkeypatch.setattr("gpuboost.cli.files.BATCH_BYTES", 300)
+    with pytest.raises(ValueError, match="seems to hold numbers"):
+        read(["pending"] * 100 + [n + 0.5 for n in range(100)])
+
+
+@pytest.mark.parametrize("text", ["c\tx\n12.500\t1\n987\t1\n", "c;x\n12,500;1\n987;1\n"])
+def test_thousands_beside_whole_numbers_are_not_taken_for_decimals(read, text):
+    with pytest.raises(ValueError, match="--decimal"):
+        read(text)
 
 
 def test_na_is_a_code_where_empty_cells_are_the_missing_ones(read):
@@ -126,11 +132,11 @@ def test_dates_in_words_and_digits(text):
     assert spellings.date(text, day_first=False) == datetime(2024, 1, 31, 14, 5)
 
 
-def test_a_column_of_numbers_is_tried_as_a_date_only_in_its_first_cell(read, monkeypatch):
+def test_a_column_of_numbers_is_not_tried_as_dates(read, monkeypatch):
     tried = []
     monkeypatch.setattr(spellings, "_as_iso", lambda text, *_: tried.append(text) or "")
     assert read([n + 0.5 for n in range(100)])[0].spelling == "point"
-    assert set(tried) == {"0.5"}
+    assert not tried
 
 
 @pytest.mark.parametrize(
@@ -192,6 +198,7 @@ def test_a_rare_flag_in_the_last_row_is_not_a_total(read, values):
     ("texts", "values"),
     [
         ([" $1,200.00 ", " $-   ", " $(5.00)", "US$7.50"], [1200, 0, -5, 7.5]),
+        (["01/1960", "02/1960", "1960年3月"], [datetime(1960, month, 1) for month in (1, 2, 3)]),
         (["1960 Jan", "1960-02", "Mar 1960"], [datetime(1960, month, 1) for month in (1, 2, 3)]),
         (
             ["12:30 AM", "1:15 PM", "2 days 01:00:00", "0:00:04.5"],

@@ -54,6 +54,14 @@ def test_a_two_digit_year_falls_among_trainings_years(command):
     assert xgb.Booster(model_file="model.json").attr("first_year:c") == "1920"
 
 
+def test_a_parquet_column_without_values_has_any_type(command):
+    days = pd.Series([pd.Timestamp("2024"), None] * 30)
+    fit(days, [10, 20] * 30)
+    pd.DataFrame({"c": [None]}).to_parquet("new.parquet")
+    table = command("predict model.json new.parquet").table()
+    assert table.prediction.tolist() == pytest.approx([20], abs=0.1)
+
+
 def test_a_row_of_totals_is_not_predicted(command):
     fit([1.0, 2, 3] * 20, [10, 20, 30] * 20)
     Path("new.csv").write_text("name,c\na,1\nb,2\nc,2\nTotal,5\n")

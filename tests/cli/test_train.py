@@ -17,6 +17,7 @@ def test_copies_of_a_row_do_not_flatter_the_held_out_score(command, monkeypatch,
     frame["town"] = random.choice(["Oslo", "Rome", None], 150)
     frame["day"] = pd.to_datetime(random.integers(0, 999, 150), unit="D")
     frame = pd.concat([frame] * 4).assign(key=[f"k{n}x" for n in range(600)], id=range(600))
+    frame = frame.assign(line=range(600), loaded=pd.to_datetime(range(600), unit="s"))
     getattr(frame, f"to_{suffix}")(f"data.{suffix}", index=False)
     report = command(f"train data.{suffix} --target y --rounds 8 -p eta=1").out
     assert scores_in(report, "Held out")["rmse"] > 0.75
@@ -29,7 +30,12 @@ def test_copies_of_a_row_do_not_flatter_the_held_out_score(command, monkeypatch,
         (["a b", "a\xa0b", "\u200bc", "c"], "2 classes: a b, c"),
         (["yes", "yes", "YES", "no"], "2 classes: no, yes"),
         (["True", "True", "TRUE", "False"], "2 classes: False, True"),
+        (["Y", "Y", "y", "N"], "2 classes: N, Y"),
+        (["Not OK", "Not OK", "not ok", "OK"], "2 classes: Not OK, OK"),
+        (["A1", "A1", "\uff21\uff11", "B2"], "2 classes: A1, B2"),
+        (["don't", "don't", "don\u2019t", "do"], "2 classes: do, don't"),
         (["AA", "Aa", "aa"], "3 classes"),
+        (["AaBb", "AABb", "aabb", "none"], "4 classes"),
         (["01", "02"], "2 classes: 01, 02"),
         ([2**60, 2**60 + 1], f"2 classes: {2**60}, {2**60 + 1}"),
     ],
@@ -37,6 +43,34 @@ def test_copies_of_a_row_do_not_flatter_the_held_out_score(command, monkeypatch,
 def test_a_label_in_two_forms_is_one_class(command, labels, classes):
     pd.DataFrame({"y": labels * 10}).assign(x=lambda f: f.index).to_csv("data.csv", index=False)
     assert classes in command("train data.csv --target y --rounds 1").out
+
+
+def test_an_identifier_differs_in_every_row_of_every_batch(command, monkeypatch):
+    monkeypatch.setattr("gpuboost.cli.files.BATCH_BYTES", 3000)
+    stores = [f"S{n}x" for n in range(400)]
+    for cells, is_left_out in ((stores, True), (stores * 2, False)):
+        pd.DataFrame({"store": cells, "x": 1, "y": 0.5}).to_csv("data.csv", index=False)
+        report = command("train data.csv --target y --rounds 1").out
+        assert "Saved" in report and ("Left out: store" in report) == is_left_out
+
+
+@pytest.mark.parametrize("name", ["Id", "row_id", "PassengerId", "index", "rownames"])
+def test_a_row_number_does_not_give_a_sorted_target_away(command, name):
+    noise = np.random.default_rng(0).permutation(80)
+    frame = pd.DataFrame({name: range(80), "paid": noise, "y": ["no"] * 40 + ["yes"] * 40})
+    frame.to_csv("data.csv", index=False)
+    assert f"Left out: {name} " in command("train data.csv --target y --rounds 1").out
+    assert xgb.Booster(model_file="model.json").feature_names == ["paid"]
+
+
+@pytest.mark.parametrize(
+    "labels", [[*map(str, range(20)), *["unknown"] * 5], [f"{n} days" for n in range(20)]]
+)
+def test_a_target_of_quantities_is_not_taken_for_classes(command, labels):
+    pd.DataFrame({"x": 1, "y": labels * 5}).to_csv("data.csv", index=False)
+    line = "train data.csv --target y --rounds 1"
+    assert "mostly numbers" in command(line).error()
+    assert command(f"{line} --task classification").status == 0
 
 
 def test_a_closed_pipe_does_not_lose_the_model(command, homes, monkeypatch):

@@ -37,13 +37,14 @@ MONTHS = {
     for number, name in enumerate(_MONTH_NAMES.split(), 1)
     for letters in (3, 4, None)
 }
-_PART = r"(\d{1,4}(?!\d)|[a-z]{3,9}(?![a-z]))(?:st|nd|rd|th)?[\s,./-]*"
+_PART = r"(\d{1,4}(?!\d)|[a-z]{3,9}(?![a-z]))(?:st|nd|rd|th)?[\s,./年月日년월일-]*"
 _DATE = re.compile(
     rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?{_PART}{_PART}(?:{_PART})?"
     r"(?:t?(\d\d?):(\d\d)(?::(\d\d)(?:\.(\d+))?)?\s?([ap]m)?\s?(z|[+-]\d\d:?\d\d)?)?(?: utc| gmt)?"
 )
-_MONTH_ALONE = re.compile(r"\d{4}(-\d\d|[ -][A-Za-z]+)")
-_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_MONTH_ALONE = re.compile(r"\d{4}(-\d\d|[ -][A-Za-z]+|年\d\d?月)")
+_MONTH_FIRST = re.compile(r"\d\d/(19|20)\d\d")
+_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d|\d{8}T\d")
 _CLOCK = re.compile(
     r"(?:(-?\d{1,6}) days?,? \+?)?(\d{1,6}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s?([ap]m)?"
 )
@@ -83,7 +84,7 @@ def _as_iso(text: str, day_first: bool, first_year: int) -> str:
     if match is None:
         return ""
     first, second, third, hour, minute, seconds, fraction, half, zone = match.groups("")
-    if not third and (first in MONTHS and len(second) == 4):
+    if not third and ((first in MONTHS and len(second) == 4) or _MONTH_FIRST.fullmatch(text)):
         year, month, day = second, first, "1"
     elif len(first) == 4 and first.isdigit() and (third or _MONTH_ALONE.fullmatch(text)):
         year, month, day = first, second, third or "1"

@@ -20,10 +20,13 @@ FEW_UNITS = 8  # with more, the letters beside the numbers are part of a code
 STRAY_SHARE = 0.02  # text in fewer of the rows is a slip, and not a category
 
 _INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\u200b\u200e\u200f\u2060\ufeff\xad")
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212", "''\"\"----")
+_SHORT_WORDS = {"y", "n", "j", "t", "f", "m", "no", "ja", "si", "sí", "ok"}
 _AMOUNT = r"\d+([.,'\u2019 ]\d{2,3}(?=[.,'\u2019 ]\d{3})|[.,'\u2019 ]\d{3})*([.,]\d+)?"
 _QUANTITY = re.compile(
     rf"([^\w#]{{0,3}}|(USD|EUR|GBP|CHF|[DNS][KOE]K|INR|JPY|kr\.?|Rs\.?) ?){_AMOUNT}"
     r"(\W{0,3}|\s[^\W\d][^\s\d]*|\sc?m[23]|[a-z°µ]\D{0,2}|[KM])"
+    r"|(\d\d? ?[a-z'\"]{1,7},? ?){2,3}"  # such as 1h 5m
 )
 _DATE = re.compile(
     r"(\d{4}([./-])\d\d?\2\d\d?|\d\d?([./-])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d)([T ,].*)?"
@@ -40,8 +43,12 @@ def tidied(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    """A text without what a spreadsheet or a person may change: case, and spaces around words."""
-    return " ".join(unicodedata.normalize("NFKC", tidied(text)).casefold().split())
+    """A text without what a spreadsheet or a person may change: case, spaces and typography."""
+    return _typed_plainly(text).casefold()
+
+
+def _typed_plainly(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", tidied(text)).translate(_TYPOGRAPHY).split())
 
 
 def plain_code(text: str) -> str:
@@ -93,14 +100,23 @@ def seems_measured(sample: Sequence[str]) -> bool:
     return len(values) > len(others) and (is_slip or not others or not are_whole)
 
 
-def in_one_case(labels: Cells) -> Cells:
-    """Words such as "yes", "Yes" and "YES" in their commonest form. "Aa" and "AA" are codes."""
+def in_one_form(labels: Cells) -> Cells:
+    """Labels such as "yes", "Yes" and "YES" in their commonest form."""
     counts = pc.value_counts(labels.drop_null()).to_pylist()
-    forms: dict[str, list[str]] = {}
-    for entry in sorted(counts, key=lambda entry: -entry["counts"]):
-        forms.setdefault(folded(entry["values"]), []).append(entry["values"])
-    varied = [text for texts in forms.values() if len(texts) > 1 for text in texts]
-    are_words = max(map(len, forms), default=0) > 2 and all(
-        text in (text.lower(), text.upper(), text.title(), text.capitalize()) for text in varied
-    )
-    return mapped(labels, lambda text: forms[folded(text)][0]) if varied and are_words else labels
+    texts = [entry["values"] for entry in sorted(counts, key=lambda entry: -entry["counts"])]
+    key = _typed_plainly if _case_matters(texts) else folded
+    commonest = {key(text): text for text in reversed(texts)}
+    return mapped(labels, lambda text: commonest[key(text)])
+
+
+def _case_matters(texts: list[str]) -> bool:
+    """As it does among codes: "AA" and "Aa", or "AaBb" and "AABb"."""
+    words = set(map(folded, texts))
+    if max(map(len, words), default=0) <= 2:
+        return not words <= _SHORT_WORDS
+    mixed = {
+        text
+        for text in map(_typed_plainly, texts)
+        if text not in (text.lower(), text.upper(), text.title(), text.capitalize())
+    }
+    return len(set(map(folded, mixed))) < len(mixed) or (len(words) == 1 and bool(mixed))
