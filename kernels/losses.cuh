@@ -18,17 +18,14 @@ enum LossKind {
 
 constexpr double PROBABILITY_HESSIAN_FLOOR = 1e-16;
 constexpr double LOWEST_LOG_MARGIN = -1.0 + 1e-6;
-// Newton's step is trusted until it is this many times the way to the row's label.
-constexpr double MOST_OVERSHOOT = 16.0;
 
 struct Derivatives {
   double gradient, hessian;
 };
 
-// Where the loss is too flat, the hessian becomes the secant, whose step ends on the label.
+// A step over 1 / caution times the way to the label gets the secant, which ends on it.
 __device__ __forceinline__ Derivatives guarded(Derivatives plain, double error, double caution) {
-  const double overshoot = caution > 0.0 ? 1.0 : MOST_OVERSHOOT;
-  const bool flat = fabs(plain.gradient) > overshoot * plain.hessian * fabs(error);
+  const bool flat = fabs(plain.gradient) * caution > plain.hessian * fabs(error);
   return {plain.gradient, flat ? plain.gradient / error : plain.hessian};
 }
 

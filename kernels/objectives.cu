@@ -68,18 +68,26 @@ extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
   });
 }
 
-__device__ __forceinline__ float2 faded_pair(Formula formula, double band, double scale,
-                                             double caution, double margin, double label) {
-  Derivatives derivatives = formula.for_training(margin, label, caution);
+// One model's entries in the arrays of a Formula in backends/contracts/objectives.py.
+struct Safeguards {
+  double band, scale, caution, reach;  // a reach of 0 is none
+};
+
+__device__ __forceinline__ float2 safeguarded_pair(Formula formula, Safeguards own, double margin,
+                                                   double label) {
+  Derivatives derivatives = formula.for_training(margin, label, own.caution);
   const double distance = fabs(margin - label);
-  if (distance < band) derivatives.gradient *= distance / band;
-  return gradient_pair({derivatives.gradient * scale, derivatives.hessian * scale});
+  if (distance < own.band) derivatives.gradient *= distance / own.band;
+  if (own.reach > 0.0 && distance > own.reach)
+    derivatives.hessian = fabs(derivatives.gradient) / own.reach;
+  return gradient_pair({derivatives.gradient * own.scale, derivatives.hessian * own.scale});
 }
 
 // A thread takes two rows and loads both before it computes either, to keep enough bytes in flight.
 extern "C" __global__ void write_gradients(int kind, const double* parameters,
                                            double positive_weight, const double* bands,
                                            const double* scales, const double* cautions,
+                                           const double* reaches,
                                            const double* __restrict__ labels, int target_count,
                                            const double* __restrict__ margins, int64 row_count,
                                            float2* __restrict__ gradients) {
@@ -93,12 +101,11 @@ extern "C" __global__ void write_gradients(int kind, const double* parameters,
   const double margin = margins[row], label = labels[row];
   const double next_margin = has_next ? margins[next] : 0.0;
   const double next_label = has_next ? labels[next] : 0.0;
-  const double band = bands ? bands[block_model()] : 0.0;
-  const double scale = scales ? scales[block_model()] : 1.0;
-  const double caution = cautions ? cautions[block_model()] : 0.0;
-  gradients[row] = faded_pair(formula, band, scale, caution, margin, label);
-  if (has_next)
-    gradients[next] = faded_pair(formula, band, scale, caution, next_margin, next_label);
+  const int64 model = block_model();
+  const Safeguards own = {bands ? bands[model] : 0.0, scales ? scales[model] : 1.0,
+                          cautions ? cautions[model] : 0.0, reaches ? reaches[model] : 0.0};
+  gradients[row] = safeguarded_pair(formula, own, margin, label);
+  if (has_next) gradients[next] = safeguarded_pair(formula, own, next_margin, next_label);
 }
 
 // Grid: (row blocks, members). Each exponential waits in its gradient's eight bytes for the total.

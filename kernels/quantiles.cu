@@ -11,6 +11,12 @@ constexpr int CACHE_SLOTS = 1 << CACHE_BITS;
 constexpr int NO_CELL = -1;
 constexpr uint64 KEY_OF_ZERO = 1u << 31;
 constexpr double MOST_ANCHOR_WEIGHT = 1ll << 61;
+constexpr double ROWS_PER_SPREAD = 4.0;
+constexpr double TRUSTED_ROWS = 32.0;
+
+struct LeafGuard {
+  double anchor, spread, row_weight, gradient_range;
+};
 
 struct Search {
   int64 remaining;  // the weight still to pass among the keys that start with `prefix`
@@ -140,7 +146,7 @@ __device__ __forceinline__ Search narrow(Search search, DigitWeights histogram, 
 
 // A warp takes both searches of one group one digit further, and clears their histograms.
 // With no `settings` there is no anchor.
-extern "C" __global__ void narrow_searches(const TreeSettings* settings, const double* anchors,
+extern "C" __global__ void narrow_searches(const TreeSettings* settings, const LeafGuard* guards,
                                            const double* alphas, int output_count, int group_count,
                                            int64 all_groups, int bits, int shift, int64* histograms,
                                            Search* searches, double* quantiles, int parallel) {
@@ -150,7 +156,8 @@ extern "C" __global__ void narrow_searches(const TreeSettings* settings, const d
   const LaneDigits digits = {min(lane * share, size), min((lane + 1) * share, size)};
   histograms += 2 * group * size;
   const int64 tree = group / group_count, margin = tree / parallel;
-  const double fixed_weight = settings ? ceil(settings[tree].reg_lambda) * anchors[margin] : 0.0;
+  const double fixed_weight =
+      settings ? ceil(settings[tree].reg_lambda) * guards[margin].anchor : 0.0;
   const int64 anchor = (int64)fmin(fixed_weight, MOST_ANCHOR_WEIGHT);
   const auto fixed_weights = [&](const int64* counted, uint64 prefix) {
     const int zero_digit = (int)(KEY_OF_ZERO >> shift) & (size - 1);
@@ -189,18 +196,39 @@ __device__ __forceinline__ void for_each_split(const GrowingNode* nodes, int cou
   __syncthreads();
 }
 
+// Gradients are signs, so their sum tells how many rows lie on each side of their margins.
+__device__ __forceinline__ double limited(double weight, const GrowingNode& node,
+                                          const TreeState& tree, double alpha, LeafGuard guard) {
+  const double rows = (double)node.hessian * power_of_two(-tree.hessian_shift) / guard.row_weight;
+  const double signs =
+      (double)node.gradient * power_of_two(-tree.gradient_shift) / guard.row_weight;
+  const bool rises = weight > 0;
+  const double beyond = rows * (rises ? 1.0 - alpha : alpha);
+  const double pulling =
+      (beyond + (rises ? -signs : signs) / guard.gradient_range) / ROWS_PER_SPREAD;
+  const double limit = pulling * pulling * guard.spread;
+  const bool is_far = beyond < TRUSTED_ROWS && fabs(weight) > limit;
+  return is_far ? (rises ? limit : -limit) : weight;
+}
+
 // A block takes one tree. `weights` holds the leaves' quantiles at first.
 extern "C" __global__ void refit_trees(const TreeSettings* __restrict__ settings, TreeState* trees,
                                        GrowingNode* nodes, Route* routes, int64 node_capacity,
-                                       const Column* columns, double* weights) {
+                                       const Column* columns, const LeafGuard* guards,
+                                       const double* alphas, int output_count, double* weights) {
   __shared__ int deepest;
   const int64 first = blockIdx.x * node_capacity;
   const int count = trees[blockIdx.x].node_count;
   weights += first, nodes += first, routes += first, settings += blockIdx.x;
   if (threadIdx.x == 0) deepest = 0;
   __syncthreads();
-  for (int node = threadIdx.x; node < count; node += blockDim.x)
+  const LeafGuard guard = guards[settings->margin];
+  const double alpha = alphas[settings->margin % output_count];
+  for (int node = threadIdx.x; node < count; node += blockDim.x) {
     atomicMax(&deepest, nodes[node].depth);
+    if (settings->reg_lambda > 0 && guard.spread > 0)
+      weights[node] = limited(weights[node], nodes[node], trees[blockIdx.x], alpha, guard);
+  }
   __syncthreads();
   for (int depth = deepest - 1; depth >= 0; depth--) {
     for_each_split(nodes, count, depth, [&](int node, int left) {

@@ -1,7 +1,8 @@
 """Checks and totals of labels, made where the labels are and agreed among workers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,23 @@ class LabelledRows:
     backend: Backend
     targets: Targets
     workers: Workers
+
+    @property
+    def member_count(self) -> int:
+        return self.targets.member_count
+
+    @cached_property
+    def is_weighted(self) -> bool:
+        """Whether any worker's rows are."""
+        return any(self.workers.gather(self.targets.weights is not None))
+
+    def unweighted(self) -> "LabelledRows":
+        """The same rows, with 1 for each weight above 0."""
+        if self.targets.weights is None:
+            return self
+        present = self.backend.download(self.targets.weights) > 0
+        weights = self.backend.upload(present.astype(np.float64))
+        return replace(self, targets=replace(self.targets, weights=weights))
 
     def total(self, shape: tuple[int, ...], add: Callable[[Array], None]) -> Floats:
         """The values, over all workers, of the exact sums [*shape] that `add` adds to."""

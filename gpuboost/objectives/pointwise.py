@@ -10,8 +10,9 @@ from gpuboost.backends.contracts.objectives import Formula
 from gpuboost.numerics.elementary import Floats, sigmoid
 from gpuboost.objectives.base import Loss, Objective, margins_of
 from gpuboost.objectives.labels import LabelledRows, warn_of_one_class
-from gpuboost.objectives.safeguards import cautions, hessian_scales, safeguards
+from gpuboost.objectives.safeguards import cautions, hessian_scales, outlier_guards, safeguards
 from gpuboost.params import Link, Task
+from gpuboost.params.objectives import Safeguard
 
 # Stands in for a mean label of 0 (or 1 minus it, for 1), whose margin would be infinite.
 RAREST = 1e-6
@@ -31,16 +32,21 @@ class PointwiseLoss(Loss):
         if traits.safeguard is not None:
             sums = self._sum_losses(self._margins_of_means())
             scales, self._cautious = safeguards(objective.params, self._means, sums)
+            reaches = None
+            if traits.safeguard == Safeguard.LARGE_ERRORS:
+                scales, reaches = outlier_guards(rows, scales, objective.params.huber_slope)
             self._formula = dataclasses.replace(
                 self._formula,
                 scales=backend.upload(scales.ravel()),
                 cautions=backend.empty((scales.size,), np.float64),
+                reaches=None if reaches is None else backend.upload(reaches.ravel()),
             )
             self.follow_rates([objective.params.learning_rate] * len(scales))
 
     def follow_rates(self, rates: Sequence[float]) -> None:
         if self._formula.cautions is not None:
-            self.backend.upload(cautions(self._cautious, rates).ravel(), self._formula.cautions)
+            needed = cautions(self.objective.params, self._cautious, rates)
+            self.backend.upload(needed.ravel(), self._formula.cautions)
 
     def write_gradients(self, margins: Array, round_counter: Array, gradients: Array) -> None:
         labels = self.targets.labels

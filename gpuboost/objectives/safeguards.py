@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.numerics.elementary import Floats
+from gpuboost.objectives.labels import LabelledRows
+from gpuboost.objectives.residuals import Residuals, row_weights
 from gpuboost.params import Params
 from gpuboost.params.objectives import Safeguard
 
@@ -24,6 +26,15 @@ WIDEST_DISPERSION = 3.0
 LONGEST_DAMPED_STEP = 0.15
 # Weights within 1/2 are sound at any rate, and shorter ones would undo a high rate.
 MOST_CAUTION = 2.0
+# Newton's step is trusted until it is this many times the way to the row's label.
+MOST_OVERSHOOT = 16.0
+# Nor may a round go this many times that way, if the loss is symmetric: from 2 it swings for ever.
+WIDEST_SWING = 1.875
+# Rows far from their labels fill min_child_weight=1 when there are this many: a group, not chance.
+FAR_ROWS = 10.0
+# Hessians are summed in units of 2^-20 of their mean, and rounded up. With a scale further above
+# the labels' spread, that unit would let a single outlier fill a leaf.
+MOST_SPREADS = 4096.0
 
 
 def hessian_scales(hessian: Floats, weight: Floats) -> Floats:
@@ -50,7 +61,21 @@ def safeguards(params: Params, means: Floats, sums: Floats) -> tuple[Floats, NDA
     return scales, traits.long_steps(params) & (2.0 * loss > WIDEST_DISPERSION * hessian)
 
 
-def cautions(cautious: NDArray[np.bool_], rates: Sequence[float]) -> Floats:
+def outlier_guards(rows: LabelledRows, scales: Floats, slope: float) -> tuple[Floats, Floats]:
+    """`Formula.scales` and `Formula.reaches` for a loss that is linear beyond errors of `slope`."""
+    if (scales > MOST_SPREADS).any():
+        spreads = Residuals(rows, np.full(scales.shape[1], 0.5)).spreads().reshape(scales.shape)
+        most = np.where(spreads > 0, MOST_SPREADS * (1.0 + spreads / slope), np.inf)
+        scales = np.minimum(scales, most)
+    weights = np.maximum(row_weights(rows), 1.0)[:, None]
+    scales = np.where(scales > 1, scales / weights, 1.0)  # heavy weights have scaled it already
+    return scales, FAR_ROWS * slope * scales * weights
+
+
+def cautions(params: Params, cautious: NDArray[np.bool_], rates: Sequence[float]) -> Floats:
     """`Formula.cautions` [members, outputs]: a lower rate needs less for the same longest step."""
-    needed = np.minimum(np.array(rates) / LONGEST_DAMPED_STEP, MOST_CAUTION)
-    return np.where(cautious, needed[:, None], 0.0)
+    by_member, safeguard = np.array(rates)[:, None], params.traits.safeguard
+    if safeguard == Safeguard.TINY_HESSIANS:
+        return np.where(cautious, np.minimum(by_member / LONGEST_DAMPED_STEP, MOST_CAUTION), 0.0)
+    swings = by_member / WIDEST_SWING * (safeguard == Safeguard.LARGE_ERRORS)
+    return np.where(cautious, 1.0, swings.clip(1 / MOST_OVERSHOOT, 1.0))

@@ -44,7 +44,7 @@ def test_predictions_match_xgboost(objective):
     if objective in ("reg:pseudohubererror", "reg:squaredlogerror", "binary:logitraw"):
         settings["base_score"] = 1.0  # XGBoost's own intercept is not the best constant
     if objective == "reg:pseudohubererror":
-        settings["huber_slope"] = 4  # with residuals of ten slopes, XGBoost's steps overshoot
+        settings["huber_slope"] = 6  # beyond 2.3 slopes, XGBoost's steps can swing for ever
     expected = predictions(case, features, library=xgboost, **settings)
     counted = slice(None) if ranking else case.weights > 0
     found = predictions(case, features, **settings)

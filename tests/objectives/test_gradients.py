@@ -47,7 +47,8 @@ def test_derivatives_match_finite_differences(backend, objective):
     np.testing.assert_allclose(gradients[..., 0], slope, rtol=1e-5, atol=1e-7)
     if objective in ("reg:pseudohubererror", "reg:squaredlogerror"):
         secant = slope / (case.margins - case.labels)
-        curvature = np.where(16 * curvature < secant, secant, curvature)
+        overshoot = 16 if objective == "reg:squaredlogerror" else 1.875 / 0.3
+        curvature = np.where(overshoot * curvature < secant, secant, curvature)
     np.testing.assert_allclose(gradients[..., 1], curvature, rtol=1e-4, atol=1e-5)
 
 

@@ -21,6 +21,7 @@ HARD = {
     "tweedie": ({"objective": "reg:tweedie", "tweedie_variance_power": 1.95}, DECADES),
     "tiny counts": ({"objective": "count:poisson"}, 1e-7 * np.exp(SIGNAL / 2)),
     "huber": ({"objective": "reg:pseudohubererror"}, 1e5 * SIGNAL),
+    "huber outliers": ({"objective": "reg:pseudohubererror"}, SIGNAL + 1e9 * (CHANCE < 0.01)),
     "squared log": ({"objective": "reg:squaredlogerror"}, 1e5 * np.exp(SIGNAL / 2)),
     "quantile": ({"objective": "reg:quantileerror", "quantile_alpha": 0.1}, MOSTLY_ZEROS),
     "logistic": ({"objective": "binary:logistic", "lambda": 0}, RARE),
@@ -143,3 +144,48 @@ def test_each_fold_is_safeguarded_by_its_own_labels(backend, name):
     for fold, rows in enumerate(membership):
         alone = Case(params, labels[rows], np.ones(100))
         assert_same_bits(case.gradients(backend)[fold, rows], alone.gradients(backend)[0])
+
+
+@pytest.mark.parametrize("weight", [None, 1000.0])
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"objective": "reg:absoluteerror"},
+        {"objective": "reg:quantileerror", "quantile_alpha": 0.9},
+        {"objective": "reg:pseudohubererror"},
+    ],
+    ids=lambda params: params["objective"],
+)
+def test_scattered_outliers_do_not_set_leaves(params, weight):
+    labels = SIGNAL + 0.3 * NOISE + 1e9 * (CHANCE < 0.01)
+    matrix = gpuboost.DMatrix(X[TRAIN], labels[TRAIN], weight=weight and np.full(1500, weight))
+    found = gpuboost.train(params, matrix, 30).inplace_predict(X[TEST])
+    assert np.abs(found - SIGNAL[TEST]).mean() < 1
+
+
+@pytest.mark.parametrize("objective", ["reg:absoluteerror", "reg:pseudohubererror"])
+@pytest.mark.parametrize("far", [100, 1e4])
+def test_a_small_group_far_from_the_rest_is_learnt(objective, far):
+    group = np.arange(1500.0)[:, None] < 20
+    matrix = gpuboost.DMatrix(group, far * group[:, 0] + 10 * NOISE[TRAIN] * (far > 100))
+    found = gpuboost.train({"objective": objective, "eta": 1}, matrix, 30).inplace_predict(group)
+    assert found[0] == pytest.approx(far, rel=0.01)
+
+
+@pytest.mark.parametrize(("outliers", "reg_lambda", "step"), [(2, 1, 0.25), (8, 1, 4), (2, 0, 1e6)])
+def test_a_leafs_limit_grows_with_the_square_of_its_rows(device, outliers, reg_lambda, step):
+    """The median is 0, and the outer deciles are 1 apart."""
+    labels = np.tile([-0.5, 0, 0, 0.5], 50)
+    labels[:outliers] = 1e6
+    params = {"objective": "reg:absoluteerror", "eta": 1, "lambda": reg_lambda, "device": device}
+    for sign in (1, -1):
+        booster = gpuboost.train(params, gpuboost.DMatrix(labels[:, None] > 1, sign * labels), 1)
+        assert booster.inplace_predict([[1.0]]) == pytest.approx(sign * step)
+
+
+@pytest.mark.parametrize("eta", [0.15, 0.3, 1])
+def test_pseudo_huber_does_not_swing_around_groups_of_equal_labels(eta):
+    labels = np.tile([5.0, 8, 12], 400)
+    matrix = gpuboost.DMatrix(labels[:, None], labels)
+    booster = gpuboost.train({"objective": "reg:pseudohubererror", "eta": eta}, matrix, 40)
+    np.testing.assert_allclose(booster.predict(matrix), labels, atol=0.05)

@@ -33,6 +33,7 @@ class Formula:
     bands: Array | None = None
     scales: Array | None = None  # float64 [trees]: `write_gradients` multiplies the loss by this
     cautions: Array | None = None  # float64 [trees]: above 0, it raises hessians to shorten steps
+    reaches: Array | None = None  # float64 [trees]: the step of a row further from its label
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,12 +19,26 @@ from gpuboost.backends.contracts.memory import Array
 KEY_BITS = 32
 MOST_HISTOGRAM_CELLS = 1 << 22
 
+# What keeps a few rows from setting a tree's leaves.
+LEAF_GUARD = np.dtype(
+    [
+        ("anchor", np.float64),  # its weight at reg_lambda=1, scaled as the rows' weights are
+        ("spread", np.float64),  # of the labels; 0 limits no leaf
+        ("row_weight", np.float64),  # counts as one row
+        ("gradient_range", np.float64),  # from a row far above its margin to one far below
+    ]
+)
+# A leaf may move by the spread if it has this many rows on that side, and by the square for more.
+ROWS_PER_SPREAD = 4.0
+# Outliers do not decide a quantile with this many rows beyond it.
+TRUSTED_ROWS = 32.0
+
 
 @dataclass(frozen=True, eq=False)
 class QuantileSettings:
     alphas: NDArray[np.float64]  # host [outputs]
     scales: NDArray[np.float64]  # host [members]: weights are multiplied by this and truncated
-    anchors: NDArray[np.float64]  # host [trees]: an anchor's weight at reg_lambda=1, scaled alike
+    guards: NDArray[np.void] | None  # host LEAF_GUARD [trees], which only `refit` needs
     all_reduce: Callable[[Array], None]
 
 
@@ -41,6 +55,7 @@ class Quantiles(Protocol):
         """Give each leaf's route the quantile of its rows that are not unsampled, times the rate.
 
         The anchor joins each leaf's rows: a residual of 0, once for each reg_lambda, rounded up.
+        Unless reg_lambda is 0, a leaf of few rows is then limited as ROWS_PER_SPREAD says.
         An inner node gets the mean of its children, by hessian. Then max_delta_step, path_smooth
         and the monotone constraints are imposed anew from the root down, as while growing.
         Nodes keep their Newton weights, which the structure score is made of.

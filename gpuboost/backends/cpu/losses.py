@@ -10,8 +10,6 @@ from gpuboost.numerics.elementary import Floats, portable_exp, portable_log, sig
 
 PROBABILITY_HESSIAN_FLOOR = 1e-16
 LOWEST_LOG_MARGIN = -1.0 + 1e-6
-# Newton's step is trusted until it is this many times the way to the row's label.
-MOST_OVERSHOOT = 16.0
 
 Derivatives: TypeAlias = tuple[Floats, Floats | float]  # gradient, hessian
 
@@ -32,10 +30,9 @@ class CellLoss:
 
 
 def guarded(derivatives: Derivatives, error: Floats, caution: float) -> Derivatives:
-    """Where the loss is too flat, the hessian becomes the secant, whose step ends on the label."""
+    """A step over 1 / caution times the way to the label gets the secant, which ends on it."""
     gradient, hessian = derivatives
-    overshoot = 1.0 if caution else MOST_OVERSHOOT
-    flat = np.abs(gradient) > overshoot * hessian * np.abs(error)
+    flat = np.abs(gradient) * caution > hessian * np.abs(error)
     return gradient, np.where(flat, gradient / error, hessian)
 
 

@@ -88,6 +88,9 @@ class CpuObjectives:
                 if formula.bands is not None and (band := formula.bands[tree]) > 0:
                     distance = np.abs(margins[tree, rows] - own_labels)
                     gradient = gradient * (np.fmin(distance, band) / band)
+                if formula.reaches is not None:
+                    is_far = np.abs(margins[tree, rows] - own_labels) > formula.reaches[tree]
+                    hessian = np.where(is_far, np.abs(gradient) / formula.reaches[tree], hessian)
                 if scale != 1.0:
                     gradient, hessian = gradient * scale, hessian * scale
                 write_pairs((gradient, hessian), gradients[tree, rows])

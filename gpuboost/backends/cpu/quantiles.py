@@ -5,7 +5,13 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.growth import COLUMN_SHIFT, GrowthState, unsampled_bit
 from gpuboost.backends.contracts.memory import Array
-from gpuboost.backends.contracts.quantiles import KEY_BITS, QuantileSettings, digit_bits
+from gpuboost.backends.contracts.quantiles import (
+    KEY_BITS,
+    ROWS_PER_SPREAD,
+    TRUSTED_ROWS,
+    QuantileSettings,
+    digit_bits,
+)
 from gpuboost.backends.contracts.targets import Targets
 from gpuboost.backends.cpu.split import SIDES, child_bounds, smoothed
 from gpuboost.backends.cpu.sums import map_chunks
@@ -36,12 +42,17 @@ class CpuQuantiles:
         return quantiles
 
     def refit(self, state: GrowthState, margins: Array) -> None:
+        guards, alphas = self._settings.guards, self._settings.alphas
+        assert guards is not None
         for tree, count in enumerate(state.trees["node_count"]):
             settings, nodes = state.settings[tree], state.nodes[tree, :count]
             margin = int(settings["margin"])
-            fixed_weight = np.ceil(settings["reg_lambda"]) * self._settings.anchors[margin]
+            fixed_weight = np.ceil(settings["reg_lambda"]) * guards[margin]["anchor"]
             anchor = int(min(fixed_weight, MOST_ANCHOR_WEIGHT))
             weight = self._select(margin, margins[margin], state.node_of_row[tree], count, anchor)
+            if settings["reg_lambda"] > 0 and guards[margin]["spread"] > 0:
+                alpha = alphas[margin % len(alphas)]
+                weight = _limited(weight, nodes, state.trees[tree], alpha, guards[margin])
             splits = np.flatnonzero(nodes["left"])
             depths = nodes["depth"][splits]
             levels = [splits[depths == depth] for depth in range(nodes["depth"].max())]
@@ -115,6 +126,18 @@ def _sum_by_cell(cells: Array, fixed_weights: Array | None, size: int) -> NDArra
     sums = np.zeros(size, np.int64)
     np.add.at(sums, cells, fixed_weights)
     return sums
+
+
+def _limited(weight: Floats, nodes: Array, tree: np.void, alpha: float, guard: np.void) -> Floats:
+    """Gradients are signs, so their sum tells how many rows lie on each side of their margins."""
+    rows = nodes["hessian"] * np.ldexp(1.0, -tree["hessian_shift"]) / guard["row_weight"]
+    signs = nodes["gradient"] * np.ldexp(1.0, -tree["gradient_shift"]) / guard["row_weight"]
+    rises = weight > 0
+    beyond = rows * np.where(rises, 1.0 - alpha, alpha)
+    pulling = (beyond + np.where(rises, -signs, signs) / guard["gradient_range"]) / ROWS_PER_SPREAD
+    limit = pulling * pulling * guard["spread"]
+    is_far = (beyond < TRUSTED_ROWS) & (np.abs(weight) > limit)
+    return np.where(is_far, np.where(rises, limit, -limit), weight)
 
 
 def _average_upwards(weight: Floats, nodes: Array, levels: list[NDArray[np.intp]]) -> None:

@@ -52,7 +52,7 @@ class CudaObjectives:
         grid = -(-row_count // (2 * BLOCK)), outputs, trees // outputs
         loss = int(formula.kind), formula.parameters, formula.positive_weight
         rows = labels, labels.shape[0], margins, row_count
-        by_model = formula.bands, formula.scales, formula.cautions
+        by_model = formula.bands, formula.scales, formula.cautions, formula.reaches
         self._launch("write_gradients", grid, *loss, *by_model, *rows, gradients)
 
     def write_softmax_gradients(

@@ -34,7 +34,7 @@ class CudaQuantiles:
         self._trees = self._outputs * targets.member_count
         self._alphas = device.upload(settings.alphas)
         self._scales = device.upload(settings.scales)
-        self._anchors = device.upload(settings.anchors)
+        self._guards = None if settings.guards is None else device.upload(settings.guards)
         self._keys = device.empty((self._trees, targets.row_count), np.uint32)
         self._group_count = self._parallel = 0
         self._defines: tuple[tuple[str, str], ...] = (("NODE_ID", "uint8"),)
@@ -51,7 +51,10 @@ class CudaQuantiles:
         self._write_keys(margins, None)
         self._select(state.node_of_row, None, state.settings)
         tables = tree_tables(state)
-        self._launch("refit_trees", state.tree_count, *tables, state.columns, self._quantiles)
+        self._launch(
+            *("refit_trees", state.tree_count, *tables, state.columns),
+            *(self._guards, self._alphas, self._outputs, self._quantiles),
+        )
 
     def _reserve(self, group_count: int, parallel: int) -> None:
         if (group_count, parallel) == (self._group_count, self._parallel):
@@ -86,7 +89,7 @@ class CudaQuantiles:
             )
             self._all_reduce(self._histograms)
             self._launch(
-                *("narrow_searches", -(-groups * WARP_LANES // BLOCK), settings, self._anchors),
+                *("narrow_searches", -(-groups * WARP_LANES // BLOCK), settings, self._guards),
                 *(self._alphas, self._outputs, self._group_count, groups, bits, shift),
                 *(self._histograms, self._searches, self._quantiles, self._parallel),
             )
