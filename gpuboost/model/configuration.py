@@ -72,6 +72,15 @@ def read_config(text: str) -> Params:
     )
 
 
+def growth_settings(text: str) -> dict[str, Any]:
+    """The parameters of trees in XGBoost's `save_config`, where they are not the defaults."""
+    given = dict(_settings(json.loads(text)["learner"]))
+    names = {ALIASES.get(name, name): name for name in _TREE.split() if name in given}
+    parsed, defaults = Params.parse({name: given[key] for name, key in names.items()}), Params()
+    changed = (name for name in names if getattr(parsed, name) != getattr(defaults, name))
+    return {name: getattr(parsed, name) for name in changed}
+
+
 def _settings(section: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in section.items():
         if isinstance(value, Mapping):

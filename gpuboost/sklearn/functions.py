@@ -39,7 +39,10 @@ def by_query(function: Function) -> Function:
 
     def call(predictions: Any, matrix: DMatrix) -> float:
         labels, scores, sizes = matrix.get_label(), host_vector(predictions), matrix.get_group()
-        order, ends = np.argsort(np.asarray(matrix.query_of_row), kind="stable"), np.cumsum(sizes)
+        # Shuffled, or a function that sorts would break ties in favour of rows sorted by label.
+        queries, ends = np.asarray(matrix.query_of_row), np.cumsum(sizes)
+        order = np.lexsort((labels, queries))
+        order = order[np.lexsort((np.random.default_rng(0).random(len(order)), queries[order]))]
         weights = matrix.get_weight()
         if len(weights) != len(sizes):
             weights = weights[order[ends - 1]] if weights.size else np.ones(len(sizes))

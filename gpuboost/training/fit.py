@@ -20,6 +20,7 @@ from gpuboost.callback import (
 )
 from gpuboost.data.matrix import DMatrix, missing_marker
 from gpuboost.metrics.custom import MetricFunction
+from gpuboost.model.configuration import growth_settings
 from gpuboost.model.model import Model
 from gpuboost.params import Link, Params, Settings, Task
 from gpuboost.params.effects import names_objective, warn_of_unused
@@ -169,12 +170,13 @@ def starting_model(source: Any) -> Model | None:
     missing = getattr(source, "missing", None)  # XGBoost's estimators keep it outside the model
     if hasattr(source, "get_booster"):
         source = source.get_booster()
+    settings = {}
     if not isinstance(source, Booster):
-        if hasattr(source, "save_raw"):  # XGBoost's own
-            source = source.save_raw()
+        if hasattr(source, "save_raw"):  # XGBoost's own, whose file leaves out how it grew
+            source, settings = source.save_raw(), growth_settings(source.save_config())
         if not isinstance(source, str | os.PathLike | bytes | bytearray):
             raise TypeError(f"xgb_model must be a Booster or a path, not {type(source).__name__}.")
-        source = Booster(model_file=source)
+        source = Booster(settings, model_file=source)
     model: Model = source.model
     missing = missing_marker(missing, model.missing)
     return replace(model, best_iteration=None, best_score=None, missing=missing)

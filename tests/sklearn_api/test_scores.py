@@ -71,3 +71,15 @@ def test_a_rankers_loss_is_negated_so_that_searches_pick_the_best(loss):
         for labels in (y, 1 - y)
     )
     assert bad.score(X, y, qid=qid) < good.score(X, y, qid=qid) <= 0
+
+
+@pytest.mark.filterwarnings("ignore:No tree could split")
+def test_rows_sorted_by_label_do_not_flatter_a_function_that_sorts():
+    def first_is_best(labels, scores):
+        return labels[scores.argmax()]
+
+    features, labels, queries = np.zeros((800, 1)), np.tile([1, 0, 0, 0], 200), np.arange(800) // 4
+    model = xgb.XGBRanker(n_estimators=1, eval_metric=first_is_best).fit(
+        features, labels, qid=queries
+    )
+    assert model.score(features, labels, qid=queries) == pytest.approx(0.25, abs=0.08)

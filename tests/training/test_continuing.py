@@ -116,3 +116,14 @@ def test_numbers_marked_as_categories_stay_so_and_gain_levels():
         xgb.train({}, xgb.DMatrix(codes, counts), 1, xgb_model=first),
     ):
         assert more.get_categories() == {"f0": (0, 1, 2, 3)}
+
+
+@pytest.mark.parametrize("objective", ["reg:squarederror", "count:poisson"])
+def test_xgboosts_own_estimator_hands_on_its_rate_and_constraints(objective):
+    xgboost = pytest.importorskip("xgboost")
+    settings = {"learning_rate": 0.125, "max_depth": 2, "monotone_constraints": (0, 1, -1)}
+    settings |= {"interaction_constraints": "[[0], [1, 2]]", "objective": objective}
+    first = xgboost.XGBRegressor(n_estimators=2, **settings).fit(X, counts)
+    expected = xgboost.XGBRegressor(n_estimators=4, **settings).fit(X, counts).predict(X)
+    continued = xgb.XGBRegressor(n_estimators=2).fit(X, counts, xgb_model=first)
+    np.testing.assert_allclose(continued.predict(X), expected, rtol=1e-5)
