@@ -2,10 +2,11 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ import pyarrow.compute as pc
 from gpuboost.cli.files import Batch, TableFile
 from gpuboost.cli.totals import Totals
 from gpuboost.cli.years import first_year_among, start_with_years
+from gpuboost.data.input.spelled import kind_suggested
 from gpuboost.data.text.categories import KnownCategories
 from gpuboost.data.text.spellings import FIRST_YEAR, SPELLINGS, Cells, UnreadableError, read_spelled
 from gpuboost.data.text.texts import MISSING_NUMBERS, MISSING_TEXTS, present, seems_measured
@@ -21,6 +23,7 @@ from gpuboost.model.file_notes import numbers_among
 from gpuboost.model.schema import CATEGORY, DATE, DURATION, NUMBER
 
 SAMPLED_CELLS = 500
+THREADED_ROWS = 1000
 
 # The option that chooses between two spellings of which a file uses one.
 _RIVALS = {"decimal": ("point", "comma"), "date_order": ("dmy", "mdy")}
@@ -28,15 +31,6 @@ _WANTED = {
     NUMBER: "a number",
     DATE: "a date",
     DURATION: "a time such as 13:05",
-}
-_ISO_DAY = r"^\d{4}-\d\d-\d\d"
-_SIGNS = {
-    "empty": "^$",
-    "dot": r"\.",
-    "comma": ",",
-    "whole": r"^-?[1-9]\d*$",
-    "padded": r"[.,]\d\d0$",
-    "short year": r"^(\d{0,3}\D)*\d{0,3}$",
 }
 _ARROW_KINDS = [
     (kind, getattr(pa.types, f"is_{name}"))
@@ -49,7 +43,7 @@ _ARROW_KINDS = [
     for name in names
 ]
 
-_pool = ThreadPoolExecutor(pa.cpu_count())  # Arrow's functions release the GIL
+_pool = ThreadPoolExecutor(pa.cpu_count())
 
 
 @dataclass(frozen=True)
@@ -90,57 +84,43 @@ class _Survey:
     """The spellings that can read all of one column so far. With none left, it is a category."""
 
     def __init__(self, name: str, kind: str | None, file: TableFile) -> None:
-        self.name, self.wanted, self.file = name, kind, file
-        self.typed: str | None = None  # the kind, where the file gives it
+        self.name, self.file = name, file
+        self.is_free = kind is None  # its cells decide its kind
+        self.is_typed = False  # Parquet holds its values, and not their text
         self.missing = MISSING_NUMBERS + file.options.missing
-        self.fitting = [one for one in SPELLINGS if kind in (None, SPELLINGS[one][0])]
+        self.fitting = list(SPELLINGS)
+        self._settle(kind)
         for option, rivals in _RIVALS.items():
             if chosen := getattr(file.options, option):
                 self.fitting = [one for one in self.fitting if one == chosen or one not in rivals]
         self.disputed: dict[str, str] = {}  # by option: a cell that its rivals read differently
         self.obstacle = (-1, "")  # the row and the cell that ended the most lasting spelling
-        self.sample: list[Cells] = []
-        self.signs: set[str] = set()  # those of _SIGNS that some cell shows
+        self.samples: list[Cells] = []
         self.years: set[int] = set()
         self.order: dict[str, None] = {}
+        self.has_empty_cells = False
 
     def add(self, cells: Cells, first_row: int) -> Cells | None:
         """Returns the cells' values, if they are numbers."""
         if not self.file.is_text:
             self._take_type(cells)
-        if self.typed and self.typed != CATEGORY:
-            return self._noted(self.typed, cells)
-        texts = present(cells, self.missing)
-        step = (first_row + len(texts)) // SAMPLED_CELLS + 1
-        self.sample.append(texts.take(np.arange(0, len(texts), step)))
-        if texts.null_count and self.file.is_text:
-            self._look_for(cells, "empty")
-        if self.typed and self.fitting and pc.match_substring_regex(texts, _ISO_DAY).false_count:
-            self.fitting = []
-        read = self._readings(texts, first_row)
-        self.fitting = list(read)
-        if "comma" in read:
-            self._look_for(texts, "whole")
-            if "point" not in read or not read["point"].equals(read["comma"]):
-                self._look_for(texts, "dot", "comma", "padded")
-        if read.keys() & _RIVALS["date_order"]:
-            self._look_for(texts, "short year")
-        for option, (first, second) in _RIVALS.items():
-            if {first, second} <= read.keys() and not read[first].equals(read[second]):
-                differing = texts.filter(pc.not_equal(read[first], read[second]))
-                self.disputed.setdefault(option, differing[0].as_py())
-        if not read:
-            return None
-        likely = "comma" if "comma" in read and self.file.separator == ";" else self.fitting[0]
-        return self._noted(SPELLINGS[likely][0], read[likely])
+        kind, values = (self.kind, cells) if self.is_typed else self._read(cells, first_row)
+        if kind == DATE:
+            self.years.update(pc.year(values.drop_null()).unique().to_pylist())
+        numbers = values.cast(pa.float64(), safe=False) if kind == NUMBER else None
+        if self.is_free and numbers is not None and _merges_ids(cells, numbers):
+            self._settle(CATEGORY)
+            self.is_typed, self.obstacle = False, (-1, "")
+        return numbers
 
     def conclude(self, choices: Mapping[str, str]) -> Column:
-        first_year = first_year_among(self.years, "short year" in self.signs)
-        numbers = numbers_among(self.file.options.missing)
-        if self.typed and self.typed != CATEGORY:
-            return Column(self.typed, first_year=first_year, missing_numbers=numbers)
-        if not self.fitting or (self.typed and not self.years):
+        if not (self.is_typed or self.fitting) or not (self.kind or self.file.is_text):
             return self._category()
+        numbers = numbers_among(self.file.options.missing)
+        are_short = bool(self.years) and self.shows(r"^(?!.*\d{4})")
+        first_year = first_year_among(self.years, are_short)
+        if self.kind and self.is_typed:
+            return Column(self.kind, first_year=first_year, missing_numbers=numbers)
         spelling = self.fitting[0]
         for option, (first, second) in _RIVALS.items():
             if self.is_torn(option) and not (spelling := choices[option]):
@@ -149,73 +129,83 @@ class _Survey:
                     f"Column {self.name!r} of {self.file.path} has {self.disputed[option]!r}, "
                     f"which can be read in two ways. Pass {flag} {first} or {flag} {second}."
                 )
-        is_guessed = spelling == "dmy" and not self.file.options.date_order
-        if is_guessed and "short year" in self.signs and start_with_years(self._sampled()):
+        if are_short and not self.file.options.date_order and start_with_years(self.sample):
             raise ValueError(
                 f"The dates of column {self.name!r} seem to start with a year of two digits. Write "
-                "it with four, or pass --date-order dmy if the day comes first."
+                "it with four, or pass --date-order if it comes last."
             )
-        is_dotted = spelling == "comma" and self.signs & {"dot", "comma"} == {"dot"}
-        return Column(
-            SPELLINGS[spelling][0], spelling, self.missing, first_year, numbers, is_dotted
-        )
+        is_dotted = spelling == "comma" and self.shows(r"\.") and not self.shows(",")
+        kind = SPELLINGS[spelling][0]
+        return Column(kind, spelling, self.missing, first_year, numbers, is_dotted)
+
+    @cached_property
+    def sample(self) -> list[str]:
+        texts = [text for part in self.samples for text in part.drop_null().to_pylist()]
+        return [*texts, *self.disputed.values()]
+
+    def shows(self, pattern: str) -> bool:
+        return any(map(re.compile(pattern).search, self.sample))
 
     def is_torn(self, option: str) -> bool:
         """Whether both of an option's spellings read the column, and differently."""
         return option in self.disputed and set(_RIVALS[option]) <= set(self.fitting)
 
-    def _readings(self, texts: Cells, first_row: int) -> dict[str, Cells]:
+    def _settle(self, kind: str | None) -> None:
+        self.kind = kind
+        self.fitting = [one for one in self.fitting if kind in (None, SPELLINGS[one][0])]
+
+    def _read(self, cells: Cells, first_row: int) -> tuple[str, Cells]:
+        """Try each spelling that still fits, and return the likeliest one's kind and values."""
+        texts = present(cells, self.missing)
+        step = (first_row + len(texts)) // SAMPLED_CELLS + 1
+        self.samples.append(texts.take(np.arange(0, len(texts), step)))
+        if texts.null_count and self.file.is_text:
+            self.has_empty_cells |= pc.equal(cells, "").true_count > 0
+        if texts.null_count == len(texts):
+            return NUMBER, pa.nulls(len(texts))
         read: dict[str, Cells] = {}
         for spelling in self.fitting:
-            kinds = {SPELLINGS[one][0] for one in (spelling, *read)}
-            if len(kinds) > 1 and texts.null_count < len(texts):
-                break  # no cell is of two kinds
+            if read and {spelling, *read} not in map(set, _RIVALS.values()):
+                break  # only rivals read the same cells
             try:
                 read[spelling] = read_spelled(texts, spelling)
             except UnreadableError as error:
                 if not read:
                     row = first_row + pc.index(texts, error.args[0]).as_py()
                     self.obstacle = max(self.obstacle, (row, error.args[0]))
-        if self.wanted is None and "point" in read and _merges_ids(texts, read["point"]):
-            read, self.obstacle = {}, (-1, "")
-        return read
-
-    def _look_for(self, texts: Cells, *signs: str) -> None:
-        for sign in set(signs) - self.signs:
-            if pc.match_substring_regex(texts, _SIGNS[sign]).true_count:
-                self.signs.add(sign)
-
-    def _noted(self, kind: str, values: Cells) -> Cells | None:
-        if kind == DATE:
-            self.years.update(pc.year(values.drop_null()).unique().to_pylist())
-        return values.cast(pa.float64(), safe=False) if kind == NUMBER else None
+        self.fitting = list(read)
+        for option, (first, second) in _RIVALS.items():
+            if {first, second} <= read.keys() and not read[first].equals(read[second]):
+                differing = texts.filter(pc.not_equal(read[first], read[second]))
+                self.disputed.setdefault(option, differing[0].as_py())
+        if not read:
+            return CATEGORY, texts
+        likely = "comma" if "comma" in read and self.file.separator == ";" else self.fitting[0]
+        return SPELLINGS[likely][0], read[likely]
 
     def _take_type(self, cells: Cells) -> None:
-        """Parquet's columns have types. Text is parsed only as ISO dates, or as a model needs."""
+        """Parquet's text has the kind that the library would give it, or that a model needs."""
         kind = next((kind for kind, test in _ARROW_KINDS if test(cells.type)), None)
-        if self.wanted is None and pa.types.is_integer(cells.type) and _merges_ids(cells, cells):
-            self.wanted, self.typed, self.fitting = CATEGORY, None, []
+        has_values = cells.null_count < len(cells)
         if getattr(cells.type, "ordered", False):
             self.order |= dict.fromkeys(present(cells.dictionary, ("",)).drop_null().to_pylist())
-        if kind and self.wanted in (None, kind):
-            self.typed = kind
-            is_text = kind == CATEGORY and not pa.types.is_dictionary(cells.type)
-            self.fitting = ["dmy"] if is_text and self.fitting else []
-        elif CATEGORY not in (kind, self.wanted) and not (kind and cells.null_count == len(cells)):
-            needs = _WANTED.get(self.wanted or "")
+        if self.kind is None and (kind != CATEGORY or pa.types.is_dictionary(cells.type)):
+            self._settle(kind)
+        elif self.kind is None and has_values:
+            self._settle(kind_suggested(cells.unique().to_pylist()) or kind)
+        self.is_typed = kind == self.kind != CATEGORY
+        is_castable = self.is_typed or CATEGORY in (kind, self.kind) or (kind and not has_values)
+        if not is_castable:
+            needs = _WANTED.get(self.kind or "")
             cure = f"the model needs {needs}" if needs else "leave it out with --drop"
             raise ValueError(f"Column {self.name!r} holds {cells.type}; {cure}.")
 
-    def _sampled(self) -> list[str]:
-        return [text for part in self.sample for text in part.drop_null().to_pylist()]
-
     def _category(self) -> Column:
-        sample = self._sampled()
-        row, cell = self.obstacle
+        sample, (row, cell) = self.sample, self.obstacle
         place = f"Column {self.name!r} has {cell[:60]!r} in {self.file.place(row)}"
-        if self.wanted in _WANTED:
+        if self.kind in _WANTED:
             raise ValueError(
-                f"{place}, where {_WANTED[self.wanted]} is needed. "
+                f"{place}, where {_WANTED[self.kind]} is needed. "
                 "Correct it, or pass --missing with that text."
             )
         if row >= 0 and seems_measured([*sample, cell] if cell not in sample else sample):
@@ -225,7 +215,7 @@ class _Survey:
                 "column."
             )
         missing: tuple[str, ...] = MISSING_TEXTS if self.file.is_text else ("",)
-        if "empty" in self.signs and all(re.fullmatch("[A-Z]{2}", text) for text in sample):
+        if self.has_empty_cells and all(re.fullmatch("[A-Z]{2}", text) for text in sample):
             missing = tuple(text for text in missing if text != "na")  # such as Namibia
         return Column(CATEGORY, None, missing + self.file.options.missing, order=tuple(self.order))
 
@@ -248,17 +238,16 @@ def survey(
     `trained` holds the choices that were made for the training file.
     """
     surveys = [_Survey(name, kind, file) for name, kind in kinds.items()]
-    totals, row_count = Totals(), 0
+    totals = Totals(file)
     for batch in batches:
         cells = [batch[name] for name in kinds]
-        numbers = _pool.map(_Survey.add, surveys, cells, itertools.repeat(row_count))
+        numbers = _mapper(cells)(_Survey.add, surveys, cells, itertools.repeat(totals.row_count))
         totals.add(batch, dict(zip(kinds, numbers, strict=True)))
-        row_count += len(cells[0])
-    totals.check(file)
+    totals.check()
     choices = {option: _choose(option, surveys, file, trained or {}) for option in _RIVALS}
     columns = {column.name: column.conclude(choices) for column in surveys}
     known = {option: choice for option, choice in choices.items() if choice}
-    return Layout(columns, row_count, {**known, "separator": file.separator})
+    return Layout(columns, totals.row_count, {**known, "separator": file.separator})
 
 
 def _choose(
@@ -270,7 +259,7 @@ def _choose(
     semicolons stand between cells where commas stand before decimals.
     """
     rivals = set(_RIVALS[option])
-    fitting = [rivals.intersection(column.fitting) for column in surveys if not column.typed]
+    fitting = [rivals.intersection(column.fitting) for column in surveys if not column.is_typed]
     shown = {min(spellings) for spellings in fitting if len(spellings) == 1}
     if len(shown) == 1:
         return shown.pop()
@@ -281,25 +270,31 @@ def _choose(
     if option == "date_order":
         is_foreign = separator and earlier_separator and ";" in (separator, earlier_separator)
         return "" if is_foreign else earlier
-    torn = [column.signs for column in surveys if column.is_torn(option)]
+    torn = [column for column in surveys if column.is_torn(option)]
+    marks = {"comma" if column.shows(",") else "point" for column in torn}
     usual = {";": "comma", ",": "point"}.get(separator, earlier or "point")
-    marks = {"comma" if "comma" in signs else "point" for signs in torn}
     # Whatever pads decimals, as in 12.500, would not write 987 without any.
-    if marks == {usual} and not any({"whole", "padded"} <= signs for signs in torn):
+    are_thousands = any(c.shows(r"[.,]\d\d0$") and c.shows(r"^-?[1-9]\d*$") for c in torn)
+    if marks == {usual} and not are_thousands:
         return usual
     return earlier if earlier_separator is None else ""
 
 
 def _merges_ids(cells: Cells, numbers: Cells) -> bool:
     """Whether whole numbers are too long for floats to tell apart."""
-    numbers = numbers.cast(pa.float64(), safe=False)
-    return bool(
-        (pc.max(pc.abs(numbers)).as_py() or 0) >= 2**53
-        and not pc.ascii_is_decimal(pc.utf8_ltrim(cells.cast(pa.string()), "-")).false_count
-        and len(cells.unique()) > len(numbers.unique())
-    )
+    if not (abs(numbers.to_numpy(zero_copy_only=False)) >= 2**53).any():
+        return False
+    texts = present(cells, MISSING_NUMBERS)
+    are_whole = not pc.ascii_is_decimal(pc.utf8_ltrim(texts, "-")).false_count
+    return are_whole and len(texts.unique()) > len(numbers.unique())
 
 
 def read_columns(readers: Mapping[str, Reader], batch: Batch) -> Batch:
-    read = _pool.map(lambda name: readers[name].read(batch[name]), readers)
+    cells = [batch[name] for name in readers]
+    read = _mapper(cells)(lambda reader, own: reader.read(own), readers.values(), cells)
     return dict(zip(readers, read, strict=True))
+
+
+def _mapper(cells: list[Cells]) -> Callable[..., Iterable[Any]]:
+    """Arrow's functions release the GIL, but short columns are not worth a thread."""
+    return _pool.map if len(cells[0]) >= THREADED_ROWS else map

@@ -1,10 +1,9 @@
 """A labelled file, surveyed once and then streamed to the trainer."""
 
-import io
-import itertools
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any, Self
@@ -15,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpuboost.cli.columns import Reader, read_columns, survey
-from gpuboost.cli.files import Batch, TableFile, is_named
+from gpuboost.cli.files import TableFile, is_named
 from gpuboost.cli.options import ReadOptions
 from gpuboost.cli.terminal import listed
 from gpuboost.cli.trained import Trained, feature_table
@@ -27,8 +26,7 @@ from gpuboost.model.schema import CATEGORY, DATE, NUMBER
 
 FEWEST_IDENTIFIERS = 100  # fewer texts may all differ by chance
 _ID_NAME = re.compile(r"(?i:(^|[\W_])id$|^(#|index|row[ _.]?(names?|num(ber)?|id)?)$)|[a-z]I[dD]$")
-# Up to this size a file stays in memory. A larger one is read again, into a temporary file.
-KEPT_BYTES = 128 << 20
+KEPT_BYTES = 128 << 20  # of features in memory; more go to a temporary file
 
 
 @dataclass(frozen=True)
@@ -77,16 +75,14 @@ class Dataset:
             raise ValueError(f"--target {self.target} is one of the model's features.")
         kinds = self._kinds(roles, candidates)
 
-        self._kept: list[Batch] | None = []
         choices = None if trained is None else trained.attributes
-        self.layout = survey(file, self._first_pass(list(kinds)), kinds, choices)
+        self.layout = survey(file, file.batches(list(kinds)), kinds, choices)
         if self.layout.row_count == 0:
             raise ValueError(f"{path} has no rows below its header.")
         self.features: dict[str, Reader] = (
             known.readers(self.layout) if known else {n: self.layout.columns[n] for n in candidates}
         )
         self._spool = self._converted()
-        self._kept = None
         if known is not None:
             known.warn_of_unseen(self.layout.row_count)
         self._keys = [] if known else self._find_keys()
@@ -159,11 +155,8 @@ class Dataset:
         """The features whose texts, times or whole numbers differ in every row."""
         first = next(self.tables())
         names = [name for name in self.features if _are_keys(_as_numbers(first[name]))]
-        parts: dict[str, list[NDArray[Any]]] = {name: [] for name in names}
-        for table in self.tables():
-            for name in names:
-                parts[name].append(_as_numbers(table[name]))
-        return [name for name in names if _are_keys(np.concatenate(parts[name]))]
+        parts = [[_as_numbers(table[name]).copy() for name in names] for table in self.tables()]
+        return [n for n, *own in zip(names, *parts, strict=True) if _are_keys(np.concatenate(own))]
 
     def _is_identifier(self, key: str) -> bool:
         """In a file that is sorted by its target, a row's number would give the target away."""
@@ -174,30 +167,18 @@ class Dataset:
 
     def _converted(self) -> IO[bytes]:
         """Binning takes several passes, and text is far slower to read than Arrow's own format."""
-        batches = self._kept or self.file.batches(list(self.features))
-        tables = (pa.table(read_columns(self.features, batch)) for batch in batches)
-        first = next(tables)
-        spool = io.BytesIO() if self._kept else tempfile.TemporaryFile()  # noqa: SIM115
-        row_count = 0
-        with pa.ipc.new_file(spool, first.schema) as writer:
-            for table in itertools.chain([first], tables):
+        spool = tempfile.SpooledTemporaryFile(KEPT_BYTES)  # noqa: SIM115
+        with ExitStack() as stack:
+            writer = None
+            for batch in self.file.batches(list(self.layout.columns)):
+                table = pa.table(read_columns(self.features, batch))
+                writer = writer or stack.enter_context(pa.ipc.new_file(spool, table.schema))
                 writer.write_table(table)
-                row_count += len(table)
-        if row_count != self.layout.row_count:
+                for name, parts in self._fields.items():
+                    parts.append(batch[name])
+        if sum(map(len, self._fields[self.target])) != self.layout.row_count:
             raise ValueError(f"{self.file.path} changed while it was being read.")
         return spool
-
-    def _first_pass(self, names: list[str]) -> Iterator[Batch]:
-        size = 0
-        for batch in self.file.batches(names):
-            for name, parts in self._fields.items():
-                parts.append(batch[name])
-            size += sum(batch[name].nbytes for name in names)
-            if self._kept is None or size > KEPT_BYTES:
-                self._kept = None
-            else:
-                self._kept.append({name: batch[name] for name in names})
-            yield batch
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ Arrays are [columns, rows].
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,6 +16,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gpuboost.cli.files import Batch, TableFile
+from gpuboost.data.text.spellings import UnreadableError, read_spelled
+from gpuboost.data.text.texts import MISSING_NUMBERS, present
 
 SURE_BITS = 8
 GAP_BITS = 4  # for an empty cell where every other row has a value
@@ -54,34 +57,37 @@ class _Sheet:
 class Totals:
     """Keeps a file's first rows, its last rows, and the sum of each column."""
 
-    def __init__(self) -> None:
+    def __init__(self, file: TableFile) -> None:
+        self._file = file
         self._kept: list[_Sheet] = []
         self._sums = self._counts = np.zeros(1)
-        self._row_count = 0
+        self.row_count = 0
 
     def add(self, batch: Batch, numbers: Mapping[str, Any]) -> None:
-        """`numbers` holds the values of those columns that have any."""
+        """`numbers` has an entry for each column that was read: its numbers, or None."""
         length = len(next(iter(batch.values())))
         values, marks = np.zeros((len(batch), length)), np.zeros((len(batch), length), np.int8)
-        is_past = self._row_count * len(batch) > KEPT_CELLS
+        is_past = self.row_count * len(batch) > KEPT_CELLS
         kept = slice(-FOOTER_ROWS if is_past else 0, None)
         for place, (name, cells) in enumerate(batch.items()):
-            if numbers.get(name) is None:
+            own = numbers[name] if name in numbers else self._numbers(cells)
+            if own is None:
                 marks[place, kept] = _marks(cells[kept])
             else:
-                values[place] = numbers[name].to_numpy(zero_copy_only=False)
+                values[place] = own.to_numpy(zero_copy_only=False)
         gaps = ~np.isfinite(values)
         values[gaps], marks[gaps] = 0, _EMPTY
         with np.errstate(all="ignore"):
             self._sums = self._sums + values.sum(axis=1)
         self._counts = self._counts + length - gaps.sum(axis=1)
-        sheet = _Sheet(self._row_count + np.arange(length), values, marks)
+        sheet = _Sheet(self.row_count + np.arange(length), values, marks)
         self._kept.append(_Sheet.joined([sheet[kept]]))  # a copy, which frees the rest
-        self._row_count += length
+        self.row_count += length
 
     @np.errstate(all="ignore")
-    def check(self, file: TableFile) -> None:
-        if self._row_count < 3 or file.options.keep_totals:
+    def check(self) -> None:
+        file = self._file
+        if self.row_count < 3 or file.options.keep_totals:
             return
         sheet = _Sheet.joined(self._kept)
         steps = _steps(sheet.numbers)
@@ -98,14 +104,23 @@ class Totals:
                 f"their average; remove that row. {cure}"
             )
 
+    def _numbers(self, cells: Any) -> Any:
+        """A column that the model does not need may be the only one that is summed."""
+        with suppress(UnreadableError):
+            spelling = "comma" if self._file.separator == ";" else "point"
+            return read_spelled(present(cells, MISSING_NUMBERS), spelling)
+
     def _grand_total(self, sheet: _Sheet, steps: NDArray[np.float64]) -> int | None:
         """Among the last rows, the first, and the one that is half the sum in most columns."""
         places = np.arange(len(sheet.rows))
         footer = places[2:][-FOOTER_ROWS:].tolist()
         half = int(_is_close(sheet.numbers, self._sums[:, None] / 2).sum(axis=0).argmax())
         for place in dict.fromkeys([*footer, 0, half]):
-            is_term = places < place if place in footer else places != place
-            terms, rest, values = sheet[is_term], sheet[~is_term], sheet.numbers[:, place]
+            if place in footer:
+                terms, rest = sheet[:place], sheet[place:]
+            else:
+                terms, rest = sheet[places != place], sheet[[place]]
+            values = sheet.numbers[:, place]
             sums = self._sums - rest.numbers.sum(axis=1)
             counts = self._counts - (rest.marks != _EMPTY).sum(axis=1)
             tops = abs(terms.numbers).max(axis=1)

@@ -11,7 +11,7 @@ from gpuboost.model.forest import Forest
 
 LATEST_MIDDLE = 2040  # years that centre on 41 are more often past than to come
 REAL_YEARS = range(1901, 2099)  # databases write 1900 for unknown, and 2099 or 9999 for never
-MOST_DAYS = 20  # of a month
+MANY_DAYS = 20  # of a month
 _SHORT_DATE = re.compile(r"(\d\d)[-/.]\d\d?[-/.](\d\d)\b")
 
 
@@ -30,10 +30,12 @@ def first_year_among(years: Collection[int], are_short: bool) -> int:
 
 
 def start_with_years(dates: Sequence[str]) -> bool:
-    """Whether dates such as 24-01-31 end in all the days of a month, and start with far fewer."""
+    """Whether dates such as 24-01-31 end in the days of a month, and start with few values."""
     parts = [found.groups() for found in map(_SHORT_DATE.match, dates) if found]
     firsts, lasts = ({int(part[end]) for part in parts} for end in (0, 1))
-    return len(lasts) >= max(MOST_DAYS, 2 * len(firsts)) and max(lasts) <= 31
+    return (
+        len(lasts) >= max(MANY_DAYS, 2 * len(firsts)) and min(lasts) > 0 and 28 <= max(lasts) <= 31
+    )
 
 
 def first_year_of(name: str, feature: int, attributes: Mapping[str, str], forest: Forest) -> int:

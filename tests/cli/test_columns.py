@@ -113,7 +113,9 @@ def test_trainings_spelling_holds_only_for_a_file_of_its_sort(read, text, traine
         assert read(text, trained)[1] == [value]
 
 
-@pytest.mark.parametrize("years", [range(1940, 2000), range(1955, 2011), range(2020, 2051)])
+@pytest.mark.parametrize(
+    "years", [range(1940, 2000), range(1955, 2011), range(2020, 2051), range(2001, 2026)]
+)
 def test_two_digit_years_stay_together(read, years):
     values = read([f"25/12/{year % 100:02}" for year in years])[1]
     assert values == [datetime(year, 12, 25) for year in years]

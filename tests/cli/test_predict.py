@@ -69,6 +69,12 @@ def test_a_row_of_totals_is_not_predicted(command):
     assert "total" in outcome.error() and outcome.out == ""
 
 
+def test_a_total_is_found_in_a_column_that_is_no_feature(command):
+    fit(["a", "b"] * 20, [10, 20] * 20)
+    Path("new.csv").write_text("c,sold\n" + "".join(f"a,{n}\n" for n in range(50)) + "All,1225\n")
+    assert "total" in command("predict model.json new.csv").error()
+
+
 def test_a_code_is_matched_without_its_zeros_or_as_a_float(command):
     fit(["01234", "2", "3+"] * 40, [10, 20, 30] * 40)
     assert predicted(command, "c\n1234\n2.0\n3+\n") == pytest.approx([10, 20, 30], abs=0.5)
