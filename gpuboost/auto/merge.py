@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
 from gpuboost.data.categorical.assembly import with_tables
 from gpuboost.model.forest import Forest, starts_of
 from gpuboost.model.model import Model
+from gpuboost.model.provenance import Provenance
 from gpuboost.model.schema import Schema
 from gpuboost.numerics.elementary import Floats
 
@@ -28,6 +30,7 @@ def merge(terms: Sequence[tuple[float, Model]], schema: Schema, offset: Floats) 
         first.with_trees(forest, starts_of(np.bincount(rounds))),
         intercepts=sum((weight * model.intercepts for weight, model in terms), offset),
         schema=replace(schema, new_shares=first.schema.new_shares),
+        provenance=reduce(Provenance.joined, (model.provenance for _, model in terms)),
     )
 
 

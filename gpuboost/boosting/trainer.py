@@ -315,9 +315,15 @@ class Trainer:
             self._intercepts = start.intercepts_for(has_margin)[None]
         known = None if start is None else start.schema
         self._schema = dtrain.training_schema(workers, known)
-        bins = dtrain.training_bins(backend, params, targets, workers, known)
+        by_fold = None
+        if folds is not None:
+            by_fold = dtrain.fold_bins(backend, params.max_bin, folds.train, folds.test)
+        bins = dtrain.training_bins(backend, params, targets, workers, known, by_fold)
         self._layout = bins.layout
         provenance = dtrain.provenance(backend, self._schema, params.max_bin, workers)
+        if by_fold is not None:
+            provenance = by_fold.added_to(provenance, self._schema)
+        del by_fold  # with categories, the bins are a copy
         self._base = replace(  # the model that the new rounds are added to
             start or Model(Forest.empty(), starts_of([]), np.empty(0), params, self._schema),
             intercepts=self._intercepts[0],

@@ -26,6 +26,7 @@ from gpuboost.data.binning.binned import (
 )
 from gpuboost.data.binning.coarseness import check_bins_suffice
 from gpuboost.data.binning.cuts import value_bins
+from gpuboost.data.binning.drift import FoldBins, fold_bins, may_drift
 from gpuboost.data.binning.sparse import is_binned_by_entry
 from gpuboost.data.categorical import assembly
 from gpuboost.data.categorical.encoding import encode_categories
@@ -334,17 +335,34 @@ class DMatrix(MatrixFields):
         targets: Targets,
         workers: Workers = ALONE,
         schema: Schema | None = None,
+        by_fold: FoldBins | None = None,
     ) -> Bins:
         schema = self.training_schema(workers, schema)
         warn_of_unread_text(schema)
         source = self.source.conform(schema)
         numbers = self._number_bins(backend, source, schema, params.max_bin, workers)
         if not source.coded:
-            return numbers.store_on(backend)
+            return numbers.store_on(backend) if by_fold is None else by_fold.store
         table = CodedRows.of(backend, source, numbers.store)
         outcomes = fold_outcomes(backend, targets, table.backend, params, workers)
         encoding = encode_categories(table, schema, outcomes, params, workers)
-        return assembly.training_bins(backend, numbers.cuts.layout, table, encoding)
+        if by_fold is None:
+            return assembly.training_bins(backend, numbers.cuts.layout, table, encoding)
+        table = CodedRows.of(backend, source, by_fold.store)
+        return assembly.training_bins(backend, by_fold.store.layout, table, encoding)
+
+    def fold_bins(
+        self, backend: Backend, max_bin: int, train: NDArray[np.bool_], test: NDArray[np.bool_]
+    ) -> FoldBins | None:
+        """With each fold's own cuts of the features that drift, if any does."""
+        if not may_drift(train, test):
+            return None
+        source = self.source.conform(schema := self.training_schema())
+        shared = self._number_bins(backend, source, schema, max_bin, ALONE)
+        if shared is source.numbers or isinstance(shared, SparseBinnedTable):
+            return None
+        weights = self._info.row_weight
+        return fold_bins(backend, source.numbers, shared, weights, (train, test), max_bin)
 
     def evaluation_bins(self, backend: Backend, schema: Schema, layout: BinLayout) -> Bins:
         source, of_numbers = self.source.conform(schema), assembly.number_layout(schema, layout)

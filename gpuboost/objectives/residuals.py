@@ -63,7 +63,7 @@ def row_weights(rows: LabelledRows) -> Floats:
     weights = rows.targets.weights
     if weights is None:  # though another worker's rows have some
         weights = backend.upload(np.ones(targets.row_count))
-    targets = replace(targets, labels=weights.reshape((1, -1)), base_margin=None)
+    targets = replace(targets, labels=weights.reshape((1, targets.row_count)), base_margin=None)
     settings = QuantileSettings(
         np.array(TAILS[:1]), np.ones(rows.member_count), None, rows.workers.all_reduce
     )

@@ -54,8 +54,8 @@ class BinLayout:
     unordered: NDArray[np.bool_]  # [columns] split into any two sets of bins, not at a threshold
     # [columns] if unordered: each further bin has a price in gain
     free_categories: NDArray[np.int32]
-    # [columns] the only fold that may split on the column, or ANY_FOLD. A column made from labels
-    # belongs to the fold whose training rows they are.
+    # [columns] the only fold that may split on the column, or ANY_FOLD. A column made from labels,
+    # or cut for a drifting feature, belongs to the fold whose training rows made it.
     fold: NDArray[np.int32]
 
     @property

@@ -84,14 +84,16 @@ Lane: TypeAlias = DigitLane | FineLane
 
 def pack(bins: Bytes, layout: BinLayout) -> list[Lane]:
     """`bins` is [columns, rows]."""
-    of_numbers = layout.category_table < 0
-    is_fine = np.bincount(layout.feature[of_numbers], minlength=layout.feature_count) > 1
-    lanes: list[Lane] = []
-    for feature in is_fine.nonzero()[0]:
-        columns = (of_numbers & (layout.feature == feature)).nonzero()[0]
-        lanes.append(FineLane(bins, columns.tolist(), layout.bin_count[columns].tolist()))
+    by_feature: dict[tuple[int, int], list[int]] = {}  # each fold may cut a feature its own way
+    for at in np.flatnonzero(layout.category_table < 0).tolist():
+        by_feature.setdefault((layout.feature[at], layout.fold[at]), []).append(at)
+    lanes: list[Lane] = [
+        FineLane(bins, columns, layout.bin_count[columns].tolist())
+        for columns in by_feature.values()
+        if len(columns) > 1
+    ]
     lowest, highest = bins.min(axis=1).tolist(), bins.max(axis=1).tolist()
-    others = (~(of_numbers & is_fine[layout.feature])).nonzero()[0].tolist()
+    others = sorted(set(range(len(bins))).difference(*(lane.columns for lane in lanes)))
     digits = [Digit(at, lowest[at], highest[at] - lowest[at] + 1) for at in others]
     # The widest column left opens a lane, and the narrowest ones fill it.
     digits.sort(key=lambda digit: digit.radix)
