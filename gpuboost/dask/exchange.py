@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from distributed.protocol import to_serialize
+from distributed.protocol import Serialize, to_serialize
 
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.workers import Value
@@ -128,7 +128,7 @@ class DaskWorkers:
                 await asyncio.sleep(POLL_SECONDS)
         except OSError as error:
             raise lost_worker(address) from error
-        return getattr(result, "data", result) if host == self.rank else result
+        return result.data if isinstance(result, Serialize) else result  # unsent, or in-process
 
     def _host(self, rank: int) -> str:
         return f"{self._fit}-{rank}"
