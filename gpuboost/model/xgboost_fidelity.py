@@ -87,11 +87,11 @@ def _check_small_predictions_survive(model: Model, size: float) -> None:
 def _probed_leaves(forest: Forest) -> NDArray[np.float64]:
     """[PROBE_ROWS, trees]: the leaves of made-up rows, drawn evenly between the thresholds."""
     nodes, children = forest.nodes, forest.left_children
-    tests, test_of_node = np.unique(
-        np.stack([nodes["feature"], nodes["threshold"]], axis=1), axis=0, return_inverse=True
-    )
-    first, end = (np.searchsorted(tests[:, 0], nodes["feature"], s) for s in ("left", "right"))
-    share_going_left = (test_of_node.ravel() - first + 1) / (end - first + 1)
+    thresholds, ranks = np.unique(nodes["threshold"], return_inverse=True)
+    starts = nodes["feature"].astype(np.int64) * len(thresholds)
+    tests, test_of_node = np.unique(starts + ranks, return_inverse=True)
+    first, end = np.searchsorted(tests, [starts, starts + len(thresholds)])
+    share_going_left = (test_of_node - first + 1) / (end - first + 1)
     table_starts = starts_of(np.array([*map(len, forest.category_tables), 1]))
     entries = np.concatenate([*forest.category_tables, [0]])  # the last serves NO_TABLE
     table_sizes, table_starts = np.diff(table_starts), table_starts[:-1]
