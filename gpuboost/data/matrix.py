@@ -45,7 +45,7 @@ from gpuboost.data.input.schemas import (
     with_text_read,
 )
 from gpuboost.data.input.source import Source
-from gpuboost.data.input.tables import SparseChunks, Table, stacked
+from gpuboost.data.input.tables import SparseChunks, stacked
 from gpuboost.data.iterator import DataIter, Stream
 from gpuboost.data.matrix_fields import MatrixFields
 from gpuboost.data.row_info import RowInfo
@@ -84,7 +84,8 @@ class DMatrix(MatrixFields):
     _info: RowInfo
     _given: Sequence[Given] = ()  # only where `source` no longer shows it
     _binned: tuple[tuple[int, Schema], BinnedTable] | None = None
-    _unbinned: Table | None = None  # the numbers of a small table whose `source` has only bins
+    _marked: set[int] | None = None  # the user's categories, where `source` no longer shows them
+    _unbinned: Source | None = None  # a small table whose `source` has only bins
 
     @by_position(
         "weight base_margin missing silent feature_names feature_types nthread group qid "
@@ -138,7 +139,7 @@ class DMatrix(MatrixFields):
         schema = agreed_schema(stream, ALONE, None)
         numbers = stacked([table.snapshot() for table in stream.numbers(schema).read()]).snapshot()
         self.source = Source.of_schema(schema, numbers, stream.coded(schema))
-        self.missing, self._info = missing, stream.info
+        self.missing, self._info, self._marked = missing, stream.info, stream.marked
         self._given = [given.conform(schema) for given in stream.given]
 
     def _borrow(
@@ -256,7 +257,7 @@ class DMatrix(MatrixFields):
             raise ValueError(f"rindex must list rows by position, from 0 to {self.num_row() - 1}.")
         rows = rows.astype(np.int64)
         part = DMatrix.__new__(DMatrix)
-        part.missing, part._given = self.missing, self._given
+        part.missing, part._given, part._marked = self.missing, self._given, self._marked
         part.feature_weights = self.feature_weights
         part.source, part._info = self.source.take(rows), self._info.take(rows)
         part._unbinned = self._unbinned and self._unbinned.take(rows)
@@ -308,7 +309,7 @@ class DMatrix(MatrixFields):
     def for_prediction(self, model: Model) -> "DMatrix":
         """The matrix with numbers that take the model's paths, as bins of other cuts would not."""
         if self._unbinned is not None:
-            return self.with_source(replace(self.source, numbers=self._unbinned))
+            return self.with_source(self._exact_source)
         if isinstance(self.source.numbers, BinnedTable):
             check_bins_suffice(self.source, model)
         return self
@@ -321,7 +322,7 @@ class DMatrix(MatrixFields):
         return None if self._info.base_margin is None else self._info.base_margin.on(backend)
 
     def feature_chunks(self, backend: Backend, schema: Schema) -> Iterator[FeatureChunk]:
-        return self.source.conform(schema).table().chunks(backend)
+        return self._exact_source.conform(schema).table().chunks(backend)
 
     def training_schema(self, workers: Workers = ALONE, schema: Schema | None = None) -> Schema:
         """That of all workers' rows, or a continued model's `schema`, with new categories."""
@@ -337,8 +338,11 @@ class DMatrix(MatrixFields):
         schema: Schema | None = None,
         by_fold: FoldBins | None = None,
     ) -> Bins:
-        schema = self.training_schema(workers, schema)
-        warn_of_unread_text(schema)
+        is_new, schema = schema is None, self.training_schema(workers, schema)
+        if is_new:
+            warn_of_unread_text(
+                schema, self.source.marked if self._marked is None else self._marked
+            )
         source = self.source.conform(schema)
         numbers = self._number_bins(backend, source, schema, params.max_bin, workers)
         if not source.coded:
@@ -400,9 +404,13 @@ class DMatrix(MatrixFields):
         self, backend: Backend, schema: Schema, layout: BinLayout, forest: Forest
     ) -> tuple[Forest, Iterator[FeatureChunk]]:
         """A forest and chunks that send each row where training bins of `layout` would."""
-        source = self.source.conform(schema)
+        source = self._exact_source.conform(schema)
         forest, source = assembly.out_of_fold(forest, source, layout)
         return forest, source.table().chunks(backend)
+
+    @property
+    def _exact_source(self) -> Source:
+        return replace(self._unbinned or self.source, names=self.source.names)
 
     def _number_bins(
         self, backend: Backend, source: Source, schema: Schema, max_bin: int, workers: Workers

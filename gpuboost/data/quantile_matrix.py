@@ -18,7 +18,7 @@ from gpuboost.data.matrix import DMatrix, agreed_schema, missing_marker
 from gpuboost.params import Params
 from gpuboost.runtime.positional import by_position
 
-# A host table up to this size also keeps its numbers, so that any model can predict for it.
+# A host table up to this size also keeps its cells, so that any model can read it exactly.
 MAX_KEPT_CELLS = 1 << 22
 
 
@@ -78,16 +78,18 @@ class QuantileDMatrix(DMatrix):
             stream = Stream(data, missing, feature_names, feature_types)
             schema = agreed_schema(stream, workers, trained)
             self._info, numbers, lies_on = stream.info, stream.numbers(schema), stream.device
-            self._given = [given.conform(schema) for given in stream.given]
+            self._given = [each.conform(schema) for each in stream.given]
+            self._marked = stream.marked
             del stream.info
         else:
             self._borrow(data, missing, feature_names, feature_types, **fields)
             schema = agreed_schema(self.source, workers, trained)
             self._given = [Given.of(self.source).conform(schema)]
-            self.source = self.source.conform(schema)
+            given, self.source = self.source, self.source.conform(schema)
+            self._marked = given.marked
             numbers, lies_on = self.source.numbers, self.device
-            if lies_on is None and numbers.row_count * numbers.feature_count <= MAX_KEPT_CELLS:
-                self._unbinned = numbers.snapshot()
+            if lies_on is None and self.num_row() * self.num_col() <= MAX_KEPT_CELLS:
+                self._unbinned = (given if ref is None else self.source).snapshot()
         backend = select_backend(params.device if device else lies_on or "auto", params.nthread)
         self._info.settle(backend)
         if ref is None or trained is None:

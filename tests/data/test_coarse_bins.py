@@ -37,3 +37,10 @@ def test_a_large_one_is_refused_only_if_the_model_splits_inside_its_bins(monkeyp
     assert np.array_equal(model.predict(shared), model.predict(X[NEW]))
     model, few_valued = trained(["count"])[0], X[NEW][["count"]][:30]
     assert np.array_equal(model.predict(gb.QuantileDMatrix(few_valued)), model.predict(few_valued))
+
+
+def test_a_fit_that_continues_on_a_small_one_starts_from_exact_margins():
+    start = trained()[0]
+    matrices = (kind(X[NEW], Y[NEW]) for kind in (gb.DMatrix, gb.QuantileDMatrix))
+    exact, binned = (gb.train({}, each, 1, xgb_model=start).predict(X) for each in matrices)
+    assert np.array_equal(binned, exact)

@@ -90,6 +90,7 @@ def test_decimals_are_numbers_and_blanks_among_them_are_missing(form):
         (DAYS.strftime("%d/%m/%y"), "like dates.*/26"),
         ([f"{x:,}" for x in range(1001, 1061)], "either way round"),
         ([*map(str, AMOUNTS[1:]), "<0.5"], "like numbers.*'<0.5'"),
+        ([f"{n // 15}.{n % 15}" for n in range(60)], "holds '0.1' and '0.10'"),
     ],
 )
 def test_text_that_has_no_one_reading_stays_categories_with_a_warning(texts, reason):
@@ -97,10 +98,26 @@ def test_text_that_has_no_one_reading_stays_categories_with_a_warning(texts, rea
         assert gb.train({}, gb.DMatrix(column(texts), Y), 0).feature_types == ["c"]
 
 
-@pytest.mark.parametrize("form", ["{}", "{:03}.45", "1.{}.0", "10.0.{}.1", "A{}.5", "2019-{}"])
+@pytest.mark.parametrize(
+    "form", ["{}", "{}.0", "{:03}.45", "1.{}.0", "10.0.{}.1", "A{}.5", "2019-{}", "{}11-02"]
+)
 def test_ids_and_codes_stay_categories(form):
     assert fit(column([form.format(n) for n in range(20, 80)])).feature_types == ["c"]
 
 
 def test_marked_text_stays_categories():
     assert fit(column(AMOUNTS.astype(str)), feature_types=["c"]).feature_types == ["c"]
+
+
+@pytest.mark.parametrize("kind", [gb.DMatrix, gb.QuantileDMatrix])
+def test_marked_codes_draw_no_warning(kind):
+    codes = column([*map(str, AMOUNTS[1:]), "V45.1"])
+    assert fit(codes, kind, feature_types=["c"]).feature_types == ["c"]
+    with pytest.warns(UserWarning, match="'V45.1'"):
+        fit(codes, kind)
+
+
+def test_a_small_binned_matrix_keeps_its_text_for_a_model_of_categories():
+    texts = column(AMOUNTS.astype(str))
+    model = fit(texts, feature_types=["c"])
+    assert np.array_equal(model.predict(gb.QuantileDMatrix(texts)), model.predict(texts))

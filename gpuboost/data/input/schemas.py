@@ -11,6 +11,7 @@ from gpuboost.data.input.spelled import (
     ANY_SPELLING,
     is_mostly,
     kind_suggested,
+    merged_codes,
     obstacle,
     spelling_of,
 )
@@ -120,7 +121,8 @@ def with_text_read(schema: Schema, marked: Collection[int]) -> Schema:
     spellings = dict(schema.spellings)
     for feature in set(schema.category_features) - {*marked, *schema.ranks}:
         texts = categories[feature] or ()
-        if (kind := kind_suggested(texts)) and (spelling := spelling_of(texts, kind)):
+        kind = kind_suggested(texts)
+        if kind and not merged_codes(texts, kind) and (spelling := spelling_of(texts, kind)):
             types[feature], categories[feature] = kind, None
             if spelling != ANY_SPELLING:
                 spellings[feature] = spelling
@@ -157,16 +159,17 @@ def extend_schema(trained: Schema, own: Schema) -> Schema:
     return replace(trained, categories=tuple(categories), orders=tuple(orders.items()))
 
 
-def warn_of_unread_text(schema: Schema) -> None:
+def warn_of_unread_text(schema: Schema, marked: Collection[int]) -> None:
     """Of many dates or decimals that had to stay categories."""
-    for feature in schema.category_features:
+    for feature in sorted(set(schema.category_features) - {*marked, *schema.ranks}):
         texts = schema.categories[feature] or ()
-        kind = kind_suggested(texts)
-        if kind and is_mostly(texts, kind) and not spelling_of(texts, kind):
+        if (kind := kind_suggested(texts)) and is_mostly(texts, kind):
             words = "dates" if kind == DATE else "numbers"
+            found = " and ".join(map(repr, merged_codes(texts, kind))) or obstacle(texts, kind)
             warn(
                 f"Column {schema.display_names[feature]!r} looks like {words} as text, but holds "
-                f"{obstacle(texts, kind)}. So each is a category of its own: convert it to {words}."
+                f"{found}. So each is a category of its own: convert it to {words}, or mark it "
+                '"c" in feature_types.'
             )
 
 

@@ -16,6 +16,10 @@ TEXTS_INSPECTED = 200
 FEW_DECIMALS = 20  # as many versions or sizes are
 
 _DECIMAL = re.compile(r"\D*\d*[.,]\d[\d.,' ]*(e[-+]?\d+)?\D*", re.IGNORECASE)
+_CAST_ID = re.compile(r"\d+\.0")  # a missing value made floats of the column
+_PADDED = re.compile(r"(.*[.,]\d+?)0+")
+# Any year will do in a whole ISO date, but 4711-02 is a part's number.
+_YEAR = re.compile(r"(?<!\d)(1[6-9]|2[01])\d\d|\d{4}-\d\d-\d\d|/\d\d?/\d\d\b")
 _ZERO_FIRST = re.compile(r"\s*0\d")  # a code, such as 008.45
 _WHOLE_YEAR = r"^[^:]*\d{4}"  # two digits leave the century open
 _MAYBE_DATE = re.compile(r"[^:]*\d{4}\W+\w|[^:]*\w\W*\d{4}|\d\d?/\d\d?/\d\d")
@@ -24,11 +28,21 @@ _MAYBE_DATE = re.compile(r"[^:]*\d{4}\W+\w|[^:]*\w\W*\d{4}|\d\d?/\d\d?/\d\d")
 def kind_suggested(categories: Sequence[Category]) -> str | None:
     """A quick look at a few of them. Whole numbers may well be ids, and suggest nothing."""
     some = [text for text in _some(categories) if isinstance(text, str) and re.search(r"\d", text)]
-    if 2 * sum(map(_is_date, some)) > len(some):
+    if 2 * sum(map(_is_date, filter(_YEAR.search, some))) > len(some):
         return DATE
-    decimals = sum(bool(_DECIMAL.fullmatch(text)) for text in some)
-    is_many = decimals > max(FEW_DECIMALS, len(_some(categories)) // 2)
-    return NUMBER if is_many and not any(map(_ZERO_FIRST.match, some)) else None
+    decimals = list(filter(_DECIMAL.fullmatch, some))
+    is_many = len(decimals) > max(FEW_DECIMALS, len(_some(categories)) // 2)
+    are_codes = any(map(_ZERO_FIRST.match, some)) or all(map(_CAST_ID.fullmatch, decimals))
+    return NUMBER if is_many and not are_codes else None
+
+
+def merged_codes(categories: Sequence[Category], kind: str) -> list[str]:
+    """Two texts that would become one number, as the versions 1.1 and 1.10 would; or none."""
+    texts = {text for text in categories if isinstance(text, str)} if kind == NUMBER else set()
+    for text in sorted(text for text in texts if text.endswith("0")):
+        if (padded := _PADDED.fullmatch(text)) and padded[1] in texts and padded[1].strip("0.,"):
+            return [padded[1], text]
+    return []
 
 
 def spelling_of(categories: Sequence[Category], kind: str) -> str | None:
