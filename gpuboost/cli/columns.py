@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from gpuboost.cli.files import Batch, TableFile
 from gpuboost.cli.totals import Totals
 from gpuboost.cli.years import first_year_among, start_with_years
-from gpuboost.data.input.spelled import kind_suggested
+from gpuboost.data.input.spelled import kind_suggested, merged_codes
 from gpuboost.data.text.categories import KnownCategories
 from gpuboost.data.text.spellings import FIRST_YEAR, SPELLINGS, Cells, UnreadableError, read_spelled
 from gpuboost.data.text.texts import MISSING_NUMBERS, MISSING_TEXTS, present, seems_measured
@@ -192,7 +192,9 @@ class _Survey:
         if self.kind is None and (kind != CATEGORY or pa.types.is_dictionary(cells.type)):
             self._settle(kind)
         elif self.kind is None and has_values:
-            self._settle(kind_suggested(cells.unique().to_pylist()) or kind)
+            texts = cells.unique().to_pylist()
+            suggested = kind_suggested(texts)
+            self._settle(suggested if suggested and not merged_codes(texts, suggested) else kind)
         self.is_typed = kind == self.kind != CATEGORY
         is_castable = self.is_typed or CATEGORY in (kind, self.kind) or (kind and not has_values)
         if not is_castable:
@@ -232,13 +234,14 @@ def survey(
     batches: Iterable[Batch],
     kinds: Mapping[str, str | None],
     trained: Mapping[str, str] | None = None,
+    known: Mapping[str, Sequence[str]] | None = None,
 ) -> Layout:
     """Decide how to read the columns in `kinds`; one whose kind is None gets the kind it shows.
 
-    `trained` holds the choices that were made for the training file.
+    `trained` holds the choices that were made for the training file, and `known` its categories.
     """
     surveys = [_Survey(name, kind, file) for name, kind in kinds.items()]
-    totals = Totals(file)
+    totals = Totals(file, known)
     for batch in batches:
         cells = [batch[name] for name in kinds]
         numbers = _mapper(cells)(_Survey.add, surveys, cells, itertools.repeat(totals.row_count))
@@ -246,8 +249,8 @@ def survey(
     totals.check()
     choices = {option: _choose(option, surveys, file, trained or {}) for option in _RIVALS}
     columns = {column.name: column.conclude(choices) for column in surveys}
-    known = {option: choice for option, choice in choices.items() if choice}
-    return Layout(columns, totals.row_count, {**known, "separator": file.separator})
+    shown = {option: choice for option, choice in choices.items() if choice}
+    return Layout(columns, totals.row_count, {**shown, "separator": file.separator})
 
 
 def _choose(

@@ -75,8 +75,8 @@ class Dataset:
             raise ValueError(f"--target {self.target} is one of the model's features.")
         kinds = self._kinds(roles, candidates)
 
-        choices = None if trained is None else trained.attributes
-        self.layout = survey(file, file.batches(list(kinds)), kinds, choices)
+        batches = file.batches(list(kinds))
+        self.layout = known.survey(batches, kinds) if known else survey(file, batches, kinds)
         if self.layout.row_count == 0:
             raise ValueError(f"{path} has no rows below its header.")
         self.features: dict[str, Reader] = (
@@ -127,7 +127,8 @@ class Dataset:
             if column.kind == DATE
         }
         dotted = tuple(name for name, column in columns.items() if column.is_dotted)
-        notes = FileNotes(self.file.options.missing, dotted).attributes()
+        options = self.file.options
+        notes = FileNotes(options.missing, dotted, options.keep_totals).attributes()
         return {"target": self.target, **self.layout.choices, **years, **notes}
 
     def __enter__(self) -> Self:

@@ -18,6 +18,7 @@ Batch: TypeAlias = dict[str, Any]  # an Arrow array by column name
 # Arrow reads many batches ahead, so they are small; a wide table's grow, to hold enough rows.
 BATCH_BYTES = 4 << 20
 COLUMNS_PER_BATCH = 500
+PARSED_BYTES = 64 << 20  # so much text is kept from the survey for the reading that follows
 _OTHER_FORMATS = {b"PK\x03\x04": "a workbook or a zip file", b"\xd0\xcf\x11\xe0": "a workbook"}
 
 
@@ -36,6 +37,7 @@ class TableFile:
         self.is_text = text is not None
         self.names: list[str] = text.names if text else pyarrow.parquet.read_schema(path).names
         self.separator = text.separator if text else ""
+        self._parsed: dict[bool, list[Any]] = {}  # by whether empty rows are kept
         self._by_folded: dict[str, list[str]] = {}
         for name in self.names:
             self._by_folded.setdefault(folded(name), []).append(name)
@@ -60,13 +62,26 @@ class TableFile:
     def batches(self, columns: Sequence[str], keep_empty_rows: bool = False) -> Iterator[Batch]:
         """At least these columns of the rows, in order. Empty rows at the end are never kept."""
         size = BATCH_BYTES * min(1 + len(self.names) // COLUMNS_PER_BATCH, 16)
-        text = self._text
         try:
-            read = text.batches(size, keep_empty_rows) if text else self._parquet(size, columns)
+            read = (
+                self._texts(size, keep_empty_rows) if self.is_text else self._parquet(size, columns)
+            )
             for batch in filter(len, read):
                 yield dict(zip(batch.schema.names, batch.columns, strict=True))
         except pa.ArrowInvalid as error:
             raise ValueError(f"Cannot read {self.path}: {error}") from None
+
+    def _texts(self, size: int, keep_empty_rows: bool) -> Iterator[Any]:
+        assert self._text is not None
+        if kept := self._parsed.pop(keep_empty_rows, []):
+            yield from kept
+            return
+        used = 0
+        for batch in self._text.batches(size, keep_empty_rows):
+            used += batch.get_total_buffer_size()
+            kept = [*kept, batch] if used <= PARSED_BYTES else []
+            yield batch
+        self._parsed[keep_empty_rows] = kept
 
     def _parquet(self, size: int, columns: Sequence[str]) -> Iterator[Any]:
         with pyarrow.parquet.ParquetFile(self.path) as file:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuboost.cli.columns import read_columns, survey
+from gpuboost.cli.columns import read_columns
 from gpuboost.cli.decisions import Decision, is_classifier
 from gpuboost.cli.options import ReadOptions
 from gpuboost.cli.output import new_file, write_tables
@@ -94,7 +94,7 @@ def _predictions(outputs: _Outputs, features: KnownFeatures) -> Iterator[pa.Tabl
     """The survey reads the whole file first, so a bad cell stops us before anything is written."""
     model, file, sources, ids = outputs.model, features.file, features.sources, features.others
     batches = file.batches(sources, keep_empty_rows=True)
-    layout = survey(file, batches, features.kinds, model.attributes)
+    layout = features.survey(batches, features.kinds)
     readers = features.readers(layout)
     if layout.row_count == 0:
         nothing = pa.array([], pa.string())

@@ -5,7 +5,7 @@ Evidence is counted in bits, each of which halves the chance that an ordinary ro
 Arrays are [columns, rows].
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
@@ -21,25 +21,26 @@ from gpuboost.data.text.texts import MISSING_NUMBERS, present
 
 SURE_BITS = 8
 GAP_BITS = 4  # for an empty cell where every other row has a value
-INNER_PRICE = (
-    2  # for each total among the rows, since a designed series such as 1, 2, 4, 7 sums up too
-)
+LABEL_BITS = 6  # for each subtotal with a word that its terms lack
+INNER_PRICE = 2  # for each total among the rows, since a series such as 1, 2, 4, 7 sums up too
 ROUNDING = 5e-3  # how far a total that is shown with fewer digits may be off
 KEPT_CELLS = 2 << 20
 FOOTER_ROWS = 3  # such as a total, an average and a count
 MOST_SUBTOTALS = 50  # enough to tell
+MOST_SKIPPED = 2  # a higher total, or a group of one row and its subtotal, may come first
+BLOCK_ROWS = 1000
 _WORD = (
     r"((sub|zwischen|teil)?(total\w{0,2}|summe|ergebnis)|sum|gesamt\w*|average|avg|mean|合[计計])"
 )
 _LABEL = rf"(?i)^\s*{_WORD}(\PL|$)|\PL{_WORD}\W*$"
-_EMPTY, _LABELLED = 1, 2
+_EMPTY, _LABELLED, _NEW = 1, 2, 3
 
 
 @dataclass(frozen=True)
 class _Sheet:
     rows: NDArray[np.intp]  # in the file
     numbers: NDArray[np.float64]  # 0 for a cell that holds none
-    marks: NDArray[np.int8]  # _EMPTY, _LABELLED or 0
+    marks: NDArray[np.int8]  # _EMPTY, _LABELLED, _NEW to a model, or 0
 
     def __getitem__(self, part: Any) -> "_Sheet":
         return _Sheet(self.rows[part], self.numbers[:, part], self.marks[:, part])
@@ -55,10 +56,17 @@ class _Sheet:
 
 
 class Totals:
-    """Keeps a file's first rows, its last rows, and the sum of each column."""
+    """Keeps a file's first rows, its last rows, and the sum of each column.
 
-    def __init__(self, file: TableFile) -> None:
-        self._file = file
+    For a file that a model is to read, `known` has the categories of each of its text features.
+    """
+
+    def __init__(self, file: TableFile, known: Mapping[str, Sequence[str]] | None = None) -> None:
+        self._file, self._has_model = file, known is not None
+        self._known = {
+            name: _plain(pa.array(own, pa.string())) for name, own in (known or {}).items()
+        }
+        self._is_known = np.zeros(0, bool)
         self._kept: list[_Sheet] = []
         self._sums = self._counts = np.zeros(1)
         self.row_count = 0
@@ -69,10 +77,11 @@ class Totals:
         values, marks = np.zeros((len(batch), length)), np.zeros((len(batch), length), np.int8)
         is_past = self.row_count * len(batch) > KEPT_CELLS
         kept = slice(-FOOTER_ROWS if is_past else 0, None)
+        self._is_known = np.array([name in self._known for name in batch])
         for place, (name, cells) in enumerate(batch.items()):
             own = numbers[name] if name in numbers else self._numbers(cells)
             if own is None:
-                marks[place, kept] = _marks(cells[kept])
+                marks[place, kept] = _marks(cells[kept], self._known.get(name))
             else:
                 values[place] = own.to_numpy(zero_copy_only=False)
         gaps = ~np.isfinite(values)
@@ -93,7 +102,7 @@ class Totals:
         steps = _steps(sheet.numbers)
         cure = "Pass --keep-totals if that is data."
         # A pivot table has its subtotals above their rows.
-        if rows := _subtotals(sheet, steps) or _subtotals(sheet[::-1], steps):
+        if rows := self._subtotals(sheet, steps) or self._subtotals(sheet[::-1], steps):
             raise ValueError(
                 f"Rows {rows[0] + 1:,} and {rows[1] + 1:,} below the header of {file.path} are "
                 f"subtotals of the rows next to them; remove every such row. {cure}"
@@ -114,14 +123,18 @@ class Totals:
         """Among the last rows, the first, and the one that is half the sum in most columns."""
         places = np.arange(len(sheet.rows))
         footer = places[2:][-FOOTER_ROWS:].tolist()
-        half = int(_is_close(sheet.numbers, self._sums[:, None] / 2).sum(axis=0).argmax())
+        largest = abs(sheet.numbers).argmax(axis=1)
+        are_halves = _is_close(sheet.numbers[np.arange(len(largest)), largest], self._sums / 2)
+        half = int(np.bincount(largest, are_halves).argmax())
         for place in dict.fromkeys([*footer, 0, half]):
-            if place in footer:
-                terms, rest = sheet[:place], sheet[place:]
-            else:
-                terms, rest = sheet[places != place], sheet[[place]]
-            values = sheet.numbers[:, place]
+            values, rest = (
+                sheet.numbers[:, place],
+                sheet[place : None if place in footer else place + 1],
+            )
             sums = self._sums - rest.numbers.sum(axis=1)
+            if not (_is_close(values, np.stack([sums, sums / 2])).any() or _LABELLED in rest.marks):
+                continue
+            terms = sheet[:place] if place in footer else sheet[places != place]
             counts = self._counts - (rest.marks != _EMPTY).sum(axis=1)
             tops = abs(terms.numbers).max(axis=1)
             # Subtotals count each row twice.
@@ -134,35 +147,58 @@ class Totals:
                 is_total = bits.any() or has_gap or are_averages
             else:
                 evidence = _evidence(bits, values) + GAP_BITS * has_gap
-                is_total = evidence - INNER_PRICE * (not is_end) >= SURE_BITS
+                is_total = evidence - INNER_PRICE * (not is_end) >= self._needed(
+                    sheet[[place]], has_gap
+                )
             if is_total:
                 return int(sheet.rows[place])
         return None
 
+    def _subtotals(self, sheet: _Sheet, steps: NDArray[np.float64]) -> list[int]:
+        """From the top, rows that each sum those since the last, all in the same columns."""
+        found: list[int] = []
+        summed: list[int] = []
+        columns, bits, start = np.arange(len(steps)), np.zeros(len(steps)), 0
+        while len(found) < MOST_SUBTOTALS:
+            numbers = sheet.numbers[columns, start : start + _reach(sheet.numbers[:, start:])]
+            runs = [_run(numbers[:, skip:], steps[columns]) for skip in range(MOST_SKIPPED + 1)]
+            skip = int(np.argmax([run_bits.sum() for _, run_bits in runs]))
+            length, run_bits = runs[skip]
+            if not run_bits.any():
+                break
+            found.append(start + skip + length)
+            summed += range(start + skip, found[-1])
+            start = found[-1] + 1
+            bits[columns] = np.where(run_bits > 0, bits[columns] + run_bits, 0)
+            columns = columns[run_bits > 0]
+        if len(found) < 2:
+            return []
+        has_gap, has_label = (
+            sheet.has_mark(one, found, sheet[summed]) for one in (_EMPTY, _LABELLED)
+        )
+        evidence = _evidence(bits, sheet.numbers[:, found[0]]) + GAP_BITS * has_gap
+        evidence += (LABEL_BITS * has_label - INNER_PRICE) * len(found)
+        evidence -= np.log2(1 + len(sheet.rows) - start)  # real ones go on to the end
+        is_sure = evidence >= self._needed(sheet[found], has_gap or has_label)
+        return sorted(sheet.rows[found].tolist()) if is_sure else []
 
-def _subtotals(sheet: _Sheet, steps: NDArray[np.float64]) -> list[int]:
-    """From the top, rows that each sum those since the last, all in the same columns."""
-    found: list[int] = []
-    columns, bits, start = np.arange(len(steps)), np.zeros(len(steps)), 0
-    while len(found) < MOST_SUBTOTALS:
-        # A higher total, or a group of one row and its subtotal, may come first.
-        runs = [_run(sheet.numbers[columns, start + skip :], steps[columns]) for skip in range(3)]
-        skip = int(np.argmax([run_bits.sum() for _, run_bits in runs]))
-        length, run_bits = runs[skip]
-        if not run_bits.any():
-            break
-        found.append(start + skip + length)
-        start = found[-1] + 1
-        bits[columns] = np.where(run_bits > 0, bits[columns] + run_bits, 0)
-        columns = columns[run_bits > 0]
-    if len(found) < 2:
-        return []
-    terms = sheet[np.delete(np.arange(start), found)]
-    evidence = _evidence(bits, sheet.numbers[:, found[0]]) - INNER_PRICE * len(found)
-    evidence += GAP_BITS * sheet.has_mark(_EMPTY, found, terms)
-    needed = SURE_BITS + np.log2(1 + len(sheet.rows) - start)  # real ones go on to the end
-    is_labelled = (sheet.marks[:, found] == _LABELLED).all(axis=1).any()
-    return sorted(sheet.rows[found].tolist()) if is_labelled or evidence >= needed else []
+    def _needed(self, suspects: _Sheet, stand_out: bool) -> float:
+        """A model reads many small files, and rows of categories that it knows are its data."""
+        if stand_out or not self._has_model:
+            return SURE_BITS
+        if not self._known:
+            return 2 * SURE_BITS
+        return SURE_BITS if suspects.marks[self._is_known].any(axis=0).all() else np.inf
+
+
+def _reach(numbers: NDArray[np.float64]) -> int:
+    """How many rows to search for the first subtotal: that of a long group towers over it."""
+    starts = np.arange(MOST_SKIPPED, numbers.shape[1], BLOCK_ROWS)
+    highs, lows, sums = (f.reduceat(numbers, starts, 1) for f in (np.maximum, np.minimum, np.add))
+    tops, sums = np.maximum(highs, -lows), abs(sums.cumsum(axis=1)[:, :-1])
+    towers = tops[:, 1:] > np.maximum(2 * np.maximum.accumulate(tops, axis=1)[:, :-1], sums / 2)
+    last = np.flatnonzero((towers & (sums > 0)).any(axis=0)).max(initial=-1)
+    return MOST_SKIPPED + BLOCK_ROWS * (int(last) + 2)
 
 
 def _run(numbers: NDArray[np.float64], steps: NDArray[np.float64]) -> tuple[int, NDArray[Any]]:
@@ -208,9 +244,15 @@ def _steps(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.asarray(np.sort(gaps)[np.arange(len(gaps)), middles])
 
 
-def _marks(cells: Any) -> NDArray[Any]:
-    texts = cells.cast(pa.string()).fill_null("")
-    is_empty, is_label = (
-        np.asarray(pc.match_substring_regex(texts, pattern)) for pattern in (r"^\s*$", _LABEL)
-    )
-    return np.asarray(_EMPTY * is_empty + _LABELLED * is_label)
+def _marks(cells: Any, known: Any) -> NDArray[Any]:
+    coded = cells.cast(pa.string()).fill_null("").dictionary_encode()
+    texts = _plain(coded.dictionary)
+    is_empty, is_label = (np.asarray(pc.match_substring_regex(texts, p)) for p in ("^$", _LABEL))
+    marks = np.select([is_empty, is_label], [_EMPTY, _LABELLED], 0 if known is None else _NEW)
+    if known is not None:
+        marks[np.asarray(pc.is_in(texts, known))] = 0  # a grade may be called "Average"
+    return np.asarray(marks[coded.indices])
+
+
+def _plain(texts: Any) -> Any:
+    return pc.utf8_lower(pc.utf8_trim_whitespace(texts))

@@ -1,6 +1,6 @@
 """Reading a later file as a model's training file was read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -8,7 +8,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from gpuboost.booster import Booster
-from gpuboost.cli.columns import Layout, Reader
+from gpuboost.cli.columns import Layout, Reader, survey
 from gpuboost.cli.files import Batch, TableFile, is_named
 from gpuboost.cli.options import ReadOptions
 from gpuboost.cli.terminal import note
@@ -41,7 +41,12 @@ class Trained:
 
     def open(self, path: Path, others: Sequence[str], options: ReadOptions) -> "KnownFeatures":
         """`others` names the columns that are wanted beside the features."""
-        options = replace(options, missing=options.missing + FileNotes.of(self.attributes).missing)
+        notes = FileNotes.of(self.attributes)
+        missing, keep_totals = (
+            options.missing + notes.missing,
+            options.keep_totals or notes.keep_totals,
+        )
+        options = replace(options, missing=missing, keep_totals=keep_totals)
         file = TableFile(path, [*self.schema.display_names, *others], options)
         return KnownFeatures(self, file, [file.column(name) for name in others])
 
@@ -62,6 +67,10 @@ class KnownFeatures:
             name: NUMBER if kind == CATEGORY and name not in self._categories else kind
             for name, kind in zip(self.sources, schema.feature_types, strict=True)
         }
+
+    def survey(self, batches: Iterable[Batch], kinds: Mapping[str, str | None]) -> Layout:
+        texts = {name: known.texts for name, known in self._categories.items()}
+        return survey(self.file, batches, kinds, self._trained.attributes, texts)
 
     def readers(self, layout: Layout) -> dict[str, Reader]:
         """By the file's name for each feature, in the model's order."""

@@ -14,11 +14,13 @@ FILE_NOTES = "file_notes"  # the attribute that marks a model as the command's
 class FileNotes:
     missing: tuple[str, ...] = ()  # the texts of --missing
     dotted: tuple[str, ...] = ()  # the columns in which 1.234 meant 1234, and no cell had a comma
+    keep_totals: bool = False  # its rows that looked like totals were data
 
     @classmethod
     def of(cls, attributes: Mapping[str, str]) -> Self:
         fields = json.loads(attributes.get(FILE_NOTES, "{}"))
-        return cls(tuple(fields.get("missing", ())), tuple(fields.get("dotted", ())))
+        missing, dotted = (tuple(fields.get(name, ())) for name in ("missing", "dotted"))
+        return cls(missing, dotted, bool(fields.get("keep_totals")))
 
     def attributes(self) -> dict[str, str]:
         return {FILE_NOTES: json.dumps(asdict(self))}

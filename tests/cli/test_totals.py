@@ -1,9 +1,12 @@
 """Totals are known by their arithmetic, whatever they are called."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
+import gpuboost as gb
 from gpuboost.cli.columns import survey
 from gpuboost.cli.files import TableFile
 from gpuboost.cli.options import ReadOptions
@@ -88,4 +91,30 @@ def test_sums_that_are_data_can_be_kept(command):
     line = "train data.csv --target sales --rounds 1"
     assert "--keep-totals" in command(line).error()
     assert command(f"{line} --keep-totals").status == 0
-    assert len(command("predict model.json data.csv --keep-totals").table()) == 30
+    ledger.replace("paid", "").to_csv("new.csv", index=False)
+    assert len(command("predict model.json new.csv").table()) == 30
+
+
+def test_subtotals_of_long_groups_are_found(row_count):
+    with pytest.raises(ValueError, match="Rows 2,501 and 3,702"):
+        row_count(*(part for one in groups(2500, 1200) for part in (one, total(one))))
+
+
+def test_a_common_word_makes_no_subtotals(row_count):
+    rooms = [1, 2, 3, 2, 2, 4, 3, 5, 1, 2]
+    assert row_count(pd.DataFrame({"state": "Average", "rooms": rooms})) == 10
+
+
+@pytest.mark.parametrize(
+    ("rows", "is_refused"),
+    [
+        ("Good,1 Poor,2 Average,3", False),
+        ("Good,10.01 Good,20.02 Poor,30.03 " * 9, False),
+        ("Good,10.01 Good,20.02 Sum,30.03 " * 9, True),
+    ],
+)
+def test_rows_of_categories_that_the_model_knows_are_predicted(command, rows, is_refused):
+    frame = pd.DataFrame({"grade": ["Good", "Poor", "Average"], "x": 1})
+    gb.train({}, gb.DMatrix(frame, [1, 2, 3]), 1).save_model("model.json")
+    Path("new.csv").write_text("\n".join(["grade,x", *rows.split()]))
+    assert ("total" in command("predict model.json new.csv").err) == is_refused

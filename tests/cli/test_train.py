@@ -75,9 +75,11 @@ def test_a_target_of_quantities_is_not_taken_for_classes(command, labels):
 
 def test_decimals_that_parquet_holds_as_text_are_numbers(command):
     frame = pd.DataFrame({"x": [f"{n}.5" for n in range(120)], "code": ["01", "02"] * 60})
-    frame.assign(y=range(120)).to_parquet("data.parquet")
+    frame.assign(version=[f"1.{n % 30}" for n in range(120)], y=range(120)).to_parquet(
+        "data.parquet"
+    )
     assert command("train data.parquet --target y --rounds 1").status == 0
-    assert xgb.Booster(model_file="model.json").feature_types == ["float", "c"]
+    assert xgb.Booster(model_file="model.json").feature_types == ["float", "c", "c"]
 
 
 def test_a_closed_pipe_does_not_lose_the_model(command, homes, monkeypatch):

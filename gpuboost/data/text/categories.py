@@ -27,6 +27,7 @@ class KnownCategories:
     def __init__(self, categories: Categories, missing: tuple[str, ...]) -> None:
         self._missing = {text.lower() for text in missing}
         self._known = {str(category): category for category in categories}
+        self.texts = list(self._known)
         self._are_texts = all(isinstance(category, str) for category in categories)
         self._type = pa.string()
         if not self._are_texts:
