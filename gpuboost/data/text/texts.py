@@ -114,6 +114,9 @@ def _case_matters(texts: list[str]) -> bool:
     words = set(map(folded, texts))
     if max(map(len, words), default=0) <= 2:
         return not words <= _SHORT_WORDS
+    forms = Counter(map(folded, set(map(_typed_plainly, texts))))
+    if any(forms[word] > 1 for word in words - _SHORT_WORDS if len(word) <= 2):
+        return True
     mixed = {
         text
         for text in map(_typed_plainly, texts)
