@@ -11,11 +11,24 @@ constexpr int CACHE_SLOTS = 1 << CACHE_BITS;
 constexpr int NO_CELL = -1;
 constexpr uint64 KEY_OF_ZERO = 1u << 31;
 constexpr double MOST_ANCHOR_WEIGHT = 1ll << 61;
-constexpr double ROWS_PER_SPREAD = 4.0;
-constexpr double TRUSTED_ROWS = 32.0;
+constexpr double BACKING_SHARE = 1.0 / 16;
+constexpr double VOTES_PER_SPREAD = 4.0;
+constexpr int TRUSTED_VOTES = 32;
+constexpr double TRAVELLED_SHARE = 1.0 / 8;
 
 struct LeafGuard {
-  double anchor, spread, row_weight, gradient_range;
+  double anchor, spread, center;
+
+  __device__ __forceinline__ bool needs_votes(double step) const {
+    return spread > 0 && fabs(step) > spread;
+  }
+
+  __device__ __forceinline__ double limited(double step, int64 votes) const {
+    if (!needs_votes(step) || votes >= TRUSTED_VOTES) return step;
+    const double backing = (double)votes / VOTES_PER_SPREAD;
+    const double limit = backing * backing * spread;
+    return at_most(at_least(step, -limit), limit);
+  }
 };
 
 struct Search {
@@ -186,6 +199,31 @@ extern "C" __global__ void narrow_searches(const TreeSettings* settings, const L
   quantiles[group] = total > 0 ? sum / 2 : 0.0;
 }
 
+// Grid: (row blocks, outputs * parallel, members). Steps and votes are [trees, groups].
+extern "C" __global__ void count_votes(
+    const double* __restrict__ labels, int target_count, int64 row_count,
+    const double* __restrict__ weights, const double* __restrict__ base_margin,
+    const double* __restrict__ margins, const NodeId* __restrict__ node_of_row,
+    const LeafGuard* guards, const double* __restrict__ steps, int group_count, int parallel,
+    int64* votes) {
+  __shared__ CellCache cache;
+  cache.clear();
+  const int64 tree = (int64)blockIdx.z * gridDim.y + blockIdx.y, output = blockIdx.y / parallel;
+  const LeafGuard guard = guards[tree / parallel];
+  steps += tree * group_count, votes += tree * group_count;
+  for (int64 row = first_index(); row < row_count; row += grid_stride()) {
+    const uint32 node = node_of_row[tree * row_count + row];
+    if ((node & UNSAMPLED_BIT) || !guard.needs_votes(steps[node])) continue;
+    if (weights && !(weights[row] > 0)) continue;
+    const double margin = margins[tree / parallel * row_count + row], step = steps[node];
+    const double base = base_margin ? base_margin[output * row_count + row] : 0.0;
+    const double residual = labels[output % target_count * row_count + row] - margin;
+    const bool has_travelled = fabs(margin - base - guard.center) >= TRAVELLED_SHARE * fabs(step);
+    if (residual / step >= BACKING_SHARE) cache.add(node, has_travelled ? TRUSTED_VOTES : 1, votes);
+  }
+  cache.flush(votes);
+}
+
 // Calls `visit(node, left child)` for the splits at one depth, and waits for the whole block.
 template <class Visit>
 __device__ __forceinline__ void for_each_split(const GrowingNode* nodes, int count, int depth,
@@ -196,26 +234,11 @@ __device__ __forceinline__ void for_each_split(const GrowingNode* nodes, int cou
   __syncthreads();
 }
 
-// Gradients are signs, so their sum tells how many rows lie on each side of their margins.
-__device__ __forceinline__ double limited(double weight, const GrowingNode& node,
-                                          const TreeState& tree, double alpha, LeafGuard guard) {
-  const double rows = (double)node.hessian * power_of_two(-tree.hessian_shift) / guard.row_weight;
-  const double signs =
-      (double)node.gradient * power_of_two(-tree.gradient_shift) / guard.row_weight;
-  const bool rises = weight > 0;
-  const double beyond = rows * (rises ? 1.0 - alpha : alpha);
-  const double pulling =
-      (beyond + (rises ? -signs : signs) / guard.gradient_range) / ROWS_PER_SPREAD;
-  const double limit = pulling * pulling * guard.spread;
-  const bool is_far = beyond < TRUSTED_ROWS && fabs(weight) > limit;
-  return is_far ? (rises ? limit : -limit) : weight;
-}
-
 // A block takes one tree. `weights` holds the leaves' quantiles at first.
 extern "C" __global__ void refit_trees(const TreeSettings* __restrict__ settings, TreeState* trees,
                                        GrowingNode* nodes, Route* routes, int64 node_capacity,
                                        const Column* columns, const LeafGuard* guards,
-                                       const double* alphas, int output_count, double* weights) {
+                                       const int64* votes, double* weights) {
   __shared__ int deepest;
   const int64 first = blockIdx.x * node_capacity;
   const int count = trees[blockIdx.x].node_count;
@@ -223,11 +246,9 @@ extern "C" __global__ void refit_trees(const TreeSettings* __restrict__ settings
   if (threadIdx.x == 0) deepest = 0;
   __syncthreads();
   const LeafGuard guard = guards[settings->margin];
-  const double alpha = alphas[settings->margin % output_count];
   for (int node = threadIdx.x; node < count; node += blockDim.x) {
     atomicMax(&deepest, nodes[node].depth);
-    if (settings->reg_lambda > 0 && guard.spread > 0)
-      weights[node] = limited(weights[node], nodes[node], trees[blockIdx.x], alpha, guard);
+    weights[node] = guard.limited(weights[node], votes[first + node]);
   }
   __syncthreads();
   for (int depth = deepest - 1; depth >= 0; depth--) {

@@ -37,7 +37,7 @@ class LabelledRows:
     def unweighted(self) -> "LabelledRows":
         """The same rows, with 1 for each weight above 0."""
         if self.targets.weights is None:
-            return self
+            return replace(self)  # a copy, so that all workers ask `is_weighted` anew
         present = self.backend.download(self.targets.weights) > 0
         weights = self.backend.upload(present.astype(np.float64))
         return replace(self, targets=replace(self.targets, weights=weights))

@@ -11,8 +11,7 @@ from gpuboost.numerics.elementary import Floats
 from gpuboost.objectives.base import Objective
 from gpuboost.objectives.labels import LabelledRows
 from gpuboost.objectives.pointwise import PointwiseLoss
-from gpuboost.objectives.residuals import TAILS, Residuals, row_weights
-from gpuboost.params.objectives import LossKind
+from gpuboost.objectives.residuals import TAILS, Residuals
 
 # A leaf creeps up on tied labels and never reaches them, so their bare signs would ask for the same
 # tree in every round. Signs fade within a share of the labels' spread, which no outlier can widen.
@@ -42,8 +41,7 @@ class QuantileLoss(PointwiseLoss):
         guards = np.empty((rows.member_count, len(alphas)), LEAF_GUARD)
         guards["anchor"] = self._anchor_weights(alphas, residuals) * residuals.scales[:, None]
         guards["spread"] = spreads.reshape(guards.shape)
-        guards["row_weight"] = row_weights(rows)[:, None]
-        guards["gradient_range"] = 2.0 if self.traits.loss == LossKind.ABSOLUTE else 1.0
+        guards["center"] = self._constants.reshape(guards.shape)
         self._quantiles = residuals.search(alphas, guards.ravel())
 
     def refit_leaves(self, state: GrowthState, margins: Array) -> None:

@@ -46,7 +46,13 @@ class Residuals:
         return self._found[share]
 
     def spreads(self) -> Floats:
-        """0 where all are equal, or beyond float32."""
+        """0 where all are equal, or beyond float32. One heavy outlier cannot widen them."""
+        if not self._rows.is_weighted:
+            return self._weighted_spreads()
+        by_count = Residuals(self._rows.unweighted(), self._alphas)
+        return np.minimum(self._weighted_spreads(), by_count._weighted_spreads())
+
+    def _weighted_spreads(self) -> Floats:
         spreads = np.zeros_like(self.constants)
         for tail in TAILS:
             if not spreads.all():

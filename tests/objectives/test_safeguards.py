@@ -172,15 +172,50 @@ def test_a_small_group_far_from_the_rest_is_learnt(objective, far):
     assert found[0] == pytest.approx(far, rel=0.01)
 
 
-@pytest.mark.parametrize(("outliers", "reg_lambda", "step"), [(2, 1, 0.25), (8, 1, 4), (2, 0, 1e6)])
+@pytest.mark.parametrize(
+    ("outliers", "reg_lambda", "step"), [(2, 1, 0.25), (8, 1, 4), (2, 0, 0.25), (32, 1, 1e6)]
+)
 def test_a_leafs_limit_grows_with_the_square_of_its_rows(device, outliers, reg_lambda, step):
     """The median is 0, and the outer deciles are 1 apart."""
-    labels = np.tile([-0.5, 0, 0, 0.5], 50)
+    labels = np.tile([-0.5, 0, 0, 0.5], 100)
     labels[:outliers] = 1e6
     params = {"objective": "reg:absoluteerror", "eta": 1, "lambda": reg_lambda, "device": device}
     for sign in (1, -1):
         booster = gpuboost.train(params, gpuboost.DMatrix(labels[:, None] > 1, sign * labels), 1)
         assert booster.inplace_predict([[1.0]]) == pytest.approx(sign * step)
+
+
+@pytest.mark.parametrize("offset", [0, 1e9])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_heavy_tail_is_followed_to_its_last_row(device, sign, offset):
+    """That row lies 1,000 spreads out, and the rows before it lead the way."""
+    ranks = np.arange(200.0)[:, None]
+    labels = sign * (200 / (ranks[:, 0] + 1)) ** 2.2
+    matrix = gpuboost.DMatrix(ranks, offset + labels, base_margin=np.full(200, offset))
+    params = {"objective": "reg:absoluteerror", "eta": 1, "lambda": 0, "device": device}
+    booster = gpuboost.train({**params, "max_depth": 3}, matrix, 12)
+    assert booster.predict(matrix)[0] - offset == pytest.approx(labels[0], rel=0.01)
+
+
+@pytest.mark.parametrize("reg_lambda", [0, 1])
+def test_a_heavy_row_has_one_vote_on_a_long_step(reg_lambda):
+    labels, weights = SIGNAL + 0.3 * NOISE + 1e9 * (CHANCE < 0.01), np.exp(2 * NOISE[TEST])
+    matrix = gpuboost.DMatrix(X[TRAIN], labels[TRAIN], weight=weights)
+    booster = gpuboost.train({"objective": "reg:absoluteerror", "lambda": reg_lambda}, matrix, 30)
+    assert np.abs(booster.inplace_predict(X[TEST]) - SIGNAL[TEST]).mean() < 1
+
+
+def test_backends_count_the_same_votes(cuda_backend):
+    labels = np.exp(2 * SIGNAL) + 1e6 * (CHANCE < 0.02)
+    fields = {"weight": NOISE[:200].round(), "base_margin": 100 * X[:200]}
+    matrix = gpuboost.DMatrix(X[:200], labels[:200], **fields)
+    params = {"objective": "reg:quantileerror", "quantile_alpha": [0.5, 0.9], "max_depth": 3}
+    params |= {"subsample": 0.8, "num_parallel_tree": 2}
+    on_gpu, on_cpu = (
+        gpuboost.cv({**params, "device": device}, matrix, 2, 2, as_pandas=False)
+        for device in ("cuda", "cpu")
+    )
+    assert on_gpu == on_cpu
 
 
 @pytest.mark.parametrize("eta", [0.15, 0.3, 1])

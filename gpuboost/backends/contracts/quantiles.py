@@ -24,14 +24,19 @@ LEAF_GUARD = np.dtype(
     [
         ("anchor", np.float64),  # its weight at reg_lambda=1, scaled as the rows' weights are
         ("spread", np.float64),  # of the labels; 0 limits no leaf
-        ("row_weight", np.float64),  # counts as one row
-        ("gradient_range", np.float64),  # from a row far above its margin to one far below
+        ("center", np.float64),  # the labels' quantile, less any base margin
     ]
 )
-# A leaf may move by the spread if it has this many rows on that side, and by the square for more.
-ROWS_PER_SPREAD = 4.0
-# Outliers do not decide a quantile with this many rows beyond it.
-TRUSTED_ROWS = 32.0
+# A step longer than the spread is put to a vote. A row backs it if its own residual is this share
+# of it, and has one vote whatever its weight.
+BACKING_SHARE = 1 / 16
+# This many votes allow a step of one spread, and more allow it by their square.
+VOTES_PER_SPREAD = 4.0
+# Outliers do not gather this many in one leaf, so they allow any step.
+TRUSTED_VOTES = 32
+# So does one backer whose margin has come this share of the step from the center: a heavy tail
+# leads up to its far labels, while an outlier stands alone.
+TRAVELLED_SHARE = 1 / 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +60,7 @@ class Quantiles(Protocol):
         """Give each leaf's route the quantile of its rows that are not unsampled, times the rate.
 
         The anchor joins each leaf's rows: a residual of 0, once for each reg_lambda, rounded up.
-        Unless reg_lambda is 0, a leaf of few rows is then limited as ROWS_PER_SPREAD says.
+        A long step is then limited by the votes of the leaf's rows.
         An inner node gets the mean of its children, by hessian. Then max_delta_step, path_smooth
         and the monotone constraints are imposed anew from the root down, as while growing.
         Nodes keep their Newton weights, which the structure score is made of.

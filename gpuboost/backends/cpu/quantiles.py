@@ -6,9 +6,11 @@ from numpy.typing import NDArray
 from gpuboost.backends.contracts.growth import COLUMN_SHIFT, GrowthState, unsampled_bit
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.quantiles import (
+    BACKING_SHARE,
     KEY_BITS,
-    ROWS_PER_SPREAD,
-    TRUSTED_ROWS,
+    TRAVELLED_SHARE,
+    TRUSTED_VOTES,
+    VOTES_PER_SPREAD,
     QuantileSettings,
     digit_bits,
 )
@@ -42,7 +44,7 @@ class CpuQuantiles:
         return quantiles
 
     def refit(self, state: GrowthState, margins: Array) -> None:
-        guards, alphas = self._settings.guards, self._settings.alphas
+        guards = self._settings.guards
         assert guards is not None
         for tree, count in enumerate(state.trees["node_count"]):
             settings, nodes = state.settings[tree], state.nodes[tree, :count]
@@ -50,9 +52,11 @@ class CpuQuantiles:
             fixed_weight = np.ceil(settings["reg_lambda"]) * guards[margin]["anchor"]
             anchor = int(min(fixed_weight, MOST_ANCHOR_WEIGHT))
             weight = self._select(margin, margins[margin], state.node_of_row[tree], count, anchor)
-            if settings["reg_lambda"] > 0 and guards[margin]["spread"] > 0:
-                alpha = alphas[margin % len(alphas)]
-                weight = _limited(weight, nodes, state.trees[tree], alpha, guards[margin])
+            if 0 < (spread := guards[margin]["spread"]) < np.abs(weight).max():
+                rows = margins[margin], state.node_of_row[tree]
+                weight = _limited(
+                    weight, self._votes(margin, *rows, weight, guards[margin]), spread
+                )
             splits = np.flatnonzero(nodes["left"])
             depths = nodes["depth"][splits]
             levels = [splits[depths == depth] for depth in range(nodes["depth"].max())]
@@ -60,6 +64,26 @@ class CpuQuantiles:
             if state.bounds_weights or settings["path_smooth"]:
                 _confine_downwards(weight, nodes, levels, settings, state.columns)
             state.routes["value"][tree, :count] = settings["learning_rate"] * weight
+
+    def _votes(
+        self, tree: int, margins: Floats, node_of_row: Array, steps: Floats, guard: np.void
+    ) -> NDArray[np.int64]:
+        """For the step of each node, if that is longer than the spread."""
+        targets, output = self._targets, tree % len(self._settings.alphas)
+        is_long = np.append(np.abs(steps) > guard["spread"], False)  # the last is for the unsampled
+        rows = np.flatnonzero(is_long.take(node_of_row, mode="clip"))
+        if targets.weights is not None:
+            rows = rows[targets.weights[rows] > 0]
+        nodes = node_of_row[rows]
+        margin, step = margins[rows], steps[nodes]
+        base = 0.0 if targets.base_margin is None else targets.base_margin[output, rows]
+        backs = (
+            targets.labels[output % len(targets.labels), rows] - margin
+        ) / step >= BACKING_SHARE
+        has_travelled = np.abs(margin - base - guard["center"]) >= TRAVELLED_SHARE * np.abs(step)
+        votes = _sum_by_cell(nodes, backs * np.where(has_travelled, TRUSTED_VOTES, 1), len(steps))
+        self._settings.all_reduce(votes)
+        return votes
 
     def _select(
         self, tree: int, margins: Floats, node_of_row: Array, group_count: int, anchor: int
@@ -128,16 +152,11 @@ def _sum_by_cell(cells: Array, fixed_weights: Array | None, size: int) -> NDArra
     return sums
 
 
-def _limited(weight: Floats, nodes: Array, tree: np.void, alpha: float, guard: np.void) -> Floats:
-    """Gradients are signs, so their sum tells how many rows lie on each side of their margins."""
-    rows = nodes["hessian"] * np.ldexp(1.0, -tree["hessian_shift"]) / guard["row_weight"]
-    signs = nodes["gradient"] * np.ldexp(1.0, -tree["gradient_shift"]) / guard["row_weight"]
-    rises = weight > 0
-    beyond = rows * np.where(rises, 1.0 - alpha, alpha)
-    pulling = (beyond + np.where(rises, -signs, signs) / guard["gradient_range"]) / ROWS_PER_SPREAD
-    limit = pulling * pulling * guard["spread"]
-    is_far = (beyond < TRUSTED_ROWS) & (np.abs(weight) > limit)
-    return np.where(is_far, np.where(rises, limit, -limit), weight)
+def _limited(steps: Floats, votes: NDArray[np.int64], spread: float) -> Floats:
+    backing = votes / VOTES_PER_SPREAD
+    limit = backing * backing * spread
+    is_limited = (np.abs(steps) > spread) & (votes < TRUSTED_VOTES)
+    return np.where(is_limited, steps.clip(-limit, limit), steps)
 
 
 def _average_upwards(weight: Floats, nodes: Array, levels: list[NDArray[np.intp]]) -> None:

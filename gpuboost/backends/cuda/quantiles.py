@@ -22,7 +22,7 @@ SEARCH = np.dtype([("remaining", np.int64), ("prefix", np.uint64)])
 def quantiles_bytes(row_count: int, group_count: int) -> int:
     """The rows and groups are those of all trees."""
     histograms = min(group_count * 2 << digit_bits(1), MOST_HISTOGRAM_CELLS)
-    return 4 * row_count + group_count * (2 * SEARCH.itemsize + 8) + 8 * histograms
+    return 4 * row_count + group_count * (2 * SEARCH.itemsize + 16) + 8 * histograms
 
 
 class CudaQuantiles:
@@ -50,10 +50,11 @@ class CudaQuantiles:
         self._reserve(state.node_capacity, state.tree_count // self._trees)
         self._write_keys(margins, None)
         self._select(state.node_of_row, None, state.settings)
+        self._count_votes(state.node_of_row, margins)
         tables = tree_tables(state)
         self._launch(
             *("refit_trees", state.tree_count, *tables, state.columns),
-            *(self._guards, self._alphas, self._outputs, self._quantiles),
+            *(self._guards, self._votes, self._quantiles),
         )
 
     def _reserve(self, group_count: int, parallel: int) -> None:
@@ -64,6 +65,7 @@ class CudaQuantiles:
         self._bits = digit_bits(groups)
         self._searches = self._device.empty((groups, 2), SEARCH)
         self._quantiles = self._device.empty(groups, np.float64)
+        self._votes = self._device.empty(groups, np.int64)
         self._histograms = self._device.empty((groups, 2, 1 << self._bits), np.int64)
         self._device.zero(self._histograms)
 
@@ -93,6 +95,17 @@ class CudaQuantiles:
                 *(self._alphas, self._outputs, self._group_count, groups, bits, shift),
                 *(self._histograms, self._searches, self._quantiles, self._parallel),
             )
+
+    def _count_votes(self, node_of_row: Array, margins: Array) -> None:
+        targets, member_trees = self._targets, self._outputs * self._parallel
+        grid = sum_grid(self._device, targets.row_count, member_trees, targets.member_count)
+        self._device.zero(self._votes)
+        self._launch(
+            *("count_votes", grid, targets.labels, targets.labels.shape[0], targets.row_count),
+            *(targets.weights, targets.base_margin, margins, node_of_row, self._guards),
+            *(self._quantiles, self._group_count, self._parallel, self._votes),
+        )
+        self._all_reduce(self._votes)
 
     def _launch(self, name: str, grid: int | tuple[int, ...], *arguments: Array) -> None:
         self._device.launch(Kernel("quantiles", name, self._defines), grid, BLOCK, *arguments)
