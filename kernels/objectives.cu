@@ -71,23 +71,30 @@ extern "C" __global__ void __launch_bounds__(SUM_BLOCK)
 // One model's entries in the arrays of a Formula in backends/contracts/objectives.py.
 struct Safeguards {
   double band, scale, caution, reach;  // a reach of 0 is none
+  const double* weight_cap;           // a distance and a weight, or null
 };
 
 __device__ __forceinline__ float2 safeguarded_pair(Formula formula, Safeguards own, double margin,
-                                                   double label) {
+                                                   double label, const double* weights,
+                                                   int64 row) {
   Derivatives derivatives = formula.for_training(margin, label, own.caution);
   const double distance = fabs(margin - label);
   if (distance < own.band) derivatives.gradient *= distance / own.band;
   if (own.reach > 0.0 && distance > own.reach)
     derivatives.hessian = fabs(derivatives.gradient) / own.reach;
-  return gradient_pair({derivatives.gradient * own.scale, derivatives.hessian * own.scale});
+  double share = 1.0;
+  if (weights && distance > own.weight_cap[0] && weights[row] > own.weight_cap[1])
+    share = own.weight_cap[1] / weights[row];
+  return gradient_pair(
+      {derivatives.gradient * own.scale * share, derivatives.hessian * own.scale * share});
 }
 
 // A thread takes two rows and loads both before it computes either, to keep enough bytes in flight.
 extern "C" __global__ void write_gradients(int kind, const double* parameters,
                                            double positive_weight, const double* bands,
                                            const double* scales, const double* cautions,
-                                           const double* reaches,
+                                           const double* reaches, const double* weight_caps,
+                                           const double* weights,
                                            const double* __restrict__ labels, int target_count,
                                            const double* __restrict__ margins, int64 row_count,
                                            float2* __restrict__ gradients) {
@@ -103,9 +110,11 @@ extern "C" __global__ void write_gradients(int kind, const double* parameters,
   const double next_label = has_next ? labels[next] : 0.0;
   const int64 model = block_model();
   const Safeguards own = {bands ? bands[model] : 0.0, scales ? scales[model] : 1.0,
-                          cautions ? cautions[model] : 0.0, reaches ? reaches[model] : 0.0};
-  gradients[row] = safeguarded_pair(formula, own, margin, label);
-  if (has_next) gradients[next] = safeguarded_pair(formula, own, next_margin, next_label);
+                          cautions ? cautions[model] : 0.0, reaches ? reaches[model] : 0.0,
+                          weights ? weight_caps + 2 * model : nullptr};
+  gradients[row] = safeguarded_pair(formula, own, margin, label, weights, row);
+  if (has_next)
+    gradients[next] = safeguarded_pair(formula, own, next_margin, next_label, weights, next);
 }
 
 // Grid: (row blocks, members). Each exponential waits in its gradient's eight bytes for the total.

@@ -32,14 +32,15 @@ class PointwiseLoss(Loss):
         if traits.safeguard is not None:
             sums = self._sum_losses(self._margins_of_means())
             scales, self._cautious = safeguards(objective.params, self._means, sums)
-            reaches = None
+            guards, weights = {"scales": scales.ravel()}, None
             if traits.safeguard == Safeguard.LARGE_ERRORS:
-                scales, reaches = outlier_guards(rows, scales, objective.params.huber_slope)
+                guards = outlier_guards(rows, scales, objective.params.huber_slope)
+                weights = self.targets.weights
             self._formula = dataclasses.replace(
                 self._formula,
-                scales=backend.upload(scales.ravel()),
                 cautions=backend.empty((scales.size,), np.float64),
-                reaches=None if reaches is None else backend.upload(reaches.ravel()),
+                weights=weights,
+                **{name: backend.upload(values) for name, values in guards.items()},
             )
             self.follow_rates([objective.params.learning_rate] * len(scales))
 

@@ -40,7 +40,8 @@ class QuantileLoss(PointwiseLoss):
         self._formula = replace(self._formula, bands=self.backend.upload(spreads * BAND_SHARE))
         guards = np.empty((rows.member_count, len(alphas)), LEAF_GUARD)
         guards["anchor"] = self._anchor_weights(alphas, residuals) * residuals.scales[:, None]
-        guards["spread"] = spreads.reshape(guards.shape)
+        # An extreme quantile of a heavy tail varies by far more than the deciles do.
+        guards["spread"] = np.fmax(spreads, np.abs(residuals.quantile(0.5))).reshape(guards.shape)
         guards["center"] = self._constants.reshape(guards.shape)
         self._quantiles = residuals.search(alphas, guards.ravel())
 

@@ -35,6 +35,8 @@ FAR_ROWS = 10.0
 # Hessians are summed in units of 2^-20 of their mean, and rounded up. With a scale further above
 # the labels' spread, that unit would let a single outlier fill a leaf.
 MOST_SPREADS = 4096.0
+# A row this many spreads from its label counts as one row, or a heavy outlier would set its leaf.
+OUTLYING_SPREADS = 4.0
 
 
 def hessian_scales(hessian: Floats, weight: Floats) -> Floats:
@@ -61,15 +63,22 @@ def safeguards(params: Params, means: Floats, sums: Floats) -> tuple[Floats, NDA
     return scales, traits.long_steps(params) & (2.0 * loss > WIDEST_DISPERSION * hessian)
 
 
-def outlier_guards(rows: LabelledRows, scales: Floats, slope: float) -> tuple[Floats, Floats]:
-    """`Formula.scales` and `Formula.reaches` for a loss that is linear beyond errors of `slope`."""
-    if (scales > MOST_SPREADS).any():
+def outlier_guards(rows: LabelledRows, scales: Floats, slope: float) -> dict[str, Floats]:
+    """Fields of `Formula` for a loss that is linear beyond `slope`."""
+    spreads = np.zeros_like(scales)
+    if rows.is_weighted or (scales > MOST_SPREADS).any():
         spreads = Residuals(rows, np.full(scales.shape[1], 0.5)).spreads().reshape(scales.shape)
-        most = np.where(spreads > 0, MOST_SPREADS * (1.0 + spreads / slope), np.inf)
-        scales = np.minimum(scales, most)
-    weights = np.maximum(row_weights(rows), 1.0)[:, None]
+    spreads = np.where(spreads > 0, 1.0 + spreads / slope, np.inf)  # in slopes
+    weights = np.broadcast_to(np.maximum(row_weights(rows), 1.0)[:, None], scales.shape)
+    means = (rows.weight_totals() / rows.unweighted().weight_totals())[:, None]
+    most = (MOST_SPREADS * weights / means).clip(1.0, MOST_SPREADS)  # heavy rows raise that unit
+    scales = np.minimum(scales, most * spreads)
     scales = np.where(scales > 1, scales / weights, 1.0)  # heavy weights have scaled it already
-    return scales, FAR_ROWS * slope * scales * weights
+    return {
+        "scales": scales.ravel(),
+        "reaches": (FAR_ROWS * slope * scales * weights).ravel(),
+        "weight_caps": np.dstack([OUTLYING_SPREADS * slope * spreads, weights]).reshape(-1, 2),
+    }
 
 
 def cautions(params: Params, cautious: NDArray[np.bool_], rates: Sequence[float]) -> Floats:

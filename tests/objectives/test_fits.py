@@ -51,6 +51,15 @@ def test_predictions_match_xgboost(objective):
     np.testing.assert_allclose(found[counted], expected[counted], rtol=1e-4, atol=1e-4)
 
 
+def test_pseudo_huber_keeps_xgboosts_longer_steps_at_a_rate_that_cannot_swing():
+    xgboost = pytest.importorskip("xgboost")
+    case = random_case("reg:pseudohubererror", ROWS, weighted=True, targets=2)
+    settings = {"alpha": 0.1, "min_child_weight": 5, "base_score": 1, "huber_slope": 4, "eta": 0.1}
+    expected = predictions(case, features_of(case), library=xgboost, **settings)
+    found, counted = predictions(case, features_of(case), **settings), case.weights > 0
+    np.testing.assert_allclose(found[counted], expected[counted], rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("objective", "metric"),
     [

@@ -197,12 +197,23 @@ def test_a_heavy_tail_is_followed_to_its_last_row(device, sign, offset):
     assert booster.predict(matrix)[0] - offset == pytest.approx(labels[0], rel=0.01)
 
 
-@pytest.mark.parametrize("reg_lambda", [0, 1])
-def test_a_heavy_row_has_one_vote_on_a_long_step(reg_lambda):
+@pytest.mark.parametrize(
+    ("objective", "reg_lambda"),
+    [("reg:absoluteerror", 0), ("reg:absoluteerror", 1), ("reg:pseudohubererror", 1)],
+)
+def test_a_heavy_outlier_counts_as_one_row(objective, reg_lambda):
     labels, weights = SIGNAL + 0.3 * NOISE + 1e9 * (CHANCE < 0.01), np.exp(2 * NOISE[TEST])
     matrix = gpuboost.DMatrix(X[TRAIN], labels[TRAIN], weight=weights)
-    booster = gpuboost.train({"objective": "reg:absoluteerror", "lambda": reg_lambda}, matrix, 30)
+    booster = gpuboost.train({"objective": objective, "lambda": reg_lambda}, matrix, 30)
     assert np.abs(booster.inplace_predict(X[TEST]) - SIGNAL[TEST]).mean() < 1
+
+
+def test_only_a_far_rows_weight_is_capped(backend):
+    labels, weights = np.r_[NOISE[:97], 1e3, 1e3, 1], np.r_[np.full(98, 2.0), 50, 50]
+    case = Case({"objective": "reg:pseudohubererror"}, labels, np.full(100, 0.5), weights)
+    light, heavy, near = case.gradients(backend)[0, -3:] * weights[-3:, None]
+    np.testing.assert_allclose(heavy, light, rtol=1e-6)
+    assert near[0] / light[0] == pytest.approx(25 * 0.5 / np.hypot(0.5, 1), rel=1e-5)
 
 
 def test_backends_count_the_same_votes(cuda_backend):

@@ -34,6 +34,9 @@ class Formula:
     scales: Array | None = None  # float64 [trees]: `write_gradients` multiplies the loss by this
     cautions: Array | None = None  # float64 [trees]: above 0, it raises hessians to shorten steps
     reaches: Array | None = None  # float64 [trees]: the step of a row further from its label
+    # float64 [trees, 2]: a distance from its label, and the most that a row further away weighs
+    weight_caps: Array | None = None
+    weights: Array | None = None  # float64 [rows], for `weight_caps`; the grower applies them
 
 
 @dataclass(frozen=True, eq=False)

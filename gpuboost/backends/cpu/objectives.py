@@ -93,6 +93,11 @@ class CpuObjectives:
                     hessian = np.where(is_far, np.abs(gradient) / formula.reaches[tree], hessian)
                 if scale != 1.0:
                     gradient, hessian = gradient * scale, hessian * scale
+                if formula.weight_caps is not None and formula.weights is not None:
+                    (far, cap), weights = formula.weight_caps[tree], formula.weights[rows]
+                    is_capped = (np.abs(margins[tree, rows] - own_labels) > far) & (weights > cap)
+                    share = np.where(is_capped, cap / weights, 1.0)
+                    gradient, hessian = gradient * share, hessian * share
                 write_pairs((gradient, hessian), gradients[tree, rows])
 
         map_chunks(self._threads, write_chunk, margins.shape[1])

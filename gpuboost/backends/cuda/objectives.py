@@ -53,7 +53,8 @@ class CudaObjectives:
         loss = int(formula.kind), formula.parameters, formula.positive_weight
         rows = labels, labels.shape[0], margins, row_count
         by_model = formula.bands, formula.scales, formula.cautions, formula.reaches
-        self._launch("write_gradients", grid, *loss, *by_model, *rows, gradients)
+        capped = formula.weight_caps, formula.weights
+        self._launch("write_gradients", grid, *loss, *by_model, *capped, *rows, gradients)
 
     def write_softmax_gradients(
         self, class_count: int, labels: Array, margins: Array, gradients: Array
