@@ -26,7 +26,7 @@ from gpuboost.model.validation import check_outputs
 from gpuboost.model.xgboost_export import ExportOptions, xgboost_booster, xgboost_bytes
 from gpuboost.objectives.custom import given_gradients
 from gpuboost.params import Params
-from gpuboost.params.effects import names_objective
+from gpuboost.params.effects import check_same_scale, names_objective
 from gpuboost.predict import evaluation
 from gpuboost.predict.kept import KeptPredictor, Margins
 from gpuboost.predict.predictor import Predictor
@@ -194,6 +194,8 @@ class Booster(ExplainsModel):
             self._amend(best_iteration=None, best_score=None, has_custom_objective=is_custom)
             return
         start = None if self._pending else self.model
+        if start is not None and start.grown_with is not None and not is_custom:
+            check_same_scale(start.grown_with, params)
         fit = OpenFit.after(self._fit, params, dtrain, start, fobj)
         self.model = replace(fit.model(), params=params)
         self._fit = fit
@@ -279,8 +281,11 @@ class Booster(ExplainsModel):
         if self._pending:
             self._pending = updated
         else:
-            check_outputs(updated, self._outline.output_count)
-            is_custom = self._outline.has_custom_objective and not names_objective(settings)
+            model = self._outline
+            check_outputs(updated, model.output_count)
+            if updated.objective != model.params.objective and not model.has_custom_objective:
+                self._amend(grown_with=model.grown_with or model.params)
+            is_custom = model.has_custom_objective and not names_objective(settings)
             self._amend(params=updated, has_custom_objective=is_custom)
 
     def save_config(self) -> str:
@@ -416,5 +421,8 @@ class Booster(ExplainsModel):
         return f"<Booster: {self.params.objective}, {self.num_boosted_rounds()} rounds>"
 
 
-_AMENDABLE = ("params", "attributes", "best_iteration", "best_score", "has_custom_objective")
+_AMENDABLE = (
+    *("params", "grown_with", "has_custom_objective"),
+    *("attributes", "best_iteration", "best_score"),
+)
 _BEST: dict[str, Callable[[Any], float]] = {"best_iteration": int, "best_score": float}

@@ -329,6 +329,7 @@ class Trainer:
             intercepts=self._intercepts[0],
             needs_base_margin=has_margin,
             missing=dtrain.missing,
+            grown_with=None,
             has_custom_objective=self.has_custom_objective,
             provenance=provenance if start is None else start.provenance.joined(provenance),
         )

@@ -34,6 +34,7 @@ class Model:
     missing: float | None = None  # a number that stood for a missing value in training
     has_custom_objective: bool = False  # then `params.objective` only makes predictions
     provenance: Provenance = field(default_factory=Provenance)
+    grown_with: Params | None = None  # if `set_param` has changed the objective since; not saved
 
     @property
     def output_count(self) -> int:

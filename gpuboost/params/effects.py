@@ -1,6 +1,6 @@
-"""Settings that a fit would ignore, because they belong to another objective."""
+"""Settings that belong to another objective: a fit would ignore them, or misread its trees."""
 
-from gpuboost.params.objectives import OBJECTIVES
+from gpuboost.params.objectives import OBJECTIVES, Censoring, Link, Task
 from gpuboost.params.settings import Params, Settings
 from gpuboost.runtime.user_warnings import warn
 
@@ -13,6 +13,12 @@ _METRICS = {
     "huber_slope": "mphe",
     "tweedie_variance_power": "tweedie-nloglik",
     "ndcg_exp_gain": "ndcg",
+}
+_SCALE_OF_LINK = {
+    Link.IDENTITY: "the labels' own units",
+    Link.EXP: "logarithms",
+    Link.SIGMOID: "log-odds",
+    Link.SOFTMAX: "class scores",
 }
 
 
@@ -46,3 +52,22 @@ def names_objective(settings: Settings | Params | None) -> bool:
 def _is_scored(params: Params, name: str) -> bool:
     scored = params.eval_metric or (params.traits.metric,)
     return name in _METRICS and any(metric.startswith(_METRICS[name]) for metric in scored)
+
+
+def check_same_scale(grown_with: Params, params: Params) -> None:
+    """Any margins order rows, so ranking may continue from any objective."""
+    old, new = _scale(grown_with), _scale(params)
+    if old != new and params.traits.task != Task.RANKING:
+        raise ValueError(
+            f"The model's trees add up {old} ({grown_with.objective}), but the objective "
+            f"{params.objective} needs {new}. Keep the model's objective, or train a new model."
+        )
+
+
+def _scale(params: Params) -> str:
+    traits = params.traits
+    if traits.censoring == Censoring.SIGN:
+        return "logarithms of hazard ratios"
+    if traits.link == Link.STACKED and len(params.levels) > 1:
+        return "gaps between outputs"
+    return "ranking scores" if traits.task == Task.RANKING else _SCALE_OF_LINK[traits.scale]

@@ -1,7 +1,7 @@
 """`SearchCV`: scikit-learn's parameter search, with the candidates trained together."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -11,6 +11,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import (
     ParameterGrid,
     ParameterSampler,
+    PredefinedSplit,
     RandomizedSearchCV,
     check_cv,
 )
@@ -48,6 +49,7 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
 
         `groups` goes to the splitter, and the other `params` to the estimator's `fit`.
         """
+        _check_unseen(self.cv, params)
         is_watched = getattr(self, "_skl_callbacks", None)  # they expect to hear of each fit
         if y is None or is_watched or not can_batch(self.estimator, params):
             super().fit(X, y, **params)
@@ -143,6 +145,20 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
         self.refit_time_ = time.perf_counter() - began
         if hasattr(best, "feature_names_in_"):
             self.feature_names_in_ = best.feature_names_in_
+
+
+def _check_unseen(cv: Any, fit_params: dict[str, Any]) -> None:
+    """Only the user knows which rows a continued model has learnt. A pipeline prefixes the name."""
+    continues = any(
+        name.rpartition("__")[2] == "xgb_model" and value is not None
+        for name, value in fit_params.items()
+    )
+    if continues and not isinstance(cv, Iterable | PredefinedSplit):
+        raise ValueError(
+            "xgb_model may have learnt the rows that the search would test, so their scores would "
+            "flatter it. Name test rows that it has not seen: give cv a PredefinedSplit, or a list "
+            "of (training rows, test rows)."
+        )
 
 
 def _best_so_far(found: dict[tuple[int, int], Outcome]) -> str:

@@ -22,9 +22,8 @@ from gpuboost.data.matrix import DMatrix, missing_marker
 from gpuboost.metrics.custom import MetricFunction
 from gpuboost.model.configuration import growth_settings
 from gpuboost.model.model import Model
-from gpuboost.params import Link, Params, Settings, Task
-from gpuboost.params.effects import names_objective, warn_of_unused
-from gpuboost.params.objectives import Censoring
+from gpuboost.params import Params, Settings
+from gpuboost.params.effects import check_same_scale, names_objective, warn_of_unused
 from gpuboost.params.values import whole_between
 from gpuboost.training.custom_metric import CustomMetrics, MetricRows
 from gpuboost.training.loop import Candidate, LiveBooster, boost
@@ -34,12 +33,6 @@ ModelSource: TypeAlias = Booster | str | os.PathLike[str] | bytes | bytearray
 
 read_rounds = partial(whole_between(0), "num_boost_round")
 _HOOKS = ("before_training", "before_iteration", "after_iteration", "after_training")
-_SCALE_OF_LINK = {
-    Link.IDENTITY: "the labels' own units",
-    Link.EXP: "logarithms",
-    Link.SIGMOID: "log-odds",
-    Link.SOFTMAX: "class scores",
-}
 
 
 @interruptible
@@ -193,7 +186,7 @@ def fit_params(settings: Settings | Params | None, start: Model | None, is_custo
         params = start.params.updated(settings)
         check_objective_is_known(start, is_custom or names_objective(settings))
         if not is_custom and not start.has_custom_objective:
-            _check_same_scale(start, params)
+            check_same_scale(start.grown_with or start.params, params)
     warn_of_unused(params, is_custom, None if start is None else start.params)
     return params
 
@@ -205,23 +198,3 @@ def check_objective_is_known(start: Model, is_given: bool) -> None:
             "xgb_model was trained with a custom objective, which a model does not store. "
             "Pass that function again, or name the objective to continue with."
         )
-
-
-def _check_same_scale(start: Model, params: Params) -> None:
-    """Any margins order rows, so ranking may continue from any objective."""
-    old, new = (_scale(each) for each in (start.params, params))
-    if old != new and params.traits.task != Task.RANKING:
-        raise ValueError(
-            f"xgb_model's trees add up {old} ({start.params.objective}), but the objective "
-            f"{params.objective} needs {new}. Leave objective out to keep the model's, or train "
-            "a new model."
-        )
-
-
-def _scale(params: Params) -> str:
-    traits = params.traits
-    if traits.censoring == Censoring.SIGN:
-        return "logarithms of hazard ratios"
-    if traits.link == Link.STACKED and len(params.levels) > 1:
-        return "gaps between outputs"
-    return "ranking scores" if traits.task == Task.RANKING else _SCALE_OF_LINK[traits.scale]

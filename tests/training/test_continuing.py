@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from sklearn.base import clone
+from sklearn.pipeline import Pipeline
 
 import gpuboost as xgb
 
@@ -127,3 +128,33 @@ def test_xgboosts_own_estimator_hands_on_its_rate_and_constraints(objective):
     expected = xgboost.XGBRegressor(n_estimators=4, **settings).fit(X, counts).predict(X)
     continued = xgb.XGBRegressor(n_estimators=2).fit(X, counts, xgb_model=first)
     np.testing.assert_allclose(continued.predict(X), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+def test_set_param_does_not_hide_a_change_of_scale(is_open):
+    data = xgb.DMatrix(X, counts + 1)
+    booster = xgb.train({"objective": "count:poisson"}, data, 2)
+    if is_open:
+        booster.update(data)
+    booster.set_param("objective", "reg:squarederror")
+    booster.set_param("objective", "reg:absoluteerror")
+    for more in (lambda: booster.update(data), lambda: xgb.train({}, data, xgb_model=booster)):
+        with pytest.raises(ValueError, match="add up logarithms"):
+            more()
+    booster.set_param("objective", "reg:gamma")
+    booster.update(data)
+    assert booster.num_boosted_rounds() == 3 + is_open
+    assert booster.predict(data).mean() == pytest.approx(counts.mean() + 1, rel=0.2)
+
+
+def test_a_search_continues_a_model_only_with_test_rows_that_the_user_names():
+    old, new = np.split(np.arange(len(X)), 2)
+    model = xgb.XGBRegressor(n_estimators=2)
+    first = clone(model).fit(X[old], counts[old])
+    for estimator, prefix in ((model, ""), (Pipeline([("trees", model)]), "trees__")):
+        grid, given = {f"{prefix}max_depth": [2]}, {f"{prefix}xgb_model": first}
+        with pytest.raises(ValueError, match="may have learnt"):
+            xgb.SearchCV(estimator, grid, n_iter=None).fit(X, counts, **given)
+        search = xgb.SearchCV(estimator, grid, n_iter=None, cv=[(old, new)]).fit(X, counts, **given)
+        alone = clone(model).set_params(max_depth=2).fit(X[old], counts[old], xgb_model=first)
+        assert search.best_score_ == alone.score(X[new], counts[new])
