@@ -75,10 +75,14 @@ def read_config(text: str) -> Params:
 def growth_settings(text: str) -> dict[str, Any]:
     """The parameters of trees in XGBoost's `save_config`, where they are not the defaults."""
     given = dict(_settings(json.loads(text)["learner"]))
-    names = {ALIASES.get(name, name): name for name in _TREE.split() if name in given}
+    listed = f"{_TREE} {_DROPOUT}".split()
+    names = {ALIASES.get(name, name): name for name in listed if name in given}
     parsed, defaults = Params.parse({name: given[key] for name, key in names.items()}), Params()
     changed = (name for name in names if getattr(parsed, name) != getattr(defaults, name))
-    return {name: getattr(parsed, name) for name in changed}
+    settings = {name: getattr(parsed, name) for name in changed}
+    if signs := settings.get("monotone_constraints"):  # XGBoost reads a short list as padded
+        settings["monotone_constraints"] = (*signs, *[0] * (int(given["num_feature"]) - len(signs)))
+    return settings
 
 
 def _settings(section: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

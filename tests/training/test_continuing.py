@@ -158,3 +158,17 @@ def test_a_search_continues_a_model_only_with_test_rows_that_the_user_names():
         search = xgb.SearchCV(estimator, grid, n_iter=None, cv=[(old, new)]).fit(X, counts, **given)
         alone = clone(model).set_params(max_depth=2).fit(X[old], counts[old], xgb_model=first)
         assert search.best_score_ == alone.score(X[new], counts[new])
+
+
+def test_xgboosts_own_booster_hands_on_its_dropout_and_a_short_list_of_constraints():
+    xgboost = pytest.importorskip("xgboost")
+    settings = {"rate_drop": 0.5, "monotone_constraints": "(1,)"}
+    first = xgboost.train(settings, xgboost.DMatrix(X, counts), 2)
+    found, expected = (
+        xgb.train(given, xgb.DMatrix(X, counts), 3, xgb_model=source).predict(X)
+        for given, source in (
+            ({}, first),
+            ({**settings, "monotone_constraints": (1, 0, 0)}, first.save_raw()),
+        )
+    )
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
