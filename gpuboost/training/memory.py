@@ -12,6 +12,7 @@ from gpuboost.backends.storage import Placement, placed_bytes
 from gpuboost.backends.workspace import binner_bytes, upload_bytes
 from gpuboost.boosting.memory_plan import FitMemory, FitShape, Width
 from gpuboost.data.binning.cuts import sample_size, select_cuts_bytes
+from gpuboost.data.binning.drift import MOST_OWN_FEATURES
 from gpuboost.data.binning.sparse import is_few
 from gpuboost.metrics import make_metric
 from gpuboost.objectives import make_objective
@@ -44,6 +45,7 @@ def estimate_memory(
     weighted: bool = False,
     targets: int = 1,
     folds: int = 0,
+    drifting: int = 0,
     dtype: DTypeLike = np.float32,
     entries: int | None = None,
 ) -> MemoryEstimate:
@@ -57,6 +59,7 @@ def estimate_memory(
         weighted: whether the rows have weights.
         targets: the number of label columns.
         folds: the number of folds, for `cv`.
+        drifting: how many features drift over time-ordered folds, each of which cuts them anew.
         dtype: that of the table.
         entries: how many a sparse table stores. Evaluation sets are taken to be as sparse, and
             values to differ: for flags or small counts, lower `max_bin` to their number.
@@ -66,10 +69,13 @@ def estimate_memory(
     targets, folds = whole_between(1)("targets", targets), whole_between(0)("folds", folds)
     evaluated = tuple(whole_between(0)("eval_rows", count) for count in eval_rows)
     objective = make_objective(settings, targets)
-    width = Width.of_numbers(features, settings.max_bin)
+    drifting = min(whole_between(0)("drifting", drifting), features)
+    drifting = min(drifting, max(MOST_OWN_FEATURES // max(folds, 1), 1))
+    own_features = drifting * max(folds - 1, 0)
+    width = Width.of_numbers(features + own_features, settings.max_bin)
     entry_counts = []
     if entries is not None and is_few(whole_between(0)("entries", entries), rows, features):
-        keys = entries * width.column_count // features
+        keys = entries * Width.of_numbers(features, settings.max_bin).column_count // features
         entry_counts = [keys * count // rows for count in (rows, *evaluated)]
         width = Width.of_entries(features, settings.max_bin, entries)
     shape = FitShape(
@@ -92,7 +98,11 @@ def estimate_memory(
         fit = FitMemory(replace(shape, parallel=parallel), width, placement)
         # A sparse table's entries are binned on the host.
         binning = 0 if entry_counts else _binning_bytes(fit, value_bytes, weighted)
-        needs.append(labels + max(fit.total, fit.loss + binning))
+        kept = 0
+        if own_features and not entry_counts and placement == Placement.FAST:  # the matrix's bins
+            shared = Width.of_numbers(features, settings.max_bin)
+            kept = placed_bytes(placement, rows, shared.column_count)
+        needs.append(labels + max(fit.total + kept, fit.loss + binning))
     fast, tight, paged = needs
     return MemoryEstimate(fast, min(tight, fast), min(paged, tight, fast))
 

@@ -71,6 +71,17 @@ def test_each_estimate_is_within_a_tenth_of_the_peak(emulator, params, rows, fea
         assert limit == pytest.approx(peak(), rel=0.1)
 
 
+def test_the_estimate_covers_each_folds_own_bins(emulator):
+    x = np.random.default_rng(0).normal(size=(6000, 12)).cumsum(axis=0).astype(np.float32)
+    params = {"max_depth": 3, "device": "cuda"}
+    estimate = gpuboost.estimate_memory(params, *x.shape, folds=3, drifting=12)
+    for limit in (estimate.fast, estimate.tight, estimate.paged):
+        emulator.memory_cap = limit
+        emulator.counters.reset()
+        gpuboost.cv(params, gpuboost.DMatrix(x, x[:, 0]), 1, 3, shuffle=False, return_details=True)
+        assert limit == pytest.approx(emulator.counters.peak_bytes, rel=0.1)
+
+
 def test_a_hundred_fits_leave_nothing_behind(cuda_backend):
     x, y = table(1, 40, 2)
     pool_bytes = cuda_backend.device.driver.pool_bytes
