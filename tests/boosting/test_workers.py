@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import gpuboost
@@ -82,3 +83,22 @@ def test_workers_change_a_model_as_one_worker_does(cpu_backend, settings):
         booster, _ = pool.map(run, range(2))
     alone = ensembles.fit(settings, 2, rows=ensembles.TEST, xgb_model=start)
     assert ensembles.nodes(booster) == ensembles.nodes(alone)
+
+
+@pytest.mark.parametrize("objective", ["reg:absoluteerror", "reg:pseudohubererror"])
+def test_workers_meet_outliers_as_one_worker_does(cpu_backend, objective):
+    x, y = table(0, 200, 3)
+    y, weights = y + 1e4 * (x[:, 0] > 1.5), np.r_[1.0 + np.arange(100) % 7, np.ones(100)]
+    params = {"objective": objective, "device": "cpu", "max_depth": 3, "nthread": 1}
+    meeting = [None, None], threading.Barrier(2), threading.Lock()
+
+    def run(rank):
+        rows = slice(100 * rank, 100 * rank + 100)
+        matrix = gpuboost.DMatrix(x[rows], y[rows], weight=weights[rows])
+        workers = ThreadWorkers(cpu_backend, rank, 2, *meeting)
+        with workers.turn:
+            return Fit(Params.parse(params), 3).run(matrix, [], workers=workers)
+
+    with ThreadPoolExecutor(2) as pool:
+        booster, _ = pool.map(run, range(2))
+    assert_same_model(booster, gpuboost.train(params, gpuboost.DMatrix(x, y, weight=weights), 3))
