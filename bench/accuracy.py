@@ -123,18 +123,27 @@ def read_results(path: Path) -> Results:
 
 
 def scores(protocol: str, table: str, options: argparse.Namespace) -> dict[str, float]:
-    """Each library's loss. A peer's is taken from the file if it is there; ours never is."""
-    found = read_results(options.json).get(protocol, {}).get(table, {})
+    """Each library's loss, as a geometric mean over the splits."""
+    splits = [split_scores(protocol, table, seed, options) for seed in range(options.splits)]
+    return dict(pd.DataFrame(splits).dropna(axis=1).apply(statistics.geometric_mean))
+
+
+def split_scores(
+    protocol: str, table: str, seed: int, options: argparse.Namespace
+) -> dict[str, float]:
+    """A peer's loss is taken from the file if it is there; ours never is."""
+    split = f"{table}/{seed}" if seed else table
+    found = read_results(options.json).get(protocol, {}).get(split, {})
     if due := [name for name in options.libraries if name in OURS or name not in found]:
-        parts = load(table, shares=PROTOCOLS[protocol])
+        parts = load(table, seed, shares=PROTOCOLS[protocol])
     for name in due:
         began = time.process_time()
         loss = CONTENDERS[name](Problem(TABLES[table].task, parts, options.threads))
         figures = loss if isinstance(loss, dict) else {"loss": loss}
         found[name] = {**figures, "cpu_seconds": round(time.process_time() - began, 1)}
-        print(protocol, table, name, found[name], flush=True)
+        print(protocol, split, name, found[name], flush=True)
         results = read_results(options.json)  # again, as another run may share the file
-        results.setdefault(protocol, {}).setdefault(table, {})[name] = found[name]
+        results.setdefault(protocol, {}).setdefault(split, {})[name] = found[name]
         draft = options.json.with_suffix(f".{os.getpid()}")
         draft.write_text(json.dumps(results, indent=1) + "\n")
         draft.replace(options.json)
@@ -205,6 +214,7 @@ def main(arguments: list[str] | None = None) -> None:
     add("--tables", nargs="+", default=["design"], choices=names, metavar="NAME", help=str(names))
     add("--protocols", nargs="+", choices=PROTOCOLS, default=list(PROTOCOLS))
     add("--libraries", nargs="+", choices=CONTENDERS, default=["gpuboost", *PEERS])
+    add("--splits", type=int, default=1, help="random splits of each table")
     add("--threads", type=int, default=-1, help="by default every core")
     add("--json", type=Path, default=Path("accuracy.json"), help="peers found there are not rerun")
     add("--chart", type=Path, help="a picture of the last protocol's results")
