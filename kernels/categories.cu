@@ -55,6 +55,14 @@ extern "C" __global__ void weigh_outcome(const double* labels, int64 row_count, 
   }
 }
 
+extern "C" __global__ void add_entries(const uint8* bins, int64 row_count, const uint32* table,
+                                       const uint32* fixed_weights, uint32 row_weight,
+                                       uint32* amounts) {
+  for (int64 row = first_index(); row < row_count; row += grid_stride()) {
+    amounts[row] += table[bins[row]] * (fixed_weights ? fixed_weights[row] : row_weight);
+  }
+}
+
 // `sums` is [copies, parts, 1 + categories]. With few categories, all threads would queue at a few
 // addresses, so neighbours add to different copies.
 extern "C" __global__ void sum_by_category(const void* codes, int code_bytes, int64 row_count,

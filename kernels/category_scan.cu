@@ -8,6 +8,7 @@
 
 constexpr double SMOOTHING_ROWS = 10;
 constexpr double CATEGORY_PRICE = 1.5;
+constexpr int FREE_CATEGORIES = 4;
 constexpr int MAX_PRICED_ALONE = 6;
 
 // How far a bin pulls away from its node. Empty bins tie at 0, and so stay together.
@@ -86,9 +87,9 @@ extern "C" __global__ void __launch_bounds__(COLUMN_BINS)
       if (is_below) through = through + in_bin[other];
       if (sort_keys[other] != 0) is_below ? below++ : above++;
     }
-    const int priced = below + above - column.free_categories;
-    const double category_price =
-        CATEGORY_PRICE * (state.gradient_squares / (nodes[0].hessian * split_params.hessian_unit));
+    const int priced = below + above - FREE_CATEGORIES;
+    const double noise = state.gradient_squares / (nodes[0].hessian * split_params.hessian_unit);
+    const double category_price = CATEGORY_PRICE * noise * (double)column.set_price;
     const double alone = split_gain<BOUNDED_WEIGHTS>(own, total, parent_score, 0, split_params);
     best = {alone > category_price * min(priced, MAX_PRICED_ALONE) ? alone : 0, tie_order};
     if (column.bin_count - 1 >= settings->max_cat_to_onehot) {

@@ -23,8 +23,9 @@ struct TreeSettings {
 constexpr int ANY_FOLD = -1;
 
 struct Column {
-  int32 feature, bin_count, tie_rank, monotone, unordered, free_categories, fold;
-  int32 first_cut, feature_cuts;
+  int32 feature, bin_count, tie_rank, monotone, unordered;
+  float set_price;
+  int32 fold, first_cut, feature_cuts;
 };
 
 struct TreeState {

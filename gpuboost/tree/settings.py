@@ -78,7 +78,7 @@ def column_records(layout: BinLayout, signs: NDArray[np.int8] | None) -> NDArray
     columns["feature"], columns["bin_count"] = layout.feature, layout.bin_count
     columns["tie_rank"][np.argsort(layout.feature, kind="stable")] = np.arange(len(columns))
     columns["unordered"], columns["fold"] = layout.unordered, layout.fold
-    columns["free_categories"] = layout.free_categories
+    columns["set_price"] = layout.set_price
     columns["first_cut"], columns["feature_cuts"] = _cut_ranges(layout)
     if signs is not None:
         columns["monotone"] = signs[layout.feature]

@@ -45,7 +45,7 @@ def assert_same_layout(one, other):
         "thresholds",
         "category_table",
         "unordered",
-        "free_categories",
+        "set_price",
     ):
         assert getattr(one, name).tobytes() == getattr(other, name).tobytes(), name
     assert [t.tolist() for t in one.category_tables] == [t.tolist() for t in other.category_tables]

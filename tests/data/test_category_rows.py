@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import gpuboost as gb
-from gpuboost.backends.contracts.categories import DRAWS
+from gpuboost.backends.contracts.categories import DRAWS, ROW_WEIGHT
 from gpuboost.data.categorical import rows as category_rows
 from gpuboost.data.categorical import target_statistics
 from gpuboost.data.features import open_table
@@ -49,6 +49,17 @@ def test_sums_are_those_of_each_part_and_category(backend, dtype):
         expected[:, draw % 3, code + 1] += [1, amount] if draw < DRAWS else 0
     codes, draws, amounts = map(backend.upload, (codes.astype(dtype), np.uint8(draws), amounts))
     assert np.array_equal(backend.categories.sums(codes, 5, draws, 3, [None, amounts]), expected)
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_entries_are_added_to_amounts_by_weight(backend, is_weighted):
+    rng = np.random.default_rng(0)
+    bins, table = rng.integers(0, 256, ROWS, np.uint8), rng.integers(0, 2**13, 256, np.uint32)
+    before, weights = (rng.integers(0, most, ROWS, np.uint32) for most in (2**31, 2**18))
+    amounts, given = backend.upload(before.copy()), backend.upload(weights) if is_weighted else None
+    backend.categories.add_entries(backend.upload(bins), table, given, amounts)
+    added = np.int64(table[bins]) * (weights if is_weighted else ROW_WEIGHT)
+    assert np.array_equal(backend.download(amounts), before + added)
 
 
 CASES = {
@@ -100,7 +111,7 @@ def test_encoding_moves_only_narrow_codes_and_draws(emulator, cuda_backend, monk
         counters.reset()
         matrix.training_bins(cuda_backend, Params.parse({}), targets)
         moved.append([counters.bytes_uploaded, counters.bytes_downloaded])
-        assert counters.launches <= 26
+        assert counters.launches <= 28
         assert counters.synchronisations <= 11
     assert (np.diff(moved, axis=0) / 8000).tolist() == [[CODE_BYTES + 1, 1]]
 

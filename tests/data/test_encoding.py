@@ -59,10 +59,10 @@ def test_categories_that_say_nothing_teach_nothing(categories):
 
 def test_sets_have_no_price_where_categories_outweigh_the_noise(cpu_backend, cuda_backend):
     frame, effects = table(1000, 25)
-    for spread, free in [(0.3, 256), (3, 4)]:
+    for spread, price in [(0.3, 0), (5, 1)]:
         matrix = gb.DMatrix(frame, effects + spread * noise(1000))
         layout = bins_of(matrix, cpu_backend).layout
-        assert layout.free_categories[layout.unordered].tolist() == [free]
+        assert layout.set_price[layout.unordered].tolist() == [price]
         assert gb.cv(CPU, matrix, 2).equals(gb.cv(CPU | {"device": "cuda"}, matrix, 2))
 
 
@@ -164,7 +164,7 @@ def test_an_id_that_settles_the_class_costs_nothing_on_new_ids():
 
 def test_a_few_wrong_labels_do_not_stop_an_id_from_settling_the_class(cpu_backend):
     frame, effects = table(2000, 50)
-    for wrong_share, hidden_percent in [(0.03, 50), (0.2, 1)]:
+    for wrong_share, hidden_percent in [(0.03, 50), (0.2, 8)]:  # 3 of about 40 rows
         is_wrong = np.random.default_rng(1).random(2000) < wrong_share
         matrix = gb.DMatrix(frame, (effects > 0) ^ is_wrong)
         columns = bins_of(matrix, cpu_backend, objective="binary:logistic").layout.encoding.columns

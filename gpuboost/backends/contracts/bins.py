@@ -15,6 +15,7 @@ from gpuboost.backends.contracts.memory import Array
 from gpuboost.model.forest import starts_of
 
 MISSING_BIN = 0
+FREE_CATEGORIES = 4  # their sets are fewer than a number's thresholds, so they have no price
 ANY_FOLD = -1
 COLUMN_BINS = 256
 TILE_COLUMNS = 32  # one memory sector per row, and one shared-memory bank per column
@@ -52,8 +53,8 @@ class BinLayout:
     category_table: NDArray[np.int32]
     category_tables: tuple[NDArray[np.uint8], ...]  # each [categories]: the bin of every category
     unordered: NDArray[np.bool_]  # [columns] split into any two sets of bins, not at a threshold
-    # [columns] if unordered: each further bin has a price in gain
-    free_categories: NDArray[np.int32]
+    # [columns] if unordered: the share of the full price in gain that its sets pay
+    set_price: NDArray[np.float32]
     # [columns] the only fold that may split on the column, or ANY_FOLD. A column made from labels,
     # or cut for a drifting feature, belongs to the fold whose training rows made it.
     fold: NDArray[np.int32]

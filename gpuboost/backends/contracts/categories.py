@@ -76,6 +76,11 @@ class CategoryRows(Protocol):
     def amounts(self, labels: Array, outcome: Outcome, fixed_weights: Array | None) -> Array:
         """uint32 [rows]: the outcome times the row's uint32 weight, by default ROW_WEIGHT."""
 
+    def add_entries(
+        self, bins: Array, table: NDArray[np.uint32], fixed_weights: Array | None, amounts: Array
+    ) -> None:
+        """Add each row's entry of a host table to its amount, weighted as in `amounts`."""
+
     def sums(
         self,
         codes: Array,

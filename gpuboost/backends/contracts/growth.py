@@ -51,7 +51,7 @@ COLUMN = np.dtype(
         ("tie_rank", np.int32),  # place in the order of (feature, column)
         ("monotone", np.int32),  # -1, 0 or 1
         ("unordered", np.int32),
-        ("free_categories", np.int32),
+        ("set_price", np.float32),
         ("fold", np.int32),  # the only one that may use the column, or ANY_FOLD
         # The columns that share one feature's cuts share one draw under extra_trees.
         ("first_cut", np.int32),  # how many of those cuts are in earlier columns

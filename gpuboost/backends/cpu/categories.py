@@ -53,6 +53,15 @@ class CpuCategoryRows:
         self._in_blocks(write, len(out))
         return out
 
+    def add_entries(
+        self, bins: Array, table: NDArray[np.uint32], fixed_weights: Array | None, amounts: Array
+    ) -> None:
+        def add(rows: slice) -> None:
+            weights = ROW_WEIGHT if fixed_weights is None else fixed_weights[rows]
+            amounts[rows] += table.take(bins[rows]) * weights
+
+        self._in_blocks(add, len(bins))
+
     def sums(
         self,
         codes: Array,

@@ -3,7 +3,7 @@
 Each bin is tried against the rest. In a column of `max_cat_to_onehot` categories or more, so is
 each prefix of the bins sorted by their smoothed mean gradients, which is where the best set lies.
 Choosing among many bins finds a gain in pure noise too, so a split must pay a price for each bin
-past the column's `free_categories`. A bin on its own is a smaller choice, and pays for fewer.
+past FREE_CATEGORIES, scaled by the column's `set_price`. A bin on its own pays for fewer.
 Under `extra_trees` one bin with rows is drawn, and tried alone and as the end of a prefix.
 """
 
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.bins import COLUMN_BINS, MISSING_BIN, BinLayout
+from gpuboost.backends.contracts.bins import COLUMN_BINS, FREE_CATEGORIES, MISSING_BIN, BinLayout
 from gpuboost.backends.contracts.growth import (
     COLUMN_SHIFT,
     MISSING_LEFT_BIT,
@@ -74,9 +74,10 @@ def list_sets(
     is_small = np.minimum(below, sorted_count - below) <= settings["max_cat_threshold"]
     through *= is_sorted & is_small & (sums[1] > 0)
     least_gain = np.zeros((*sort_keys.shape, 2))
-    priced = sorted_count - layout.free_categories[columns, None]
-    least_gain[..., 0] = noise.category_price * np.minimum(priced, MAX_PRICED_ALONE)
-    least_gain[..., 1] = noise.category_price * priced
+    priced = sorted_count - FREE_CATEGORIES
+    price = noise.category_price * layout.set_price[columns, None].astype(np.float64)
+    least_gain[..., 0] = price * np.minimum(priced, MAX_PRICED_ALONE)
+    least_gain[..., 1] = price * priced
     return Sets(sort_keys, np.stack([sums, through], axis=-1), least_gain)
 
 

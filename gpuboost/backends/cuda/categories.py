@@ -18,6 +18,7 @@ from gpuboost.backends.cuda.upload import chunk_rows
 LOOK_UP_CODES = Kernel("categories", "look_up_codes")
 TAKE_ROWS = Kernel("categories", "take_rows")
 WEIGH_OUTCOME = Kernel("categories", "weigh_outcome")
+ADD_ENTRIES = Kernel("categories", "add_entries")
 SUM_BY_CATEGORY = Kernel("categories", "sum_by_category")
 HASH_COLUMN = Kernel("categories", "hash_column")
 DRAW_ROWS = Kernel("categories", "draw_rows")
@@ -68,6 +69,13 @@ class CudaCategoryRows:
             *(outcome.low, outcome.high, outcome.scale, fixed_weights, ROW_WEIGHT, out),
         )
         return out
+
+    def add_entries(
+        self, bins: Array, table: NDArray[np.uint32], fixed_weights: Array | None, amounts: Array
+    ) -> None:
+        entries = self._device.upload(table)
+        rows = bins, len(bins), entries, fixed_weights, ROW_WEIGHT, amounts
+        self._launch(ADD_ENTRIES, len(bins), *rows)
 
     def sums(
         self,

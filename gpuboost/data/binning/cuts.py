@@ -218,7 +218,7 @@ class Cuts:
             category_table=np.full(len(feature), -1, np.int32),
             category_tables=(),
             unordered=np.zeros(len(feature), np.bool_),
-            free_categories=np.zeros(len(feature), np.int32),
+            set_price=np.zeros(len(feature), np.float32),
             fold=np.full(len(feature), ANY_FOLD, np.int32),
         )
 

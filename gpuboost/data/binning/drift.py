@@ -112,7 +112,7 @@ def _joined(
     order = order[
         (joined("fold")[order] != ANY_FOLD) | ~np.isin(joined("feature")[order], replaced)
     ]
-    by_column = ("bin_count", "category_table", "unordered", "free_categories", "fold")
+    by_column = ("bin_count", "category_table", "unordered", "set_price", "fold")
     layout = replace(
         layouts[0],
         feature=joined("feature")[order],

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.bins import MISSING_BIN, BinLayout, Bins
+from gpuboost.backends.contracts.bins import BinLayout, Bins
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.storage import BinStore
 from gpuboost.data.categorical.encoding import Encoding
-from gpuboost.data.categorical.rows import CodedRows
+from gpuboost.data.categorical.rows import CodedRows, with_missing
 from gpuboost.data.input.columns import CodedColumn
 from gpuboost.data.input.limits import check_byte_columns
 from gpuboost.data.input.source import Source
@@ -37,7 +37,7 @@ def training_bins(
 
     def write(place: int, out: Array) -> None:
         column = encoding.columns[layout.category_table[place]]
-        codes, entries = table.codes[column.feature], _with_missing(column.training_tables())
+        codes, entries = table.codes[column.feature], with_missing(column.training_tables())
         if column.cross_fit is None:
             return look_up(codes, entries, out)
         draws = column.cross_fit.draws
@@ -54,7 +54,7 @@ def evaluation_bins(backend: Backend, layout: BinLayout, numbers: BinStore, sour
     table = CodedRows.of(backend, source, numbers)
 
     def write(place: int, out: Array) -> None:
-        entries = _with_missing(layout.category_tables[layout.category_table[place]])
+        entries = with_missing(layout.category_tables[layout.category_table[place]])
         table.backend.categories.look_up(table.codes[int(layout.feature[place])], entries, out)
 
     return _assembled(backend, layout, table, write)
@@ -73,7 +73,7 @@ def number_layout(schema: Schema, layout: BinLayout) -> BinLayout:
         category_table=layout.category_table[kept],
         category_tables=(),
         unordered=layout.unordered[kept],
-        free_categories=layout.free_categories[kept],
+        set_price=layout.set_price[kept],
         fold=layout.fold[kept],
     )
 
@@ -174,9 +174,7 @@ def _joined_layout(numbers: BinLayout, encoding: Encoding) -> BinLayout:
         category_table=joined(numbers.category_table, range(len(columns))),
         category_tables=tuple(column.table for column in columns),
         unordered=joined(numbers.unordered, [column.unordered for column in columns]),
-        free_categories=joined(
-            numbers.free_categories, [column.free_categories for column in columns]
-        ),
+        set_price=joined(numbers.set_price, [column.set_price for column in columns]),
         fold=joined(numbers.fold, [column.fold for column in columns]),
     )
 
@@ -207,7 +205,3 @@ def _assembled(
         worker.download(column, bins[place])
     store.place(bins)
     return store
-
-
-def _with_missing(table: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    return np.append(table, np.uint8(MISSING_BIN))

@@ -1,40 +1,46 @@
 """How each categorical feature becomes columns of bins, from a fold's training rows alone.
 
 A feature with few categories has a bin for each, which trees part into sets. One with many is also
-target-encoded, out of fold, and only its common categories keep a bin. An ordered one is binned in
-its order.
+target-encoded, out of fold and adjusted for the other features, and only its common categories keep
+a bin. An ordered one is binned in its order.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.backends.contracts.bins import ANY_FOLD, COLUMN_BINS, MISSING_BIN, bin_starts
+from gpuboost.backends.contracts.bins import (
+    ANY_FOLD,
+    COLUMN_BINS,
+    FREE_CATEGORIES,
+    MISSING_BIN,
+    bin_starts,
+)
 from gpuboost.backends.contracts.categories import DRAWS, NO_CATEGORY, ROW_WEIGHT, crossed_codes
 from gpuboost.backends.contracts.workers import Workers
+from gpuboost.data.categorical.adjustment import adjusted_amounts
 from gpuboost.data.categorical.parts import draw_rows
-from gpuboost.data.categorical.rows import CodedRows
-from gpuboost.data.categorical.target_means import PARTS, category_sums, shrunk_means
-from gpuboost.data.categorical.target_statistics import Outcomes
+from gpuboost.data.categorical.rows import CodedRows, CodedSample, with_missing
+from gpuboost.data.categorical.target_means import PARTS, Means, category_means, category_sums
+from gpuboost.data.categorical.target_statistics import MAX_OUTCOMES, Amounts, Outcomes
 from gpuboost.model.schema import Schema
 from gpuboost.params import Params
 from gpuboost.params.constraints import monotone_signs
 
 FEW_CATEGORIES = 16  # these need no target encoding, and have bins however few their rows
-COMMON_ROWS = 20  # with fewer, a category's own bin would mostly learn its rows by heart
-FREE_CATEGORIES = 4  # their sets are fewer than a number's thresholds, so they have no price
+COMMON_ROWS = 5  # with fewer, a category's own bin would mostly learn its rows by heart
 SET_COLUMN_SIZE = COLUMN_BINS - 2  # besides the missing bin, and one for all other categories
 MAX_SET_COLUMNS = 2
-# Percent of training rows that show a feature as new: where categories are common, and rare.
-HIDDEN_IF_COMMON, HIDDEN_IF_RARE = 1, 10
-# A category that settles the class leaves nothing to learn from the rows that show it, so all that
-# trees know of the other features comes from those that do not. Amounts are left alone: hiding
-# that many rows would blur the exact amount of each known category.
-HIDDEN_IF_SETTLED = 50
-# The variance of labels within categories, over that between them. It allows for 5% wrong labels.
-SETTLED_PRIOR = 0.25
+PRICE_STEPS = 4  # so few that the folds of a cross-validation mostly agree, and share a column
+# Trees learn what to do with a new category from training rows that show theirs as missing.
+HIDDEN_ROWS = 3  # of a typical category
+MOST_HIDDEN_PERCENT = 10
+# A category that settles the class leaves nothing to learn from the rows that show it, so half are
+# hidden. This share of the variance allows for 5% wrong labels.
+SETTLED_NOISE_SHARE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +59,7 @@ class CategoryColumn:
     unordered: bool = False  # split into any two sets of bins
     cross_fit: CrossFit | None = None
     fold: int = ANY_FOLD
-    free_categories: int = FREE_CATEGORIES
+    set_price: float = 0.0
 
     @property
     def bin_count(self) -> int:
@@ -72,7 +78,7 @@ class CategoryColumn:
     def starts(self, cross_fit: CrossFit) -> NDArray[np.int32]:
         """For each draw, where its part's table begins; NO_CATEGORY if it hides the category."""
         draw = np.arange(DRAWS)
-        hides = (draw + self.feature * HIDDEN_IF_RARE) % DRAWS < cross_fit.hidden_percent
+        hides = (draw + self.feature * MOST_HIDDEN_PERCENT) % DRAWS < cross_fit.hidden_percent
         starts = np.where(hides, NO_CATEGORY, draw % PARTS * len(self.table))
         return np.append(starts, PARTS * len(self.table)).astype(np.int32)
 
@@ -118,13 +124,20 @@ def encode_categories(
             columns[feature] = [_order_column(feature, ranks, counts[feature][:-1])]
             seen[feature] = np.ones_like(seen[feature])
         shares = {f: _share(own[:-1], own[:-1] == 1) for f, own in counts.items()}
-        for draws, features in draw_rows(table, seen, many, outcomes, workers) if many else ():
-            kept = backend.download(draws)  # the layout outlives the fit, so it holds no GPU memory
-            for f in features:
-                sums = category_sums(backend, codes[f], len(seen[f]), draws, outcomes, workers)
-                shares[f] = _share(sums[0, -1], sums[0].min(axis=0) == 0)
-                is_ordered, has_missing = f in schema.ranks, bool(counts[f][-1])
-                columns[f] += _encoded(f, sums, outcomes, kept, is_ordered, has_missing)
+        if many:
+            sample = table.sample(outcomes.sample, workers)
+            others = [column for f in codes if f not in many for column in columns[f]]
+            summed = outcomes.amounts + _adjusted(table, sample, others, outcomes)
+            amounts = [outcomes.fixed_weights, *(each.rows for each in summed)]
+            for draws, features in draw_rows(table, sample, seen, many, outcomes, workers):
+                kept = backend.download(draws)  # the layout outlives the fit's GPU memory
+                for f in features:
+                    sums = category_sums(backend, codes[f], len(seen[f]), draws, amounts, workers)
+                    shares[f] = _share(sums[0, -1], sums[0].min(axis=0) == 0)
+                    means, is_ordered = category_means(sums, summed), f in schema.ranks
+                    # A new category counts as missing, whose meaning must not blur if it has one.
+                    hides = not (counts[f][-1] or is_ordered)
+                    columns[f] += _encoded(f, sums[0], means, outcomes, kept, is_ordered, hides)
         by_fold.append(columns)
         known.append(seen)
         new_shares.append(shares)
@@ -151,56 +164,84 @@ def _few_columns(
     table: CodedRows, feature: int, seen: NDArray[np.bool_], outcomes: Outcomes, workers: Workers
 ) -> list[CategoryColumn]:
     """The column of a feature with few categories."""
-    free = FREE_CATEGORIES
-    if seen.sum() > FREE_CATEGORIES:
-        codes = table.codes[feature]
-        sums = category_sums(
-            table.backend, codes, len(seen), outcomes.outside, outcomes, workers, 1
-        )
-        free = _free_categories(prior for _, prior in shrunk_means(sums, outcomes.variances))
-    return _set_columns(feature, seen, seen, free)
+    if seen.sum() <= FREE_CATEGORIES:
+        return _set_columns(feature, seen, seen, 1.0)
+    rows = table.codes[feature], len(seen), outcomes.outside
+    amounts = [outcomes.fixed_weights, *(each.rows for each in outcomes.amounts)]
+    sums = category_sums(table.backend, *rows, amounts, workers, parts=1)
+    return _set_columns(feature, seen, seen, _set_price(category_means(sums, outcomes.amounts)))
 
 
-def _free_categories(priors: Iterable[float]) -> int:
-    """Where categories differ more than their rows do, noise is little danger."""
-    return COLUMN_BINS if any(prior < 1 for prior in priors) else FREE_CATEGORIES
+def _set_price(means: list[Means]) -> float:
+    """The more of the labels that the categories explain, the less their sets can fit noise."""
+    noise_share = min(each.noise_share for each in means)
+    return round(noise_share * noise_share * PRICE_STEPS) / PRICE_STEPS
+
+
+def _adjusted(
+    table: CodedRows, sample: CodedSample, others: list[CategoryColumn], outcomes: Outcomes
+) -> list[Amounts]:
+    """The outcomes, adjusted for the numbers and for the columns of `others`."""
+    if len(outcomes.amounts) > MAX_OUTCOMES:  # twice as many would not fit the working memory
+        return []
+    backend, bins = table.backend, list(sample.number_bins)
+    columns = [table.number_bins[place] for place in range(len(bins))]
+    for column in others:
+        entries = with_missing(column.table)
+        columns.append(backend.empty(table.row_count, np.uint8))
+        backend.categories.look_up(table.codes[column.feature], entries, columns[-1])
+        bins.append(entries.take(sample.codes[column.feature]))
+    return adjusted_amounts(backend, columns, bins, outcomes)
 
 
 def _encoded(
     feature: int,
-    sums: NDArray[np.int64],
+    weights: NDArray[np.int64],
+    means: list[Means],
     outcomes: Outcomes,
     draws: NDArray[np.uint8],
     is_ordered: bool,
-    has_missing: bool,
+    hides: bool,
 ) -> list[CategoryColumn]:
-    """The columns of a feature with many categories, from its `category_sums`."""
-    fixed_weights, means = sums[0], list(shrunk_means(sums, outcomes.variances))
-    # Without its largest part, so that the copies of one row do not make a category common.
-    is_common = fixed_weights.min(axis=0) >= COMMON_ROWS * ROW_WEIGHT
-    is_common[
-        np.argsort(-fixed_weights[-1], kind="stable")[MAX_SET_COLUMNS * SET_COLUMN_SIZE :]
-    ] = False
-    has_sets = 2 * fixed_weights[-1, is_common].sum() >= fixed_weights[-1].sum() and not is_ordered
-    hidden = HIDDEN_IF_COMMON if has_sets else HIDDEN_IF_RARE
-    if outcomes.are_classes and all(prior < SETTLED_PRIOR for _, prior in means):
-        hidden = HIDDEN_IF_SETTLED
-    if has_missing or is_ordered:  # a new category counts as missing, whose meaning must not blur
-        hidden = 0
-    columns, free = [], _free_categories(prior for _, prior in means)
-    for column in _set_columns(feature, fixed_weights[-1] > 0, is_common, free) if has_sets else ():
+    """The columns of a feature with many categories. `means` are plain, and then any adjusted."""
+    count = len(outcomes.amounts)
+    hidden = _hidden_percent(weights[-1], means[:count], outcomes) if hides else 0
+    columns = []
+    for column in () if is_ordered else _common_columns(feature, weights, means[:count]):
         cross_fit = CrossFit(np.tile(column.table, (PARTS + 1, 1)), draws, hidden)
         columns.append(replace(column, cross_fit=cross_fit))
-    for values, _ in means:
-        cuts = _cuts(values[-1], fixed_weights[-1])
-        bins = np.where(fixed_weights > 0, np.searchsorted(cuts, values, "right") + 1, MISSING_BIN)
-        cross_fit = CrossFit(bins.astype(np.uint8), draws, hidden)
-        columns.append(CategoryColumn(feature, cross_fit.tables[-1].copy(), False, cross_fit))
+    for outcome in range(count):
+        # Adjusting only adds noise where it is the category itself that sets the label.
+        values = min(means[outcome::count], key=lambda each: each.within).shrunk()
+        bins = np.searchsorted(_cuts(values[-1], weights[-1]), values, "right") + 1
+        tables = np.where(weights > 0, bins, MISSING_BIN).astype(np.uint8)
+        cross_fit = CrossFit(tables, draws, hidden)
+        columns.append(CategoryColumn(feature, tables[-1].copy(), cross_fit=cross_fit))
     return columns
 
 
+def _hidden_percent(weights: NDArray[np.int64], means: list[Means], outcomes: Outcomes) -> int:
+    if outcomes.are_classes and all(each.noise_share < SETTLED_NOISE_SHARE for each in means):
+        return DRAWS // 2
+    sizes = np.sort(weights)
+    median = sizes[np.searchsorted(sizes.cumsum(), sizes.sum() // 2)]  # that of the median row
+    return min(math.ceil(DRAWS * HIDDEN_ROWS * ROW_WEIGHT / median), MOST_HIDDEN_PERCENT)
+
+
+def _common_columns(
+    feature: int, weights: NDArray[np.int64], means: list[Means]
+) -> list[CategoryColumn]:
+    """Bins for the common ones among many categories, if they hold half the rows."""
+    # Without its largest part, so that the copies of one row do not make a category common.
+    is_common = weights.min(axis=0) >= COMMON_ROWS * ROW_WEIGHT
+    is_common[np.argsort(-weights[-1], kind="stable")[MAX_SET_COLUMNS * SET_COLUMN_SIZE :]] = False
+    if 2 * weights[-1, is_common].sum() < weights[-1].sum():
+        return []
+    return _set_columns(feature, weights[-1] > 0, is_common, _set_price(means))
+
+
 def _set_columns(
-    feature: int, seen: NDArray[np.bool_], chosen: NDArray[np.bool_], free: int
+    feature: int, seen: NDArray[np.bool_], chosen: NDArray[np.bool_], price: float
 ) -> list[CategoryColumn]:
     """A bin for each chosen category; in each column the others that were seen share one."""
     codes, columns = np.flatnonzero(chosen), []
@@ -208,7 +249,7 @@ def _set_columns(
         own = codes[first : first + SET_COLUMN_SIZE]
         table = np.where(seen, len(own) + 1, MISSING_BIN).astype(np.uint8)
         table[own] = np.arange(len(own)) + 1
-        columns.append(CategoryColumn(feature, table, unordered=True, free_categories=free))
+        columns.append(CategoryColumn(feature, table, unordered=True, set_price=price))
     return columns
 
 
@@ -242,6 +283,6 @@ def _shared_where_equal(by_fold: list[dict[int, list[CategoryColumn]]]) -> Itera
 def _is_same(one: CategoryColumn, other: CategoryColumn) -> bool:
     return (
         one.cross_fit is None
-        and one.free_categories == other.free_categories
+        and one.set_price == other.set_price
         and np.array_equal(one.table, other.table)
     )

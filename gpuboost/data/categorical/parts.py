@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.workers import Workers
-from gpuboost.data.categorical.rows import CodedRows
+from gpuboost.data.categorical.rows import CodedRows, CodedSample
 from gpuboost.data.categorical.target_statistics import Outcomes
 from gpuboost.data.copies import (
     MAX_DISAGREEMENT,
@@ -22,6 +22,7 @@ from gpuboost.data.input.tables import as_index
 
 def draw_rows(
     table: CodedRows,
+    sample: CodedSample,
     seen: dict[int, NDArray[np.bool_]],
     features: list[int],
     outcomes: Outcomes,
@@ -38,11 +39,10 @@ def draw_rows(
     places = {f: np.append(own.cumsum(), 0).astype(np.uint32) for f, own in seen.items()}
     by_shared: dict[tuple[int, ...], list[int]] = {(): features}
     if queries is None:
-        by_worker = workers.gather(_sample(table, places, outcomes.sample))
-        sample = [np.concatenate(parts) for parts in zip(*by_worker, strict=True)]
+        values = [*sample.number_bins, *(places[f].take(own) for f, own in sample.codes.items())]
         encoded = [len(table.number_bins) + list(table.codes).index(f) for f in features]
         shared = dict(
-            zip(features, _shared_by_copies(sample, encoded, outcomes.labels), strict=True)
+            zip(features, _shared_by_copies(values, encoded, outcomes.labels), strict=True)
         )
         by_shared = {own: [f for f in features if shared[f] == own] for own in shared.values()}
     for columns, users in by_shared.items():
@@ -58,20 +58,10 @@ def draw_rows(
         yield draws, users
 
 
-def _sample(
-    table: CodedRows, places: dict[int, NDArray[np.uint32]], rows: NDArray[np.int64]
-) -> list[NDArray[Any]]:
-    """These rows of each column of numbers, and then of each categorical feature."""
-    backend = table.backend
-    taken = backend.categories.take([table.number_bins, *table.codes.values()], rows)
-    bins, *codes = map(backend.download, taken)
-    return [*bins, *(places[f].take(own) for f, own in zip(table.codes, codes, strict=True))]
-
-
 def _row_hashes(
     table: CodedRows, places: dict[int, NDArray[np.uint32]], chosen: Sequence[int]
 ) -> Array:
-    """As `_hashes` of a `_sample`, for all rows."""
+    """As `_hashes` of the sample, for all rows."""
     backend, features = table.backend, list(table.codes)
     hashes, own = (
         backend.empty(table.row_count, np.uint64),

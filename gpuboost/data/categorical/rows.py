@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.contracts.bins import MISSING_BIN
 from gpuboost.backends.contracts.memory import Array
+from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.select import select_backend
 from gpuboost.backends.storage import BinStore
@@ -10,7 +15,15 @@ from gpuboost.data.input.source import Source
 
 # Beside codes and bins: a row's weight, key, draws and adjusted label, and up to 24 outcomes.
 WORKING_BYTES_PER_ROW = 128
-CODE_BYTES = 4  # at most
+CODE_BYTES = 4 + 1  # at most: a code, and its bin while labels are adjusted
+
+
+@dataclass(frozen=True, eq=False)
+class CodedSample:
+    """Some rows of every worker, on the host."""
+
+    codes: dict[int, NDArray[np.integer]]  # by feature
+    number_bins: NDArray[np.uint8]  # [columns, rows]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,3 +46,14 @@ class CodedRows:
             bins = backend.upload(bins) if backend.on_gpu else bins
         codes = {feature: column.row_codes.on(backend) for feature, column in source.coded.items()}
         return cls(backend, source.row_count, codes, bins)
+
+    def sample(self, rows: NDArray[np.int64], workers: Workers) -> CodedSample:
+        taken = self.backend.categories.take([self.number_bins, *self.codes.values()], rows)
+        by_worker = workers.gather([self.backend.download(each) for each in taken])
+        bins, *codes = (np.concatenate(own, axis=-1) for own in zip(*by_worker, strict=True))
+        return CodedSample(dict(zip(self.codes, codes, strict=True)), bins)
+
+
+def with_missing(table: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """A table of bins, with the last entry that NO_CATEGORY reads."""
+    return np.append(table, np.uint8(MISSING_BIN))

@@ -1,7 +1,8 @@
 """Target encoding: each category's mean label, out of fold and shrunk toward the overall mean."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +11,35 @@ from gpuboost.backends.contracts.categories import ROW_WEIGHT
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.categorical.target_statistics import Outcomes, exact_sum
+from gpuboost.data.categorical.target_statistics import Amounts, exact_sum
 
 PARTS = 10  # a training row's means come from the other parts
-STEPS_PER_ERROR = 2  # finer differences are noise, and would mostly tell the parts apart
+
+
+@dataclass(frozen=True, eq=False)
+class Means:
+    """One outcome by category. Arrays are [parts + 1, categories]: the other parts, then all."""
+
+    rows: NDArray[np.float64]
+    excess: NDArray[np.float64]  # the sum of the outcome, less that of as many average rows
+    within: float  # the variance of the outcome within categories
+    between: float
+
+    @property
+    def noise_share(self) -> float:
+        """The share of the outcome's variance that the category leaves unexplained."""
+        return self.within / (self.within + self.between)
+
+    def shrunk(self) -> NDArray[np.float64]:
+        """In whole standard errors: finer differences would mostly tell the parts apart.
+
+        Where categories differ no more than chance would have them, that leaves one value.
+        """
+        if not self.between:
+            return np.zeros_like(self.excess)
+        sizes, prior = self.rows[-1], self.within / self.between
+        error = math.sqrt(self.within * exact_sum(sizes / (sizes + prior)) / exact_sum(sizes))
+        return np.rint(self.excess / (self.rows + prior) / error)
 
 
 def category_sums(
@@ -21,47 +47,41 @@ def category_sums(
     codes: Array,
     size: int,
     draws: Array | None,
-    outcomes: Outcomes,
+    amounts: Sequence[Array | None],
     workers: Workers,
     parts: int = PARTS,
 ) -> NDArray[np.int64]:
-    """[weight, then each amount; parts + 1; categories]: over the other parts, then over all."""
-    amounts = [outcomes.fixed_weights, *outcomes.amounts]
+    """[amounts, parts + 1, categories]: over the other parts, and then over all.
+
+    The first amount is the fixed-point weight, which is None if every row has ROW_WEIGHT.
+    """
     sums = backend.categories.sums(codes, size, draws, parts, amounts)[..., 1:]
-    if outcomes.fixed_weights is None:
+    if amounts[0] is None:
         sums[0] *= ROW_WEIGHT
     by_part = np.pad(np.sum(workers.gather(sums), axis=0), [(0, 0), (0, 1), (0, 0)])
     others: NDArray[np.int64] = by_part.sum(axis=1, keepdims=True) - by_part
     return others
 
 
-def shrunk_means(
-    sums: NDArray[np.int64], variances: list[float]
-) -> Iterator[tuple[NDArray[np.float64], float]]:
-    """For each outcome: means [parts + 1, categories], and the rows that the prior counts as.
-
-    Means are rounded to a fraction of their standard error. Where categories differ no more than
-    chance would have them, that leaves one value, and nothing to split on.
-    """
+def category_means(sums: NDArray[np.int64], outcomes: Sequence[Amounts]) -> list[Means]:
+    """From the `category_sums` of the weights and then of each outcome."""
     rows, seen = sums[0] / ROW_WEIGHT, sums[0, -1] > 0
-    totals = np.maximum(sums[0].sum(axis=1, keepdims=True), 1)
-    sizes = rows[-1, seen]
-    for amounts, variance in zip(sums[1:], variances, strict=True):
+    totals, means = np.maximum(sums[0].sum(axis=1, keepdims=True), 1), []
+    for amounts, outcome in zip(sums[1:], outcomes, strict=True):
         excess = amounts / ROW_WEIGHT - rows * (amounts.sum(axis=1, keepdims=True) / totals)
-        within, between = _variance_components(sizes, excess[-1, seen], variance)
-        if between <= 0:
-            yield np.zeros_like(excess), math.inf
-            continue
-        prior = within / between
-        error = math.sqrt(within * exact_sum(sizes / (sizes + prior)) / exact_sum(sizes))
-        yield np.rint(excess / (rows + prior) * (STEPS_PER_ERROR / error)), prior
+        variances = variance_components(rows[-1, seen], excess[-1, seen], outcome.variance)
+        means.append(Means(rows, excess, *variances))
+    return means
 
 
-def _variance_components(
+def variance_components(
     rows: NDArray[np.float64], excess: NDArray[np.float64], variance: float
 ) -> tuple[float, float]:
     """The variance of labels within categories and that between them, by one-way ANOVA."""
     total, explained = exact_sum(rows), exact_sum(excess * excess / rows)
     within = (variance * total - explained) / (total - len(rows)) if total > len(rows) else variance
     within = max(within, 1.0)  # outcomes are rounded to whole numbers
-    return within, (explained - (len(rows) - 1) * within) / (total - exact_sum(rows * rows) / total)
+    if len(rows) < 2:
+        return within, 0.0
+    between = (explained - (len(rows) - 1) * within) / (total - exact_sum(rows * rows) / total)
+    return within, max(between, 0.0)

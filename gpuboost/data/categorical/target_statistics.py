@@ -21,9 +21,19 @@ from gpuboost.params import Link, Params, Task
 SCALE_SAMPLE_ROWS = 1 << 16
 MAX_OUTCOMES = 8  # each costs a column for every category
 TRIMMED_SHARE = 0.001  # at each end, so that one wild label does not flatten the others
-# A fixed-point weight times an outcome fits 32 bits, and their sum over 2^31 rows 63.
-MAX_ROW_WEIGHT = 1 << 18
-OUTCOME_RANGE = 1 << 13
+# A fixed-point weight times an outcome fits 30 bits, and 32 once it is adjusted for other features.
+# Their sum over 2^31 rows then fits 63.
+MAX_ROW_WEIGHT = (1 << 18) - 1
+OUTCOME_RANGE = 1 << 12
+
+
+@dataclass(frozen=True, eq=False)
+class Amounts:
+    """What is summed by category for one outcome."""
+
+    rows: Array  # uint32, for every row of the table: its fixed-point weight times its outcome
+    sample: NDArray[np.int64]  # the outcome, for the rows of every worker's sample
+    variance: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +46,8 @@ class Outcomes:
     labels: NDArray[np.float64]  # [targets, rows of every worker's sample], as they were given
     queries: NDArray[np.intp] | None  # of each of `rows`, in ranking
     fixed_weights: Array | None  # uint32; without weights each row has ROW_WEIGHT
-    amounts: list[Array]  # uint32, for each outcome: fixed-point weight times outcome
-    variances: list[float]  # of each outcome
+    sample_weights: NDArray[np.integer]  # the same, for the rows of every worker's sample
+    amounts: list[Amounts]
     are_classes: bool
 
 
@@ -89,10 +99,17 @@ def fold_outcomes(
                 unit *= _design_effect(of_sample[0], of_user)
             fixed_weights = backend.upload(_fixed_weights(weights / unit))
             sample_weights = _fixed_weights(sample_weights / unit)
-        amounts = [backend.categories.amounts(own, each, fixed_weights) for each in outcomes]
-        variances = [_variance(values, sample_weights) for values in of_sample]
+        amounts = [
+            Amounts(
+                backend.categories.amounts(own, outcome, fixed_weights),
+                values,
+                weighted_variance(values, sample_weights),
+            )
+            for outcome, values in zip(outcomes, of_sample, strict=True)
+        ]
         yield Outcomes(
-            *(rows, outside, sampled, as_given, own_queries, fixed_weights, amounts, variances),
+            *(rows, outside, sampled, as_given, own_queries, fixed_weights, sample_weights),
+            amounts=amounts,
             are_classes=params.traits.task in (Task.BINARY, Task.MULTICLASS),
         )
 
@@ -172,7 +189,7 @@ def exact_sum(values: NDArray[np.float64]) -> float:
     return math.fsum(values.tolist())
 
 
-def _variance(values: NDArray[np.int64], fixed_weights: NDArray[np.integer]) -> float:
+def weighted_variance(values: NDArray[np.int64], fixed_weights: NDArray[np.integer]) -> float:
     fixed_weight, total, squares = (
         int((fixed_weights * values**power).sum()) for power in range(3)
     )
