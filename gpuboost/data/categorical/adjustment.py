@@ -92,7 +92,8 @@ def _effects(
     """Each group's shrunk mean less the overall mean, and the variance that these explain."""
     weighted = weights * values
     rows, sums, squares = (
-        np.bincount(groups, terms, GROUPS + 1) for terms in (weights, weighted, weighted * values)
+        np.asarray(np.bincount(groups, terms, GROUPS + 1), np.float64)
+        for terms in (weights, weighted, weighted * values)
     )
     total, seen = exact_sum(rows), rows > 0
     mean = exact_sum(sums) / total

@@ -35,6 +35,8 @@ COMMON_ROWS = 5  # with fewer, a category's own bin would mostly learn its rows 
 SET_COLUMN_SIZE = COLUMN_BINS - 2  # besides the missing bin, and one for all other categories
 MAX_SET_COLUMNS = 2
 PRICE_STEPS = 4  # so few that the folds of a cross-validation mostly agree, and share a column
+# Adjusting for other features only adds noise where it is the category that sets the label.
+MOST_ADDED_NOISE = 1.05
 # Trees learn what to do with a new category from training rows that show theirs as missing.
 HIDDEN_ROWS = 3  # of a typical category
 MOST_HIDDEN_PERCENT = 10
@@ -210,9 +212,8 @@ def _encoded(
     for column in () if is_ordered else _common_columns(feature, weights, means[:count]):
         cross_fit = CrossFit(np.tile(column.table, (PARTS + 1, 1)), draws, hidden)
         columns.append(replace(column, cross_fit=cross_fit))
-    for outcome in range(count):
-        # Adjusting only adds noise where it is the category itself that sets the label.
-        values = min(means[outcome::count], key=lambda each: each.within).shrunk()
+    for plain, adjusted in zip(means[:count], means[-count:], strict=True):
+        values = (plain if adjusted.within > MOST_ADDED_NOISE * plain.within else adjusted).shrunk()
         bins = np.searchsorted(_cuts(values[-1], weights[-1]), values, "right") + 1
         tables = np.where(weights > 0, bins, MISSING_BIN).astype(np.uint8)
         cross_fit = CrossFit(tables, draws, hidden)
