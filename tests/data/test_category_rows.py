@@ -110,8 +110,9 @@ def test_encoding_moves_only_narrow_codes_and_draws(emulator, cuda_backend, monk
         targets = matrix.targets(cuda_backend)
         counters.reset()
         matrix.training_bins(cuda_backend, Params.parse({}), targets)
-        moved.append([counters.bytes_uploaded, counters.bytes_downloaded])
-        assert counters.launches <= 26 + 2 + counters.kernels["add_entries"]  # with adjusted sums
+        adjusting = counters.kernels["add_entries"]  # each with a table of 256 entries
+        moved.append([counters.bytes_uploaded - 1024 * adjusting, counters.bytes_downloaded])
+        assert counters.launches <= 28 + adjusting
         assert counters.synchronisations <= 11
     assert (np.diff(moved, axis=0) / 8000).tolist() == [[CODE_BYTES + 1, 1]]
 
