@@ -16,6 +16,7 @@ from gpuboost.data.getters import stored_values
 from gpuboost.data.input.columns import NO_CATEGORY, CodedColumn
 from gpuboost.data.input.containers import read_source
 from gpuboost.data.input.source import Source
+from gpuboost.data.input.spelled import stays_categories
 from gpuboost.data.input.tables import DenseTable, SparseTable, Table
 from gpuboost.data.row_info import FIELDS, RowInfo
 from gpuboost.model.atomic import FilePath, atomic_path
@@ -99,7 +100,7 @@ def _described(column: CodedColumn) -> dict[str, Any]:
         "categories": [plain.get(code) for code in range(count)],
         "type": column.category_type,
         "order": column.order,
-        "is_marked": column.is_marked,
+        "is_marked": stays_categories(column),
     }
 
 

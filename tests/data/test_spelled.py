@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import gpuboost as gb
@@ -107,6 +108,30 @@ def test_ids_and_codes_stay_categories(form):
 
 def test_marked_text_stays_categories():
     assert fit(column(AMOUNTS.astype(str)), feature_types=["c"]).feature_types == ["c"]
+
+
+def categorical(texts, library):
+    if library == "pandas":
+        return column(pd.Categorical(texts))
+    if library == "arrow":
+        return pa.table({"c": pa.array(list(texts)).dictionary_encode()})
+    polars = pytest.importorskip("polars")
+    return polars.DataFrame({"c": polars.Series(list(texts), dtype=polars.Categorical)})
+
+
+@pytest.mark.parametrize("library", ["pandas", "arrow", "polars"])
+def test_a_categorical_dtype_keeps_decimal_codes_but_not_dates(library, tmp_path):
+    codes = categorical(AMOUNTS.astype(str), library)
+    gb.DMatrix(codes, Y).save_binary(tmp_path / "saved")
+    for matrix in (
+        gb.DMatrix(codes, Y),
+        gb.QuantileDMatrix(Halves(codes)),
+        gb.DMatrix(tmp_path / "saved"),
+    ):
+        model = gb.train({"device": "cpu"}, matrix, 2)
+        assert model.feature_types == ["c"]
+        assert model.predict({"c": "V45.1"}) == model.predict({"c": None})
+    assert fit(categorical(DAYS.strftime("%Y-%m-%d"), library)).feature_types == ["date"]
 
 
 @pytest.mark.parametrize("kind", [gb.DMatrix, gb.QuantileDMatrix])

@@ -34,6 +34,7 @@ class CodedColumn:
     category_type: str | None = None
     order: Categories | None = None  # of an ordered column: all its categories, ascending
     is_marked: bool = False  # its type is settled, so its text is not read as dates or numbers
+    is_categorical: bool = False  # by its dtype, and not plain text
 
     @classmethod
     def of_numbers(cls, values: NDArray[Any], missing: float = math.nan) -> "CodedColumn":
@@ -112,6 +113,7 @@ def coded_column(
     categories: list[Any],
     category_type: str | None,
     is_ordered: bool,
+    is_categorical: bool,
 ) -> Column:
     """A column that its container stores as codes. Dates and durations keep their order."""
     if are_times(categories):
@@ -119,9 +121,8 @@ def coded_column(
         assert isinstance(times, Measure)
         return Measure(times.values[CodedColumn(codes, categories).codes], times.kind)
     plain = (category for category in map(_plain_category, categories) if category is not None)
-    return CodedColumn(
-        codes, categories, category_type, tuple(dict.fromkeys(plain)) if is_ordered else None
-    )
+    order = tuple(dict.fromkeys(plain)) if is_ordered else None
+    return CodedColumn(codes, categories, category_type, order, is_categorical=is_categorical)
 
 
 def iso_date(category: Category) -> datetime.datetime | None:

@@ -69,6 +69,7 @@ def _coded(name: str, series: Any) -> CodedColumn:
     gpu.copy(borrowed, stored)  # `given` may be the user's memory
     category_type = categories.dtype.name.lower() if is_declared else None
     codes = Codes(stored, len(categories), gpu)
-    column = coded_column(name, codes, categories.tolist(), category_type, bool(accessor.ordered))
+    is_ordered = bool(accessor.ordered)
+    column = coded_column(name, codes, categories.tolist(), category_type, is_ordered, is_declared)
     assert isinstance(column, CodedColumn)
     return column

@@ -88,9 +88,8 @@ def _pandas_column(name: str, series: Any) -> Column:
         return array_column(name, series.to_numpy())
     if isinstance(dtype, pandas.CategoricalDtype):
         categories, category_type = dtype.categories.tolist(), dtype.categories.dtype.name.lower()
-        return coded_column(
-            name, series.array.codes, categories, category_type, bool(dtype.ordered)
-        )
+        codes, is_ordered = series.array.codes, bool(dtype.ordered)
+        return coded_column(name, codes, categories, category_type, is_ordered, is_categorical=True)
     if isinstance(dtype, pandas.SparseDtype):
         return array_column(name, np.asarray(series))
     if isinstance(dtype, pandas.PeriodDtype):
@@ -122,7 +121,8 @@ def _column(name: str, series: Any) -> Column:
         # The codes of a polars Categorical come from a cache, and mean nothing.
         is_declared = dtype == (nw.Enum if series.implementation.is_polars() else nw.Categorical)
         is_ordered = is_declared and _is_ordered(series)
-        return coded_column(name, *_codes(series), "str" if is_declared else None, is_ordered)
+        category_type, is_categorical = "str" if is_declared else None, dtype != nw.String
+        return coded_column(name, *_codes(series), category_type, is_ordered, is_categorical)
     return object_column(name, series.to_list())
 
 

@@ -21,7 +21,13 @@ from gpuboost.data.input.columns import (
     sorted_categories,
 )
 from gpuboost.data.input.schemas import categories_are_comparable, checked_names, match_columns
-from gpuboost.data.input.spelled import ANY_SPELLING, obstacle, spelled_values, spelling_of
+from gpuboost.data.input.spelled import (
+    ANY_SPELLING,
+    obstacle,
+    spelled_values,
+    spelling_of,
+    stays_categories,
+)
 from gpuboost.data.input.tables import (
     ColumnTable,
     Indices,
@@ -92,7 +98,7 @@ class Source:
     @property
     def marked(self) -> set[int]:
         """The features that must stay categories, whatever their text."""
-        return {feature for feature, column in self.coded.items() if column.is_marked}
+        return {feature for feature, column in self.coded.items() if stays_categories(column)}
 
     def column_codes(self, feature: int) -> CodedColumn:
         """A feature as a category, which for numbers has their distinct values as categories."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.data.input.columns import Measure, array_column, iso_date, object_column
+from gpuboost.data.input.columns import CodedColumn, Measure, array_column, iso_date, object_column
 from gpuboost.model.schema import DATE, NUMBER, SPELLINGS_OF, Category
 
 ANY_SPELLING = "any"  # all of them read the texts alike, as for "Mar 31, 2026"
@@ -34,6 +34,13 @@ def kind_suggested(categories: Sequence[Category]) -> str | None:
     is_many = len(decimals) > max(FEW_DECIMALS, len(_some(categories)) // 2)
     are_codes = any(map(_ZERO_FIRST.match, some)) or all(map(_CAST_ID.fullmatch, decimals))
     return NUMBER if is_many and not are_codes else None
+
+
+def stays_categories(column: CodedColumn) -> bool:
+    """A categorical dtype settles that 250.1 is a code, but dates are dates in any dtype."""
+    if column.is_marked or not (column.is_categorical and column.categories):
+        return column.is_marked
+    return kind_suggested(column.categories) != DATE
 
 
 def merged_codes(categories: Sequence[Category], kind: str) -> list[str]:
