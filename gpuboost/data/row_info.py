@@ -83,10 +83,13 @@ class RowInfo:
             weight.on(backend)
             _check_weights(weight)
         counts = self.row_count > 0 and (weight is None or Found.POSITIVE in weight.found())
-        by_worker = workers.gather((self.row_count, counts))
-        if not any(row_count for row_count, _ in by_worker):
+        own = self.row_count, counts, weight is not None
+        row_counts, counting, weighted = zip(*workers.gather(own), strict=True)
+        if any(weighted) != all(weighted):
+            raise ValueError("Every worker must give weight, or none may.")
+        if not any(row_counts):
             raise ValueError("The data has no rows (0 samples); at least one is needed.")
-        if not any(counts for _, counts in by_worker):
+        if not any(counting):
             raise ValueError("Every weight is zero; at least one must be positive.")
         return weight
 

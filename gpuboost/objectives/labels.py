@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,15 +28,14 @@ class LabelledRows:
     def member_count(self) -> int:
         return self.targets.member_count
 
-    @cached_property
+    @property
     def is_weighted(self) -> bool:
-        """Whether any worker's rows are."""
-        return any(self.workers.gather(self.targets.weights is not None))
+        return self.targets.weights is not None
 
     def unweighted(self) -> "LabelledRows":
         """The same rows, with 1 for each weight above 0."""
         if self.targets.weights is None:
-            return replace(self)  # a copy, so that all workers ask `is_weighted` anew
+            return self
         present = self.backend.download(self.targets.weights) > 0
         weights = self.backend.upload(present.astype(np.float64))
         return replace(self, targets=replace(self.targets, weights=weights))

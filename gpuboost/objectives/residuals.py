@@ -63,12 +63,9 @@ class Residuals:
 
 def row_weights(rows: LabelledRows) -> Floats:
     """[members]: the weight that counts as one row, the first decile of those above 0."""
-    if not rows.is_weighted:
+    if (weights := rows.targets.weights) is None:
         return np.ones(rows.member_count)
     backend, targets = rows.backend, rows.unweighted().targets
-    weights = rows.targets.weights
-    if weights is None:  # though another worker's rows have some
-        weights = backend.upload(np.ones(targets.row_count))
     targets = replace(targets, labels=weights.reshape((1, targets.row_count)), base_margin=None)
     settings = QuantileSettings(
         np.array(TAILS[:1]), np.ones(rows.member_count), None, rows.workers.all_reduce

@@ -102,3 +102,18 @@ def test_workers_meet_outliers_as_one_worker_does(cpu_backend, objective):
     with ThreadPoolExecutor(2) as pool:
         booster, _ = pool.map(run, range(2))
     assert_same_model(booster, gpuboost.train(params, gpuboost.DMatrix(x, y, weight=weights), 3))
+
+
+def test_weights_on_only_one_worker_are_refused_on_all(cpu_backend):
+    x, y = table(0, 100, 3)
+    meeting = [None, None], threading.Barrier(2), threading.Lock()
+
+    def run(rank):
+        matrix = gpuboost.DMatrix(x, y, weight=np.full(100, 2.0) if rank else None)
+        workers = ThreadWorkers(cpu_backend, rank, 2, *meeting)
+        with workers.turn:
+            Fit(Params.parse({"device": "cpu"}), 1).run(matrix, [], workers=workers)
+
+    with ThreadPoolExecutor(2) as pool:
+        errors = [pool.submit(run, rank) for rank in range(2)]
+    assert all("Every worker must give weight" in str(each.exception()) for each in errors)
