@@ -1,5 +1,6 @@
 """Absolute and quantile error: signs of residuals shape a tree, and quantiles fill its leaves."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,8 @@ from gpuboost.objectives.residuals import TAILS, Residuals
 # A leaf creeps up on tied labels and never reaches them, so their bare signs would ask for the same
 # tree in every round. Signs fade within a share of the labels' spread, which no outlier can widen.
 BAND_SHARE = 0.02
+# Rows of one sign are never split, and a forest that takes whole steps cannot leave them for later.
+FOREST_BAND_SHARE = 1.0
 # The quantile of a few rows is mostly noise, so each leaf also counts a row of residual 0. Where
 # most labels are tied, trees chase the others, and it counts one for each ROWS_PER_ANCHOR rows
 # beyond the quantile, except in a small table, which needs its small leaves.
@@ -36,14 +39,21 @@ class QuantileLoss(PointwiseLoss):
         self._constants = residuals.constants
         if not np.isfinite(self._constants).all():
             raise ValueError(f"{objective.name} needs labels below 3e38. Scale them down.")
-        spreads = residuals.spreads()
-        self._formula = replace(self._formula, bands=self.backend.upload(spreads * BAND_SHARE))
+        self._spreads = spreads = residuals.spreads()
+        self._formula = replace(self._formula, bands=self.backend.empty(spreads.shape, np.float64))
+        self.follow_rates([objective.params.learning_rate] * rows.member_count)
         guards = np.empty((rows.member_count, len(alphas)), LEAF_GUARD)
         guards["anchor"] = self._anchor_weights(alphas, residuals) * residuals.scales[:, None]
         # An extreme quantile of a heavy tail varies by far more than the deciles do.
         guards["spread"] = np.fmax(spreads, np.abs(residuals.quantile(0.5))).reshape(guards.shape)
         guards["center"] = self._constants.reshape(guards.shape)
         self._quantiles = residuals.search(alphas, guards.ravel())
+
+    def follow_rates(self, rates: Sequence[float]) -> None:
+        is_forest = (np.asarray(rates) >= 1) & (self.objective.params.num_parallel_tree > 1)
+        shares = np.where(is_forest, FOREST_BAND_SHARE, BAND_SHARE)
+        bands = self._spreads * shares.repeat(self.objective.output_count)
+        self.backend.upload(bands, self._formula.bands)
 
     def refit_leaves(self, state: GrowthState, margins: Array) -> None:
         self._quantiles.refit(state, margins)

@@ -32,6 +32,12 @@ def test_a_forest_is_as_good_as_xgboosts():
     assert ours == pytest.approx(theirs, rel=0.04)
 
 
+def test_a_forest_of_medians_splits_rows_on_one_side_of_the_intercept():
+    x = np.linspace(0, 100, 1000)[:, None]
+    forest = gpuboost.XGBRFRegressor(objective="reg:absoluteerror", n_estimators=4, device="cpu")
+    assert np.abs(forest.fit(x, x[:, 0]).predict(x) - x[:, 0]).mean() < 1
+
+
 def test_each_tree_has_its_own_sample_and_the_model_travels():
     booster = e.fit({**FOREST, **e.CLASSES}, 2)
     assert len(set(booster.get_dump())) == 30
