@@ -401,6 +401,7 @@ class Trainer:
     def _reading(self, rows: RowSet) -> tuple[Model, Iterable[FeatureChunk]]:
         """The starting model and a set's features, which go down its trees as the bins would."""
         backend, start = self.backend, self._base
+        rows.matrix.check_readable(start)
         if rows.bins is not None:
             return start, rows.matrix.feature_chunks(backend, self._schema)
         # Categories take the out-of-fold statistics that their bins have.

@@ -24,7 +24,6 @@ class Reading:
     """How a worker makes a matrix of its partitions."""
 
     options: dict[str, Any]
-    only_bins: bool = False
     max_bin: int | None = None
 
 
@@ -89,7 +88,7 @@ class DaskDMatrix:
 
 
 class DaskQuantileDMatrix(DaskDMatrix):
-    """As `DaskDMatrix`, but a model that is continued sees only bins, as with `QuantileDMatrix`.
+    """As `DaskDMatrix`, with a `max_bin` that must be that of training.
 
     An evaluation set always shares the training matrix's bins, with or without `ref`.
     """
@@ -113,4 +112,4 @@ class DaskQuantileDMatrix(DaskDMatrix):
             raise TypeError(f"ref must be the training matrix, not {type(ref).__name__}.")
         Params.parse({"max_bin": max_bin})
         super().__init__(client, data, label, **arguments)
-        self.reading = Reading(self.reading.options, True, max_bin)
+        self.reading = Reading(self.reading.options, max_bin)

@@ -133,7 +133,7 @@ def _matrix(
     workers: Workers,
 ) -> DMatrix:
     """Partitions are binned one by one, unless a model to continue needs their raw values."""
-    if fit.start is not None and not reading.only_bins:
+    if fit.start is not None:
         whole = {name: _concatenated([part[name] for part in parts]) for name in parts[0]}
         return borrowed_matrix(**whole, **reading.options)
     return QuantileDMatrix(

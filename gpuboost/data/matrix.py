@@ -308,11 +308,12 @@ class DMatrix(MatrixFields):
 
     def for_prediction(self, model: Model) -> "DMatrix":
         """The matrix with numbers that take the model's paths, as bins of other cuts would not."""
-        if self._unbinned is not None:
-            return self.with_source(self._exact_source)
-        if isinstance(self.source.numbers, BinnedTable):
+        self.check_readable(model)
+        return self if self._unbinned is None else self.with_source(self._exact_source)
+
+    def check_readable(self, model: Model) -> None:
+        if self._unbinned is None and isinstance(self.source.numbers, BinnedTable):
             check_bins_suffice(self.source, model)
-        return self
 
     def targets(self, backend: Backend, workers: Workers = ALONE) -> Targets:
         return self._info.targets(backend, workers)

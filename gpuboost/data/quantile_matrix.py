@@ -1,6 +1,7 @@
 """The matrices that keep only a table's bins."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from gpuboost.backends.contracts.workers import ALONE, Workers
@@ -85,11 +86,9 @@ class QuantileDMatrix(DMatrix):
             self._borrow(data, missing, feature_names, feature_types, **fields)
             schema = agreed_schema(self.source, workers, trained)
             self._given = [Given.of(self.source).conform(schema)]
-            given, self.source = self.source, self.source.conform(schema)
-            self._marked = given.marked
+            self._marked, conformed = self.source.marked, self.source.conform(schema)
+            exact, self.source = self.source if ref is None else conformed, conformed
             numbers, lies_on = self.source.numbers, self.device
-            if lies_on is None and self.num_row() * self.num_col() <= MAX_KEPT_CELLS:
-                self._unbinned = (given if ref is None else self.source).snapshot()
         backend = select_backend(params.device if device else lies_on or "auto", params.nthread)
         self._info.settle(backend)
         if ref is None or trained is None:
@@ -102,6 +101,11 @@ class QuantileDMatrix(DMatrix):
         is_streamed = isinstance(data, DataIter)
         coded = stream.coded(schema) if is_streamed else self.source.coded
         self.source = Source.of_schema(schema, binned, coded).snapshot()
+        if lies_on is None and self.num_row() * self.num_col() <= MAX_KEPT_CELLS:
+            if is_streamed:
+                self._unbinned = replace(self.source, numbers=numbers.take(range(self.num_row())))
+            else:
+                self._unbinned = exact.snapshot()
 
 
 class ExtMemQuantileDMatrix(QuantileDMatrix):

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import gpuboost as gb
+from tests.data.test_batches import Batches
 
 random = np.random.default_rng(0)
 X = pd.DataFrame({"town": random.choice(["a", "b"], 1200), "x": random.normal(size=1200)})
@@ -39,8 +40,22 @@ def test_a_large_one_is_refused_only_if_the_model_splits_inside_its_bins(monkeyp
     assert np.array_equal(model.predict(gb.QuantileDMatrix(few_valued)), model.predict(few_valued))
 
 
-def test_a_fit_that_continues_on_a_small_one_starts_from_exact_margins():
+@pytest.mark.parametrize("settings", [{}, {"process_type": "update", "updater": "refresh"}])
+def test_a_fit_continues_on_a_large_one_only_if_it_has_the_models_bins(monkeypatch, settings):
+    monkeypatch.setattr("gpuboost.data.quantile_matrix.MAX_KEPT_CELLS", 0)
+    start, training = trained()
+    with pytest.raises(ValueError, match="only bins of 'x'"):
+        gb.train(settings, gb.QuantileDMatrix(X[NEW], Y[NEW]), 3, xgb_model=start)
+    shared = gb.QuantileDMatrix(X[NEW], Y[NEW], ref=training)
+    continued = gb.train(settings, shared, 3, xgb_model=start)
+    assert np.array_equal(continued.predict(shared), continued.predict(X[NEW]))
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_a_fit_that_continues_on_a_small_one_starts_from_exact_margins(is_streamed):
     start = trained()[0]
-    matrices = (kind(X[NEW], Y[NEW]) for kind in (gb.DMatrix, gb.QuantileDMatrix))
+    batches = [{"data": X[at : at + 300], "label": Y[at : at + 300]} for at in (600, 900)]
+    given = [Batches(lambda _: batches)] if is_streamed else [X[NEW], Y[NEW]]
+    matrices = (kind(*given) for kind in (gb.DMatrix, gb.QuantileDMatrix))
     exact, binned = (gb.train({}, each, 1, xgb_model=start).predict(X) for each in matrices)
     assert np.array_equal(binned, exact)
