@@ -26,6 +26,8 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from gpuboost.backends import select
 from gpuboost.backends.interrupts import interruptible
+from gpuboost.data.input.fields import host_vector
+from gpuboost.data.matrix import borrowed_matrix
 from gpuboost.sklearn.batched import Outcome, Scoring, Split, can_batch, families
 from gpuboost.training.progress import ProgressBar
 
@@ -50,6 +52,14 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
         `groups` goes to the splitter, and the other `params` to the estimator's `fit`.
         """
         _check_unseen(self.cv, params)
+        given = self.cv
+        try:  # scikit-learn reads the splitter from this attribute
+            self.cv = _keeping_copies_together(given, self.estimator, X, y)
+            return self._search(X, y, params)
+        finally:
+            self.cv = given
+
+    def _search(self, X: Any, y: Any, params: dict[str, Any]) -> Self:
         is_watched = getattr(self, "_skl_callbacks", None)  # they expect to hear of each fit
         if y is None or is_watched or not can_batch(self.estimator, params):
             super().fit(X, y, **params)
@@ -159,6 +169,23 @@ def _check_unseen(cv: Any, fit_params: dict[str, Any]) -> None:
             "flatter it. Name test rows that it has not seen: give cv a PredefinedSplit, or a list "
             "of (training rows, test rows)."
         )
+
+
+def _keeping_copies_together(cv: Any, estimator: Any, X: Any, y: Any) -> Any:
+    """If `cv` only counts the folds, they share out distinct rows, each with its copies."""
+    if y is None or not (cv is None or isinstance(cv, Integral)):
+        return cv
+    try:
+        labels = host_vector(y)
+        codes = np.unique(labels, return_inverse=True)[1].reshape(labels.shape)
+        groups = borrowed_matrix(X, codes).row_groups()
+    except (ValueError, TypeError):  # a pipeline may take what no matrix does
+        return cv
+    if groups is None:
+        return cv
+    firsts = labels[np.unique(groups, return_index=True)[1]]
+    folds = check_cv(cv, firsts, classifier=is_classifier(estimator)).split(firsts, firsts)
+    return [tuple(np.flatnonzero(np.isin(groups, side)) for side in fold) for fold in folds]
 
 
 def _best_so_far(found: dict[tuple[int, int], Outcome]) -> str:

@@ -205,3 +205,15 @@ def test_it_clones_pickles_and_nests():
     np.testing.assert_array_equal(copy.predict_proba(X), found.predict_proba(X))
     assert copy.classes_.tolist() == ["high", "low", "middle"]
     assert found.estimator.get_params()["max_depth"] == 2
+
+
+@pytest.mark.parametrize("in_pipeline", [False, True])
+def test_copies_of_a_row_do_not_make_noise_look_predictable(in_pipeline):
+    random = np.random.default_rng(0)
+    rows = random.integers(0, 300, 1200)
+    noise, labels = random.normal(size=(300, 4))[rows], random.choice(["no", "yes"], 300)[rows]
+    model = GPUBoostClassifier(n_estimators=10, device="cpu")
+    model = make_pipeline(StandardScaler(), model) if in_pipeline else model
+    found = SearchCV(model, {}, n_iter=None, cv=3, scoring="roc_auc").fit(noise, labels)
+    assert found.best_score_ < 0.6
+    assert found.cv == found.n_splits_ == 3
