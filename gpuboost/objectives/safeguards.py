@@ -85,6 +85,8 @@ def cautions(params: Params, cautious: NDArray[np.bool_], rates: Sequence[float]
     """`Formula.cautions` [members, outputs]: a lower rate needs less for the same longest step."""
     by_member, safeguard = np.array(rates)[:, None], params.traits.safeguard
     if safeguard == Safeguard.TINY_HESSIANS:
+        # A whole step, as a forest takes, overshoots however close the labels lie.
+        cautious = cautious | (params.traits.long_steps(params) & (by_member >= 1))
         return np.where(cautious, np.minimum(by_member / LONGEST_DAMPED_STEP, MOST_CAUTION), 0.0)
     swings = by_member / WIDEST_SWING * (safeguard == Safeguard.LARGE_ERRORS)
     return np.where(cautious, 1.0, swings.clip(1 / MOST_OVERSHOOT, 1.0))

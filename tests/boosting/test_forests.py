@@ -38,6 +38,12 @@ def test_a_forest_of_medians_splits_rows_on_one_side_of_the_intercept():
     assert np.abs(forest.fit(x, x[:, 0]).predict(x) - x[:, 0]).mean() < 1
 
 
+def test_a_gamma_forest_does_not_overshoot_its_smallest_labels():
+    x = np.linspace(0, 3, 1000)[:, None]
+    forest = gpuboost.XGBRFRegressor(objective="reg:gamma", n_estimators=4, device="cpu")
+    assert forest.fit(x, np.exp(x[:, 0])).predict(x).min() > 0.9
+
+
 def test_each_tree_has_its_own_sample_and_the_model_travels():
     booster = e.fit({**FOREST, **e.CLASSES}, 2)
     assert len(set(booster.get_dump())) == 30
