@@ -40,6 +40,7 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
     as a pipeline, is fitted one at a time; `n_jobs` applies only to that.
     """
 
+    cv: Any
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **RandomizedSearchCV._parameter_constraints,
         "n_iter": [Interval(Integral, 1, None, closed="left"), None],
