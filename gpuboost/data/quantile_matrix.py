@@ -106,6 +106,9 @@ class QuantileDMatrix(DMatrix):
                 self._unbinned = replace(self.source, numbers=numbers.take(range(self.num_row())))
             else:
                 self._unbinned = exact.snapshot()
+        is_sparse = any(each.has_missing is not None for each in self._given)
+        as_zero = is_sparse and missing != 0 and not schema.xgboost_rules
+        self.source = replace(self.source, binned_absent=as_zero, borrows_cuts=ref is not None)
 
 
 class ExtMemQuantileDMatrix(QuantileDMatrix):

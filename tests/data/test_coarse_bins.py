@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 
 import gpuboost as gb
 from tests.data.test_batches import Batches
@@ -59,3 +60,26 @@ def test_a_fit_that_continues_on_a_small_one_starts_from_exact_margins(is_stream
     matrices = (kind(*given) for kind in (gb.DMatrix, gb.QuantileDMatrix))
     exact, binned = (gb.train({}, each, 1, xgb_model=start).predict(X) for each in matrices)
     assert np.array_equal(binned, exact)
+
+
+def test_few_cuts_of_another_table_do_not_show_that_bins_are_exact(monkeypatch):
+    monkeypatch.setattr("gpuboost.data.quantile_matrix.MAX_KEPT_CELLS", 0)
+    matrix = gb.QuantileDMatrix(X[["count"]], ref=gb.QuantileDMatrix(X[["count"]][:3]))
+    with pytest.raises(ValueError, match="only bins of 'count'"):
+        trained(["count"])[0].predict(matrix)
+
+
+def test_absent_entries_binned_as_zeros_are_not_given_to_xgboosts_model(monkeypatch):
+    xgboost = pytest.importorskip("xgboost")
+    flags = scipy.sparse.csr_matrix((X[["count"]].to_numpy() > 9) * 1.0)
+    labels = flags.toarray()
+    theirs = xgboost.train({}, xgboost.DMatrix(flags, labels), 2)
+    model = gb.Booster(model_file=theirs.save_raw("json"))
+    with pytest.raises(ValueError, match="missing=0"):
+        gb.train({}, gb.QuantileDMatrix(flags, labels), 1, xgb_model=model)
+    expected = pytest.approx(theirs.inplace_predict(flags), abs=1e-6)
+    assert model.predict(gb.QuantileDMatrix(flags)) == expected
+    monkeypatch.setattr("gpuboost.data.quantile_matrix.MAX_KEPT_CELLS", 0)
+    assert model.predict(gb.QuantileDMatrix(flags, missing=0)) == expected
+    with pytest.raises(ValueError, match="missing=0"):
+        model.predict(gb.QuantileDMatrix(flags))

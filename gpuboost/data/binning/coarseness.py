@@ -19,8 +19,8 @@ def check_bins_suffice(source: Source, model: Model) -> None:
     columns, numeric = order[splits["feature"]], np.array(source.schema.number_features, np.int64)
     is_binned = np.isin(columns, numeric)
     features, splits = np.searchsorted(numeric, columns[is_binned]), splits[is_binned]
-    # A feature with more values than bins fills nearly all of its bins.
-    is_coarse = 2 * cuts.edge_counts[features] > cuts.bin_limit
+    # A feature with more values than bins fills nearly all of them, if they are its own.
+    is_coarse = (2 * cuts.edge_counts[features] > cuts.bin_limit) | source.borrows_cuts
     layout = cuts.layout
     own = np.stack([layout.feature.repeat(layout.bin_count - 2), layout.cuts], axis=1)
     wanted = np.stack([features, splits["threshold"]], axis=1)

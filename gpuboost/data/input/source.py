@@ -56,6 +56,9 @@ class Source:
     # model that learnt them so. To any other they are 0.
     omits_missing: bool = False
     spellings: tuple[tuple[int, str], ...] = ()  # as in `Schema`, of features that came as text
+    # Where `numbers` are bins: whether absent entries became 0, and whether the cuts are another's.
+    binned_absent: bool = False
+    borrows_cuts: bool = False
 
     @classmethod
     def of_table(cls, table: Table) -> "Source":
@@ -163,6 +166,11 @@ class Source:
         order = match_columns(self.names, len(self.types), schema)
         source, spellings = self, dict(schema.spellings)
         if schema.xgboost_rules:
+            if self.binned_absent:
+                raise ValueError(
+                    "The model takes a sparse matrix's absent entries as missing, but this "
+                    "QuantileDMatrix binned them as 0. Use a DMatrix, or make it with missing=0."
+                )
             for feature in schema.number_features if self.coded else ():
                 self._check_codes_are_values(order[feature])
             source = replace(self, numbers=self.numbers.with_absent(np.nan))

@@ -21,7 +21,24 @@ STRAY_SHARE = 0.02  # text in fewer of the rows is a slip, and not a category
 
 _INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\u200b\u200e\u200f\u2060\ufeff\xad")
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212", "''\"\"----")
-_SHORT_WORDS = {"y", "n", "j", "t", "f", "m", "no", "ja", "si", "sí", "ok", "up", "on", "in", "hi", "lo"}
+_SHORT_WORDS = {
+    "y",
+    "n",
+    "j",
+    "t",
+    "f",
+    "m",
+    "no",
+    "ja",
+    "si",
+    "sí",
+    "ok",
+    "up",
+    "on",
+    "in",
+    "hi",
+    "lo",
+}
 _AMOUNT = r"\d+([.,'\u2019 ]\d{2,3}(?=[.,'\u2019 ]\d{3})|[.,'\u2019 ]\d{3})*([.,]\d+)?"
 _QUANTITY = re.compile(
     rf"([^\w#]{{0,3}}|(USD|EUR|GBP|CHF|[DNS][KOE]K|INR|JPY|kr\.?|Rs\.?) ?){_AMOUNT}"
