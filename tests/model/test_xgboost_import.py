@@ -138,10 +138,14 @@ def test_without_a_recoder_a_frames_own_codes_count():
     np.testing.assert_allclose(ours.predict(some), expected[[3, 1]], **CLOSE)
 
 
-def test_without_a_recoder_a_column_that_has_no_codes_is_refused():
+def test_without_a_recoder_a_column_that_has_no_codes_is_refused(monkeypatch):
     polars, arrow = pytest.importorskip("polars"), pytest.importorskip("pyarrow")
     frame = pd.DataFrame({"c": pd.Categorical(list("abc") * 20)})
     ours, texts = without_categories(trained(2, frame, np.arange(60) % 3)), {"c": ["c", "a"]}
+    assert np.array_equal(
+        ours.predict(gpuboost.QuantileDMatrix(frame[1:3])), ours.predict(frame)[1:3]
+    )
+    monkeypatch.setattr("gpuboost.data.quantile_matrix.MAX_KEPT_CELLS", 0)
     for given in (
         pd.DataFrame(texts),
         pd.DataFrame(texts, dtype=object),
