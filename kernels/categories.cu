@@ -4,6 +4,7 @@
 
 constexpr int NO_CATEGORY = -1;
 constexpr int DRAWS = 100;
+constexpr int SQUARE_COPIES = 64;
 constexpr uint64 MISSING_KEY = ~0ull;
 
 // All threads take the same branch, here and in `copy_element`.
@@ -64,18 +65,32 @@ extern "C" __global__ void add_entries(const uint8* bins, int64 row_count, const
 }
 
 // `sums` is [copies, parts, 1 + categories]. With few categories, all threads would queue at a few
-// addresses, so neighbours add to different copies.
+// addresses, so neighbours add to different copies. `squares` is null or [SQUARE_COPIES, 2]: the
+// low and high words of amount times outcome, summed apart so that neither overflows.
 extern "C" __global__ void sum_by_category(const void* codes, int code_bytes, int64 row_count,
                                            int category_count, const uint8* draws, int parts,
-                                           const uint32* amounts, int copies, int64* sums) {
+                                           const uint32* fixed_weights, uint32 row_weight,
+                                           const uint32* amounts, int copies, int64* sums,
+                                           int64* squares) {
   const int64 width = category_count + 1;
   sums += first_index() % copies * parts * width;
+  int64 low = 0, high = 0;
   for (int64 row = first_index(); row < row_count; row += grid_stride()) {
     const int draw = draws ? draws[row] : 0;
     if (draw == DRAWS) continue;
-    const int64 cell = draw % parts * width + read_code(codes, code_bytes, row) + 1;
-    atomic_add(sums + cell, amounts ? amounts[row] : 1);
+    const int code = read_code(codes, code_bytes, row);
+    const uint32 amount = amounts ? amounts[row] : 1;
+    atomic_add(sums + draw % parts * width + code + 1, amount);
+    if (!squares || code == NO_CATEGORY) continue;
+    const uint32 outcome = amount / (fixed_weights ? fixed_weights[row] : row_weight);
+    const int64 square = (int64)amount * outcome;
+    low += (uint32)square;
+    high += square >> 32;
   }
+  if (!squares) return;
+  squares += first_index() % SQUARE_COPIES * 2;
+  atomic_add(squares, low);
+  atomic_add(squares + 1, high);
 }
 
 extern "C" __global__ void hash_column(const void* column, int bytes, int64 row_count,

@@ -44,6 +44,17 @@ def test_a_category_that_repeats_the_numbers_has_almost_no_encoding(cpu_backend)
     assert len(set(encoding_of(frame, a - b + rng.normal(size=3000), cpu_backend))) <= 3
 
 
+def test_many_columns_of_noise_do_not_take_up_a_categorys_effect(cpu_backend):
+    def fidelity(seed):
+        rng = np.random.default_rng(seed)
+        ids, effects = np.arange(25).repeat(4), rng.normal(size=25)
+        frame = pd.DataFrame(rng.normal(size=(100, 400))).assign(id=pd.Categorical(ids))
+        bins = encoding_of(frame, effects[ids] + rng.normal(size=100), cpu_backend)
+        return np.corrcoef(bins, effects)[0, 1] if np.ptp(bins) else 0
+
+    assert np.mean([fidelity(seed) for seed in range(10)]) > 0.78  # plain means give 0.89
+
+
 @pytest.mark.parametrize(("ids", "rows_each"), [(100, 30), (500, 6)])
 def test_an_id_costs_little_on_the_amounts_of_new_ids(ids, rows_each):
     def panel(names, rows_each, seed):

@@ -39,16 +39,25 @@ def read_features(table, backend):
     return np.concatenate(parts)
 
 
+@pytest.mark.parametrize("is_weighted", [False, True])
 @pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32])
-def test_sums_are_those_of_each_part_and_category(backend, dtype):
+def test_sums_are_those_of_each_part_and_category(backend, dtype, is_weighted):
     rng = np.random.default_rng(0)
     codes, draws = rng.integers(-1, 5, ROWS), rng.integers(0, DRAWS + 1, ROWS)
-    amounts = rng.integers(0, 2**31, ROWS, np.uint32, endpoint=True)
-    expected = np.zeros((2, 3, 6), np.int64)
-    for code, draw, amount in zip(codes, draws, amounts, strict=True):
-        expected[:, draw % 3, code + 1] += [1, amount] if draw < DRAWS else 0
-    codes, draws, amounts = map(backend.upload, (codes.astype(dtype), np.uint8(draws), amounts))
-    assert np.array_equal(backend.categories.sums(codes, 5, draws, 3, [None, amounts]), expected)
+    weights = rng.integers(1, 2**18, ROWS, np.uint32) if is_weighted else np.uint32(ROW_WEIGHT)
+    outcomes = rng.integers(0, 2**14, ROWS, np.uint32, endpoint=True)
+    amounts, others = weights * outcomes, rng.integers(0, 2**32, ROWS, np.uint32)
+    terms = np.stack([weights if is_weighted else np.ones(ROWS, int), others, amounts], axis=1)
+    expected, squares = np.zeros((3, 3, 6), np.int64), 0
+    for row in np.flatnonzero(draws < DRAWS):
+        expected[:, draws[row] % 3, codes[row] + 1] += terms[row]
+        squares += int(amounts[row]) * int(outcomes[row]) if codes[row] >= 0 else 0
+    rows = codes.astype(dtype), np.uint8(draws), others, amounts
+    codes, draws, others, amounts = map(backend.upload, rows)
+    summed = [backend.upload(weights) if is_weighted else None, others]
+    sums = backend.categories.sums(codes, 5, draws, 3, summed, [amounts])
+    assert np.array_equal(sums.by_category, expected)
+    assert sums.squares == [squares]
 
 
 @pytest.mark.parametrize("is_weighted", [False, True])
@@ -65,6 +74,10 @@ def test_entries_are_added_to_amounts_by_weight(backend, is_weighted):
 CASES = {
     "plain": lambda y: ({"label": y}, {}),
     "weights": lambda y: ({"label": y, "weight": np.maximum(y, 0)}, {}),
+    "class weights": lambda y: (
+        {"label": y > 1, "weight": np.exp(y)},
+        {"objective": "binary:logistic"},
+    ),
     "margin": lambda y: ({"label": y, "base_margin": np.cos(y)}, {}),
     "targets": lambda y: ({"label": np.stack([y, y > 0], axis=1)}, {}),
     "classes": lambda y: (

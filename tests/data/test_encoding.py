@@ -6,6 +6,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import gpuboost as gb
+from gpuboost.data.categorical import target_statistics
 from gpuboost.data.categorical.target_means import PARTS
 from tests.data.helpers import bins_of, read_bins
 
@@ -238,3 +239,66 @@ def test_heavy_weights_do_not_make_noise_look_like_evidence(cpu_backend):
     frame, labels = table(4000, 200)[0][["id"]], noise(4000) > 1.6
     matrix = gb.DMatrix(frame, labels, weight=np.where(labels, 20, 1))
     assert len(set(mean_bins(matrix, bins_of(matrix, cpu_backend)))) <= 5
+
+
+@pytest.mark.parametrize("kind", ["by row", "by category", "a heavy few"])
+def test_uneven_weights_leave_small_categories_their_means(cpu_backend, kind):
+    frame, effects = table(4000, 800)
+    weights = {
+        "by row": np.exp(2 * noise(4000, 2)),
+        "by category": np.exp(2 * noise(800, 2))[frame["id"].str[1:].astype(int)],
+        "a heavy few": np.where(noise(4000, 2) > 2, 1e4, 1),
+    }[kind]
+    matrix = gb.DMatrix(frame, effects + 0.3 * noise(4000), weight=weights)
+    assert np.corrcoef(mean_bins(matrix, bins_of(matrix, cpu_backend)), effects)[0, 1] > 0.8
+
+
+def test_rows_of_almost_no_weight_are_almost_no_evidence(cpu_backend):
+    frame, effects = table(4000, 400)
+    is_junk = frame["id"].str[1:].astype(int).to_numpy() < 200
+    labels, weights = effects + noise(4000), np.where(is_junk, 1e-9, 1)
+    matrix = gb.DMatrix(frame, labels, weight=weights)
+    bins = mean_bins(matrix, bins_of(matrix, cpu_backend))
+    assert bins[is_junk].std() < 0.7 * bins[~is_junk].std()
+
+
+@pytest.mark.parametrize(
+    "params", [{"objective": "binary:logistic"}, {"objective": "multi:softmax", "num_class": 3}]
+)
+def test_class_weights_change_no_encoding(cpu_backend, params):
+    frame, effects = table(3000, 300)
+    labels = np.digitize(effects + noise(3000), [2, 3][: params.get("num_class", 2) - 1])
+    plain, weighted = (
+        bins_of(gb.DMatrix(frame[["id"]], labels, weight=weights), cpu_backend, **params)
+        for weights in (None, 1 / np.bincount(labels)[labels])
+    )
+    assert np.array_equal(read_bins(plain, cpu_backend), read_bins(weighted, cpu_backend))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_rare_class_is_judged_by_all_rows_and_not_a_sample(cpu_backend, monkeypatch, seed):
+    monkeypatch.setattr(target_statistics, "SCALE_SAMPLE_ROWS", 256)
+    frame, effects = table(20_000, 2000)
+    labels = 0.4 * effects + noise(20_000, seed) > 2
+    matrix, ids = gb.DMatrix(frame, labels), gb.DMatrix(table(20_000, 10**5)[0], labels)
+    bins = bins_of(matrix, cpu_backend, objective="binary:logistic")
+    assert np.corrcoef(mean_bins(matrix, bins), effects)[0, 1] > 0.3
+    column = bins_of(ids, cpu_backend, objective="binary:logistic").layout.encoding.columns[-1]
+    assert column.cross_fit.hidden_percent == 10  # noise does not settle the class
+
+
+def test_a_margin_does_not_make_outliers_of_a_rare_class(cpu_backend):
+    frame, _ = table(20_000, 20)
+    labels = (frame["id"] == "u7") & (frame["id"].groupby(frame["id"]).cumcount() < 15)
+    matrix = gb.DMatrix(frame, labels, base_margin=0.1 * noise(20_000) - 7)
+    bins = mean_bins(matrix, bins_of(matrix, cpu_backend, objective="binary:logistic"))
+    assert bins[frame["id"] == "u7"].min() > bins[frame["id"] != "u7"].max()
+
+
+def test_the_labels_of_rows_with_no_category_do_not_drown_the_others(cpu_backend):
+    frame, effects = table(4000, 400)
+    is_missing = np.arange(4000) % 2 == 0
+    labels = np.where(is_missing, 10, 0.5) * noise(4000) + effects
+    matrix = gb.DMatrix(frame.assign(id=frame["id"].mask(is_missing)), labels)
+    bins = mean_bins(matrix, bins_of(matrix, cpu_backend))
+    assert np.corrcoef(bins[~is_missing], effects[~is_missing])[0, 1] > 0.9

@@ -55,6 +55,12 @@ class CodedFeature:
     floats: NDArray[Any]  # what trees read for each code, and last for NO_CATEGORY
 
 
+@dataclass(frozen=True, eq=False)
+class Sums:
+    by_category: NDArray[np.int64]  # [weights + amounts, parts, 1 + categories]: NO_CATEGORY first
+    squares: list[int]  # of each amount times its outcome, over the rows that have a category
+
+
 class CategoryRows(Protocol):
     def look_up(
         self,
@@ -87,11 +93,13 @@ class CategoryRows(Protocol):
         category_count: int,
         draws: Array | None = None,
         parts: int = 1,
-        amounts: Sequence[Array | None] = (None,),
-    ) -> NDArray[np.int64]:
-        """[amounts, parts, 1 + categories] over the fold's rows, with NO_CATEGORY first.
+        weights: Sequence[Array | None] = (None,),
+        amounts: Sequence[Array] = (),
+    ) -> Sums:
+        """Over the fold's rows. A row's part is its draw modulo `parts`.
 
-        A row's part is its draw modulo `parts`. An amount of None counts the rows.
+        A weight of None counts the rows. `amounts` are outcomes of up to 2^14, times the first
+        of `weights`, or times ROW_WEIGHT if that is None.
         """
 
     def hash_column(self, column: Array, hashes: Array) -> None:

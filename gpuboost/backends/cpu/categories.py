@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.categories import (
     DRAWS,
+    NO_CATEGORY,
     ROW_WEIGHT,
     Outcome,
+    Sums,
     crossed_codes,
     mix_hashes,
 )
@@ -68,17 +70,26 @@ class CpuCategoryRows:
         category_count: int,
         draws: Array | None = None,
         parts: int = 1,
-        amounts: Sequence[Array | None] = (None,),
-    ) -> NDArray[np.int64]:
+        weights: Sequence[Array | None] = (None,),
+        amounts: Sequence[Array] = (),
+    ) -> Sums:
         width = category_count + 1
         # Rows outside the fold go to one more part, which is dropped.
-        sums = np.zeros((len(amounts), (parts + 1) * width), np.int64)
+        sums = np.zeros((len(weights) + len(amounts), (parts + 1) * width), np.int64)
+        squares = [0] * len(amounts)
         starts = np.append(np.arange(DRAWS) % parts, parts) * width + 1
         for rows in _blocks(len(codes)):
             cells = codes[rows] + (starts[:1] if draws is None else starts.take(draws[rows]))
-            for total, own in zip(sums, amounts, strict=True):
+            for total, own in zip(sums, weights, strict=False):
                 np.add.at(total, cells, 1 if own is None else own[rows].astype(np.int64))
-        return sums.reshape(len(amounts), parts + 1, width)[:, :-1]
+            is_squared = (codes[rows] != NO_CATEGORY) & (cells < parts * width)
+            divisors = ROW_WEIGHT if weights[0] is None else weights[0][rows]
+            for place, own in enumerate(amounts):
+                terms = own[rows].astype(np.int64)
+                np.add.at(sums[len(weights) + place], cells, terms)
+                outcomes = own[rows] // divisors * is_squared
+                squares[place] += int(terms @ outcomes.astype(np.int64))  # a block's fit 62 bits
+        return Sums(sums.reshape(len(sums), parts + 1, width)[:, :-1], squares)
 
     def hash_column(self, column: Array, hashes: Array) -> None:
         self._in_blocks(lambda rows: mix_hashes(hashes[rows], column[rows]), len(hashes))

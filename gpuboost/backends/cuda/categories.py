@@ -1,5 +1,6 @@
 """Launches kernels/categories.cu."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.contracts.bins import BinPage
-from gpuboost.backends.contracts.categories import ROW_WEIGHT, CodedFeature, Outcome
+from gpuboost.backends.contracts.categories import ROW_WEIGHT, CodedFeature, Outcome, Sums
 from gpuboost.backends.contracts.features import FeatureChunk
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.cuda.binning import PLACE_BINS
@@ -28,6 +29,7 @@ LIST_DISTINCT_VALUES = Kernel("categories", "list_distinct_values")
 CODE_VALUES = Kernel("categories", "code_values")
 
 SPREAD_CELLS = 1 << 10  # fewer sums than this are kept in several copies
+SQUARE_COPIES = 64  # as in the kernel
 
 
 class CudaCategoryRows:
@@ -83,16 +85,20 @@ class CudaCategoryRows:
         category_count: int,
         draws: Array | None = None,
         parts: int = 1,
-        amounts: Sequence[Array | None] = (None,),
-    ) -> NDArray[np.int64]:
+        weights: Sequence[Array | None] = (None,),
+        amounts: Sequence[Array] = (),
+    ) -> Sums:
         copies = max(1, SPREAD_CELLS // (parts * (category_count + 1)))
-        sums = self._device.empty((len(amounts), copies, parts, category_count + 1), np.int64)
+        shape = len(weights) + len(amounts), copies, parts, category_count + 1
+        sums = self._device.empty((shape[0], math.prod(shape[1:]) + 2 * SQUARE_COPIES), np.int64)
         self._device.zero(sums)
-        rows = *_column(codes), category_count, draws, parts
-        for index, own in enumerate(amounts):
-            self._launch(SUM_BY_CATEGORY, len(codes), *rows, own, copies, sums[index])
-        total: NDArray[np.int64] = self._device.download(sums).sum(axis=1)
-        return total
+        rows = *_column(codes), category_count, draws, parts, weights[0], ROW_WEIGHT
+        for index, own in enumerate([*weights, *amounts]):
+            squares = sums[index][-2 * SQUARE_COPIES :] if index >= len(weights) else None
+            self._launch(SUM_BY_CATEGORY, len(codes), *rows, own, copies, sums[index], squares)
+        cells, words = np.split(self._device.download(sums), [-2 * SQUARE_COPIES], axis=1)
+        halves = words[len(weights) :].reshape(-1, SQUARE_COPIES, 2).sum(axis=1).tolist()
+        return Sums(cells.reshape(shape).sum(axis=1), [low + (high << 32) for low, high in halves])
 
     def hash_column(self, column: Array, hashes: Array) -> None:
         self._launch(HASH_COLUMN, len(column), *_column(column), hashes)

@@ -4,6 +4,7 @@ A category's mean of what is left has less noise, and does not repeat those feat
 fitted additively, by backfitting, on a sample of the rows.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,13 +15,8 @@ from gpuboost.backends.contracts.categories import ROW_WEIGHT
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.categorical.target_means import variance_components
-from gpuboost.data.categorical.target_statistics import (
-    OUTCOME_RANGE,
-    Amounts,
-    Outcomes,
-    exact_sum,
-    weighted_variance,
-)
+from gpuboost.data.categorical.target_statistics import OUTCOME_RANGE, Outcomes, exact_sum
+from gpuboost.numerics.elementary import portable_log
 
 FITTED_ROWS = 1 << 12
 MOST_COLUMNS = 16  # each costs a pass over every row
@@ -31,7 +27,7 @@ HEADROOM = 3 * OUTCOME_RANGE  # what an amount's 32 bits leave for the effects
 
 def adjusted_amounts(
     backend: Backend, columns: Sequence[Array], sample: list[NDArray[np.uint8]], outcomes: Outcomes
-) -> list[Amounts]:
+) -> list[Array]:
     """Each outcome less its additive fit; none if no column explains anything.
 
     `columns` are bins [rows], and `sample` has those of the outcomes' sampled rows.
@@ -40,7 +36,7 @@ def adjusted_amounts(
     weights = outcomes.sample_weights[fitted] / ROW_WEIGHT
     group_of_bin = [_groups(bins[fitted]) for bins in sample]
     groups = [table.take(bins[fitted]) for table, bins in zip(group_of_bin, sample, strict=True)]
-    fits = [_backfit(groups, given.sample[fitted], weights) for given in outcomes.amounts]
+    fits = [_backfit(groups, values[fitted], weights) for values in outcomes.sample_outcomes]
     if not any(fits):
         return []
     adjusted = []
@@ -48,14 +44,12 @@ def adjusted_amounts(
         # Amounts are unsigned, so each effect is counted down from its largest.
         spans = exact_sum(np.array([np.ptp(effect) for effect in effects.values()]))
         scale = min(HEADROOM / max(spans, 1), 1)
-        amounts, values = backend.empty(len(given.rows), np.uint32), given.sample.copy()
-        backend.copy(given.rows, amounts)
+        amounts = backend.empty(len(given), np.uint32)
+        backend.copy(given, amounts)
         for place, effect in effects.items():
             table = ((effect.max() - effect) * scale).astype(np.uint32).take(group_of_bin[place])
             backend.categories.add_entries(columns[place], table, outcomes.fixed_weights, amounts)
-            values += table.take(sample[place])
-        variance = weighted_variance(values, outcomes.sample_weights)
-        adjusted.append(Amounts(amounts, values, variance))
+        adjusted.append(amounts)
     return adjusted
 
 
@@ -75,7 +69,9 @@ def _backfit(
 ) -> dict[int, NDArray[np.float64]]:
     """By place, the effect of each group of the columns that explain the most on their own."""
     residuals = values.astype(np.float64)
-    alone = np.array([_effects(own, residuals, weights)[1] for own in groups])
+    # The best of many columns explain much by chance, and would take up the category's own effect.
+    luck = float(portable_log(np.array([max(len(groups) / MOST_COLUMNS, 1)]))[0])
+    alone = np.array([_effects(own, residuals, weights, luck)[1] for own in groups])
     places = np.argsort(-alone, kind="stable")[: min(MOST_COLUMNS, np.count_nonzero(alone > 0))]
     effects = {place: np.zeros(GROUPS + 1) for place in places.tolist()}
     for step in STEPS:
@@ -87,9 +83,15 @@ def _backfit(
 
 
 def _effects(
-    groups: NDArray[np.intp], values: NDArray[np.float64], weights: NDArray[np.float64]
+    groups: NDArray[np.intp],
+    values: NDArray[np.float64],
+    weights: NDArray[np.float64],
+    luck: float = 0,
 ) -> tuple[NDArray[np.float64], float]:
-    """Each group's shrunk mean less the overall mean, and the variance that these explain."""
+    """Each group's shrunk mean less the overall mean, and the variance that these explain.
+
+    The variance is 0 unless under one in exp(`luck`) columns of noise would explain as much.
+    """
     weighted = weights * values
     rows, sums, squares = (
         np.asarray(np.bincount(groups, terms, GROUPS + 1), np.float64)
@@ -100,4 +102,6 @@ def _effects(
     excess, variance = sums - rows * mean, exact_sum(squares) / total - mean * mean
     within, between = variance_components(rows[seen], excess[seen], variance)
     effects = excess * between / (rows * between + within)
-    return effects, exact_sum(effects * excess)
+    explained = exact_sum(effects * excess)
+    by_chance = 2 * within * (math.sqrt((seen.sum() - 1) * luck) + luck)  # Laurent and Massart
+    return effects, explained if explained > by_chance else 0.0

@@ -20,12 +20,13 @@ from gpuboost.backends.contracts.bins import (
     bin_starts,
 )
 from gpuboost.backends.contracts.categories import DRAWS, NO_CATEGORY, ROW_WEIGHT, crossed_codes
+from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.data.categorical.adjustment import adjusted_amounts
 from gpuboost.data.categorical.parts import draw_rows
 from gpuboost.data.categorical.rows import CodedRows, CodedSample, with_missing
-from gpuboost.data.categorical.target_means import PARTS, Means, category_means, category_sums
-from gpuboost.data.categorical.target_statistics import MAX_OUTCOMES, Amounts, Outcomes
+from gpuboost.data.categorical.target_means import PARTS, Means, category_means
+from gpuboost.data.categorical.target_statistics import MAX_OUTCOMES, Outcomes
 from gpuboost.model.schema import Schema
 from gpuboost.params import Params
 from gpuboost.params.constraints import monotone_signs
@@ -129,17 +130,16 @@ def encode_categories(
         if many:
             sample = table.sample(outcomes.sample, workers)
             others = [column for f in codes if f not in many for column in columns[f]]
-            summed = outcomes.amounts + _adjusted(table, sample, others, outcomes)
-            amounts = [outcomes.fixed_weights, *(each.rows for each in summed)]
+            amounts = outcomes.amounts + _adjusted(table, sample, others, outcomes)
             for draws, features in draw_rows(table, sample, seen, many, outcomes, workers):
                 kept = backend.download(draws)  # the layout outlives the fit's GPU memory
                 for f in features:
-                    sums = category_sums(backend, codes[f], len(seen[f]), draws, amounts, workers)
-                    shares[f] = _share(sums[0, -1], sums[0].min(axis=0) == 0)
-                    means, is_ordered = category_means(sums, summed), f in schema.ranks
+                    rows, is_ordered = (codes[f], len(seen[f]), draws), f in schema.ranks
+                    sizes, means = category_means(backend, *rows, outcomes, amounts, workers)
+                    shares[f] = _share(sizes[-1], sizes.min(axis=0) == 0)
                     # A new category counts as missing, whose meaning must not blur if it has one.
                     hides = not (counts[f][-1] or is_ordered)
-                    columns[f] += _encoded(f, sums[0], means, outcomes, kept, is_ordered, hides)
+                    columns[f] += _encoded(f, sizes, means, outcomes, kept, is_ordered, hides)
         by_fold.append(columns)
         known.append(seen)
         new_shares.append(shares)
@@ -152,7 +152,7 @@ def _counts(
     """The rows of each category, and last those with none."""
     size = len(schema.categories[feature] or ()) + schema.xgboost_rules
     sums = table.backend.categories.sums(table.codes[feature], size, outcomes.outside)
-    own = np.roll(sums[0, 0], -1)
+    own = np.roll(sums.by_category[0, 0], -1)
     counts: NDArray[np.int64] = np.sum(workers.gather(own), axis=0)
     return counts
 
@@ -169,9 +169,8 @@ def _few_columns(
     if seen.sum() <= FREE_CATEGORIES:
         return _set_columns(feature, seen, seen, 1.0)
     rows = table.codes[feature], len(seen), outcomes.outside
-    amounts = [outcomes.fixed_weights, *(each.rows for each in outcomes.amounts)]
-    sums = category_sums(table.backend, *rows, amounts, workers, parts=1)
-    return _set_columns(feature, seen, seen, _set_price(category_means(sums, outcomes.amounts)))
+    _, means = category_means(table.backend, *rows, outcomes, outcomes.amounts, workers, parts=1)
+    return _set_columns(feature, seen, seen, _set_price(means))
 
 
 def _set_price(means: list[Means]) -> float:
@@ -182,7 +181,7 @@ def _set_price(means: list[Means]) -> float:
 
 def _adjusted(
     table: CodedRows, sample: CodedSample, others: list[CategoryColumn], outcomes: Outcomes
-) -> list[Amounts]:
+) -> list[Array]:
     """The outcomes, adjusted for the numbers and for the columns of `others`."""
     if len(outcomes.amounts) > MAX_OUTCOMES:  # twice as many would not fit the working memory
         return []

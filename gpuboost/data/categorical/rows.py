@@ -13,7 +13,7 @@ from gpuboost.backends.select import select_backend
 from gpuboost.backends.storage import BinStore
 from gpuboost.data.input.source import Source
 
-# Beside codes and bins: a row's weight, key, draws and adjusted label, and up to 24 outcomes.
+# Beside codes and bins: a row's weight, noise, key, draws, adjusted label and up to 24 outcomes.
 WORKING_BYTES_PER_ROW = 128
 CODE_BYTES = 4 + 1  # at most: a code, and its bin while labels are adjusted
 

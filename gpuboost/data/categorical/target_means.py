@@ -11,7 +11,7 @@ from gpuboost.backends.contracts.categories import ROW_WEIGHT
 from gpuboost.backends.contracts.memory import Array
 from gpuboost.backends.contracts.workers import Workers
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.categorical.target_statistics import Amounts, exact_sum
+from gpuboost.data.categorical.target_statistics import Outcomes, exact_sum
 
 PARTS = 10  # a training row's means come from the other parts
 
@@ -42,36 +42,44 @@ class Means:
         return np.rint(self.excess / (self.rows + prior) / error)
 
 
-def category_sums(
+def category_means(
     backend: Backend,
     codes: Array,
     size: int,
     draws: Array | None,
-    amounts: Sequence[Array | None],
+    outcomes: Outcomes,
+    amounts: Sequence[Array],
     workers: Workers,
     parts: int = PARTS,
-) -> NDArray[np.int64]:
-    """[amounts, parts + 1, categories]: over the other parts, and then over all.
+) -> tuple[NDArray[np.int64], list[Means]]:
+    """The fixed-point weights [parts + 1, categories], and the means of each of `amounts`."""
+    summed = [outcomes.fixed_weights]
+    summed += [] if outcomes.weighted_noise is None else [outcomes.weighted_noise]
+    by_worker = workers.gather(backend.categories.sums(codes, size, draws, parts, summed, amounts))
+    sums = np.sum([own.by_category[..., 1:] for own in by_worker], axis=0)
+    squares = map(sum, zip(*(own.squares for own in by_worker), strict=True))
+    weights = _of_other_parts(sums[0]) * (ROW_WEIGHT if outcomes.fixed_weights is None else 1)
+    rows, seen = weights / ROW_WEIGHT, weights[-1] > 0
+    # Uneven weights cost a small category less evidence than a large one, as in Kish's formula.
+    worth = np.ones_like(rows)
+    if outcomes.weighted_noise is not None:
+        worth = ROW_WEIGHT * weights / np.maximum(_of_other_parts(sums[1]), 1)
+    unit = exact_sum(1 / worth[-1, seen]) / seen.sum()  # the typical weight of a row's evidence
+    totals, evidence = np.maximum(weights.sum(axis=1, keepdims=True), 1), rows * worth
+    weight, means = int(totals[-1, 0]), []
+    for by_part, square in zip(sums[len(summed) :], squares, strict=True):
+        own, total = _of_other_parts(by_part), int(by_part.sum())
+        excess = own / ROW_WEIGHT - rows * (own.sum(axis=1, keepdims=True) / totals)
+        variance = (weight * square - total * total) / weight**2
+        variances = variance_components(rows[-1, seen] / unit, excess[-1, seen] / unit, variance)
+        means.append(Means(evidence, excess * worth, *variances))
+    return weights, means
 
-    The first amount is the fixed-point weight, which is None if every row has ROW_WEIGHT.
-    """
-    sums = backend.categories.sums(codes, size, draws, parts, amounts)[..., 1:]
-    if amounts[0] is None:
-        sums[0] *= ROW_WEIGHT
-    by_part = np.pad(np.sum(workers.gather(sums), axis=0), [(0, 0), (0, 1), (0, 0)])
-    others: NDArray[np.int64] = by_part.sum(axis=1, keepdims=True) - by_part
+
+def _of_other_parts(by_part: NDArray[np.int64]) -> NDArray[np.int64]:
+    """[parts + 1, categories]: the sums over the other parts, and then over all."""
+    others: NDArray[np.int64] = by_part.sum(axis=0) - np.pad(by_part, [(0, 1), (0, 0)])
     return others
-
-
-def category_means(sums: NDArray[np.int64], outcomes: Sequence[Amounts]) -> list[Means]:
-    """From the `category_sums` of the weights and then of each outcome."""
-    rows, seen = sums[0] / ROW_WEIGHT, sums[0, -1] > 0
-    totals, means = np.maximum(sums[0].sum(axis=1, keepdims=True), 1), []
-    for amounts, outcome in zip(sums[1:], outcomes, strict=True):
-        excess = amounts / ROW_WEIGHT - rows * (amounts.sum(axis=1, keepdims=True) / totals)
-        variances = variance_components(rows[-1, seen], excess[-1, seen], outcome.variance)
-        means.append(Means(rows, excess, *variances))
-    return means
 
 
 def variance_components(

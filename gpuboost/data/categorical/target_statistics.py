@@ -1,8 +1,10 @@
 """Labels and weights as integers, whose sums by category do not depend on order or partition."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,15 +27,12 @@ TRIMMED_SHARE = 0.001  # at each end, so that one wild label does not flatten th
 # Their sum over 2^31 rows then fits 63.
 MAX_ROW_WEIGHT = (1 << 18) - 1
 OUTCOME_RANGE = 1 << 12
+TYPICAL_SHARE = 0.9  # of a class's rows: the lightest, whose mean is the class's own weight
+MOST_NOISE_SLOPE = 0.97  # below 1, so that rows of almost no weight are almost no evidence
 
-
-@dataclass(frozen=True, eq=False)
-class Amounts:
-    """What is summed by category for one outcome."""
-
-    rows: Array  # uint32, for every row of the table: its fixed-point weight times its outcome
-    sample: NDArray[np.int64]  # the outcome, for the rows of every worker's sample
-    variance: float
+Sampler: TypeAlias = Callable[
+    [NDArray[Any]], NDArray[Any]
+]  # from all rows to every worker's sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +46,10 @@ class Outcomes:
     queries: NDArray[np.intp] | None  # of each of `rows`, in ranking
     fixed_weights: Array | None  # uint32; without weights each row has ROW_WEIGHT
     sample_weights: NDArray[np.integer]  # the same, for the rows of every worker's sample
-    amounts: list[Amounts]
+    # uint32: that, times the weight that it takes to make a row's worth of evidence in such rows.
+    weighted_noise: Array | None  # None if that is always ROW_WEIGHT
+    amounts: list[Array]  # uint32: weight times each outcome
+    sample_outcomes: list[NDArray[np.int64]]  # each outcome, for the rows of every worker's sample
     are_classes: bool
 
 
@@ -65,6 +67,12 @@ def fold_outcomes(
         left, weights = _without_margin(params, backend.download(labels), weights, margins)
         labels = backend.upload(left)
     queries = targets.query_of_row if params.traits.task == Task.RANKING else None
+    classes = None
+    if weights is not None and params.traits.has_classes and labels is given and len(given) == 1:
+        classes = holder.download(targets.labels)[0]
+
+    def gathered(rows: NDArray[np.int64], values: NDArray[Any]) -> NDArray[Any]:
+        return np.concatenate(workers.gather(values[rows]))
 
     def sample_of(values: Array, rows: NDArray[np.int64]) -> NDArray[np.float64]:
         own = backend.download(backend.categories.take([values], rows)[0])
@@ -80,37 +88,29 @@ def fold_outcomes(
             own = backend.upload(_without_query_means(backend.download(labels), rows, own_queries))
         spread = spread_rows(range(len(rows)), SCALE_SAMPLE_ROWS, workers)[0]
         sampled = np.asarray(compose(rows, spread), np.int64)
-        sample = sample_of(own, sampled)
+        sample, in_sample = sample_of(own, sampled), partial(gathered, sampled)
         as_given = sample if own is given else sample_of(given, sampled)
         if is_censored:  # a mean of times would take each censored one for an event
-            counted_as = (
-                None if weights is None else np.concatenate(workers.gather(weights[sampled]))
-            )
+            counted_as = None if weights is None else in_sample(weights)
             own = backend.upload(excess_events(times, as_given, counted_as))
             sample = sample_of(own, sampled)
-        outcomes = [_scaled(outcome, sample) for outcome in _outcomes(params, sample)]
+        outcomes = [_scaled(outcome, sample, params) for outcome in _outcomes(params, sample)]
         of_sample = [outcome.of(sample) for outcome in outcomes]
-        fixed_weights, sample_weights = None, np.full(sample.shape[1], ROW_WEIGHT)
+        fixed_weights = weighted_noise = None
+        sample_weights = np.full(sample.shape[1], ROW_WEIGHT)
         if weights is not None:
-            sample_weights = np.concatenate(workers.gather(weights[sampled]))
-            unit = exact_sum(sample_weights) / len(sample_weights)
-            if given_weights is not None:  # exposures are known to measure evidence
-                of_user = np.concatenate(workers.gather(given_weights[sampled]))
-                unit *= _design_effect(of_sample[0], of_user)
-            fixed_weights = backend.upload(_fixed_weights(weights / unit))
-            sample_weights = _fixed_weights(sample_weights / unit)
-        amounts = [
-            Amounts(
-                backend.categories.amounts(own, outcome, fixed_weights),
-                values,
-                weighted_variance(values, sample_weights),
-            )
-            for outcome, values in zip(outcomes, of_sample, strict=True)
-        ]
+            own_weights, of_user = weights, given_weights
+            if classes is not None:
+                own_weights = of_user = _without_class_weights(weights, classes, in_sample)
+            fixed, noisy = _evidence_weights(own_weights, of_user, of_sample[0], in_sample)
+            fixed_weights, sample_weights = backend.upload(fixed), in_sample(fixed)
+            weighted_noise = None if noisy is None else backend.upload(noisy)
         yield Outcomes(
             *(rows, outside, sampled, as_given, own_queries, fixed_weights, sample_weights),
-            amounts=amounts,
-            are_classes=params.traits.task in (Task.BINARY, Task.MULTICLASS),
+            weighted_noise=weighted_noise,
+            amounts=[backend.categories.amounts(own, each, fixed_weights) for each in outcomes],
+            sample_outcomes=of_sample,
+            are_classes=params.traits.has_classes,
         )
 
 
@@ -161,9 +161,10 @@ def _outcomes(params: Params, sample: NDArray[np.float64]) -> list[Outcome]:
     return [Outcome(of_class=int(c)) for c in commonest] + [Outcome(digit=d) for d in digits]
 
 
-def _scaled(outcome: Outcome, sample: NDArray[np.float64]) -> Outcome:
+def _scaled(outcome: Outcome, sample: NDArray[np.float64], params: Params) -> Outcome:
     ordered = np.sort(outcome.unscaled(sample))
-    trimmed = int(len(ordered) * TRIMMED_SHARE)
+    # No class or grade is wild, and a rare one may be all that there is to learn.
+    trimmed = int(len(ordered) * TRIMMED_SHARE) if params.traits.task == Task.REGRESSION else 0
     low, high = ordered[trimmed], ordered[-1 - trimmed]
     if low == high:  # what there is to learn is rare
         low, high = ordered[0], ordered[-1]
@@ -173,27 +174,61 @@ def _scaled(outcome: Outcome, sample: NDArray[np.float64]) -> Outcome:
     return replace(outcome, low=low, high=high, scale=scale)
 
 
-def _design_effect(values: NDArray[np.int64], weights: NDArray[np.float64]) -> float:
-    """How many rows are worth one as evidence, by the sandwich estimate of a mean's variance.
-
-    It is 1 if heavy rows are that much less noisy, and more if they only matter more.
-    """
-    relative = weights / (exact_sum(weights) / len(weights))
-    errors = values - exact_sum(relative * values) / len(weights)
-    squares = relative * errors * errors
-    return max(exact_sum(relative * squares) / max(exact_sum(squares), 1), 1)
-
-
 def exact_sum(values: NDArray[np.float64]) -> float:
     """The same on every machine."""
     return math.fsum(values.tolist())
 
 
-def weighted_variance(values: NDArray[np.int64], fixed_weights: NDArray[np.integer]) -> float:
-    fixed_weight, total, squares = (
-        int((fixed_weights * values**power).sum()) for power in range(3)
-    )
-    return (fixed_weight * squares - total * total) / fixed_weight**2
+def _without_class_weights(
+    weights: NDArray[np.float64], classes: NDArray[np.float64], in_sample: Sampler
+) -> NDArray[np.float64]:
+    """Weighting a class would leave the categories in the same order, with less evidence."""
+    labels, sample = in_sample(classes), in_sample(weights)
+    if (labels != np.rint(labels)).any():  # they are probabilities
+        return weights
+    order = np.lexsort([sample, labels])
+    found, starts = np.unique(labels[order], return_index=True)
+    ascending = np.split(sample[order], starts[1:])
+    typical = np.array([_mean(own[: math.ceil(len(own) * TYPICAL_SHARE)]) for own in ascending])
+    evened: NDArray[np.float64] = weights / typical.take(found.searchsorted(classes), mode="clip")
+    return evened
+
+
+def _evidence_weights(
+    weights: NDArray[np.float64],
+    of_user: NDArray[np.float64] | None,
+    outcomes: NDArray[np.int64],
+    in_sample: Sampler,
+) -> tuple[NDArray[np.uint32], NDArray[np.uint32] | None]:
+    """`Outcomes.fixed_weights` and `Outcomes.weighted_noise`.
+
+    `weights` are those `of_user` times any exposures, which are known to measure evidence.
+    """
+    sample = np.ones(1) if of_user is None else in_sample(of_user)
+    relative = sample / (mean := _mean(sample))
+    effect = 1.0 if of_user is None else _design_effect(outcomes, relative)
+    fixed = _fixed_weights(weights / (_mean(in_sample(weights)) * effect))
+    if of_user is None or effect == 1:
+        return fixed, None
+    # The slope is 1 if heavy rows only matter more, and 0 if they are that much less noisy.
+    spread = _mean(relative * relative) - 1
+    slope = min((effect - 1) / max(spread, effect - 1), MOST_NOISE_SLOPE)
+    noise = _fixed_weights((1 + slope * (of_user / mean - 1)) / (1 + slope * spread))
+    return fixed, np.minimum(fixed * noise.astype(np.int64), (1 << 32) - 1).astype(np.uint32)
+
+
+def _design_effect(values: NDArray[np.int64], relative: NDArray[np.float64]) -> float:
+    """How many rows are worth one as evidence, by the sandwich estimate of a mean's variance.
+
+    It is 1 if heavy rows are that much less noisy, and more if they only matter more.
+    """
+    errors = values - _mean(relative * values)
+    squares = relative * errors * errors
+    return max(exact_sum(relative * squares) / max(exact_sum(squares), 1), 1)
+
+
+def _mean(values: NDArray[np.float64]) -> float:
+    return exact_sum(values) / len(values)
 
 
 def _fixed_weights(relative_weights: NDArray[np.float64]) -> NDArray[np.uint32]:

@@ -108,7 +108,7 @@ class Codes:
     @cached_property
     def _stored_counts(self) -> NDArray[np.int64]:
         holder = self.gpu or select_backend("cpu", 0)
-        return holder.categories.sums(self.stored, self.stored_count)[0, 0, 1:]
+        return holder.categories.sums(self.stored, self.stored_count).by_category[0, 0, 1:]
 
     @cached_property
     def _stored_used(self) -> NDArray[np.integer]:
