@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuboost.auto.few_rows import few_copies, merged_copies
-from gpuboost.data.copies import MIN_DISTINCT_ROWS
+from gpuboost.auto.few_rows import merged_copies
+from gpuboost.data.copies import MIN_DISTINCT_ROWS, few_copies
 from gpuboost.data.input.columns import CodedColumn, Column, array_column
 from gpuboost.data.input.fields import host_vector
 from gpuboost.data.input.source import Source

@@ -18,7 +18,7 @@ from gpuboost.cli.files import TableFile, is_named
 from gpuboost.cli.options import ReadOptions
 from gpuboost.cli.terminal import listed
 from gpuboost.cli.trained import Trained, feature_table
-from gpuboost.data.copies import copy_groups, hash_rows
+from gpuboost.data.copies import FEW_ROWS, copy_groups, hash_rows
 from gpuboost.data.input.tables import DenseTable
 from gpuboost.data.matrix import DataIter
 from gpuboost.model.file_notes import FileNotes, first_year_attribute
@@ -111,6 +111,10 @@ class Dataset:
 
         Copies are often numbered or stamped anew, and are copies nonetheless.
         """
+        if self.layout.row_count < FEW_ROWS:  # which are judged by their values
+            table = pa.concat_tables(self.tables()).drop(self._keys)
+            values = np.array([_as_numbers(cells).astype(np.float64) for cells in table])
+            return copy_groups(DenseTable(values.T[rows]), labels) if len(values) else None
         hashes = [
             hash_rows(list(map(_as_numbers, table.drop(self._keys))), np.zeros(len(table), "u8"))
             for table in self.tables()

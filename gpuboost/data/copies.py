@@ -1,5 +1,6 @@
 """Finding the copies of a row, so that no split of the rows puts them on both sides."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,11 +13,15 @@ from gpuboost.data.input.tables import Indices, SparseTable, Table, as_index, co
 from gpuboost.numerics.ragged import balanced_runs
 from gpuboost.numerics.random import random_bits
 
-# With fewer, the rows are all the cases that there are, and a model must see each of them.
+# With fewer, the rows may be all the cases that there are, and a model must see each of them.
 MIN_DISTINCT_ROWS = 100
 MAX_COPIED_SHARE = 0.1  # likewise for one row that makes up more of the table than this
 MAX_DISAGREEMENT = 0.1  # how often copies differ in label, over how often any two rows do
 MIN_REPEATS = 10  # fewer cannot be told from chance
+MIN_ORIGINALS = 5  # fewer could not fill the folds
+MAX_MEAN_COPIES = 10  # rows that recur more often are all the cases that there are
+FEW_ROWS = MAX_MEAN_COPIES * MIN_DISTINCT_ROWS
+MAX_COINCIDENCES = 0.1  # pairs of equal rows that independent columns would give
 CACHED_ROWS = 1 << 15
 COLUMNS_AT_ONCE = 8
 
@@ -69,8 +74,10 @@ def copy_groups(table: Table, labels: NDArray[Any]) -> NDArray[np.intp] | None:
     Codes count up in order of first appearance.
     """
     hashes = row_hashes(table)
-    if hashes is None or not repeats_are_copies(hashes, np.atleast_2d(labels.T)):
+    if hashes is None or distinct_rows(hashes) > len(hashes) - MIN_REPEATS:
         return None
+    if not repeats_are_copies(hashes, np.atleast_2d(labels.T)):
+        return few_copies(table, labels)
     _, firsts, groups, sizes = np.unique(
         hashes, return_index=True, return_inverse=True, return_counts=True
     )
@@ -79,6 +86,45 @@ def copy_groups(table: Table, labels: NDArray[Any]) -> NDArray[np.intp] | None:
         is_common[group] = not _is_measured(table, firsts[group], sizes[group])
     originals = np.where(is_common[groups], np.arange(len(hashes)), firsts[groups])
     return np.unique(originals, return_inverse=True)[1]
+
+
+def few_copies(table: Table, labels: NDArray[Any]) -> NDArray[np.intp] | None:
+    """As `copy_groups`, for a table with too few different rows to judge by its labels."""
+    if len(labels) >= FEW_ROWS or (hashes := row_hashes(table)) is None:
+        return None
+    _, firsts, codes = np.unique(hashes, return_index=True, return_inverse=True)
+    if (
+        len(firsts) >= min(MIN_DISTINCT_ROWS, len(labels))
+        or (labels != labels[firsts[codes]]).any()
+    ):
+        return None
+    if is_binned_by_entry(sparse := table.as_sparse()):
+        table = table.select(np.flatnonzero(sparse.entry_counts()))
+    # Row numbers would make any two rows differ, so only columns that copies share are evidence.
+    originals = table.take(firsts).to_numpy()
+    lasts = len(codes) - 1 - np.unique(codes[::-1], return_index=True)[1]
+    is_shared = ((originals == table.take(lasts).to_numpy()) | np.isnan(originals)).all(axis=0)
+    if not are_originals(originals[:, is_shared], len(labels)):
+        return None
+    return np.unique(firsts[codes], return_inverse=True)[1]
+
+
+def are_originals(features: NDArray[Any], row_count: int) -> bool:
+    """Whether separate cases would never match in these different rows of a table.
+
+    They would not if a measurement tells them all apart, or several columns do with room to spare.
+    A category or a count alone is no such thing: its values recur, and must be learnt.
+    """
+    count = len(features)
+    if count < MIN_ORIGINALS or row_count > MAX_MEAN_COPIES * count:
+        return False
+    coincidences = float(math.comb(count, 2))
+    for column in features.T:
+        sizes = np.unique(column, return_counts=True)[1]
+        if len(sizes) == count and (column > np.floor(column)).any():
+            return True
+        coincidences *= int((sizes * sizes).sum()) / count**2
+    return coincidences < MAX_COINCIDENCES
 
 
 def _is_measured(table: Table, row: int, count: int) -> bool:

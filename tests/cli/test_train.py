@@ -10,14 +10,17 @@ import gpuboost as xgb
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
-def test_copies_of_a_row_do_not_flatter_the_held_out_score(command, monkeypatch, suffix):
+@pytest.mark.parametrize("count", [80, 150, 300])
+def test_copies_of_a_row_do_not_flatter_the_held_out_score(command, monkeypatch, suffix, count):
     monkeypatch.setattr("gpuboost.cli.files.BATCH_BYTES", 8000)
     random = np.random.default_rng(0)
-    frame = pd.DataFrame(random.normal(size=(150, 3)), columns=["a", "b", "y"])
-    frame["town"] = random.choice(["Oslo", "Rome", None], 150)
-    frame["day"] = pd.to_datetime(random.integers(0, 999, 150), unit="D")
-    frame = pd.concat([frame] * 4).assign(key=[f"k{n}x" for n in range(600)], id=range(600))
-    frame = frame.assign(line=range(600), loaded=pd.to_datetime(range(600), unit="s"))
+    frame = pd.DataFrame(random.normal(size=(count, 3)), columns=["a", "b", "y"])
+    frame["town"] = random.choice(["Oslo", "Rome", None], count)
+    frame["day"] = pd.to_datetime(random.integers(0, 999, count), unit="D")
+    frame = pd.concat([frame] * 4).assign(
+        key=[f"k{n}x" for n in range(4 * count)], id=range(4 * count)
+    )
+    frame = frame.assign(line=range(4 * count), loaded=pd.to_datetime(range(4 * count), unit="s"))
     getattr(frame, f"to_{suffix}")(f"data.{suffix}", index=False)
     report = command(f"train data.{suffix} --target y --rounds 8 -p eta=1").out
     assert scores_in(report, "Held out")["rmse"] > 0.75

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 
 import gpuboost as gb
 
@@ -46,6 +47,17 @@ def test_cv_does_not_test_on_copies_of_training_rows(stratified):
     params = {"objective": "binary:logistic", "eval_metric": "auc"}
     history = gb.cv(params, gb.DMatrix(X, y), 5, stratified=stratified)
     assert history["test-auc-mean"].iloc[-1] < 0.65
+
+
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("originals", [20, 60, 99])
+def test_the_copies_of_a_few_rows_stay_together(originals, container):
+    rng = np.random.default_rng(0)
+    X = np.pad(rng.integers(0, 200, (originals, 4)), [(0, 0), (0, 100)])
+    y = np.arange(originals) % 5 == 0
+    rows = rng.permutation(np.r_[:originals, rng.choice(np.flatnonzero(y), originals)])
+    groups = gb.DMatrix(container(X[rows]), y[rows]).row_groups()
+    assert groups.tolist() == pd.factorize(rows)[0].tolist()
 
 
 @pytest.mark.parametrize("prefix", [None, "row"])
