@@ -14,6 +14,7 @@ from gpuboost.training.fit import Fit
 from tests.boosting import ensembles
 from tests.boosting.fits import assert_same_model, fit, table
 from tests.boosting.labelled import ThreadWorkers
+from tests.data.test_category_rows import make_frame
 from tests.data.test_sparse import table as sparse_table
 from tests.data.test_sparse import trees
 
@@ -117,3 +118,24 @@ def test_weights_on_only_one_worker_are_refused_on_all(cpu_backend):
     with ThreadPoolExecutor(2) as pool:
         errors = [pool.submit(run, rank) for rank in range(2)]
     assert all("Every worker must give weight" in str(each.exception()) for each in errors)
+
+
+@pytest.mark.parametrize("objective", ["reg:squarederror", "binary:logistic"])
+def test_workers_with_weighted_categories_grow_the_model_of_one(cpu_backend, objective):
+    frame, signal = make_frame()
+    weights, labels = np.exp(signal + np.cos(np.arange(len(signal)))), signal > 1
+    params = {"device": "cpu", "objective": objective, "max_depth": 3, "nthread": 1}
+    meeting = [None, None], threading.Barrier(2), threading.Lock()
+
+    def grow(rank):
+        rows = (slice(200), slice(200, None))[rank]
+        matrix = gpuboost.DMatrix(frame[rows], labels[rows], weight=weights[rows])
+        workers = ThreadWorkers(cpu_backend, rank, 2, *meeting)
+        with workers.turn, trainer.Trainer([Params.parse(params)], matrix, workers=workers) as run:
+            run.advance(1)
+            return gpuboost.Booster.from_model(run.model())
+
+    with ThreadPoolExecutor(2) as pool:
+        booster, _ = pool.map(grow, range(2))
+    alone = gpuboost.train(params, gpuboost.DMatrix(frame, labels, weight=weights), 1)
+    assert np.array_equal(booster.predict(frame), alone.predict(frame))
