@@ -146,3 +146,11 @@ def test_a_small_binned_matrix_keeps_its_text_for_a_model_of_categories():
     texts = column(AMOUNTS.astype(str))
     model = fit(texts, feature_types=["c"])
     assert np.array_equal(model.predict(gb.QuantileDMatrix(texts)), model.predict(texts))
+
+
+@pytest.mark.parametrize("mark", [".", ","])
+def test_three_decimals_before_an_exponent_are_no_thousands(mark):
+    texts = [f"{amount:.3E}" for amount in AMOUNTS]
+    numbers = column([float(text) for text in texts])
+    model = fit(column([text.replace(".", mark) for text in texts]))
+    assert np.array_equal(model.predict(numbers), fit(numbers).predict(numbers))

@@ -21,10 +21,10 @@ _CURRENCY = re.compile(
     r"\s?(?:[A-Z]{1,2}(?=\$))?[$¢-¥֏؋৳฿៛\u20a0-\u20c0﷼\uffe0\uffe1\uffe5\uffe6]\s?"
 )
 _GROUPINGS = {".": re.compile(r"[,'\u2019\s]"), ",": re.compile(r"[.'\u2019\s]")}
-_NUMBERS = {
+_NUMBERS = {  # the mark in 9.902E+02 is no separator of thousands
     mark: re.compile(
-        rf"[+-]?((([1-9][0-9]{{0,2}}({group.pattern}[0-9]{{3}})+|[0-9]+)([{mark}][0-9]*)?"
-        rf"|[{mark}][0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)",
+        rf"[+-]?((([1-9][0-9]{{0,2}}({group.pattern}[0-9]{{3}})+(?!e)|[0-9]+)([{mark}][0-9]*)?"
+        rf"|[{mark}][0-9]+)(e[+-]?[0-9]+|%)?|inf|infinity|nan)",
         re.IGNORECASE,
     )
     for mark, group in _GROUPINGS.items()
@@ -62,10 +62,10 @@ def number(text: str, mark: str) -> float | None:
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
     if text.endswith("%"):
-        text = text[:-1].rstrip() + "e-2"
+        text = text[:-1].rstrip() + "%"
     if not _NUMBERS[mark].fullmatch(text):
         return None
-    return float(_GROUPINGS[mark].sub("", text).replace(mark, "."))
+    return float(_GROUPINGS[mark].sub("", text).replace(mark, ".").replace("%", "e-2"))
 
 
 def date(text: str, day_first: bool, first_year: int = FIRST_YEAR) -> datetime | None:
