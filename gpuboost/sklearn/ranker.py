@@ -8,6 +8,7 @@ import narwhals.stable.v2 as nw
 from numpy.typing import NDArray
 
 from gpuboost.backends.select import select_backend
+from gpuboost.data.row_info import RowInfo
 from gpuboost.metrics import make_metric
 from gpuboost.metrics.custom import CustomMetric
 from gpuboost.model.model import Model
@@ -124,6 +125,19 @@ class GPUBoostRanker(GPUBoostModel):
     def _check_objective(self, objective: str) -> None:
         if objective not in (known := objectives_where(lambda row: row.task == Task.RANKING)):
             raise ValueError(f"A ranker's objective is {' or '.join(known)}, not {objective}.")
+
+
+def search_queries(X: Any, y: Any, params: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Each row's query, and `fit`'s arguments with a value per row, so that folds can cut them."""
+    given = Rows(X, y, params.get("sample_weight"), None, params.get("group"), params.get("qid"))
+    rows = _with_queries(given)
+    info = RowInfo(len(y)).updated(rows.group, rows.qid, weight=rows.weight)
+    by_row = {name: value for name, value in params.items() if name != "group"}
+    if rows.group is not None:
+        by_row["qid"] = info.query_of_row
+    if info.row_weight is not None:
+        by_row["sample_weight"] = info.row_weight.host()[:, 0]
+    return info.query_of_row, by_row
 
 
 def _split_queries(X: Any) -> tuple[Any, Any]:

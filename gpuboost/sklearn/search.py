@@ -29,6 +29,7 @@ from gpuboost.backends.interrupts import interruptible
 from gpuboost.data.input.fields import host_vector
 from gpuboost.data.matrix import borrowed_matrix
 from gpuboost.sklearn.batched import Outcome, Scoring, Split, can_batch, families
+from gpuboost.sklearn.ranker import GPUBoostRanker, search_queries
 from gpuboost.training.progress import ProgressBar
 
 
@@ -53,12 +54,21 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
         `groups` goes to the splitter, and the other `params` to the estimator's `fit`.
         """
         _check_unseen(self.cv, params)
-        given = self.cv
+        given, queries = self.cv, None
+        if isinstance(self.estimator, GPUBoostRanker) and y is not None:
+            queries, params = search_queries(X, y, params)
         try:  # scikit-learn reads the splitter from this attribute
-            self.cv = _keeping_copies_together(given, self.estimator, X, y)
+            self.cv = _keeping_together(given, self.estimator, X, y, queries)
             return self._search(X, y, params)
         finally:
             self.cv = given
+
+    def _get_routed_params_for_fit(self, params: dict[str, Any]) -> Any:
+        """A ranker's own `score` needs the queries too."""
+        routed = super()._get_routed_params_for_fit(params)
+        if isinstance(self.estimator, GPUBoostRanker) and self.scoring is None and "qid" in params:
+            routed.scorer.score["qid"] = params["qid"]
+        return routed
 
     def _search(self, X: Any, y: Any, params: dict[str, Any]) -> Self:
         is_watched = getattr(self, "_skl_callbacks", None)  # they expect to hear of each fit
@@ -172,14 +182,14 @@ def _check_unseen(cv: Any, fit_params: dict[str, Any]) -> None:
         )
 
 
-def _keeping_copies_together(cv: Any, estimator: Any, X: Any, y: Any) -> Any:
-    """If `cv` only counts the folds, they share out distinct rows, each with its copies."""
+def _keeping_together(cv: Any, estimator: Any, X: Any, y: Any, queries: Any) -> Any:
+    """If `cv` only counts the folds, they share out whole queries, or rows with their copies."""
     if y is None or not (cv is None or isinstance(cv, Integral)):
         return cv
     try:
         labels = host_vector(y)
         codes = np.unique(labels, return_inverse=True)[1].reshape(labels.shape)
-        groups = borrowed_matrix(X, codes).row_groups()
+        groups = borrowed_matrix(X, codes).row_groups() if queries is None else queries
     except (ValueError, TypeError):  # a pipeline may take what no matrix does
         return cv
     if groups is None:

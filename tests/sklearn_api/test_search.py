@@ -19,7 +19,7 @@ from sklearn.model_selection import (
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from gpuboost import GPUBoostClassifier, GPUBoostRegressor, SearchCV
+from gpuboost import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor, SearchCV
 from gpuboost.boosting.trainer import Trainer
 from gpuboost.sklearn import search
 
@@ -217,3 +217,24 @@ def test_copies_of_a_row_do_not_make_noise_look_predictable(in_pipeline):
     found = SearchCV(model, {}, n_iter=None, cv=3, scoring="roc_auc").fit(noise, labels)
     assert found.best_score_ < 0.6
     assert found.cv == found.n_splits_ == 3
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("source", ["qid", "group", "column"])
+def test_a_rankers_folds_hold_whole_queries(source):
+    random, sizes = np.random.default_rng(0), np.arange(10, 22)
+    queries, weights = np.arange(12).repeat(sizes), np.arange(1.0, 13)
+    queries = queries if source == "group" else random.permutation(queries)
+    queries = pd.factorize(queries)[0]
+    table = pd.DataFrame(random.normal(size=(len(queries), 2)), columns=["a", "b"])
+    y = (table.a + random.normal(size=len(table)) > 0.5).to_numpy(int)
+    given = {"qid": {"qid": queries.astype(str)}, "group": {"group": sizes}, "column": {}}[source]
+    found = SearchCV(GPUBoostRanker(n_estimators=2), {"max_depth": [2]}, n_iter=None, cv=3)
+    X = table.assign(qid=queries) if source == "column" else table
+    found.fit(X, y, sample_weight=weights, **given)
+    for fold in range(3):
+        train, test = queries // 4 != fold, queries // 4 == fold
+        model = GPUBoostRanker(n_estimators=2, max_depth=2)
+        model.fit(table[train], y[train], qid=queries[train], sample_weight=weights[queries[train]])
+        expected = model.score(table[test], y[test], weights[queries[test]], qid=queries[test])
+        assert found.cv_results_[f"split{fold}_test_score"] == [expected]
