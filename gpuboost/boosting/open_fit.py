@@ -155,7 +155,7 @@ class OpenFit:
         return None
 
     def _advance(self, dtrain: DMatrix, objective: UserFunction | None) -> None:
-        self._call[:] = objective, dtrain
+        self._call[:] = objective, dtrain.with_targets(self._trainer.target_names)
         try:
             self._trainer.advance(1)
             self.rounds += 1

@@ -107,9 +107,14 @@ class Trainer:
         self.has_custom_objective = objective is not None
         self.first_round = 0 if start is None else start.round_count
         self.fold_count = 1 if folds is None else len(folds.train)
-        training = dtrain.with_missing(None if start is None else start.missing)
+        missing, names = (None, None) if start is None else (start.missing, start.target_names)
+        training = dtrain.with_missing(missing).with_targets(names)
         missing = training.missing
-        evals = [(training if m is dtrain else m.with_missing(missing), name) for m, name in evals]
+        self.target_names = names = training.target_names or names
+        evals = [
+            (training if m is dtrain else m.with_missing(missing).with_targets(names), name)
+            for m, name in evals
+        ]
         device = dtrain.device if params.device in ("auto", "cuda") else None
         self.backend = select_backend(device or params.device, params.nthread)
         self._broken: dict[int, int] = {}  # by candidate: its rounds before one that failed
@@ -329,6 +334,7 @@ class Trainer:
             intercepts=self._intercepts[0],
             needs_base_margin=has_margin,
             missing=dtrain.missing,
+            target_names=self.target_names,
             grown_with=None,
             has_custom_objective=self.has_custom_objective,
             provenance=provenance if start is None else start.provenance.joined(provenance),

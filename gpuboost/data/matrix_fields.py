@@ -1,12 +1,15 @@
 """XGBoost's getters and setters for a matrix's labels, weights, margins and queries."""
 
+import copy
 from abc import ABC, abstractmethod
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.data.input.fields import RowField
+from gpuboost.data.input.target_names import Names
 from gpuboost.data.row_info import FIELDS, RowInfo
 
 
@@ -21,6 +24,19 @@ class MatrixFields(ABC):
     @property
     def query_of_row(self) -> NDArray[np.int32] | None:
         return self._info.query_of_row
+
+    @property
+    def target_names(self) -> Names:
+        return None if self._info.label is None else self._info.label.columns
+
+    def with_targets(self, names: Names) -> Self:
+        """The matrix with its label's columns in this order, if they too have names."""
+        label = self._info.label
+        if label is None or (ordered := label.in_order(names)) is label:
+            return self
+        other = copy.copy(self)
+        other._info = replace(self._info, label=ordered)
+        return other
 
     def set_label(self, label: Any) -> None:
         self.set_info(label=label)

@@ -140,7 +140,9 @@ def join_row_info(parts: Sequence[RowInfo], qid: NDArray[Any] | None) -> RowInfo
         widths = {None if field is None else field.table.feature_count for field in given}
         if len(widths) > 1:
             raise ValueError(f"Every batch must give the same columns of {name}, or none may.")
-        fields[name] = given[0] and RowField(name, stacked([field.table for field in given]))
+        if first := given[0]:
+            tables = [field.in_order(first.columns).table for field in given]
+            fields[name] = RowField(name, stacked(tables), first.columns)
     row_count = sum(part.row_count for part in parts)
     queries: list[NDArray[np.int32]] = []
     for part in parts:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from gpuboost.data.getters import stored_values
 from gpuboost.data.input.columns import NO_CATEGORY, CodedColumn
 from gpuboost.data.input.containers import read_source
+from gpuboost.data.input.fields import RowField
 from gpuboost.data.input.source import Source
 from gpuboost.data.input.spelled import stays_categories
 from gpuboost.data.input.tables import DenseTable, SparseTable, Table
@@ -63,6 +64,7 @@ def write_saved(
         "rows": source.row_count,
         "names": source.names,
         "types": source.types,
+        "target_names": info.label and info.label.columns,
         "missing": missing,
         "feature_weights": feature_weights,
         "omits_missing": source.omits_missing,
@@ -87,6 +89,10 @@ def read_saved(path: Path, missing: float | None) -> Contents:
                 missing = float(header["missing"])
             source = _source(header, arrays, math.nan if missing is None else missing)
             fields = {name: arrays.get(name) for name in (*FIELDS, "qid")}
+            if names := header.get("target_names"):
+                fields["label"] = label = RowField.read("label", fields["label"])
+                require(len(names) == label.table.feature_count, "its targets' names do not fit")
+                label.columns = tuple(names)
             weights = read_feature_weights("feature_weights", header["feature_weights"])
             return Contents(source, missing, fields, weights)
     except (*_FLAWS, zipfile.BadZipFile, zlib.error) as error:

@@ -39,6 +39,7 @@ def to_document(model: Model, columns: Columns | None = None) -> dict[str, Any]:
         "attributes": dict(model.attributes),
         **({} if model.missing is None else {"missing": repr(model.missing)}),
         **({"has_custom_objective": True} if model.has_custom_objective else {}),
+        **({"target_names": list(model.target_names)} if model.target_names else {}),
         "provenance": model.provenance.to_dict(),
         "intercepts": model.intercepts,
         "round_starts": model.round_starts,
@@ -86,6 +87,7 @@ def from_document(document: Mapping[str, Any]) -> Model:
         missing=float(document["missing"]) if "missing" in document else None,
         has_custom_objective=bool(document.get("has_custom_objective")),
         provenance=Provenance.from_dict(document.get("provenance", Provenance().to_dict())),
+        target_names=tuple(map(str, document.get("target_names", ()))) or None,
     )
     check_model(model, columns)
     return model

@@ -35,6 +35,7 @@ class Model:
     has_custom_objective: bool = False  # then `params.objective` only makes predictions
     provenance: Provenance = field(default_factory=Provenance)
     grown_with: Params | None = None  # if `set_param` has changed the objective since; not saved
+    target_names: tuple[str, ...] | None = None  # of a label frame with several columns
 
     @property
     def output_count(self) -> int:

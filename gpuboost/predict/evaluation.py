@@ -40,6 +40,7 @@ def _scores_of(
     kept: Margins, model: Model, matrix: DMatrix, last_round: int, custom: CustomMetric | None
 ) -> dict[str, float]:
     (backend, margins), params = kept, model.params
+    matrix = matrix.with_targets(model.target_names)
     objective = make_objective(params, model.output_count)
     found = score_margins(backend, objective, matrix.targets(backend), margins, params.metric_names)
     if custom is not None:

@@ -14,6 +14,7 @@ from gpuboost.backends.interrupts import interruptible
 from gpuboost.booster import Booster, ModelSource
 from gpuboost.callback import EarlyStopping, EvalsLog, TrainingCallback
 from gpuboost.data.input.fields import host_vector
+from gpuboost.data.input.target_names import in_target_order, target_names
 from gpuboost.data.matrix import DMatrix, borrowed_matrix, missing_marker
 from gpuboost.explain.importance import importance_values
 from gpuboost.model.atomic import FilePath
@@ -270,7 +271,11 @@ class GPUBoostModel(BoosterParameters):
         if start is not None and (is_custom or self.objective is None):
             check_objective_is_known(start, is_custom)
             settings["objective"] = start.params.objective
-        encoded, completed, classes = self._encode(sets, settings, start)
+        # Encoding may turn a frame into an array, so its names are read first.
+        names = None if start is None else start.target_names
+        names = target_names(in_target_order(sets[0].y, names)) or names
+        ordered = [replace(rows, y=in_target_order(rows.y, names)) for rows in sets]
+        encoded, completed, classes = self._encode(ordered, settings, start)
         params = fit_params(completed, start, is_custom)
         self._check_objective(params.objective)
         callbacks = self._callbacks(params, verbose)
@@ -294,7 +299,7 @@ class GPUBoostModel(BoosterParameters):
             start,
             as_objective(self.objective) if callable(self.objective) else None,
             self._metric_function(),
-            fields={"classes": classes},
+            fields={"classes": classes, "target_names": names},
         )
         evals = [(matrix, f"validation_{index}") for index, matrix in enumerate(scored)]
         return fit, training, evals

@@ -11,6 +11,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.class_weight import compute_class_weight
 
 from gpuboost.backends.select import is_device_array, shape_of
+from gpuboost.data.input.target_names import in_target_order
 from gpuboost.model.model import Model
 from gpuboost.params import Task
 from gpuboost.params.values import read_non_negative
@@ -100,7 +101,7 @@ class GPUBoostClassifier(ClassifierMixin, GPUBoostModel):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose label is predicted."""
         predictions = on_host(self.predict(X))
-        labels = read_labels(y)
+        labels = read_labels(in_target_order(y, self.get_booster().model.target_names))
         if predictions.dtype.kind != "O":  # nullable and categorical containers give objects
             labels = np.array(labels.tolist()) if labels.dtype.kind == "O" else labels
         return float(accuracy_score(labels, predictions, sample_weight=on_host(sample_weight)))

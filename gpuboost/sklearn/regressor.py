@@ -11,6 +11,7 @@ from sklearn.metrics import d2_pinball_score, r2_score
 
 from gpuboost.backends.contracts.survival import NO_BOUND
 from gpuboost.backends.select import select_backend
+from gpuboost.data.input.target_names import in_target_order
 from gpuboost.data.matrix import borrowed_matrix
 from gpuboost.metrics import make_metric
 from gpuboost.model.model import Model
@@ -31,7 +32,8 @@ class GPUBoostRegressor(RegressorMixin, GPUBoostModel):  # type: ignore[misc]
 
         For censored times or several expectiles, it is minus the objective's own metric.
         """
-        params = self.get_booster().params
+        booster = self.get_booster()
+        params, y = booster.params, in_target_order(y, booster.model.target_names)
         if params.traits.censoring or (
             "expectile_alpha" in params.traits.uses and params.levels[1:]
         ):

@@ -111,7 +111,7 @@ class Fit:
     start: Model | None = None
     objective: ObjectiveFunction | None = None
     metric: MetricFunction | None = None
-    fields: Mapping[str, Any] = field(default_factory=dict)  # the Model's classes or attributes
+    fields: Mapping[str, Any] = field(default_factory=dict)  # of the Model, such as its classes
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "rounds", read_rounds(self.rounds))
@@ -133,7 +133,7 @@ class Fit:
         with kind([self.params], dtrain, evals, self.start, self.objective, workers) as trainer:
             candidate = Candidate(trainer, 0, self.callbacks, history, self.fields)
             if self.metric is not None and evals:
-                sets = [MetricRows(name, matrix) for matrix, name in evals]
+                sets = [MetricRows(name, m.with_targets(trainer.target_names)) for m, name in evals]
                 candidate.custom_metrics = CustomMetrics(self.metric, trainer, sets)
             boost(trainer, {candidate: LiveBooster(candidate)}, self.rounds)
             (booster,) = candidate.finish()

@@ -13,6 +13,7 @@ from gpuboost.backends.select import is_device_array, select_backend, shape_of
 from gpuboost.data.input.columns import CodedColumn, array_column
 from gpuboost.data.input.containers import device_table, host_array
 from gpuboost.data.input.tables import DenseTable, DeviceTable, Indices, Table
+from gpuboost.data.input.target_names import Names, target_names, target_order
 from gpuboost.model.schema import NUMBER
 
 BOUNDS = ("label_lower_bound", "label_upper_bound")  # the only fields that may be infinite
@@ -42,15 +43,17 @@ def row_values(values: Any, name: str, row_count: int, backend: Backend) -> Arra
 class RowField:
     """Converted to float64 and checked where it is needed, so that device data stays there."""
 
-    def __init__(self, name: str, table: Table) -> None:
-        self.name, self.table = name, table
+    def __init__(self, name: str, table: Table, columns: Names = None) -> None:
+        self.name, self.table, self.columns = name, table, columns
         self._arrays: dict[str, Array] = {}
         self._found: Found | None = None
         self._host: NDArray[np.float64] | None = None
 
     @classmethod
     def read(cls, name: str, values: Any) -> "RowField":
-        on_device = is_device_array(values)
+        if isinstance(values, RowField):
+            return values
+        on_device, columns = is_device_array(values), target_names(values)
         values = values if on_device else host_vector(values)
         shape = shape_of(values)
         if len(shape) not in (1, 2) or 0 in shape[1:]:
@@ -58,10 +61,10 @@ class RowField:
         if name in BOUNDS and shape[1:] not in ((), (1,)):
             raise ValueError(f"{name} must have one column, not {shape[1]}.")
         if on_device:
-            return cls(name, device_table(values))
+            return cls(name, device_table(values), columns)
         if values.dtype.kind not in "biuf":
             values = _numbers(name, values.ravel()).reshape(shape)
-        return cls(name, DenseTable(values[:, None] if len(shape) == 1 else values))
+        return cls(name, DenseTable(values[:, None] if len(shape) == 1 else values), columns)
 
     def check_length(self, row_count: int) -> None:
         if self.table.row_count != row_count:
@@ -113,7 +116,12 @@ class RowField:
         return self._host
 
     def take(self, rows: Indices) -> "RowField":
-        return RowField(self.name, self.table.take(rows))
+        return RowField(self.name, self.table.take(rows), self.columns)
+
+    def in_order(self, wanted: Names) -> "RowField":
+        if (order := target_order(self.columns, wanted)) is None:
+            return self
+        return RowField(self.name, self.table.select(np.array(order)), wanted)
 
     def refuse(self, is_bad: NDArray[np.bool_], wanted: str, cure: str) -> None:
         row, column = np.argwhere(is_bad)[0]
