@@ -26,6 +26,8 @@ WIDEST_DISPERSION = 3.0
 LONGEST_DAMPED_STEP = 0.15
 # Weights within 1/2 are sound at any rate, and shorter ones would undo a high rate.
 MOST_CAUTION = 2.0
+# A forest takes one step, which must be long enough to reach labels a seventh of the mean.
+FOREST_CAUTION = 0.5
 # Newton's step is trusted until it is this many times the way to the row's label.
 MOST_OVERSHOOT = 16.0
 # Nor may a round go this many times that way, if the loss is symmetric: from 2 it swings for ever.
@@ -86,7 +88,8 @@ def cautions(params: Params, cautious: NDArray[np.bool_], rates: Sequence[float]
     by_member, safeguard = np.array(rates)[:, None], params.traits.safeguard
     if safeguard == Safeguard.TINY_HESSIANS:
         # A whole step, as a forest takes, overshoots however close the labels lie.
-        cautious = cautious | (params.traits.long_steps(params) & (by_member >= 1))
-        return np.where(cautious, np.minimum(by_member / LONGEST_DAMPED_STEP, MOST_CAUTION), 0.0)
+        is_whole = params.traits.long_steps(params) & (by_member >= 1)
+        least = is_whole * (FOREST_CAUTION if params.num_parallel_tree > 1 else MOST_CAUTION)
+        return np.where(cautious, np.minimum(by_member / LONGEST_DAMPED_STEP, MOST_CAUTION), least)
     swings = by_member / WIDEST_SWING * (safeguard == Safeguard.LARGE_ERRORS)
     return np.where(cautious, 1.0, swings.clip(1 / MOST_OVERSHOOT, 1.0))

@@ -44,6 +44,12 @@ def test_a_gamma_forest_does_not_overshoot_its_smallest_labels():
     assert forest.fit(x, np.exp(x[:, 0])).predict(x).min() > 0.9
 
 
+def test_a_gamma_forest_reaches_labels_far_below_the_mean():
+    x = np.arange(1000.0)[:, None] % 2
+    forest = gpuboost.XGBRFRegressor(objective="reg:gamma", n_estimators=4, device="cpu")
+    assert forest.fit(x, 1 + 8 * x[:, 0]).predict(x[:1]) == pytest.approx(1, rel=0.1)
+
+
 def test_each_tree_has_its_own_sample_and_the_model_travels():
     booster = e.fit({**FOREST, **e.CLASSES}, 2)
     assert len(set(booster.get_dump())) == 30
