@@ -30,6 +30,7 @@ from gpuboost.data.input.fields import host_vector
 from gpuboost.data.matrix import borrowed_matrix
 from gpuboost.sklearn.batched import Outcome, Scoring, Split, can_batch, families
 from gpuboost.sklearn.ranker import GPUBoostRanker, search_queries
+from gpuboost.training.folds import fillable_folds
 from gpuboost.training.progress import ProgressBar
 
 
@@ -195,7 +196,10 @@ def _keeping_together(cv: Any, estimator: Any, X: Any, y: Any, queries: Any) -> 
     if groups is None:
         return cv
     firsts = labels[np.unique(groups, return_index=True)[1]]
-    folds = check_cv(cv, firsts, classifier=is_classifier(estimator)).split(firsts, firsts)
+    stratified = is_classifier(estimator)
+    if queries is None:
+        cv = fillable_folds(check_cv(cv).get_n_splits(), firsts, stratified)
+    folds = check_cv(cv, firsts, classifier=stratified).split(firsts, firsts)
     return [tuple(np.flatnonzero(np.isin(groups, side)) for side in fold) for fold in folds]
 
 

@@ -10,6 +10,7 @@ from gpuboost.boosting.row_sets import Folds
 from gpuboost.data.input.fields import host_vector
 from gpuboost.data.matrix import DMatrix
 from gpuboost.params.values import read_seed, whole_between
+from gpuboost.runtime.user_warnings import warn
 
 
 def make_folds(
@@ -19,6 +20,8 @@ def make_folds(
     count = whole_between(2)("nfold", count)
     seed = read_seed("seed", seed) % 2**32
     codes = matrix.row_groups() if groups is None else _group_codes(matrix, groups)
+    if codes is not None and groups is None and matrix.query_of_row is None:
+        count = fillable_folds(count, _of_groups(_strata(matrix), codes), stratified)
     units, kind = (matrix.num_row(), "rows") if codes is None else (int(codes.max()) + 1, "groups")
     if count > units:
         raise ValueError(f"nfold={count} is more than the {units} {kind} there are to share out.")
@@ -39,6 +42,19 @@ def make_folds(
     if codes is not None:
         test = test.take(codes, axis=1)
     return Folds(~test, test)
+
+
+def fillable_folds(count: int, originals: NDArray[Any], stratified: bool) -> int:
+    """Fewer folds, if there are too few rows besides copies. `originals` are those rows' labels."""
+    most = len(originals)
+    if stratified and originals.ndim == 1:  # a fold's test rows should have two classes
+        most = int(np.sort(np.unique(originals, return_counts=True)[1])[-2:][0])
+    if (fewer := max(most, 2)) < count:
+        warn(
+            f"Copies of a row stay in one fold, and the different rows can fill only {fewer} "
+            f"folds, not {count}. To choose the folds, pass a scikit-learn splitter."
+        )
+    return min(fewer, count)
 
 
 def given_folds(matrix: DMatrix, folds: Any, groups: Any) -> Folds:

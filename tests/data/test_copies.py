@@ -22,6 +22,26 @@ def test_copies_are_found_by_every_column_in_any_container():
         assert matrix.row_groups().tolist() == pd.factorize(rows)[0].tolist()
 
 
+def test_too_few_originals_of_a_class_give_fewer_folds():
+    rows = np.append(np.arange(60), np.arange(54) % 3)
+    X, y = np.random.default_rng(0).normal(size=(60, 3))[rows], rows < 3
+    search = gb.SearchCV(gb.XGBClassifier(n_estimators=3), {}, n_iter=None, scoring="roc_auc")
+    with pytest.warns(UserWarning, match="only 3 folds, not 5"):
+        assert search.fit(X, y).best_score_ < 0.9
+    with pytest.warns(UserWarning, match="only 3 folds, not 5"):
+        scores = gb.cv({}, gb.DMatrix(X, y), 3, nfold=5, stratified=True, metrics="auc")
+    assert scores["test-auc-mean"].max() < 0.9
+
+
+def test_fewer_originals_than_folds_are_left_out_one_at_a_time():
+    doses = np.repeat([0.1, 0.25, 0.5, 1, 2.5, 5, 7.5, 10], 5)
+    matrix = gb.DMatrix(doses[:, None], doses)
+    with pytest.warns(UserWarning, match="only 8 folds, not 10"):
+        scores = gb.cv({}, matrix, 2, nfold=10)
+    folds = [(doses != dose, doses == dose) for dose in np.unique(doses)]
+    assert np.allclose(scores, gb.cv({}, matrix, 2, folds=folds))
+
+
 def test_separate_cases_that_coincide_are_not_copies():
     rng = np.random.default_rng(0)
     coarse, few = rng.integers(0, 15, (2000, 2)), rng.integers(0, 4, (2000, 1))
