@@ -163,8 +163,7 @@ class Refresher(Trainer):
         given, candidates, backend = self._given, self.candidates, self.backend
 
         def read(matrix: DMatrix) -> tuple[Model, Any]:
-            matrix.check_readable(given)
-            return given, matrix.feature_chunks(backend, given.schema)
+            return given, matrix.for_prediction(given).feature_chunks(backend, given.schema)
 
         readings = [partial(read, rows.matrix) for rows in self._sets]
         rows = self._rows.loss, self._margins, list(self.scored.values()), readings

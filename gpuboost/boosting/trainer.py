@@ -108,13 +108,14 @@ class Trainer:
         self.first_round = 0 if start is None else start.round_count
         self.fold_count = 1 if folds is None else len(folds.train)
         missing, names = (None, None) if start is None else (start.missing, start.target_names)
-        training = dtrain.with_missing(missing).with_targets(names)
+
+        def matched(matrix: DMatrix) -> DMatrix:
+            return matrix.with_missing(missing).with_targets(names).typed_for(start)
+
+        training = matched(dtrain)
         missing = training.missing
         self.target_names = names = training.target_names or names
-        evals = [
-            (training if m is dtrain else m.with_missing(missing).with_targets(names), name)
-            for m, name in evals
-        ]
+        evals = [(training if m is dtrain else matched(m), name) for m, name in evals]
         device = dtrain.device if params.device in ("auto", "cuda") else None
         self.backend = select_backend(device or params.device, params.nthread)
         self._broken: dict[int, int] = {}  # by candidate: its rounds before one that failed
@@ -407,11 +408,11 @@ class Trainer:
     def _reading(self, rows: RowSet) -> tuple[Model, Iterable[FeatureChunk]]:
         """The starting model and a set's features, which go down its trees as the bins would."""
         backend, start = self.backend, self._base
-        rows.matrix.check_readable(start)
+        matrix = rows.matrix.for_prediction(start)
         if rows.bins is not None:
-            return start, rows.matrix.feature_chunks(backend, self._schema)
+            return start, matrix.feature_chunks(backend, self._schema)
         # Categories take the out-of-fold statistics that their bins have.
-        forest, chunks = rows.matrix.as_trained(backend, self._schema, self._layout, start.forest)
+        forest, chunks = matrix.as_trained(backend, self._schema, self._layout, start.forest)
         return replace(start, forest=forest), chunks
 
     def _new_dropout(self, candidate: int) -> Dropout | None:

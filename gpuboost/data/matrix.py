@@ -27,6 +27,7 @@ from gpuboost.data.binning.binned import (
 from gpuboost.data.binning.coarseness import check_bins_suffice
 from gpuboost.data.binning.cuts import value_bins
 from gpuboost.data.binning.drift import FoldBins, fold_bins, may_drift
+from gpuboost.data.binning.origin import Origin
 from gpuboost.data.binning.sparse import is_binned_by_entry
 from gpuboost.data.categorical import assembly
 from gpuboost.data.categorical.encoding import encode_categories
@@ -40,6 +41,7 @@ from gpuboost.data.input.fields import host_vector
 from gpuboost.data.input.provenance import Given, provenance_of
 from gpuboost.data.input.schemas import (
     extend_schema,
+    match_columns,
     merge_schemas,
     warn_of_unread_text,
     with_text_read,
@@ -86,6 +88,7 @@ class DMatrix(MatrixFields):
     _binned: tuple[tuple[int, Schema], BinnedTable] | None = None
     _marked: set[int] | None = None  # the user's categories, where `source` no longer shows them
     _unbinned: Source | None = None  # a small table whose `source` has only bins
+    _origin = Origin()  # of a larger one
 
     @by_position(
         "weight base_margin missing silent feature_names feature_types nthread group qid "
@@ -308,12 +311,36 @@ class DMatrix(MatrixFields):
 
     def for_prediction(self, model: Model) -> "DMatrix":
         """The matrix with numbers that take the model's paths, as bins of other cuts would not."""
-        self.check_readable(model)
-        return self if self._unbinned is None else self.with_source(self._exact_source)
+        matrix = self.typed_for(model)
+        if matrix._unbinned is None and isinstance(matrix.source.numbers, BinnedTable):
+            try:
+                check_bins_suffice(matrix.source, model)
+                return matrix
+            except ValueError:
+                if (exact := matrix._unbinned_matrix()) is None:
+                    raise
+                return exact
+        return matrix._unbinned_matrix() or matrix
 
-    def check_readable(self, model: Model) -> None:
-        if self._unbinned is None and isinstance(self.source.numbers, BinnedTable):
-            check_bins_suffice(self.source, model)
+    def typed_for(self, model: Model | None) -> "DMatrix":
+        """The matrix, or its table if that was binned as other types than the model reads."""
+        source = self.source
+        if model is None or not isinstance(source.numbers, BinnedTable):
+            return self
+        order = match_columns(source.names, len(source.types), model.schema)
+        differs = tuple(source.types[own] for own in order) != model.schema.as_given.feature_types
+        if differs or (source.binned_absent and model.schema.xgboost_rules):
+            return self._unbinned_matrix() or self
+        return self
+
+    def _unbinned_matrix(self) -> "DMatrix | None":
+        """With the values that were binned, if they are still to be had."""
+        if self._unbinned is not None:
+            return self.with_source(self._exact_source)
+        binned = self.source.numbers
+        if not isinstance(binned, BinnedTable) or (numbers := self._origin.numbers(binned)) is None:
+            return None
+        return self.with_source(replace(self.source, numbers=numbers, binned_absent=False))
 
     def targets(self, backend: Backend, workers: Workers = ALONE) -> Targets:
         return self._info.targets(backend, workers)
@@ -405,8 +432,7 @@ class DMatrix(MatrixFields):
         self, backend: Backend, schema: Schema, layout: BinLayout, forest: Forest
     ) -> tuple[Forest, Iterator[FeatureChunk]]:
         """A forest and chunks that send each row where training bins of `layout` would."""
-        source = self._exact_source.conform(schema)
-        forest, source = assembly.out_of_fold(forest, source, layout)
+        forest, source = assembly.out_of_fold(forest, self._exact_source.conform(schema), layout)
         return forest, source.table().chunks(backend)
 
     @property

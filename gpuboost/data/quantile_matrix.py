@@ -12,14 +12,15 @@ from gpuboost.data.binning.binned import (
     binned_by,
     quantize,
 )
+from gpuboost.data.binning.origin import Origin
 from gpuboost.data.input.provenance import Given
 from gpuboost.data.input.source import Source
 from gpuboost.data.iterator import DataIter, Stream
-from gpuboost.data.matrix import DMatrix, agreed_schema, missing_marker
+from gpuboost.data.matrix import DMatrix, agreed_schema, borrowed_matrix, missing_marker
 from gpuboost.params import Params
 from gpuboost.runtime.positional import by_position
 
-# A host table up to this size also keeps its cells, so that any model can read it exactly.
+# A table up to this size also keeps its cells, so that any model can read it exactly.
 MAX_KEPT_CELLS = 1 << 22
 
 
@@ -101,11 +102,18 @@ class QuantileDMatrix(DMatrix):
         is_streamed = isinstance(data, DataIter)
         coded = stream.coded(schema) if is_streamed else self.source.coded
         self.source = Source.of_schema(schema, binned, coded).snapshot()
-        if lies_on is None and self.num_row() * self.num_col() <= MAX_KEPT_CELLS:
-            if is_streamed:
+        is_small = self.num_row() * self.num_col() <= MAX_KEPT_CELLS
+        if is_streamed:
+            if is_small and lies_on is None:
                 self._unbinned = replace(self.source, numbers=numbers.take(range(self.num_row())))
-            else:
-                self._unbinned = exact.snapshot()
+        elif is_small:
+            self._unbinned = exact.snapshot()
+        else:
+            how: dict[str, Any] = {"feature_names": feature_names, "feature_types": feature_types}
+            how["missing"] = missing
+            self._origin = Origin(
+                data, lambda table: borrowed_matrix(table, **how).source.conform(schema).numbers
+            )
         is_sparse = any(each.has_missing is not None for each in self._given)
         as_zero = is_sparse and missing != 0 and not schema.xgboost_rules
         self.source = replace(self.source, binned_absent=as_zero, borrows_cuts=ref is not None)

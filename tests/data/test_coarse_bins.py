@@ -1,5 +1,7 @@
 """Predictions for a QuantileDMatrix are those for its table, or are refused."""
 
+import weakref
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -75,11 +77,54 @@ def test_absent_entries_binned_as_zeros_are_not_given_to_xgboosts_model(monkeypa
     labels = flags.toarray()
     theirs = xgboost.train({}, xgboost.DMatrix(flags, labels), 2)
     model = gb.Booster(model_file=theirs.save_raw("json"))
-    with pytest.raises(ValueError, match="missing=0"):
-        gb.train({}, gb.QuantileDMatrix(flags, labels), 1, xgb_model=model)
+    matrices = (kind(flags, labels) for kind in (gb.DMatrix, gb.QuantileDMatrix))
+    exact, binned = (gb.train({}, each, 1, xgb_model=model).predict(flags) for each in matrices)
+    assert np.array_equal(binned, exact)
     expected = pytest.approx(theirs.inplace_predict(flags), abs=1e-6)
     assert model.predict(gb.QuantileDMatrix(flags)) == expected
     monkeypatch.setattr("gpuboost.data.quantile_matrix.MAX_KEPT_CELLS", 0)
     assert model.predict(gb.QuantileDMatrix(flags, missing=0)) == expected
+    assert model.predict(gb.QuantileDMatrix(flags)) == expected
+    matrix = gb.QuantileDMatrix(flags.copy())
     with pytest.raises(ValueError, match="missing=0"):
-        model.predict(gb.QuantileDMatrix(flags))
+        model.predict(matrix)
+
+
+@pytest.mark.parametrize("kept_cells", [0, 10**6])
+@pytest.mark.parametrize("form", ["array", "frame", "sparse", "device"])
+def test_a_table_that_the_user_still_holds_gives_exact_results(
+    monkeypatch, to_device, form, kept_cells
+):
+    monkeypatch.setattr("gpuboost.data.quantile_matrix.MAX_KEPT_CELLS", kept_cells)
+    numbers = X[["x", "count"]].to_numpy()
+    made = {
+        "array": lambda rows: numbers[rows],
+        "frame": lambda rows: X[rows],
+        "sparse": lambda rows: scipy.sparse.csr_matrix(np.pad(numbers[rows], [(0, 0), (0, 30)])),
+        "device": lambda rows: to_device(numbers[rows]),
+    }[form]
+    start, table = gb.train({"max_depth": 3}, gb.DMatrix(made(OLD), Y[OLD]), 2), made(NEW)
+    exact, binned = gb.DMatrix(table, Y[NEW]), gb.QuantileDMatrix(table, Y[NEW])
+    assert np.array_equal(start.predict(binned), start.predict(exact))
+    assert start.eval(binned) == start.eval(exact)
+    first, second = (gb.train({}, each, 1, xgb_model=start) for each in (exact, binned))
+    assert np.array_equal(first.predict(exact), second.predict(exact))
+
+
+def test_a_large_table_is_not_kept_alive_nor_trusted_once_changed(monkeypatch):
+    monkeypatch.setattr("gpuboost.data.quantile_matrix.MAX_KEPT_CELLS", 0)
+    model, table = trained(["x"])[0], X[NEW][["x"]].to_numpy().copy()
+    matrix, alive = gb.QuantileDMatrix(table), weakref.ref(table)
+    table[17] += 1
+    with pytest.raises(ValueError, match="only bins"):
+        model.predict(matrix)
+    del table
+    assert alive() is None
+
+
+def test_a_model_of_decimal_codes_continues_on_a_small_one_that_read_them_as_numbers():
+    codes = pd.DataFrame({"code": [f"{count + 100}.5" for count in X["count"]]})
+    start = gb.train({}, gb.DMatrix(codes.astype("category"), Y), 2)
+    matrices = (kind(codes, Y) for kind in (gb.DMatrix, gb.QuantileDMatrix))
+    exact, binned = (gb.train({}, each, 1, xgb_model=start).predict(codes) for each in matrices)
+    assert np.array_equal(binned, exact)

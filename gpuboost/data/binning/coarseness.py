@@ -29,6 +29,6 @@ def check_bins_suffice(source: Source, model: Model) -> None:
         name = model.schema.display_names[splits["feature"][is_inside][0]]
         raise ValueError(
             f"This QuantileDMatrix kept only bins of {name!r}, and the model splits inside them, "
-            "so its rows would reach the wrong leaves. Use a DMatrix, or make the "
-            "QuantileDMatrix with ref= the one that trained every round."
+            "so its rows would reach the wrong leaves. Keep its table unchanged in a variable, use "
+            "a DMatrix, or make the QuantileDMatrix with ref= the one that trained every round."
         )
