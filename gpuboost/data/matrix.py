@@ -88,7 +88,7 @@ class DMatrix(MatrixFields):
     _binned: tuple[tuple[int, Schema], BinnedTable] | None = None
     _marked: set[int] | None = None  # the user's categories, where `source` no longer shows them
     _unbinned: Source | None = None  # a small table whose `source` has only bins
-    _origin = Origin()  # of a larger one
+    _origin = Origin()  # for when there is no such copy
 
     @by_position(
         "weight base_margin missing silent feature_names feature_types nthread group qid "

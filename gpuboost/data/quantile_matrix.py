@@ -1,6 +1,7 @@
 """The matrices that keep only a table's bins."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -106,9 +107,9 @@ class QuantileDMatrix(DMatrix):
         if is_streamed:
             if is_small and lies_on is None:
                 self._unbinned = replace(self.source, numbers=numbers.take(range(self.num_row())))
-        elif is_small:
-            self._unbinned = exact.snapshot()
         else:
+            with suppress(MemoryError):  # a full GPU can do without it
+                self._unbinned = exact.snapshot() if is_small else None
             how: dict[str, Any] = {"feature_names": feature_names, "feature_types": feature_types}
             how["missing"] = missing
             self._origin = Origin(
