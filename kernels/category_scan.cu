@@ -18,6 +18,13 @@ __device__ __forceinline__ double sort_key_of(FixedSums sums, FixedSums total, d
   return ((double)sums.gradient - expected) / (hessian + SMOOTHING_ROWS * row_hessian);
 }
 
+// How many times the tree's noise a node has.
+__device__ __forceinline__ double excess_noise(FixedSums total, const SplitParams& split_params,
+                                               bool log_margins) {
+  const double step = fabs((double)total.gradient / (double)total.hessian);
+  return log_margins ? 1 + step * (split_params.gradient_unit / split_params.hessian_unit) : 1;
+}
+
 // Whether `bin` is the one that extra_trees draws among those that hold rows.
 __device__ inline bool is_drawn(int bin, const FixedSums* in_bin, const GrowingNode& node,
                                 const Column& column) {
@@ -89,7 +96,8 @@ extern "C" __global__ void __launch_bounds__(COLUMN_BINS)
     }
     const int priced = below + above - FREE_CATEGORIES;
     const double noise = state.gradient_squares / (nodes[0].hessian * split_params.hessian_unit);
-    const double category_price = CATEGORY_PRICE * noise * (double)column.set_price;
+    const double category_price = CATEGORY_PRICE * noise * (double)column.set_price *
+                                  excess_noise(total, split_params, settings->log_margins);
     const double alone = split_gain<BOUNDED_WEIGHTS>(own, total, parent_score, 0, split_params);
     best = {alone > category_price * min(priced, MAX_PRICED_ALONE) ? alone : 0, tie_order};
     if (column.bin_count - 1 >= settings->max_cat_to_onehot) {

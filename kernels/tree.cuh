@@ -17,7 +17,7 @@ struct TreeSettings {
   int32 member, fold, output, margin, stream, max_depth;
   int32 feature_count, tree_features, level_features, node_features;
   int32 bounded_gradients, group_words, max_cat_to_onehot, max_cat_threshold;
-  int32 extra_trees, counts_rows, min_child_samples;
+  int32 extra_trees, counts_rows, min_child_samples, log_margins;
 };
 
 constexpr int ANY_FOLD = -1;

@@ -99,9 +99,7 @@ def list_thresholds(node: NodeSums, drawn: NDArray[np.bool_]) -> NDArray[np.void
 def list_sets(node: NodeSums, root: NodeSums) -> NDArray[np.void]:
     """CANDIDATE: the sets of bins that training tries, each parting of the rows once."""
     layout, total, columns = node.layout, node.total, np.flatnonzero(node.layout.unordered)
-    noise = category_scan.tree_noise(root.tree, int(root.total[1, 0]))
-    shift = int(node.tree["hessian_shift"]) - int(root.tree["hessian_shift"])
-    noise = noise._replace(row_hessian=noise.row_hessian * 2.0**shift)  # in the node's fixed point
+    noise = category_scan.tree_noise(root.tree, int(root.total[1, 0]), node.tree)
     sums = node.by_column[:, None, columns]
     sets = category_scan.list_sets(sums, total, layout, columns, noise, node.settings)
     gains = category_scan.set_gains(sets, total, node.params).reshape(sets.least_gain.shape)[0]

@@ -64,6 +64,7 @@ def _record_values(params: Params, feature_count: int) -> dict[str, Any]:
     values["weight_limit"] = weight_limit(params) or np.inf
     values["max_depth"] = min(params.max_depth or NO_DEPTH_LIMIT, NO_DEPTH_LIMIT)
     values["sample_below"] = round(params.subsample * 2**32)
+    values["log_margins"] = params.traits.scale != Link.IDENTITY
     values["counts_rows"] = params.counts_rows
     values["min_child_samples"] *= params.counts_rows
     for scope in ("tree", "level", "node"):

@@ -44,6 +44,16 @@ def test_a_category_that_repeats_the_numbers_has_almost_no_encoding(cpu_backend)
     assert len(set(encoding_of(frame, a - b + rng.normal(size=3000), cpu_backend))) <= 3
 
 
+@pytest.mark.parametrize(("own_effect", "price"), [(0, 1), (3, 0)])
+def test_sets_that_repeat_the_numbers_are_priced_as_noise(cpu_backend, own_effect, price):
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(0, 12, (2, 3000))
+    frame = pd.DataFrame({"a": a, "b": b, "pair": pd.Categorical(12 * a + b)})
+    labels = a - b + own_effect * rng.normal(size=(12, 12))[a, b] + rng.normal(size=3000)
+    layout = bins_of(gb.DMatrix(frame, labels), cpu_backend).layout
+    assert layout.set_price[layout.unordered].tolist() == [price]
+
+
 def test_many_columns_of_noise_do_not_take_up_a_categorys_effect(cpu_backend):
     def fidelity(seed):
         rng = np.random.default_rng(seed)

@@ -60,6 +60,17 @@ def test_categories_of_noise_rank_low():
     assert gains["x"] > 0.85 * sum(gains.values())
 
 
+@pytest.mark.parametrize("objective", ["binary:logistic", "count:poisson"])
+def test_rare_events_do_not_make_sets_of_noise_pay(device, objective):
+    """Where `x` is high, events are far commoner than the first trees predict, and so is noise."""
+    rng = np.random.default_rng(0)
+    X = column(rng.integers(0, 100, 10_000).astype(str)).assign(x=rng.normal(size=10_000))
+    events = rng.random(10_000) < 1 / (1 + np.exp(5.5 - 2 * X.x))
+    params = {"objective": objective, "max_depth": 4, "device": device}
+    gains = gb.train(params, gb.DMatrix(X, events), 2).get_score(importance_type="total_gain")
+    assert gains["x"] > 0.97 * sum(gains.values())
+
+
 def test_a_category_that_repeats_the_numbers_costs_little():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.integers(0, 25, (2500, 3)), columns=list("abc"))

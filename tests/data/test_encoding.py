@@ -58,6 +58,19 @@ def test_categories_that_say_nothing_teach_nothing(categories):
     assert history["train"]["rmse"][-1] > 0.93 * labels.std()
 
 
+@pytest.mark.parametrize(
+    ("categories", "spread", "rare", "is_encoded"),
+    [(40, 0.5, 0, False), (40, 5, 0, True), (40, 0.5, 2, True), (300, 0.5, 0, True)],
+)
+def test_means_are_left_out_where_cheap_sets_tell_every_category_apart(
+    cpu_backend, categories, spread, rare, is_encoded
+):
+    frame, effects = table(9000, categories)
+    frame.loc[: rare - 1, "id"] = ["rare", "rarer"][:rare]
+    layout = bins_of(gb.DMatrix(frame, effects + spread * noise(9000)), cpu_backend).layout
+    assert (~layout.unordered[layout.feature == 0]).any() == is_encoded
+
+
 def test_sets_have_no_price_where_categories_outweigh_the_noise(cpu_backend, cuda_backend):
     frame, effects = table(1000, 25)
     for spread, price in [(0.3, 0), (5, 1)]:
@@ -164,9 +177,9 @@ def test_an_id_that_settles_the_class_costs_nothing_on_new_ids():
 
 
 def test_a_few_wrong_labels_do_not_stop_an_id_from_settling_the_class(cpu_backend):
-    frame, effects = table(2000, 50)
-    for wrong_share, hidden_percent in [(0.03, 50), (0.2, 8)]:  # 3 of about 40 rows
-        is_wrong = np.random.default_rng(1).random(2000) < wrong_share
+    frame, effects = table(4200, 50)
+    for wrong_share, hidden_percent in [(0.03, 50), (0.2, 4)]:  # 3 of about 84 rows
+        is_wrong = np.random.default_rng(1).random(4200) < wrong_share
         matrix = gb.DMatrix(frame, (effects > 0) ^ is_wrong)
         columns = bins_of(matrix, cpu_backend, objective="binary:logistic").layout.encoding.columns
         assert {column.cross_fit.hidden_percent for column in columns} == {hidden_percent}
@@ -191,7 +204,7 @@ def test_rows_of_weight_zero_change_no_statistic(cpu_backend):
     "change", [lambda y: y * 1e-8, lambda y: y + 1e9, lambda y: np.append(1e9, y[1:])]
 )
 def test_statistics_survive_the_scale_of_labels_and_an_outlier(cpu_backend, change):
-    frame, effects = table(4000, 200)
+    frame, effects = table(4000, 300)  # too many for sets alone
     matrix = gb.DMatrix(frame[["id"]], change(effects))
     bins = bins_of(matrix, cpu_backend)
     assert np.corrcoef(mean_bins(matrix, bins), effects)[0, 1] > 0.9
@@ -284,7 +297,7 @@ def test_a_rare_class_is_judged_by_all_rows_and_not_a_sample(cpu_backend, monkey
     bins = bins_of(matrix, cpu_backend, objective="binary:logistic")
     assert np.corrcoef(mean_bins(matrix, bins), effects)[0, 1] > 0.3
     column = bins_of(ids, cpu_backend, objective="binary:logistic").layout.encoding.columns[-1]
-    assert column.cross_fit.hidden_percent == 10  # noise does not settle the class
+    assert column.cross_fit.hidden_percent == 5  # noise does not settle the class
 
 
 def test_a_margin_does_not_make_outliers_of_a_rare_class(cpu_backend):

@@ -40,6 +40,7 @@ TREE_SETTINGS = np.dtype(
         ("extra_trees", np.int32),
         ("counts_rows", np.int32),  # if not, its counts stay 0 whatever the other trees do
         ("min_child_samples", np.int32),
+        ("log_margins", np.int32),  # whether they are logarithms or log-odds
     ],
     align=True,
 )

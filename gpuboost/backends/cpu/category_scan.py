@@ -45,6 +45,7 @@ class Noise(NamedTuple):
     """Of one tree, or of each node's as [nodes, 1, 1]."""
 
     row_hessian: PerNode  # the mean, in fixed point
+    step_unit: PerNode  # turns a ratio of fixed-point sums into G / H
     category_price: PerNode  # the gain that each priced bin must bring
 
 
@@ -56,11 +57,22 @@ class Sets(NamedTuple):
     least_gain: Floats  # [nodes, columns, bins, alone | prefix]
 
 
-def tree_noise(trees: Any, root_hessians: int | Fixed) -> Noise:
-    """`trees` is a TREE_STATE, or an array of them."""
-    hessians = np.asarray(root_hessians, np.float64)
+def tree_noise(trees: Any, root_hessians: int | Fixed, summed: Any) -> Noise:
+    """`trees` is a TREE_STATE, or an array of them. Nodes' sums have the shifts of `summed`."""
+    hessians, shift = np.asarray(root_hessians, np.float64), summed["hessian_shift"]
     price = trees["gradient_squares"] / np.ldexp(hessians, -trees["hessian_shift"])
-    return Noise(hessians / trees["row_count"], CATEGORY_PRICE * price)
+    row_hessian = np.ldexp(hessians / trees["row_count"], shift - trees["hessian_shift"])
+    step_unit = np.ldexp(1.0, shift - summed["gradient_shift"])
+    return Noise(row_hessian, step_unit, CATEGORY_PRICE * price)
+
+
+def excess_noise(total: Fixed, noise: Noise, log_margins: Any) -> Floats:
+    """How many times the tree's noise each node has.
+
+    A hessian is the variance that a count or a class is predicted to have. A node whose logarithm
+    is G / H too low has 1 + G / H times as many events, and so that much more variance.
+    """
+    return np.where(log_margins, 1 + np.abs(total[0] / total[1]) * noise.step_unit, 1.0)
 
 
 def list_sets(
@@ -76,6 +88,7 @@ def list_sets(
     least_gain = np.zeros((*sort_keys.shape, 2))
     priced = sorted_count - FREE_CATEGORIES
     price = noise.category_price * layout.set_price[columns, None].astype(np.float64)
+    price = price * excess_noise(total[:, :, None, None], noise, settings["log_margins"])
     least_gain[..., 0] = price * np.minimum(priced, MAX_PRICED_ALONE)
     least_gain[..., 1] = price * priced
     return Sets(sort_keys, np.stack([sums, through], axis=-1), least_gain)
@@ -145,7 +158,8 @@ def _offer(
     table, of_node = state.nodes, trees[:, None, None]
     settings = state.settings.take(of_node)
     total = np.stack([table[kind][trees, nodes] for kind in state.sum_kinds])
-    noise = tree_noise(state.trees.take(of_node), table["hessian"][of_node, 0])
+    tree_states = state.trees.take(of_node)
+    noise = tree_noise(tree_states, table["hessian"][of_node, 0], tree_states)
     sets = list_sets(sums, total, state.layout, columns, noise, settings)
     gains = set_gains(sets, total, node_split_params(state, trees, nodes))
     if settings["extra_trees"].any():

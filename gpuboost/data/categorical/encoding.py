@@ -1,8 +1,8 @@
 """How each categorical feature becomes columns of bins, from a fold's training rows alone.
 
-A feature with few categories has a bin for each, which trees part into sets. One with many is also
-target-encoded, out of fold and adjusted for the other features, and only its common categories keep
-a bin. An ordered one is binned in its order.
+A feature with few categories has a bin for each, which trees part into sets. Among many, only the
+common ones do, and unless sets can do it all the feature is also target-encoded, out of fold and
+adjusted for the other features. An ordered one is binned in its order.
 """
 
 import math
@@ -36,11 +36,13 @@ COMMON_ROWS = 5  # with fewer, a category's own bin would mostly learn its rows 
 SET_COLUMN_SIZE = COLUMN_BINS - 2  # besides the missing bin, and one for all other categories
 MAX_SET_COLUMNS = 2
 PRICE_STEPS = 4  # so few that the folds of a cross-validation mostly agree, and share a column
+REDUNDANCY_POWER = 8  # so explaining a tenth of what the others leave halves the price
+CHEAP_SET_PRICE = 0.5  # that of a feature which explains over a fifth of the labels' variance
 # Adjusting for other features only adds noise where it is the category that sets the label.
 MOST_ADDED_NOISE = 1.05
 # Trees learn what to do with a new category from training rows that show theirs as missing.
 HIDDEN_ROWS = 3  # of a typical category
-MOST_HIDDEN_PERCENT = 10
+MOST_HIDDEN_PERCENT = 5
 # A category that settles the class leaves nothing to learn from the rows that show it, so half are
 # hidden. This share of the variance allows for 5% wrong labels.
 SETTLED_NOISE_SHARE = 0.2
@@ -170,13 +172,17 @@ def _few_columns(
         return _set_columns(feature, seen, seen, 1.0)
     rows = table.codes[feature], len(seen), outcomes.outside
     _, means = category_means(table.backend, *rows, outcomes, outcomes.amounts, workers, parts=1)
-    return _set_columns(feature, seen, seen, _set_price(means))
+    return _set_columns(feature, seen, seen, _set_price(means, means))
 
 
-def _set_price(means: list[Means]) -> float:
-    """The more of the labels that the categories explain, the less their sets can fit noise."""
-    noise_share = min(each.noise_share for each in means)
-    return round(noise_share * noise_share * PRICE_STEPS) / PRICE_STEPS
+def _set_price(plain: list[Means], adjusted: list[Means]) -> float:
+    """The more of the labels that the categories explain, the less their sets can fit noise.
+
+    But categories that add next to nothing to the other features are priced as noise is.
+    """
+    alone, beside = (min(each.noise_share for each in means) for means in (plain, adjusted))
+    price = max(alone * alone, math.prod([beside] * REDUNDANCY_POWER))
+    return round(price * PRICE_STEPS) / PRICE_STEPS
 
 
 def _adjusted(
@@ -207,10 +213,12 @@ def _encoded(
     """The columns of a feature with many categories. `means` are plain, and then any adjusted."""
     count = len(outcomes.amounts)
     hidden = _hidden_percent(weights[-1], means[:count], outcomes) if hides else 0
-    columns = []
-    for column in () if is_ordered else _common_columns(feature, weights, means[:count]):
+    price, columns = _set_price(means[:count], means[-count:]), []
+    for column in () if is_ordered else _common_columns(feature, weights, price):
         cross_fit = CrossFit(np.tile(column.table, (PARTS + 1, 1)), draws, hidden)
         columns.append(replace(column, cross_fit=cross_fit))
+    if columns and _tells_all_apart(columns[0]) and price <= CHEAP_SET_PRICE:
+        return columns  # any split of the means is a set too, but for the noise of cross-fitting
     for plain, adjusted in zip(means[:count], means[-count:], strict=True):
         values = (plain if adjusted.within > MOST_ADDED_NOISE * plain.within else adjusted).shrunk()
         bins = np.searchsorted(_cuts(values[-1], weights[-1]), values, "right") + 1
@@ -218,6 +226,10 @@ def _encoded(
         cross_fit = CrossFit(tables, draws, hidden)
         columns.append(CategoryColumn(feature, tables[-1].copy(), cross_fit=cross_fit))
     return columns
+
+
+def _tells_all_apart(column: CategoryColumn) -> bool:
+    return bool(np.count_nonzero(column.table != MISSING_BIN) == column.table.max())
 
 
 def _hidden_percent(weights: NDArray[np.int64], means: list[Means], outcomes: Outcomes) -> int:
@@ -228,16 +240,14 @@ def _hidden_percent(weights: NDArray[np.int64], means: list[Means], outcomes: Ou
     return min(math.ceil(DRAWS * HIDDEN_ROWS * ROW_WEIGHT / median), MOST_HIDDEN_PERCENT)
 
 
-def _common_columns(
-    feature: int, weights: NDArray[np.int64], means: list[Means]
-) -> list[CategoryColumn]:
+def _common_columns(feature: int, weights: NDArray[np.int64], price: float) -> list[CategoryColumn]:
     """Bins for the common ones among many categories, if they hold half the rows."""
     # Without its largest part, so that the copies of one row do not make a category common.
     is_common = weights.min(axis=0) >= COMMON_ROWS * ROW_WEIGHT
     is_common[np.argsort(-weights[-1], kind="stable")[MAX_SET_COLUMNS * SET_COLUMN_SIZE :]] = False
     if 2 * weights[-1, is_common].sum() < weights[-1].sum():
         return []
-    return _set_columns(feature, weights[-1] > 0, is_common, _set_price(means))
+    return _set_columns(feature, weights[-1] > 0, is_common, price)
 
 
 def _set_columns(
