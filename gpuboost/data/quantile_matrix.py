@@ -17,7 +17,8 @@ from gpuboost.data.binning.origin import Origin
 from gpuboost.data.input.provenance import Given
 from gpuboost.data.input.source import Source
 from gpuboost.data.iterator import DataIter, Stream
-from gpuboost.data.matrix import DMatrix, agreed_schema, borrowed_matrix, missing_marker
+from gpuboost.data.matrix import DMatrix, borrowed_matrix, missing_marker
+from gpuboost.data.matrix_bins import agreed_schema
 from gpuboost.params import Params
 from gpuboost.runtime.positional import by_position
 
