@@ -47,7 +47,7 @@ def make_folds(
 def fillable_folds(count: int, originals: NDArray[Any], stratified: bool) -> int:
     """Fewer folds, if there are too few rows besides copies. `originals` are those rows' labels."""
     most = len(originals)
-    if stratified and originals.ndim == 1:  # a fold's test rows should have two classes
+    if stratified and originals.size == most:  # a fold's test rows should have two classes
         most = int(np.sort(np.unique(originals, return_counts=True)[1])[-2:][0])
     if (fewer := max(most, 2)) < count:
         warn(

@@ -26,8 +26,9 @@ def test_too_few_originals_of_a_class_give_fewer_folds():
     rows = np.append(np.arange(60), np.arange(54) % 3)
     X, y = np.random.default_rng(0).normal(size=(60, 3))[rows], rows < 3
     search = gb.SearchCV(gb.XGBClassifier(n_estimators=3), {}, n_iter=None, scoring="roc_auc")
-    with pytest.warns(UserWarning, match="only 3 folds, not 5"):
-        assert search.fit(X, y).best_score_ < 0.9
+    for labels in (y, pd.DataFrame({"y": y})):
+        with pytest.warns(UserWarning, match="only 3 folds, not 5"):
+            assert search.fit(X, labels).best_score_ < 0.9
     with pytest.warns(UserWarning, match="only 3 folds, not 5"):
         scores = gb.cv({}, gb.DMatrix(X, y), 3, nfold=5, stratified=True, metrics="auc")
     assert scores["test-auc-mean"].max() < 0.9
