@@ -95,7 +95,14 @@ class GPUBoostRanker(GPUBoostModel):
         return super().apply(_split_queries(X)[0], iteration_range)
 
     def score(
-        self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None, group: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        qid: Any = None,
+        group: Any = None,
+        base_margin: Any = None,
     ) -> float:
         """The last metric of `eval_metric`, as a mean over the queries; by default NDCG.
 
@@ -103,7 +110,7 @@ class GPUBoostRanker(GPUBoostModel):
         """
         model = self.get_booster().model
         objective = make_objective(model.params, model.output_count)
-        matrix = self._matrix(_with_queries(Rows(X, y, sample_weight, group=group, qid=qid)))
+        matrix = self._matrix(_with_queries(Rows(X, y, sample_weight, base_margin, group, qid)))
         last = self._metrics()[-1] if self._metrics() else None
         function = as_metric([last] if callable(last) else [], by_query)
         custom = None if function is None else CustomMetric(function, objective)

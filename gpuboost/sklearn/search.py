@@ -28,7 +28,9 @@ from gpuboost.backends import select
 from gpuboost.backends.interrupts import interruptible
 from gpuboost.data.input.fields import host_vector
 from gpuboost.data.matrix import borrowed_matrix
+from gpuboost.sklearn.base import GPUBoostModel
 from gpuboost.sklearn.batched import Outcome, Scoring, Split, can_batch, families
+from gpuboost.sklearn.margin_scorer import with_margins
 from gpuboost.sklearn.ranker import GPUBoostRanker, search_queries
 from gpuboost.training.folds import fillable_folds
 from gpuboost.training.progress import ProgressBar
@@ -43,6 +45,7 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
     """
 
     cv: Any
+    _has_margins = False  # in the latest fit
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **RandomizedSearchCV._parameter_constraints,
         "n_iter": [Interval(Integral, 1, None, closed="left"), None],
@@ -58,15 +61,23 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
         given, queries = self.cv, None
         if isinstance(self.estimator, GPUBoostRanker) and y is not None:
             queries, params = search_queries(X, y, params)
+        is_ours = isinstance(self.estimator, GPUBoostModel)
+        self._has_margins = is_ours and params.get("base_margin") is not None
         try:  # scikit-learn reads the splitter from this attribute
             self.cv = _keeping_together(given, self.estimator, X, y, queries)
             return self._search(X, y, params)
         finally:
             self.cv = given
 
+    def _get_scorers(self) -> tuple[Any, Any]:
+        scorer, refit_metric = super()._get_scorers()
+        return with_margins(scorer) if self._has_margins else scorer, refit_metric
+
     def _get_routed_params_for_fit(self, params: dict[str, Any]) -> Any:
-        """A ranker's own `score` needs the queries too."""
+        """Scores need the margins too, and a ranker's own `score` the queries."""
         routed = super()._get_routed_params_for_fit(params)
+        if self._has_margins:
+            routed.scorer.score["base_margin"] = params["base_margin"]
         if isinstance(self.estimator, GPUBoostRanker) and self.scoring is None and "qid" in params:
             routed.scorer.score["qid"] = params["qid"]
         return routed
