@@ -34,6 +34,7 @@ from gpuboost.data.input.schemas import (
 )
 from gpuboost.data.input.source import Source
 from gpuboost.data.input.tables import SparseChunks, stacked
+from gpuboost.data.input.target_names import Names
 from gpuboost.data.iterator import DataIter, Stream
 from gpuboost.data.matrix_bins import MatrixBins, agreed_schema
 from gpuboost.data.matrix_fields import MatrixFields
@@ -317,9 +318,10 @@ class DMatrix(MatrixFields, MatrixBins):
     def targets(self, backend: Backend, workers: Workers = ALONE) -> Targets:
         return self._info.targets(backend, workers)
 
-    def base_margin(self, backend: Backend) -> Array | None:
+    def base_margin(self, backend: Backend, targets: Names = None) -> Array | None:
         """float64 [outputs, rows]."""
-        return None if self._info.base_margin is None else self._info.base_margin.on(backend)
+        margin = self._info.base_margin
+        return None if margin is None else margin.by_target(targets).on(backend)
 
     def feature_chunks(self, backend: Backend, schema: Schema) -> Iterator[FeatureChunk]:
         return self._exact_source.conform(schema).table().chunks(backend)

@@ -30,12 +30,14 @@ class MatrixFields(ABC):
         return None if self._info.label is None else self._info.label.columns
 
     def with_targets(self, names: Names) -> Self:
-        """The matrix with its label's columns in this order, if they too have names."""
-        label = self._info.label
-        if label is None or (ordered := label.in_order(names)) is label:
+        """The matrix with the named columns of its label and margins in this order."""
+        info = self._info
+        label = info.label and info.label.in_order(names)
+        margin = info.base_margin and info.base_margin.by_target(names or self.target_names)
+        if label is info.label and margin is info.base_margin:
             return self
         other = copy.copy(self)
-        other._info = replace(self._info, label=ordered)
+        other._info = replace(info, label=label, base_margin=margin)
         return other
 
     def set_label(self, label: Any) -> None:

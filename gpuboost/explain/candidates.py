@@ -39,7 +39,8 @@ def split_candidates(booster: ModelSource, data: DMatrix, tree_idx: int = 0, nod
     if model.has_custom_objective:
         raise ValueError("gains need gradients, and a model does not store its custom objective")
     backend = select_backend(data.device or model.params.device, model.params.nthread)
-    found = candidate_gains(backend, model, tree_idx, node, data.with_missing(model.missing))
+    matched = data.with_missing(model.missing).with_targets(model.target_names)
+    found = candidate_gains(backend, model, tree_idx, node, matched)
     table = found.table
     described, chosen = _categories_and_choice(
         model, found, model.forest.tree_nodes(tree_idx)[node]

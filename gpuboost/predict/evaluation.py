@@ -30,7 +30,7 @@ def scores(
     row_count, matrix = matrix.num_row(), matrix.with_missing(model.missing)
     walks = row_count * len(rounds) * model.output_count
     backend = backend_for(model.params, matrix.device, walks)
-    base_margin = matrix.targets(backend).base_margin
+    base_margin = matrix.base_margin(backend, model.target_names)
     chunks = matrix.for_prediction(model).feature_chunks(backend, model.schema)
     margins = predict_margins(backend, model, chunks, row_count, base_margin, rounds)
     return _scores_of(Margins(backend, margins), model, matrix, rounds.stop - 1, custom)

@@ -169,11 +169,12 @@ class Predictor:
 
     def _base_margin(self, backend: Backend) -> Array | None:
         given, shape = self._given_margin, (self._row_count, self._model.output_count)
+        names = self._model.target_names
         if given is not None:
             if shape[1] > 1 and getattr(given, "shape", None) == (shape[0] * shape[1],):
                 given = given.reshape(shape)  # XGBoost takes it flat too
-            return row_values(given, "base_margin", self._row_count, backend)
-        return self._data.base_margin(backend) if isinstance(self._data, DMatrix) else None
+            return row_values(given, "base_margin", self._row_count, backend, names)
+        return self._data.base_margin(backend, names) if isinstance(self._data, DMatrix) else None
 
     def _shape(self, strict: tuple[int, ...]) -> tuple[int, ...]:
         if self._strict_shape or strict[1] != 1:

@@ -274,7 +274,7 @@ class GPUBoostModel(BoosterParameters):
         # Encoding may turn a frame into an array, so its names are read first.
         names = None if start is None else start.target_names
         names = target_names(in_target_order(sets[0].y, names)) or names
-        ordered = [replace(rows, y=in_target_order(rows.y, names)) for rows in sets]
+        ordered = [rows.with_targets(names) for rows in sets]
         encoded, completed, classes = self._encode(ordered, settings, start)
         params = fit_params(completed, start, is_custom)
         self._check_objective(params.objective)

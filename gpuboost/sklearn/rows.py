@@ -1,13 +1,14 @@
 """The arguments of `fit` that describe one set of rows, gathered."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.select import device_of, is_device_array, select_backend
+from gpuboost.data.input.target_names import Names, in_target_order, margin_targets, target_names
 from gpuboost.model.schema import Schema
 
 
@@ -21,6 +22,12 @@ class Rows:
     base_margin: Any = None
     group: Any = None
     qid: Any = None
+
+    def with_targets(self, names: Names) -> "Rows":
+        """With the named columns of the labels and the margins in this order."""
+        margin = self.base_margin
+        margin = in_target_order(margin, margin_targets(target_names(margin), names))
+        return replace(self, y=in_target_order(self.y, names), base_margin=margin)
 
 
 def evaluation_rows(

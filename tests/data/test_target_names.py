@@ -13,6 +13,7 @@ from tests.data.test_batches import Batches
 
 X = np.random.default_rng(0).normal(size=(200, 3))
 Y = pd.DataFrame({"a": X[:, 0], "b": 50 + 9 * X[:, 1], "c": -X[:, 2]})
+MARGINS = pd.DataFrame(X[:, ::-1] + [1, 2, -3], columns=Y.columns)
 OTHER = ["c", "a", "b"]
 
 
@@ -56,6 +57,33 @@ def test_a_booster_does_so_too(device, form, objective):
         return history, before, model.eval_set(sets, feval=absolute), model.predict(X).tolist()
 
     assert results(Y[OTHER]) == results(Y.to_numpy())
+
+
+@pytest.mark.parametrize("kind", [gb.XGBRegressor, gb.XGBClassifier])
+def test_an_estimator_matches_margins_that_have_the_labels_names(kind):
+    labels = Y if kind is gb.XGBRegressor else (Y - Y.mean() > 0).astype(int)
+
+    def results(margins):
+        watching = {"eval_set": [(X[:], labels[OTHER])], "base_margin_eval_set": [margins]}
+        model = kind(n_estimators=2).fit(X, labels, base_margin=margins, verbose=False, **watching)
+        return model.evals_result(), model.predict(X, True, base_margin=margins).tolist()
+
+    expected = results(MARGINS.to_numpy())
+    assert results(MARGINS[OTHER]) == expected
+    assert results(MARGINS.set_axis(["b", "c", "new"], axis=1)) == expected
+
+
+def test_a_booster_matches_them_too_and_lists_the_same_splits(device):
+    def results(y, margins):
+        first = gb.train({"device": device}, gb.DMatrix(X, Y, base_margin=margins), 1)
+        matrix = gb.DMatrix(X, y, base_margin=margins)
+        model = gb.train({"device": device}, matrix, 1, xgb_model=first)
+        gains = gb.split_candidates(model, matrix)["Gain"].tolist()
+        model.update(matrix, 2)
+        scores = model.eval(matrix), model.copy().eval(matrix)
+        return gains, scores, model.predict(matrix).tolist(), model.copy().predict(matrix).tolist()
+
+    assert results(Y[OTHER], MARGINS[OTHER]) == results(Y.to_numpy(), MARGINS.to_numpy())
 
 
 def test_batches_are_matched_and_a_saved_matrix_keeps_the_names(tmp_path):

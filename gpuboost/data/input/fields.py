@@ -13,7 +13,7 @@ from gpuboost.backends.select import is_device_array, select_backend, shape_of
 from gpuboost.data.input.columns import CodedColumn, array_column
 from gpuboost.data.input.containers import device_table, host_array
 from gpuboost.data.input.tables import DenseTable, DeviceTable, Indices, Table
-from gpuboost.data.input.target_names import Names, target_names, target_order
+from gpuboost.data.input.target_names import Names, margin_targets, target_names, target_order
 from gpuboost.model.schema import NUMBER
 
 BOUNDS = ("label_lower_bound", "label_upper_bound")  # the only fields that may be infinite
@@ -33,9 +33,11 @@ def host_vector(values: Any) -> NDArray[Any]:
     return host_array(values)
 
 
-def row_values(values: Any, name: str, row_count: int, backend: Backend) -> Array:
-    """Finite float64 [columns, rows]."""
-    field = RowField.read(name, values)
+def row_values(
+    values: Any, name: str, row_count: int, backend: Backend, targets: Names = None
+) -> Array:
+    """Finite float64 [columns, rows]; in the order of `targets`, if those name the columns."""
+    field = RowField.read(name, values).by_target(targets)
     field.check_length(row_count)
     return field.on(backend)
 
@@ -122,6 +124,9 @@ class RowField:
         if (order := target_order(self.columns, wanted)) is None:
             return self
         return RowField(self.name, self.table.select(np.array(order)), wanted)
+
+    def by_target(self, targets: Names) -> "RowField":
+        return self.in_order(margin_targets(self.columns, targets))
 
     def refuse(self, is_bad: NDArray[np.bool_], wanted: str, cure: str) -> None:
         row, column = np.argwhere(is_bad)[0]

@@ -26,6 +26,11 @@ def target_order(names: Names, wanted: Names) -> list[int] | None:
     return [names.index(name) for name in wanted]
 
 
+def margin_targets(names: Names, targets: Names) -> Names:
+    """The order for margins. They may have any names, so only the targets' own are matched."""
+    return targets if set(names or ()) == set(targets or ()) else None
+
+
 def in_target_order(labels: Any, wanted: Names) -> Any:
     """The user's labels, with a frame's columns in the wanted order."""
     if (order := target_order(target_names(labels), wanted)) is None:
