@@ -169,7 +169,7 @@ def render_claims(by_table: dict[str, dict[str, float]]) -> str:
     """How an automatic fit's own score and intervals fared on the held-out rows."""
     frame = pd.DataFrame.from_dict(by_table, orient="index")
     frame["ratio"] = frame["cv_score"] / frame["loss"]
-    frame = frame.reindex(columns=["ratio", "coverage", "trees", "cpu_seconds"])
+    frame = frame.reindex(columns=["ratio", "coverage", "trees", "cpu_seconds"]).astype(float)
     means = frame.mean()
     means["ratio"] = statistics.geometric_mean(frame["ratio"])
     frame.loc["Mean"] = means
