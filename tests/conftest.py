@@ -2,7 +2,10 @@
 
 import gc
 import os
+import warnings
+from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from importlib.metadata import distributions
 
 import numpy as np
@@ -38,6 +41,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # CuPy warns as it loads, so a test that makes errors of warnings would leave it half imported.
+    with suppress(ImportError), warnings.catch_warnings(action="ignore"):
+        import_module("cupy")
     if config.getoption("--require-gpu"):
         select.gpus.numbered(0)
 
