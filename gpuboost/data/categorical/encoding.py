@@ -25,6 +25,7 @@ from gpuboost.backends.contracts.workers import Workers
 from gpuboost.data.categorical.adjustment import adjusted_amounts
 from gpuboost.data.categorical.parts import draw_rows
 from gpuboost.data.categorical.rows import CodedRows, CodedSample, with_missing
+from gpuboost.data.categorical.tallies import with_tallies
 from gpuboost.data.categorical.target_means import PARTS, Means, category_means
 from gpuboost.data.categorical.target_statistics import MAX_OUTCOMES, Outcomes
 from gpuboost.model.schema import Schema
@@ -119,6 +120,7 @@ def encode_categories(
     for outcomes in folds:
         counts = {f: _counts(table, schema, f, outcomes, workers) for f in codes}
         seen = {f: own[:-1] > 0 for f, own in counts.items()}
+        outcomes = with_tallies(table, seen, outcomes, workers)
         many = [f for f in codes if seen[f].sum() > FEW_CATEGORIES]
         many = [f for f in many if signs is None or not (signs[f] and f in schema.ranks)]
         columns: dict[int, list[CategoryColumn]] = {f: [] for f in codes}
@@ -140,7 +142,8 @@ def encode_categories(
                     sizes, means = category_means(backend, *rows, outcomes, amounts, workers)
                     shares[f] = _share(sizes[-1], sizes.min(axis=0) == 0)
                     # A new category counts as missing, whose meaning must not blur if it has one.
-                    hides = not (counts[f][-1] or is_ordered)
+                    # Nor may a tally be hidden, as it can hold all that is known of its category.
+                    hides = not (counts[f][-1] or is_ordered or outcomes.cases_per_row)
                     columns[f] += _encoded(f, sizes, means, outcomes, kept, is_ordered, hides)
         by_fold.append(columns)
         known.append(seen)
@@ -172,17 +175,18 @@ def _few_columns(
         return _set_columns(feature, seen, seen, 1.0)
     rows = table.codes[feature], len(seen), outcomes.outside
     _, means = category_means(table.backend, *rows, outcomes, outcomes.amounts, workers, parts=1)
-    return _set_columns(feature, seen, seen, _set_price(means, means))
+    return _set_columns(feature, seen, seen, _set_price(means, means, outcomes))
 
 
-def _set_price(plain: list[Means], adjusted: list[Means]) -> float:
+def _set_price(plain: list[Means], adjusted: list[Means], outcomes: Outcomes) -> float:
     """The more of the labels that the categories explain, the less their sets can fit noise.
 
-    But categories that add next to nothing to the other features are priced as noise is.
+    But categories that add next to nothing to the other features are priced as noise is. Trees
+    measure noise by the row, which overstates that of a tally.
     """
     alone, beside = (min(each.noise_share for each in means) for means in (plain, adjusted))
     price = max(alone * alone, math.prod([beside] * REDUNDANCY_POWER))
-    return round(price * PRICE_STEPS) / PRICE_STEPS
+    return round(price * PRICE_STEPS) / PRICE_STEPS / (outcomes.cases_per_row or 1)
 
 
 def _adjusted(
@@ -213,8 +217,8 @@ def _encoded(
     """The columns of a feature with many categories. `means` are plain, and then any adjusted."""
     count = len(outcomes.amounts)
     hidden = _hidden_percent(weights[-1], means[:count], outcomes) if hides else 0
-    price, columns = _set_price(means[:count], means[-count:]), []
-    for column in () if is_ordered else _common_columns(feature, weights, price):
+    price, columns = _set_price(means[:count], means[-count:], outcomes), []
+    for column in () if is_ordered else _common_columns(feature, weights, price, outcomes):
         cross_fit = CrossFit(np.tile(column.table, (PARTS + 1, 1)), draws, hidden)
         columns.append(replace(column, cross_fit=cross_fit))
     if columns and _tells_all_apart(columns[0]) and price <= CHEAP_SET_PRICE:
@@ -240,10 +244,13 @@ def _hidden_percent(weights: NDArray[np.int64], means: list[Means], outcomes: Ou
     return min(math.ceil(DRAWS * HIDDEN_ROWS * ROW_WEIGHT / median), MOST_HIDDEN_PERCENT)
 
 
-def _common_columns(feature: int, weights: NDArray[np.int64], price: float) -> list[CategoryColumn]:
+def _common_columns(
+    feature: int, weights: NDArray[np.int64], price: float, outcomes: Outcomes
+) -> list[CategoryColumn]:
     """Bins for the common ones among many categories, if they hold half the rows."""
     # Without its largest part, so that the copies of one row do not make a category common.
-    is_common = weights.min(axis=0) >= COMMON_ROWS * ROW_WEIGHT
+    cases = weights[-1] if outcomes.cases_per_row else weights.min(axis=0)
+    is_common = cases >= COMMON_ROWS * ROW_WEIGHT
     is_common[np.argsort(-weights[-1], kind="stable")[MAX_SET_COLUMNS * SET_COLUMN_SIZE :]] = False
     if 2 * weights[-1, is_common].sum() < weights[-1].sum():
         return []

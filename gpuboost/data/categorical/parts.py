@@ -30,15 +30,17 @@ def draw_rows(
 ) -> Iterator[tuple[Array, list[int]]]:
     """The rows' draws, each with the features that use them.
 
-    The rows of a query share theirs, and so do copies. No row's own label moves it.
+    The rows of a query share theirs, and so do copies and the equal rows of a tally.
+    No row's own label moves it.
     """
     backend, rows, queries = table.backend, outcomes.rows, outcomes.queries
     unit_count = len(rows) if queries is None else int(queries.max(initial=-1)) + 1
     first_unit = sum(workers.gather(unit_count)[: workers.rank])
-    # Categories count among the fold's own, which those of other rows cannot shift.
-    places = {f: np.append(own.cumsum(), 0).astype(np.uint32) for f, own in seen.items()}
+    places = category_places(seen)
     by_shared: dict[tuple[int, ...], list[int]] = {(): features}
-    if queries is None:
+    if outcomes.cases_per_row:
+        by_shared = {tuple(range(table.column_count)): features}
+    elif queries is None:
         values = [*sample.number_bins, *(places[f].take(own) for f, own in sample.codes.items())]
         encoded = [len(table.number_bins) + list(table.codes).index(f) for f in features]
         shared = dict(
@@ -46,7 +48,7 @@ def draw_rows(
         )
         by_shared = {own: [f for f in features if shared[f] == own] for own in shared.values()}
     for columns, users in by_shared.items():
-        keys = _row_hashes(table, places, columns) if columns else None
+        keys = row_hashes(table, places, columns) if columns else None
         if not columns and (queries is not None or outcomes.outside is not None):
             units = np.zeros(table.row_count, np.uint64)
             units[as_index(rows)] = first_unit + (
@@ -58,7 +60,12 @@ def draw_rows(
         yield draws, users
 
 
-def _row_hashes(
+def category_places(seen: dict[int, NDArray[np.bool_]]) -> dict[int, NDArray[np.uint32]]:
+    """Categories count among the fold's own, which those of other rows cannot shift."""
+    return {f: np.append(own.cumsum(), 0).astype(np.uint32) for f, own in seen.items()}
+
+
+def row_hashes(
     table: CodedRows, places: dict[int, NDArray[np.uint32]], chosen: Sequence[int]
 ) -> Array:
     """As `_hashes` of the sample, for all rows."""

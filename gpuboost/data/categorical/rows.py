@@ -47,6 +47,10 @@ class CodedRows:
         codes = {feature: column.row_codes.on(backend) for feature, column in source.coded.items()}
         return cls(backend, source.row_count, codes, bins)
 
+    @property
+    def column_count(self) -> int:
+        return len(self.number_bins) + len(self.codes)
+
     def sample(self, rows: NDArray[np.int64], workers: Workers) -> CodedSample:
         taken = self.backend.categories.take([self.number_bins, *self.codes.values()], rows)
         by_worker = workers.gather([self.backend.download(each) for each in taken])

@@ -30,9 +30,17 @@ OUTCOME_RANGE = 1 << 12
 TYPICAL_SHARE = 0.9  # of a class's rows: the lightest, whose mean is the class's own weight
 MOST_NOISE_SLOPE = 0.97  # below 1, so that rows of almost no weight are almost no evidence
 
-Sampler: TypeAlias = Callable[
-    [NDArray[Any]], NDArray[Any]
-]  # from all rows to every worker's sample
+# From all rows to every worker's sample.
+Sampler: TypeAlias = Callable[[NDArray[Any]], NDArray[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class PossibleCounts:
+    """Whole weights that vary within a class, for every row of the table."""
+
+    weights: NDArray[np.float64]
+    classes: NDArray[np.float64]
+    amounts: Callable[[Array], list[Array]]  # `Outcomes.amounts` under other fixed-point weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +59,8 @@ class Outcomes:
     amounts: list[Array]  # uint32: weight times each outcome
     sample_outcomes: list[NDArray[np.int64]]  # each outcome, for the rows of every worker's sample
     are_classes: bool
+    possible_counts: PossibleCounts | None
+    cases_per_row: float | None = None  # in a table of tallies: those of the mean case's row
 
 
 def fold_outcomes(
@@ -96,22 +106,32 @@ def fold_outcomes(
             sample = sample_of(own, sampled)
         outcomes = [_scaled(outcome, sample, params) for outcome in _outcomes(params, sample)]
         of_sample = [outcome.of(sample) for outcome in outcomes]
-        fixed_weights = weighted_noise = None
+        amounts = partial(_amounts, backend, own, outcomes)
+        fixed_weights = weighted_noise = possible_counts = None
         sample_weights = np.full(sample.shape[1], ROW_WEIGHT)
         if weights is not None:
             own_weights, of_user = weights, given_weights
             if classes is not None:
                 own_weights = of_user = _without_class_weights(weights, classes, in_sample)
+                if not (in_sample(weights) % 1).any() and (in_sample(own_weights) != 1).any():
+                    possible_counts = PossibleCounts(weights, classes, amounts)
             fixed, noisy = _evidence_weights(own_weights, of_user, of_sample[0], in_sample)
             fixed_weights, sample_weights = backend.upload(fixed), in_sample(fixed)
             weighted_noise = None if noisy is None else backend.upload(noisy)
         yield Outcomes(
             *(rows, outside, sampled, as_given, own_queries, fixed_weights, sample_weights),
             weighted_noise=weighted_noise,
-            amounts=[backend.categories.amounts(own, each, fixed_weights) for each in outcomes],
+            amounts=amounts(fixed_weights),
             sample_outcomes=of_sample,
             are_classes=params.traits.has_classes,
+            possible_counts=possible_counts,
         )
+
+
+def _amounts(
+    backend: Backend, labels: Array, outcomes: list[Outcome], fixed_weights: Array | None
+) -> list[Array]:
+    return [backend.categories.amounts(labels, each, fixed_weights) for each in outcomes]
 
 
 def _counted_rows(
@@ -207,13 +227,13 @@ def _evidence_weights(
     sample = np.ones(1) if of_user is None else in_sample(of_user)
     relative = sample / (mean := _mean(sample))
     effect = 1.0 if of_user is None else _design_effect(outcomes, relative)
-    fixed = _fixed_weights(weights / (_mean(in_sample(weights)) * effect))
+    fixed = to_fixed_weights(weights / (_mean(in_sample(weights)) * effect))
     if of_user is None or effect == 1:
         return fixed, None
     # The slope is 1 if heavy rows only matter more, and 0 if they are that much less noisy.
     spread = _mean(relative * relative) - 1
     slope = min((effect - 1) / max(spread, effect - 1), MOST_NOISE_SLOPE)
-    noise = _fixed_weights((1 + slope * (of_user / mean - 1)) / (1 + slope * spread))
+    noise = to_fixed_weights((1 + slope * (of_user / mean - 1)) / (1 + slope * spread))
     return fixed, np.minimum(fixed * noise.astype(np.int64), (1 << 32) - 1).astype(np.uint32)
 
 
@@ -231,7 +251,7 @@ def _mean(values: NDArray[np.float64]) -> float:
     return exact_sum(values) / len(values)
 
 
-def _fixed_weights(relative_weights: NDArray[np.float64]) -> NDArray[np.uint32]:
+def to_fixed_weights(relative_weights: NDArray[np.float64]) -> NDArray[np.uint32]:
     fixed_weights: NDArray[np.float64] = np.rint(relative_weights * ROW_WEIGHT).clip(
         1, MAX_ROW_WEIGHT
     )
