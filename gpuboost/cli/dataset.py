@@ -111,16 +111,19 @@ class Dataset:
 
         Copies are often numbered or stamped anew, and are copies nonetheless.
         """
+        weighted = self.weight is not None
         if self.layout.row_count < FEW_ROWS:  # which are judged by their values
             table = pa.concat_tables(self.tables()).drop(self._keys)
             values = np.array([_as_numbers(cells).astype(np.float64) for cells in table])
-            return copy_groups(DenseTable(values.T[rows]), labels) if len(values) else None
+            return (
+                copy_groups(DenseTable(values.T[rows]), labels, weighted) if len(values) else None
+            )
         hashes = [
             hash_rows(list(map(_as_numbers, table.drop(self._keys))), np.zeros(len(table), "u8"))
             for table in self.tables()
         ]
         halves = np.concatenate(hashes)[rows].view(np.uint32).reshape(-1, 2)  # exact as floats
-        return copy_groups(DenseTable(halves), labels)
+        return copy_groups(DenseTable(halves), labels, weighted)
 
     def attributes(self) -> dict[str, str]:
         """What a model keeps, to read later files as this one was read."""

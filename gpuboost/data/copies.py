@@ -22,6 +22,7 @@ MIN_ORIGINALS = 5  # fewer could not fill the folds
 MAX_MEAN_COPIES = 10  # rows that recur more often are all the cases that there are
 FEW_ROWS = MAX_MEAN_COPIES * MIN_DISTINCT_ROWS
 MAX_COINCIDENCES = 0.1  # pairs of equal rows that independent columns would give
+LEAST_TALLIED_SHARE = 0.05  # of rows that repeat; a few may differ in class by chance
 CACHED_ROWS = 1 << 15
 COLUMNS_AT_ONCE = 8
 
@@ -52,6 +53,27 @@ def repeats_are_copies(hashes: NDArray[np.uint64], labels: NDArray[Any]) -> bool
     return bool(np.sum(in_groups & repeats) <= MAX_DISAGREEMENT * by_chance.mean() * repeats.sum())
 
 
+def are_tallies(hashes: NDArray[np.uint64], classes: NDArray[Any]) -> bool:
+    """Whether equal rows share a class far less often than any two rows do.
+
+    Those of separate cases, or copies, share one at least as often. Equal rows of a tally would
+    never, but that binning makes some different rows equal.
+    """
+    repeats = len(hashes) - distinct_rows(hashes)
+    if repeats <= LEAST_TALLIED_SHARE * len(hashes):
+        return False
+    chance, pairs = _equal_pairs(classes) / math.comb(len(classes), 2), _equal_pairs(hashes)
+    agreeing = _equal_pairs(hash_rows([classes], hashes))
+    # A table too small to reach three standard errors loses nothing to binning.
+    by_luck = (3 if agreeing else 1.5) * math.sqrt(pairs * chance * (1 - chance))
+    return chance * pairs - agreeing > max(chance * repeats / 4, by_luck)
+
+
+def _equal_pairs(values: NDArray[Any]) -> int:
+    sizes = np.unique(values, return_counts=True)[1]
+    return int((sizes * (sizes - 1)).sum()) // 2
+
+
 def distinct_rows(values: NDArray[Any]) -> int:
     return int(np.count_nonzero(np.diff(np.sort(values)))) + 1
 
@@ -67,16 +89,17 @@ def telling_column(columns: Sequence[NDArray[np.integer]]) -> int | None:
     return int(np.argmin([distinct_rows(total - random_bits(*e)) for e in enumerate(columns)]))
 
 
-def copy_groups(table: Table, labels: NDArray[Any]) -> NDArray[np.intp] | None:
+def copy_groups(table: Table, labels: NDArray[Any], has_weights: bool) -> NDArray[np.intp] | None:
     """A dense code for each row, which its copies share; None if no row has a copy.
 
     Copies may differ in row numbers. `labels` is [rows] or [rows, targets].
-    Codes count up in order of first appearance.
+    Codes count up in order of first appearance. A tally's equal rows share one too.
     """
     hashes = row_hashes(table)
     if hashes is None or distinct_rows(hashes) > len(hashes) - MIN_REPEATS:
         return None
-    if not repeats_are_copies(hashes, np.atleast_2d(labels.T)):
+    is_tally = has_weights and labels.size == len(hashes) and are_tallies(hashes, labels.ravel())
+    if not is_tally and not repeats_are_copies(hashes, np.atleast_2d(labels.T)):
         return few_copies(table, labels)
     _, firsts, groups, sizes = np.unique(
         hashes, return_index=True, return_inverse=True, return_counts=True

@@ -263,9 +263,8 @@ class DMatrix(MatrixFields, MatrixBins):
         label = self._info.label or self._info.label_lower_bound
         if self.query_of_row is not None or label is None:
             return self.query_of_row
-        return copy_groups(
-            self.source.conform(self.schema).table(), self.get_float_info(label.name)
-        )
+        table = self.source.conform(self.schema).table()
+        return copy_groups(table, self.get_float_info(label.name), self._info.weight is not None)
 
     def with_source(self, source: Source) -> "DMatrix":
         """The same rows and labels, with other features."""

@@ -61,10 +61,11 @@ class SearchCV(RandomizedSearchCV):  # type: ignore[misc]
         given, queries = self.cv, None
         if isinstance(self.estimator, GPUBoostRanker) and y is not None:
             queries, params = search_queries(X, y, params)
+        weights = params.get("sample_weight")
         is_ours = isinstance(self.estimator, GPUBoostModel)
         self._has_margins = is_ours and params.get("base_margin") is not None
         try:  # scikit-learn reads the splitter from this attribute
-            self.cv = _keeping_together(given, self.estimator, X, y, queries)
+            self.cv = _keeping_together(given, self.estimator, X, y, queries, weights)
             return self._search(X, y, params)
         finally:
             self.cv = given
@@ -194,14 +195,16 @@ def _check_unseen(cv: Any, fit_params: dict[str, Any]) -> None:
         )
 
 
-def _keeping_together(cv: Any, estimator: Any, X: Any, y: Any, queries: Any) -> Any:
+def _keeping_together(cv: Any, estimator: Any, X: Any, y: Any, queries: Any, weights: Any) -> Any:
     """If `cv` only counts the folds, they share out whole queries, or rows with their copies."""
     if y is None or not (cv is None or isinstance(cv, Integral)):
         return cv
     try:
         labels = host_vector(y)
         codes = np.unique(labels, return_inverse=True)[1].reshape(labels.shape)
-        groups = borrowed_matrix(X, codes).row_groups() if queries is None else queries
+        groups = queries
+        if queries is None:
+            groups = borrowed_matrix(X, codes, weight=weights).row_groups()
     except (ValueError, TypeError):  # a pipeline may take what no matrix does
         return cv
     if groups is None:

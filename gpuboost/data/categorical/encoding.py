@@ -224,9 +224,11 @@ def _encoded(
     if columns and _tells_all_apart(columns[0]) and price <= CHEAP_SET_PRICE:
         return columns  # any split of the means is a set too, but for the noise of cross-fitting
     for plain, adjusted in zip(means[:count], means[-count:], strict=True):
-        values = (plain if adjusted.within > MOST_ADDED_NOISE * plain.within else adjusted).shrunk()
+        chosen = plain if adjusted.within > MOST_ADDED_NOISE * plain.within else adjusted
+        chosen = chosen.with_own_part() if outcomes.cases_per_row else chosen
+        values = chosen.shrunk()
         bins = np.searchsorted(_cuts(values[-1], weights[-1]), values, "right") + 1
-        tables = np.where(weights > 0, bins, MISSING_BIN).astype(np.uint8)
+        tables = np.where(chosen.rows > 0, bins, MISSING_BIN).astype(np.uint8)
         cross_fit = CrossFit(tables, draws, hidden)
         columns.append(CategoryColumn(feature, tables[-1].copy(), cross_fit=cross_fit))
     return columns
@@ -249,7 +251,7 @@ def _common_columns(
 ) -> list[CategoryColumn]:
     """Bins for the common ones among many categories, if they hold half the rows."""
     # Without its largest part, so that the copies of one row do not make a category common.
-    cases = weights[-1] if outcomes.cases_per_row else weights.min(axis=0)
+    cases = weights[-1] * outcomes.row_worth if outcomes.cases_per_row else weights.min(axis=0)
     is_common = cases >= COMMON_ROWS * ROW_WEIGHT
     is_common[np.argsort(-weights[-1], kind="stable")[MAX_SET_COLUMNS * SET_COLUMN_SIZE :]] = False
     if 2 * weights[-1, is_common].sum() < weights[-1].sum():

@@ -19,13 +19,18 @@ from gpuboost.data.categorical.target_statistics import (
     MAX_ROW_WEIGHT,
     SCALE_SAMPLE_ROWS,
     Outcomes,
+    PossibleCounts,
+    Sampler,
     exact_sum,
     to_fixed_weights,
 )
-from gpuboost.data.copies import distinct_rows, hash_rows
+from gpuboost.data.copies import are_tallies
 from gpuboost.data.input.tables import as_index
 
-LEAST_REPEATED_SHARE = 0.05  # of the rows; a few may differ in class by chance
+# The unit of scaled counts is sought in their smallest gaps, where rounding tells least.
+COMPARED_GAPS = 64
+MOST_CASES_IN_GAP = 1000
+MOST_ROUNDING = 0.01  # of a case
 
 
 def with_tallies(
@@ -46,9 +51,10 @@ def with_tallies(
     chosen = hashes <= np.iinfo(np.uint64).max // runs
     if not are_tallies(gathered(hashes[chosen]), gathered(counts.classes[rows][chosen])):
         return outcomes
-    largest = max(workers.gather(counts.weights[rows].max(initial=0)))
-    fixed = to_fixed_weights(counts.weights / max(largest * ROW_WEIGHT / MAX_ROW_WEIGHT, 1))
-    uploaded, sample = backend.upload(fixed), gathered(counts.weights[outcomes.sample])
+    cases = _cases(counts, gathered, outcomes)
+    worth = max(max(workers.gather(cases[rows].max(initial=0))) * ROW_WEIGHT / MAX_ROW_WEIGHT, 1)
+    fixed = to_fixed_weights(cases / worth)
+    uploaded, sample = backend.upload(fixed), gathered(cases[outcomes.sample])
     return replace(
         outcomes,
         fixed_weights=uploaded,
@@ -56,23 +62,28 @@ def with_tallies(
         weighted_noise=None,
         amounts=counts.amounts(uploaded),
         cases_per_row=exact_sum(sample * sample) / exact_sum(sample),
+        row_worth=worth,
     )
 
 
-def are_tallies(hashes: NDArray[np.uint64], classes: NDArray[np.float64]) -> bool:
-    """Whether equal rows share a class far less often than any two rows do.
-
-    Those of separate cases, or copies, share one at least as often. Equal rows of a tally would
-    never, but that binning makes some different rows equal.
-    """
-    repeats = len(hashes) - distinct_rows(hashes)
-    if repeats <= LEAST_REPEATED_SHARE * len(hashes):
-        return False
-    chance, pairs = _equal_pairs(classes) / math.comb(len(classes), 2), _equal_pairs(hashes)
-    shortfall = chance * pairs - _equal_pairs(hash_rows([classes], hashes))
-    return shortfall > max(chance * repeats / 4, 1.5 * math.sqrt(pairs * chance * (1 - chance)))
+def _cases(counts: PossibleCounts, gathered: Sampler, outcomes: Outcomes) -> NDArray[np.float64]:
+    """The weights without any factor that a class, or the whole table, was given."""
+    weights, labels = gathered(counts.weights[outcomes.sample]), outcomes.labels[0]
+    if outcomes.are_classes and not (labels % 1).any():
+        found = np.unique(labels)
+        units = np.array([_unit(weights[labels == each]) for each in found])
+        if units.all():
+            places = found.searchsorted(counts.classes)
+            return np.asarray(counts.weights / units.take(places, mode="clip"))
+    return counts.weights / (_unit(weights) or float(weights.min()))
 
 
-def _equal_pairs(values: NDArray[Any]) -> int:
-    sizes = np.unique(values, return_counts=True)[1]
-    return int((sizes * (sizes - 1)).sum()) // 2
+def _unit(weights: NDArray[np.float64]) -> float:
+    """The weight of one case: the greatest common divisor, or 0 if none is found."""
+    distinct = np.unique(weights)
+    if not (distinct % 1).any():
+        return float(math.gcd(*map(int, distinct)))
+    gaps = np.sort(np.diff(distinct, prepend=0))[:COMPARED_GAPS]
+    multiples = np.outer(np.arange(1, MOST_CASES_IN_GAP), gaps / gaps[0])
+    fitting = np.flatnonzero((abs(multiples - np.rint(multiples)) < MOST_ROUNDING).all(axis=1))
+    return float(gaps[0] / (fitting[0] + 1) if len(fitting) else 0)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,8 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.data.categorical.target_statistics import Outcomes, exact_sum
 
 PARTS = 10  # a training row's means come from the other parts
+# Trees undo the shrinkage of a mean that holds their labels. At this ratio to noise, it is slight.
+CLEAR_SIGNAL = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,15 @@ class Means:
     def noise_share(self) -> float:
         """The share of the outcome's variance that the category leaves unexplained."""
         return self.within / (self.within + self.between)
+
+    def with_own_part(self) -> "Means":
+        """For a tally, whose row may hold all of a category's cases, and cannot be parted.
+
+        A category with so many that their mean is mostly signal shows it to every part.
+        """
+        is_clear = self.rows[-1] * self.between > CLEAR_SIGNAL * self.within
+        rows, excess = (np.where(is_clear, own[-1], own) for own in (self.rows, self.excess))
+        return replace(self, rows=rows, excess=excess)
 
     def shrunk(self) -> NDArray[np.float64]:
         """In whole standard errors: finer differences would mostly tell the parts apart.
@@ -61,7 +72,7 @@ def category_means(
     weights = _of_other_parts(sums[0]) * (ROW_WEIGHT if outcomes.fixed_weights is None else 1)
     rows, seen = weights / ROW_WEIGHT, weights[-1] > 0
     # Uneven weights cost a small category less evidence than a large one, as in Kish's formula.
-    worth = np.ones_like(rows)
+    worth = np.full_like(rows, outcomes.row_worth)
     if outcomes.weighted_noise is not None:
         worth = ROW_WEIGHT * weights / np.maximum(_of_other_parts(sums[1]), 1)
     unit = exact_sum(1 / worth[-1, seen]) / seen.sum()  # the typical weight of a row's evidence

@@ -36,7 +36,7 @@ Sampler: TypeAlias = Callable[[NDArray[Any]], NDArray[Any]]
 
 @dataclass(frozen=True, eq=False)
 class PossibleCounts:
-    """Whole weights that vary within a class, for every row of the table."""
+    """Weights that vary within a class, for every row of the table."""
 
     weights: NDArray[np.float64]
     classes: NDArray[np.float64]
@@ -61,6 +61,7 @@ class Outcomes:
     are_classes: bool
     possible_counts: PossibleCounts | None
     cases_per_row: float | None = None  # in a table of tallies: those of the mean case's row
+    row_worth: float = 1.0  # the cases that ROW_WEIGHT stands for, so that large counts fit
 
 
 def fold_outcomes(
@@ -78,7 +79,7 @@ def fold_outcomes(
         labels = backend.upload(left)
     queries = targets.query_of_row if params.traits.task == Task.RANKING else None
     classes = None
-    if weights is not None and params.traits.has_classes and labels is given and len(given) == 1:
+    if given_weights is not None and len(given) == 1 and queries is None and not is_censored:
         classes = holder.download(targets.labels)[0]
 
     def gathered(rows: NDArray[np.int64], values: NDArray[Any]) -> NDArray[Any]:
@@ -111,10 +112,10 @@ def fold_outcomes(
         sample_weights = np.full(sample.shape[1], ROW_WEIGHT)
         if weights is not None:
             own_weights, of_user = weights, given_weights
-            if classes is not None:
+            if classes is not None and params.traits.has_classes and labels is given:
                 own_weights = of_user = _without_class_weights(weights, classes, in_sample)
-                if not (in_sample(weights) % 1).any() and (in_sample(own_weights) != 1).any():
-                    possible_counts = PossibleCounts(weights, classes, amounts)
+            if classes is not None and weights is given_weights and np.ptp(in_sample(own_weights)):
+                possible_counts = PossibleCounts(weights, classes, amounts)
             fixed, noisy = _evidence_weights(own_weights, of_user, of_sample[0], in_sample)
             fixed_weights, sample_weights = backend.upload(fixed), in_sample(fixed)
             weighted_noise = None if noisy is None else backend.upload(noisy)
