@@ -99,9 +99,10 @@ def test_folds_do_not_test_a_class_against_the_other_ones_count():
     assert search.best_params_["learning_rate"] == 0.3
 
 
-def test_more_categories_than_sets_hold_are_learnt_from_one_pair_of_rows_each():
+def test_thousands_of_categories_are_learnt_from_one_pair_of_rows_each():
     frame, labels, counts, chance = tally(3000)
-    found = fit(frame, labels, counts).predict(frame)
+    model = gb.XGBClassifier(device="cpu").fit(frame, labels, sample_weight=counts)
+    found = model.predict_proba(frame)[:, 1]
     assert error_over_that_of_counts(found, labels, counts, chance) < 1.5
 
 

@@ -36,6 +36,7 @@ FEW_CATEGORIES = 16  # these need no target encoding, and have bins however few 
 COMMON_ROWS = 5  # with fewer, a category's own bin would mostly learn its rows by heart
 SET_COLUMN_SIZE = COLUMN_BINS - 2  # besides the missing bin, and one for all other categories
 MAX_SET_COLUMNS = 2
+MAX_TALLY_COLUMNS = 32  # a tally may hold a category in one part, where only sets can learn it
 PRICE_STEPS = 4  # so few that the folds of a cross-validation mostly agree, and share a column
 REDUNDANCY_POWER = 8  # so explaining a tenth of what the others leave halves the price
 CHEAP_SET_PRICE = 0.5  # that of a feature which explains over a fifth of the labels' variance
@@ -224,11 +225,9 @@ def _encoded(
     if columns and _tells_all_apart(columns[0]) and price <= CHEAP_SET_PRICE:
         return columns  # any split of the means is a set too, but for the noise of cross-fitting
     for plain, adjusted in zip(means[:count], means[-count:], strict=True):
-        chosen = plain if adjusted.within > MOST_ADDED_NOISE * plain.within else adjusted
-        chosen = chosen.with_own_part() if outcomes.cases_per_row else chosen
-        values = chosen.shrunk()
+        values = (plain if adjusted.within > MOST_ADDED_NOISE * plain.within else adjusted).shrunk()
         bins = np.searchsorted(_cuts(values[-1], weights[-1]), values, "right") + 1
-        tables = np.where(chosen.rows > 0, bins, MISSING_BIN).astype(np.uint8)
+        tables = np.where(weights > 0, bins, MISSING_BIN).astype(np.uint8)
         cross_fit = CrossFit(tables, draws, hidden)
         columns.append(CategoryColumn(feature, tables[-1].copy(), cross_fit=cross_fit))
     return columns
@@ -253,7 +252,8 @@ def _common_columns(
     # Without its largest part, so that the copies of one row do not make a category common.
     cases = weights[-1] * outcomes.row_worth if outcomes.cases_per_row else weights.min(axis=0)
     is_common = cases >= COMMON_ROWS * ROW_WEIGHT
-    is_common[np.argsort(-weights[-1], kind="stable")[MAX_SET_COLUMNS * SET_COLUMN_SIZE :]] = False
+    most = (MAX_TALLY_COLUMNS if outcomes.cases_per_row else MAX_SET_COLUMNS) * SET_COLUMN_SIZE
+    is_common[np.argsort(-weights[-1], kind="stable")[most:]] = False
     if 2 * weights[-1, is_common].sum() < weights[-1].sum():
         return []
     return _set_columns(feature, weights[-1] > 0, is_common, price)

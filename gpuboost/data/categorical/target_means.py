@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,6 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.data.categorical.target_statistics import Outcomes, exact_sum
 
 PARTS = 10  # a training row's means come from the other parts
-# Trees undo the shrinkage of a mean that holds their labels. At this ratio to noise, it is slight.
-CLEAR_SIGNAL = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,15 +29,6 @@ class Means:
     def noise_share(self) -> float:
         """The share of the outcome's variance that the category leaves unexplained."""
         return self.within / (self.within + self.between)
-
-    def with_own_part(self) -> "Means":
-        """For a tally, whose row may hold all of a category's cases, and cannot be parted.
-
-        A category with so many that their mean is mostly signal shows it to every part.
-        """
-        is_clear = self.rows[-1] * self.between > CLEAR_SIGNAL * self.within
-        rows, excess = (np.where(is_clear, own[-1], own) for own in (self.rows, self.excess))
-        return replace(self, rows=rows, excess=excess)
 
     def shrunk(self) -> NDArray[np.float64]:
         """In whole standard errors: finer differences would mostly tell the parts apart.
